@@ -10,7 +10,7 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 # The folders only become the package `flatlite` once it is installed, so the checkers are given a copy of it.
 lint: $(VENV)/.dev

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .interpreter.aliases import install_aliases
     from .schema.builder import ModelBuilder
 
+__version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "ArgumentTypeError",

@@ -152,7 +152,7 @@ class Array:
 
         if lanes is None:
             write(value)
-        elif stride != 1:
+        elif stride != 1 or lanes.count == 1:  # LLVM makes a masked, narrowing store of one lane write four bytes
             for lane in range(lanes.count):
                 write(value[lane], lane * stride)
         elif lanes.count < lanes.width and k.target.has_masks:
@@ -162,11 +162,11 @@ class Array:
 
     def take(self, indices: Value, count: int) -> Value:
         """`self[i]` for the first `count` lanes of `indices`, which must be in range; the rest need not be."""
-        k, lanes = self.k, indices.lanes
-        pointers = k.emit.gep(self.pointer(), [indices.astype(I32).code], source_etype=llvm_type(self.dtype))
+        k, lanes, stored = self.k, indices.lanes, BYTE if self.dtype == BOOL else self.dtype
+        pointers = k.emit.gep(self.pointer(), [indices.astype(I32).code], source_etype=llvm_type(stored))
         pointers.type = ir.VectorType(ir.PointerType(), lanes)  # llvmlite takes every address for a scalar
-        zero = k.constant(0, self.dtype, lanes)
-        return k.masked("gather", zero, pointers, _mask(k, Lanes(self.offset, count, lanes)), zero)
+        zero = k.constant(0, stored, lanes)
+        return k.masked("gather", zero, pointers, _mask(k, Lanes(self.offset, count, lanes)), zero).astype(self.dtype)
 
 
 def _mask(k: "Builder", lanes: Lanes) -> Value:

@@ -16,7 +16,6 @@ from .call import Bound
 from .linker import link
 from .targets import MACHINE, Target
 
-Function = ctypes.CFUNCTYPE(ctypes.c_int)  # without argument types, a call is not slowed by checking them
 
 
 class Library:
@@ -53,9 +52,14 @@ def load(kernels: dict[str, Bound], target: Target, *, store: bool = True) -> Li
 def function(kernel: Bound, target: Target) -> Callable[..., int]:
     """One kernel as a function of the address of its arguments, which releases the GIL."""
     library = load({repr(kernel): kernel}, target)
-    loaded: Any = Function(library.addresses[0])
-    loaded.library = library
-    return loaded  # type: ignore[no-any-return]
+    loaded = callable_at(library.addresses[0], target)
+    vars(loaded)["library"] = library
+    return loaded
+
+
+def callable_at(address: int, target: Target) -> Callable[..., int]:
+    """The one way into generated code, where tests put an emulator for the targets that their CPU lacks."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(address)  # without argument types, a call is not slowed by checking them
 
 
 def _digest(texts: Iterable[str]) -> str:

@@ -45,15 +45,6 @@ class Target(NamedTuple):
         """How many 32-bit numbers a vector holds."""
         return self.vector_bytes // 4
 
-    def emulated(self) -> "Target":
-        """The same widths and tiles with portable primitives, so that any CPU can test them."""
-        from .host import runnable_targets
-
-        word_dot, byte_dot = (dot and dot._replace(intrinsic="") for dot in (self.word_dot, self.byte_dot))
-        assert word_dot
-        here = runnable_targets()[0]
-        return self._replace(machine=here.machine, features=here.features, word_dot=word_dot, byte_dot=byte_dot)
-
 
 _AVX2 = "avx2 fma bmi2"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"

@@ -25,7 +25,7 @@ class Pool:
 
     def __init__(self, threads: int, target: Target) -> None:
         self._spin = function(bind(dispatch.worker), target)
-        self._threads = threads
+        self._threads, self.target = threads, target
         self._words = np.zeros(dispatch.CLAIMS + threads * dispatch.LINE, np.int64)
         self.address = self._words.ctypes.data
         self._start_afresh()

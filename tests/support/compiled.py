@@ -4,6 +4,7 @@ import os
 import zlib
 from typing import NamedTuple
 
+import emulated
 import numpy as np
 from layers import choice, random_scale
 from oracle import assert_same, random_array
@@ -11,13 +12,11 @@ from oracle import assert_same, random_array
 import flatlite
 from flatlite.interpreter.delegates.native.delegate import NativeDelegate
 from flatlite.interpreter.guard import poison
-from flatlite.ops.native.host import runnable_targets
-from flatlite.ops.native.targets import TARGETS
 from flatlite.schema import ModelBuilder
 
-# Each target as this CPU can run it: itself, or its widths and tiles with portable primitives.
-TESTED_TARGETS = {t.name: t if t in runnable_targets() else t.emulated() for t in TARGETS}
-HOST = runnable_targets()[0]
+emulated.install()
+TESTED_TARGETS = {target.name: target for target in emulated.RUNNABLE}
+HOST = emulated.ON_HARDWARE[0]
 SEED = os.environ.get("FLATLITE_TEST_SEED", "")  # any other text draws other cases
 
 
