@@ -2,7 +2,9 @@
 
 import os
 import zlib
+from contextlib import contextmanager
 from typing import NamedTuple
+from unittest import mock
 
 import emulated
 import numpy as np
@@ -10,7 +12,9 @@ from layers import choice, random_scale
 from oracle import assert_same, random_array
 
 import flatlite
+from flatlite.interpreter.delegates.native import cores, schedule
 from flatlite.interpreter.delegates.native.delegate import NativeDelegate
+from flatlite.interpreter.delegates.native.passes import bands
 from flatlite.interpreter.guard import poison
 from flatlite.schema import ModelBuilder
 
@@ -39,6 +43,17 @@ def load(model, target=HOST, threads=1, **arguments):
     )
     interpreter.allocate_tensors()
     return interpreter
+
+
+@contextmanager
+def low_thresholds():
+    """Small graphs then take the paths of large ones: bands, forks and weights that do not stay in cache."""
+    with (
+        mock.patch.multiple(bands, BAND_BYTES=2048, WIDE_BYTES=1024),
+        mock.patch.multiple(schedule, FORK_COST=0),
+        mock.patch.multiple(cores, CACHED_WEIGHT_BYTES=4096),
+    ):
+        yield
 
 
 def program_of(interpreter):

@@ -1,0 +1,1 @@
+"""Random whole graphs, run as native code, on the NumPy ops and on LiteRT."""

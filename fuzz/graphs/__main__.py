@@ -1,0 +1,86 @@
+"""Hold native code against the NumPy ops, and both against LiteRT's reference kernels, on random graphs.
+
+    python fuzz/graphs --seeds 0:1000                           on every target, emulated where need be
+    python fuzz/graphs --seeds 17:18 --targets neon-dot --save out
+
+A seed fixes the graph, its inputs and the threads. Integers must be equal. Each failure is shrunk and printed.
+A graph that LiteRT refuses is counted, and still held against the NumPy ops. FLATLITE_GUARD is honoured.
+"""
+
+import argparse
+import math
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+sys.path[:1] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("fuzz", "tests/support")]
+
+import preloaded  # noqa: F401
+from compiled import TESTED_TARGETS
+
+from graphs.engines import LITERT, NUMPY, Engine
+from graphs.generate import generate
+from graphs.graph import Graph
+from graphs.judge import difference, shrunk
+
+STYLES = "mixed", "layers", "mixed", "copies", "wild"  # seeds take them in turn
+THREADS = 1, 2, 1, 3, 2, 5
+
+
+def failures(graph: Graph, natives: list[Engine], counts: Counter[str]) -> Iterator[tuple[Engine, Engine, str]]:
+    """Each engine that is wrong, with its oracle and the difference."""
+    reference, plain = LITERT.run(graph), NUMPY.run(graph)
+    counts["without LiteRT"] += isinstance(reference, str)
+    counts["without any oracle"] += isinstance(reference, str) and isinstance(plain, str)
+    oracles = {NUMPY: plain, LITERT: reference}
+    if problem := difference(graph, plain, reference):
+        yield NUMPY, LITERT, problem
+        del oracles[LITERT]  # one fault is told once
+    for engine in natives:
+        got = engine.run(graph)
+        for oracle, wanted in oracles.items():
+            if problem := difference(graph, got, wanted):
+                yield engine, oracle, problem
+                break
+
+
+def check(seed: int, targets: list[str], save: Path | None, counts: Counter[str]) -> None:
+    style = STYLES[seed % len(STYLES)]
+    graph = generate(seed, style)
+    counts.update(graphs=1, ops=len(graph.nodes))
+    natives = [Engine(target, THREADS[seed % len(THREADS)], is_squeezed=style == "layers") for target in targets]
+    for number, (engine, oracle, problem) in enumerate(failures(graph, natives, counts)):
+        counts["failures"] += 1
+        print(f"seed {seed}: {engine}, against {oracle}: {problem}", flush=True)
+        if number == 0:
+            print(small := shrunk(graph, engine, oracle), flush=True)
+            if save:
+                save.mkdir(parents=True, exist_ok=True)
+                (save / f"{seed}.tflite").write_bytes(small.build())
+                np.savez_compressed(save / f"{seed}.npz", *(np.stack(t.feeds) for t in small.inputs))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", default="0:100", metavar="FIRST:STOP")
+    parser.add_argument("--targets", nargs="+", choices=list(TESTED_TARGETS), default=list(TESTED_TARGETS))
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no seed after this long")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="keep each shrunk failure's model and inputs")
+    arguments = parser.parse_args()
+    counts, deadline = Counter(graphs=0, ops=0, failures=0), time.monotonic() + arguments.seconds
+    with tempfile.TemporaryDirectory() as os.environ["FLATLITE_CACHE_DIR"]:
+        for seed in range(*map(int, arguments.seeds.split(":"))):
+            if time.monotonic() < deadline:
+                check(seed, arguments.targets, arguments.save, counts)
+    print(f"{', '.join(arguments.targets)}: {', '.join(f'{n:,} {what}' for what, n in counts.items())}")
+    return int(counts["failures"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
