@@ -113,6 +113,12 @@ class Arithmetic:
             vector = combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
         return vector[0]
 
+    def any(self, flags: Value) -> Value:
+        """Whether any lane is true."""
+        if not flags.lanes:
+            return flags
+        return self._value(self.call(f"llvm.vector.reduce.or.{_suffix(flags)}", llvm_type(BOOL), flags.code), BOOL)
+
     def dot(self, dot: Dot, total: Value, x: Value, w: Value) -> Value:
         """One multiply-add step. `x` and `w` have `dot.group` lanes for each lane of `total`."""
         if dot.intrinsic and dot.accumulates:

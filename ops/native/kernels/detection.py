@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .functions import exp
+from .functions import exp64
 from .reduce import first_extreme
 
 if TYPE_CHECKING:
@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 def edge(
     k: Builder, shift: Value, growth: Value, centre: Value, size: Value, *, divisors: Sequence[float], side: int
 ) -> Value:
-    middle = (shift.astype("float64") / divisors[0] * size.astype("float64") + centre.astype("float64")).astype(
-        "float32"
-    )
-    half = 0.5 * exp(k, growth / divisors[1]) * size
+    shift, growth, centre, size = (value.astype("float64") for value in (shift, growth, centre, size))
+    middle = (shift / divisors[0] * size + centre).astype("float32")
+    half = (0.5 * exp64(k, growth / divisors[1]) * size).astype("float32")
     return middle + half if side > 0 else middle - half
 
 
@@ -32,7 +31,7 @@ def suppress(
     """`edges` is [4, boxes]. `waiting` starts as each box's best score, and holds NaN for those that are out."""
     for columns in k.lanes(waiting.shape[0]):
         top, left, bottom, right = (edges[side, columns] for side in range(4))
-        k.require(~k.fold(lambda a, b: a | b, (top > bottom) | (left > right)))
+        k.require(~k.any((top > bottom) | (left > right)))
         waiting[columns] = k.select(waiting[columns] >= score_threshold, waiting[columns], math.nan)
     count[0] = 0
     with k.loop(best.shape[0]) as slot:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,6 +21,11 @@ _ERFC = (  # erfc z × e^(z²) / t in t = 2 / (2 + z)
 )  # fmt: skip
 _LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's low bits
+_ROUNDER64 = 1.5 * 2**52
+_INVERSE_PI = [  # in pieces of 28 bits, whose products with a float32 fit a float64
+    math.ldexp(0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F >> 28 * (6 - n) & (2**28 - 1), -28 * (n + 1))
+    for n in range(7)
+]
 _VANISHING = -88  # its power of two is 2^−127, whose bits are those of 0
 
 
@@ -92,9 +99,29 @@ def log(k: Builder, x: Value) -> Value:
     return k.select((x > 0) & (x < math.inf), result, special)
 
 
+def exp64(k: Builder, x: Value) -> Value:
+    """Of a float64, for results that end as float32."""
+    x = k.clip(x, -700, 700)
+    rounded = k.fma(x, math.log2(math.e), _ROUNDER64 + 1023)
+    r = k.fma(rounded - (_ROUNDER64 + 1023), -math.log(2), x)
+    return polynomial(k, r, [1 / math.factorial(n) for n in range(13)]) * (rounded.view("int64") << 52).view("float64")
+
+
+def _half_turns(k: Builder, x: Value) -> Value:
+    """x / π in float64, less an even number, with its fraction right for every float32."""
+    wide = x.astype("float64")
+    with k.scope():
+        turns = k.variable(wide * (1 / math.pi))
+        with k.when(k.any(abs(x) > 2**16)):
+            products = [wide * piece for piece in _INVERSE_PI]  # each is exact
+            turns.value = reduce(add, [product - k.standard("rint", product * 0.5) * 2 for product in products])
+            turns.value = k.select(abs(x) > 2**16, turns.value, wide * (1 / math.pi))  # whatever the other lanes hold
+        return turns.value
+
+
 def sine(k: Builder, x: Value, *, quarter_turns: int) -> Value:
-    """sin(x + quarter_turns × π/2). The angle is reduced in float64, which is exact enough up to about 10^8."""
-    half_turns = x.astype("float64") * (1 / math.pi) + quarter_turns / 2
+    """sin(x + quarter_turns × π/2)"""
+    half_turns = _half_turns(k, x) + quarter_turns / 2
     whole = k.standard("rint", half_turns)
     is_odd = k.standard("rint", whole * 0.5) * 2 != whole
     r = ((half_turns - whole) * math.pi).astype("float32")

@@ -1,4 +1,7 @@
-"""RFFT2D of single rows, as two small matrix products (one step of Cooley and Tukey's split)."""
+"""RFFT2D of single rows, as two small matrix products (one step of Cooley and Tukey's split).
+
+They are in float64, as LiteRT's transform is: in float32 a loud tone's rounding would drown the quiet bins.
+"""
 
 from collections.abc import Iterator
 from math import isqrt
@@ -6,13 +9,13 @@ from math import isqrt
 import numpy as np
 
 from .....ops.graph import Node
-from .....ops.native.targets import FLOAT_DOT
+from .....ops.native.targets import DOUBLE_DOT
 from .....schema.model import Array
 from ..cores import assign
 from ..lowering import BRIDGES, Lowering, need
 from ..task import Task, literal, result
 from ..view import constant, temporary, whole
-from .common import inputs, pad_into
+from .common import converted, inputs, pad_into
 from .products import packed_product
 
 MOST_WEIGHTS = 2**21
@@ -30,19 +33,18 @@ def rfft2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     need(4 * length * highs <= MOST_WEIGHTS, "its length has no even split")
     a, b, c, d = (np.arange(count) for count in (outer, inner, outer, highs))
 
-    signal, zero = temporary((rows, length), np.float32), constant(0, np.float32)
-    yield from pad_into(
-        signal, x.reshape(rows, -1).cut(1, 0, given), literal(0, np.float32), [(0, 0), (0, length - given)]
-    )
-    partial = temporary((rows, inner, outer, 2), np.float32)
-    first = _parts(np.exp(-2j * np.pi / outer * np.outer(c, a)), axis=1).reshape(2 * outer, outer)
+    signal, zero = temporary((rows, length), np.float64), constant(0, np.float64)
+    samples = converted(x.reshape(rows, -1).cut(1, 0, given), np.float64)
+    yield from pad_into(signal, samples, literal(0, np.float64), [(0, 0), (0, length - given)])
+    partial = temporary((rows, inner, outer, 2), np.float64)
+    first = _parts(np.exp(-2j * np.pi / outer * (np.outer(c, a) % outer)), axis=1).reshape(2 * outer, outer)
     columns = signal.reshape(rows, outer, inner).transpose((0, 2, 1))
-    yield packed_product(lowering.target, FLOAT_DOT, columns, first, zero, partial.reshape(rows, inner, -1), result())
+    yield packed_product(lowering.target, DOUBLE_DOT, columns, first, zero, partial.reshape(rows, inner, -1), result())
 
-    turns = np.exp(-2j * np.pi / length * (c[:, None, None] + outer * d[:, None]) * b)
+    turns = np.exp(-2j * np.pi / length * ((c[:, None, None] + outer * d[:, None]) * b % length))
     second = _parts(np.stack([turns, 1j * turns], axis=-1), axis=2).reshape(outer, 1, 2 * highs, inner, 2)
-    spectrum = temporary((outer, rows, 2 * highs), np.float32)
-    yield packed_product(lowering.target, FLOAT_DOT, partial.transpose((2, 0, 1, 3)), second, zero, spectrum, result())
+    spectrum, rounded = temporary((outer, rows, 2 * highs), np.float32), converted(result(), np.float32)
+    yield packed_product(lowering.target, DOUBLE_DOT, partial.transpose((2, 0, 1, 3)), second, zero, spectrum, rounded)
 
     # In order of frequency, moving each complex number as one element.
     scattered = spectrum._replace(dtype=np.dtype(np.int64)).strided((rows, highs, outer), (highs, 1, rows * highs))
@@ -53,4 +55,4 @@ def rfft2d(node: Node, lowering: Lowering) -> Iterator[Task]:
 
 
 def _parts(weights: Array, axis: int) -> Array:
-    return np.stack([weights.real, weights.imag], axis).astype(np.float32)
+    return np.stack([weights.real, weights.imag], axis)

@@ -206,8 +206,8 @@ FUNCTIONS = {
     "TANH": (np.tanh, both_signs(1e-30, 1e30), 4, 0),
     "LOGISTIC": (lambda x: np.exp(-np.logaddexp(0, -x)), both_signs(1e-30, 1e30), 4, 2e-38),
     "ELU": (lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x), both_signs(1e-30, 1e30), 3, 0),
-    "SIN": (np.sin, both_signs(1e-30, 1e8), 4, 3e-8),
-    "COS": (np.cos, both_signs(1e-30, 1e8), 4, 3e-8),
+    "SIN": (np.sin, both_signs(1e-30, 3e38), 4, 3e-8),
+    "COS": (np.cos, both_signs(1e-30, 3e38), 4, 3e-8),
     "GELU": (lambda x: x / 2 * np.vectorize(math.erfc)(-x / 2**0.5), both_signs(1e-30, 1e30), 16, 2e-7),
 }
 

@@ -1,8 +1,11 @@
 """Convolutions, dense layers and matrix products."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from compiled import around, assert_native, bias_option, invoke, load
+from emulated import ON_HARDWARE
 from layers import (
     ACTIVATIONS,
     FLOAT,
@@ -18,6 +21,8 @@ from layers import (
     sizes,
 )
 from oracle import random_array
+
+from flatlite.interpreter.delegates.native.bridges import convolution, winograd
 
 COMMON = [FLOAT, INT8[1], UINT8, INT16[1], HYBRID[1]]
 RARE = [INT8[0], *INT4, INT16[0], *INT16_NARROW, HYBRID[0], *HYBRID_INT4]
@@ -47,13 +52,28 @@ def test_convolution(cases, target):
     cases.check(target)
 
 
+def spy(module, name):
+    return mock.patch.object(module, name, wraps=getattr(module, name))
+
+
 def test_few_channels_lie_side_by_side(cases, target):
     rng = cases.rng
     for format in formats(rng, 3):
-        x = cases.input((choice(rng, 1, 2), 3, around(rng, 16), choice(rng, 1, 3, 4)), format.x)
-        options = {"strides": sizes(rng, 2, 1, 2), "padding": choice(rng, "SAME", "VALID")}
-        cases.convolution(format, x, choice(rng, 1, 2, 3, target.lanes // 2), (choice(rng, 1, 3), 5), **options)
-    cases.check(target)
+        rows = 900 if format == FLOAT else 3  # floats do it only for a large picture
+        x = cases.input((choice(rng, 1, 2), rows, around(rng, 16) + 64, choice(rng, 1, 3, 4)), format.x)
+        options = {"strides": (choice(rng, 1, 2), 1), "padding": choice(rng, "SAME", "VALID")}
+        cases.convolution(format, x, choice(rng, 1, 2, target.lanes // 2), (choice(rng, 1, 3), 5), **options)
+    with spy(convolution, "_side_by_side") as route:
+        cases.check(target)
+    assert route.call_count == 3
+
+
+def test_few_channels_lie_side_by_side_under_a_stride(cases, target):
+    x = cases.input((1, 3, around(cases.rng, 16) + 64, 3), "int8")
+    cases.convolution(INT8[1], x, 1, (3, 5), strides=(2, 2))
+    with spy(convolution, "_side_by_side") as route:
+        cases.check(target)
+    assert route.call_count == 1
 
 
 def test_winograd(cases, target):
@@ -62,7 +82,9 @@ def test_winograd(cases, target):
         x = cases.input((choice(rng, 1, 2), *sizes(rng, 2, 14, 17), 2 * target.lanes + choice(rng, 0, 2)), format.x)
         options = {"padding": choice(rng, "SAME", "VALID"), "activation": choice(rng, *ACTIVATIONS)}
         cases.convolution(format, x, 2 * target.lanes + choice(rng, 0, 1), (3, 3), **options)
-    cases.check(target)
+    with spy(winograd, "convolution") as route:
+        cases.check(target)
+    assert route.call_count in ((1, 2) if target.byte_dot else (2,))  # a byte dot is quicker, where the weights suit it
 
 
 def test_grouped_convolution(cases, target):
@@ -206,7 +228,9 @@ def test_winograd_holds_the_largest_sums(cases, dtype):
     x = cases.given(np.full((1, 12, 12, 448), info.max, dtype), {"scale": 1, "zero_point": info.min})
     weights = cases.constant(np.full((32, 3, 3, 448), info.min, dtype), {"scale": 2**-21, "zero_point": zero_point})
     cases.op("CONV_2D", [x, weights], coding={"scale": 1, "zero_point": info.max}, **UNIT_STRIDES)
-    cases.check()
+    with spy(winograd, "convolution") as route:
+        cases.check(next(target for target in ON_HARDWARE if not target.byte_dot))
+    assert route.call_count == 1
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])

@@ -93,6 +93,15 @@ def test_rfft(cases, target):
     cases.check(target)
 
 
+def test_rfft_keeps_the_quiet_bins_beside_a_loud_tone(cases, target):
+    tones = np.float32([[np.sin(np.arange(1024) * pitch) * np.hanning(1024)] for pitch in (0.05, 0.31)])
+    cases.op("RFFT2D", [cases.given(tones), ints(1, 1024)], dtype="complex64")
+    assert_native(interpreter := load(cases.build(), target))
+    want = np.abs(np.fft.rfft(tones.astype(np.float64)))
+    assert want.min() < 1e-8 * want.max()
+    np.testing.assert_allclose(np.abs(invoke(interpreter, cases.values)[0]), want, rtol=1e-4)
+
+
 def detector(cases, count, classes, dtype):
     rng, shapes = cases.rng, ((1, count, 4), (1, count, classes + 1), (count, 4))
     codings = {"scale": 0.03, "zero_point": 120}, {"scale": 1 / 256}, {"scale": 1 / 256}
@@ -111,7 +120,7 @@ def detector(cases, count, classes, dtype):
 def test_detection(cases, target):
     rng = cases.rng
     detector(cases, choice(rng, 1, around(rng, target.lanes)), choice(rng, 1, 3, 20), choice(rng, "float32", "uint8"))
-    cases.check(target)
+    cases.check(target, tolerance=0)  # boxes are decoded in float64, since a last bit can decide which is suppressed
 
 
 def test_a_box_of_negative_size_is_refused(cases):
