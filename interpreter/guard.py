@@ -5,7 +5,7 @@ With FLATLITE_GUARD=1 each buffer ends at an inaccessible page, and with FLATLIT
 
 import ctypes
 import mmap
-import os
+import sys
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from ..schema.errors import ArgumentError
 from ..schema.model import Array
 
 POISON = np.array([0x7FC35AA5], "<u4").view(np.uint8)  # a NaN, a wild index, and unlikely codes
-_NO_ACCESS = 0
 
 
 def poison(memory: Array) -> None:
@@ -21,14 +20,20 @@ def poison(memory: Array) -> None:
 
 
 def guarded_bytes(size: int, mode: str) -> Array:
-    if mode not in ("1", "start") or os.name != "posix":
-        raise ArgumentError(f"FLATLITE_GUARD={mode!r} cannot be used: it is 1 or start, and needs a POSIX system")
+    if mode not in ("1", "start"):
+        raise ArgumentError(f"FLATLITE_GUARD={mode!r} cannot be used: it is 1 or start")
     page = mmap.PAGESIZE
-    block = np.frombuffer(mmap.mmap(-1, (-(-size // page) + 2) * page, mmap.MAP_PRIVATE), np.uint8)
-    mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+    block = np.frombuffer(mmap.mmap(-1, (-(-size // page) + 2) * page, access=mmap.ACCESS_COPY), np.uint8)
     for fence in block[:page], block[-page:]:
-        if mprotect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page), _NO_ACCESS):
-            raise MemoryError(f"a guard page cannot be made: {os.strerror(ctypes.get_errno())}")
+        if not _forbid(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page)):
+            raise MemoryError("a guard page cannot be made")
     poison(block[page:-page])
     start = page if mode == "start" else len(block) - page - size
     return block[start : start + size]
+
+
+def _forbid(address: ctypes.c_void_p, size: ctypes.c_size_t) -> bool:
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_ulong()
+        return bool(ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(before)))
+    return not ctypes.CDLL(None).mprotect(address, size, 0)

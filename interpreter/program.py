@@ -95,6 +95,7 @@ def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Progr
 
 def _alone(delegates: Sequence[Delegate], limits: Limits, check_time: Callable[[], None], node: Node) -> Program:
     graph = Graph(tuple(spec for spec in node.inputs if spec), node.outputs, (node,), {}, frozenset())
+    delegates = [delegate for delegate in delegates if delegate.can_compile_now()]
     return Program(draw_up(graph, delegates, check_time), delegates, limits, check_time)
 
 

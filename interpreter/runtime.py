@@ -50,7 +50,7 @@ class Runtime:
     ) -> None:
         self.model = model
         self.ops = OpFinder(model, user_ops)
-        self.delegates = delegates
+        self._delegates = delegates
         self.limits = limits
         self.source = source
         self.resources: dict[Hashable, Any] = {}
@@ -59,6 +59,10 @@ class Runtime:
         self._initialisers: list[int] = []  # the subgraphs that have been run once
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
         _RUNTIMES.add(self)
+
+    @property
+    def delegates(self) -> list[Delegate]:
+        return [delegate for delegate in self._delegates if delegate.can_compile_now()]
 
     def check_size(self, spec: Spec, subject: str) -> None:
         if min(spec.shape, default=0) < 0:
@@ -111,21 +115,21 @@ class Runtime:
         self, index: int, shapes: Mapping[int, Shape], keep: Collection[int], memory: Mapping[int, Array] | None
     ) -> Program:
         """The program for a subgraph that a user runs, from the cache if it is there."""
-        key = None
-        if self.source.is_file and not any(self.ops.given) and self.delegates and not guard_mode():
+        key, delegates = None, self.delegates
+        if self.source.is_file and not any(self.ops.given) and delegates and not guard_mode():
             from . import blueprint_cache
 
             settings = index, sorted(shapes.items()), sorted(keep), self.limits
-            key = blueprint_cache.key_of(self.source.data, self.delegates, *settings)
-            if key and (blueprint := blueprint_cache.load(key, self.delegates)):
-                return self._bound(blueprint, self.delegates, memory)
+            key = blueprint_cache.key_of(self.source.data, delegates, *settings)
+            if key and (blueprint := blueprint_cache.load(key, delegates)):
+                return self._bound(blueprint, delegates, memory)
         graph = self.prepare(index, {i: Spec(shape) for i, shape in shapes.items()}, keep, carry_batch=True)
-        blueprint = draw_up(graph, self.delegates, check_time, keep)
-        program = self._bound(blueprint, self.delegates, memory)
+        blueprint = draw_up(graph, delegates, check_time, keep)
+        program = self._bound(blueprint, delegates, memory)
         # Only preparing a graph sets up its resources, its NumPy ops, and those that a package supplies.
         operators = (operator for subgraph in self.model.subgraphs for operator in subgraph.operators)
         if key and "numpy" not in blueprint.backends and not self.resources and all(map(self.ops.is_stock, operators)):
-            blueprint_cache.store(key, blueprint, self.delegates)
+            blueprint_cache.store(key, blueprint, delegates)
         return program
 
     def _bound(

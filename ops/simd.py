@@ -9,7 +9,7 @@ import numpy as np
 
 from ..schema.errors import ArgumentError
 from ..schema.model import Array
-from .native import has_llvm
+from .native import is_usable
 
 __all__ = ["add_to", "batch_add_to", "col_max", "decay_l1"]
 
@@ -40,8 +40,8 @@ def batch_add_to(a: Array, rows: Iterable[Array]) -> None:
     for row in unusual:
         _checked(row, "a row", shape)
     overlaps = any(np.may_share_memory(a, row) for row in (unusual if a.base is None else rows))
-    if has_llvm() and a.flags.c_contiguous and not overlaps:
-        _call("batch_add_to", a.size, len(rows), a, *rows)
+    if a.flags.c_contiguous and not overlaps and (kernel := _kernel("batch_add_to")):
+        _call(kernel, a.size, len(rows), a, *rows)
     else:
         plain_batch_add_to(a, rows)
 
@@ -50,9 +50,9 @@ def col_max(data: Array) -> Array:
     """The largest value in each column of a matrix with at least one row."""
     if _checked(data, "data").ndim != 2 or not len(data):
         raise ArgumentError(f"data has shape {list(data.shape)}, expected [samples, dim] with at least one sample")
-    if not has_llvm():
+    if not (kernel := _kernel("col_max")):
         return plain_col_max(data)
-    _call("col_max", data.shape[1], len(data), result := np.empty(data.shape[1], FLOAT32), data)
+    _call(kernel, data.shape[1], len(data), result := np.empty(data.shape[1], FLOAT32), data)
     return result
 
 
@@ -61,10 +61,10 @@ def decay_l1(src: Array, lambda_: float, lr: Array | None = None) -> Array:
     if not isinstance(lambda_, int | float | np.integer | np.floating):
         raise ArgumentError(f"lambda_ is {type(lambda_).__name__}, expected a number")
     arrays = [_checked(src, "src")] + ([] if lr is None else [_checked(lr, "lr", src.shape)])
-    if not has_llvm():
+    if not (kernel := _kernel("decay_l1", has_rates=lr is not None)):
         return plain_decay_l1(src, lambda_, lr)
     bits = int(np.float32(lambda_).view(np.int32))
-    _call("decay_l1", src.size, bits, result := np.empty(src.shape, FLOAT32), *arrays, has_rates=lr is not None)
+    _call(kernel, src.size, bits, result := np.empty(src.shape, FLOAT32), *arrays)
     return result
 
 
@@ -96,13 +96,15 @@ def _checked(array: Any, name: str, shape: tuple[int, ...] | None = None) -> Arr
     return array
 
 
-def _call(name: str, first: int, second: int, *arrays: Array, **parameters: bool) -> None:
+def _call(kernel: Callable[..., int], first: int, second: int, *arrays: Array) -> None:
     dense = list(map(np.ascontiguousarray, arrays))
-    _kernel(name, **parameters)(struct.pack(f"{2 + len(dense)}q", first, second, *map(id, dense)))
+    kernel(struct.pack(f"{2 + len(dense)}q", first, second, *map(id, dense)))
 
 
 @cache
-def _kernel(name: str, **parameters: bool) -> Callable[..., int]:
+def _kernel(name: str, **parameters: bool) -> Callable[..., int] | None:
+    if not is_usable():
+        return None
     from .native.call import Bound
     from .native.host import chosen_target
     from .native.kernels import vectors

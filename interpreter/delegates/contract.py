@@ -45,6 +45,10 @@ class Delegate(ABC):
     name: str  # as `Interpreter.backends()` reports it
     fingerprint: str | None = None  # all that shapes its executables; set only if those pickle, to have them cached
 
+    def can_compile_now(self) -> bool:
+        """Asked before each allocation. A delegate that is not is left out of it."""
+        return True
+
     @abstractmethod
     def declines(self, node: Node) -> str | None:
         """Why this delegate will not run `node`, or None if it will."""

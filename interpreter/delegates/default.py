@@ -1,11 +1,11 @@
 """The delegates that an interpreter uses unless it is told otherwise."""
 
-from ...ops.native import has_llvm
+from ...ops.native import is_usable
 from .contract import Delegate
 
 
 def default_delegates(threads: int) -> list[Delegate]:
-    if not has_llvm():
+    if not is_usable():
         return []
     from ...ops.native.host import chosen_target
     from ...ops.native.threads import usable_cores

@@ -17,7 +17,6 @@ from .linker import link
 from .targets import MACHINE, Target
 
 
-
 class Library:
     """The code of some kernels. It is freed with this object."""
 

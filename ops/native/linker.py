@@ -8,7 +8,8 @@ import ctypes
 import mmap
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,34 @@ PC32 = 2  # the kind of relocation that stores a 32-bit distance
 
 def link(code: bytes, names: Sequence[str], target: Target) -> tuple[object, list[int]]:
     """An object that keeps the code in memory, and the address of each named function."""
+    check_executable_memory()  # LLVM's linker would not tell, and the first call would crash
     is_known = (code[:6], int.from_bytes(code[18:20], "little")) == ELF_X86_64 and hasattr(mmap, "PROT_EXEC")
     return (_link_elf(code, names) if is_known else None) or _link_with_llvm(code, names, target)
+
+
+def check_executable_memory() -> None:
+    """Raise a PermissionError where memory that was written may not be run, as under MemoryDenyWriteExecute."""
+    if hasattr(mmap, "PROT_EXEC"):
+        _executable(b"")
+    else:
+        from llvmlite import binding
+
+        binding.check_jit_execution()
+
+
+def _executable(image: bytes | bytearray) -> tuple[mmap.mmap, int]:
+    """Memory that holds the image, and its address."""
+    memory = mmap.mmap(-1, len(image) + 1, mmap.MAP_PRIVATE)
+    memory.write(image)
+    base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    if _mprotect()(ctypes.c_void_p(base), ctypes.c_size_t(len(memory)), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise PermissionError("executable memory is denied")
+    return memory, base
+
+
+@cache
+def _mprotect() -> Callable[..., int]:
+    return ctypes.CDLL(None).mprotect
 
 
 def _link_elf(code: bytes, names: Sequence[str]) -> tuple[object, list[int]] | None:
@@ -52,11 +79,7 @@ def _link_elf(code: bytes, names: Sequence[str]) -> tuple[object, list[int]] | N
             distances = (offsets[entries["symbol"]] + entries["addend"] - sites).astype("<i4")
             np.frombuffer(image, np.uint8)[sites[:, None] + np.arange(4)] = distances.view(np.uint8).reshape(-1, 4)
 
-    memory = mmap.mmap(-1, len(image) + 1, mmap.MAP_PRIVATE)
-    memory.write(image)
-    base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    if ctypes.CDLL(None).mprotect(ctypes.c_void_p(base), ctypes.c_size_t(len(memory)), mmap.PROT_READ | mmap.PROT_EXEC):
-        return None
+    memory, base = _executable(image)
     starts = (sections[strings][2] + symbols["name"]).tolist()
     found = {code[start : code.index(0, start)]: offset for start, offset in zip(starts, offsets.tolist(), strict=True)}
     return memory, [base + found[name.encode()] for name in names]

@@ -1,9 +1,21 @@
 """The CPUs that code is generated for. A target gives only widths, register counts and primitives."""
 
-import platform
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import NamedTuple
 
-MACHINE = platform.machine().lower().replace("amd64", "x86_64").replace("arm64", "aarch64")  # as LLVM names it
+
+def _machine() -> str:
+    """LLVM's name for what this process runs, which need not be what the computer is. Empty if it has 32 bits."""
+    names = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+    # On macOS and the BSDs the suffix of Python's own binaries does not tell, but `uname` follows the process.
+    clues = EXTENSION_SUFFIXES[0], os.uname().machine if hasattr(os, "uname") else ""
+    found = next((names[name] for clue in clues for name in names if name in clue), clues[1])
+    return found if sys.maxsize > 2**32 else ""
+
+
+MACHINE = _machine()
 
 
 class Dot(NamedTuple):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ....ops.contract import Spec
 from ....ops.graph import Node
+from ....ops.native import is_usable
 from ....ops.native.library import compiler_version
 from ....ops.native.targets import Target
 from ....ops.native.threads import Pool
@@ -23,6 +24,9 @@ class NativeDelegate(Delegate):
     def __init__(self, target: Target, threads: int = 1) -> None:
         self.target, self.threads = target, threads
         self.fingerprint = repr((compiler_version(), target, threads))
+
+    def can_compile_now(self) -> bool:
+        return is_usable()
 
     def declines(self, node: Node) -> str | None:
         return self._compiler.lower(node)
