@@ -1,8 +1,9 @@
 """How much a model may ask for."""
 
 from dataclasses import dataclass
+from numbers import Real
 
-from .errors import LimitError
+from .errors import ArgumentError, LimitError
 
 GIB = 2**30
 
@@ -20,6 +21,11 @@ class Limits:
     op_work: int = 2**42  # multiply-adds or the like, in one op
     subgraph_depth: int = 32
     invoke_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in vars(self).items():
+            if most is not None and (isinstance(most, bool) or not isinstance(most, Real) or not float(most) >= 0):
+                raise ArgumentError(f"the limit {name} must be a number from 0 up, or None for no limit, not {most!r}")
 
     def check(self, limit: str, amount: float, subject: str) -> None:
         """Refuse `subject` if its `amount` is over the field named `limit`."""

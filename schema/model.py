@@ -18,6 +18,15 @@ from .storage import dtype_of, unpack
 
 ABSENT = -1  # the tensor index of an omitted optional input
 
+# Custom ops that stand for a whole graph, as a vendor's compiler left it, and the device that each is for.
+ACCELERATORS = {
+    "edgetpu-custom-op": "a Coral Edge TPU",
+    "ethos-u": "an Arm Ethos-U",
+    "DISPATCH_OP": "a phone's NPU",
+    "NeutronGraph": "an NXP Neutron",
+    "vsi-npu": "a VeriSilicon NPU",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -46,9 +55,7 @@ class Tensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         """Sub-byte integers are widened to a byte; strings and resources are objects."""
-        if (dtype := dtype_of(self.type)) is None:
-            raise ModelError(f"tensor {self.name!r} has the type {self.type}, which flatlite does not support")
-        return dtype
+        return dtype_of(self.type)
 
     def array(self) -> Array:
         """A constant's value: dense, unpacked, aligned and read-only."""

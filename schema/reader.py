@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .containers import unwrapped
 from .decoder import Decoder, text
 from .errors import ArgumentTypeError, ModelError
 from .flexbuffer import read_flexbuffer_map
@@ -33,10 +34,7 @@ _MOST_ELEMENTS = 2**58  # NumPy cannot describe a larger array, even an empty on
 
 def read_model(source: "ReadableBuffer", limits: Limits = Limits()) -> Model:
     """Read a .tflite file's bytes. Constants stay in `source`, which must not change while the model is in use."""
-    data = byte_view(source)
-    if data[4:8].tobytes() != b"TFL3":
-        raise ModelError(f"this is not a .tflite model: it starts with {data[:8].tobytes()!r}, not 4 bytes and 'TFL3'")
-    model = _Reader(data, limits).model()
+    model = _Reader(unwrapped(byte_view(source), limits), limits).model()
     validate(model, limits)
     return model
 
@@ -170,8 +168,7 @@ class _Reader:
         signature, is_variable = record.get("shape_signature") or None, record.get("is_variable", False)
         if not 0 <= code < len(TYPES):
             raise ModelError(f"it has the unknown type {code}")
-        if (rank := max(len(shape), len(signature or ()))) > self._limits.rank:
-            self._limits.check("rank", rank, f"the shape of tensor {name!r}")
+        self._limits.check("rank", max(len(shape), len(signature or ())), f"the shape of tensor {name!r}")
         if shape and (min(shape) < 0 or math.prod(filter(None, shape)) > _MOST_ELEMENTS):
             raise ModelError(f"its shape {shape} is {'negative' if min(shape) < 0 else 'impossibly large'}")
 
@@ -209,8 +206,7 @@ class _Reader:
         elif type in BITS and len(data) < stored_size(type, count):
             needed = stored_size(type, count)
             raise ModelError(f"{type} {shape} needs {needed:,} bytes, but its buffer has {len(data):,}")
-        if dense_bytes > self._limits.tensor_bytes:
-            self._limits.check("tensor_bytes", dense_bytes, f"tensor {name!r}")
+        self._limits.check("tensor_bytes", dense_bytes, f"tensor {name!r}")
         return sparsity
 
     def _with_indirect_scales(self, tensor: Tensor, tensors: list[Tensor]) -> Tensor:

@@ -6,7 +6,9 @@ import stat
 import weakref
 from typing import TYPE_CHECKING
 
+from .containers import unwrapped
 from .errors import ArgumentTypeError, ModelError
+from .limits import Limits
 from .reader import byte_view
 
 if TYPE_CHECKING:
@@ -22,37 +24,52 @@ class ModelSource:
         self.data, self.is_file = data, is_file
 
     @staticmethod
-    def from_content(content: "ReadableBuffer") -> "ModelSource":
+    def from_content(content: "ReadableBuffer", limits: Limits = Limits()) -> "ModelSource":
         """Content that its owner could change is copied."""
         view = byte_view(content)
-        return ModelSource(view if isinstance(view.obj, bytes) else memoryview(view.tobytes()))
+        return ModelSource(unwrapped(view if isinstance(view.obj, bytes) else memoryview(view.tobytes()), limits))
 
     @staticmethod
-    def from_path(path: str | bytes | os.PathLike[str]) -> "ModelSource":
-        """A small file is read, and a large one is mapped."""
+    def from_path(path: str | bytes | os.PathLike[str], limits: Limits = Limits()) -> "ModelSource":
+        """The path may go on into a file that holds several models, as in "hands.task/detector.tflite"."""
         try:
-            name = os.fsdecode(path)
+            name, member = split_path(os.fsdecode(path))
         except TypeError:
             raise ArgumentTypeError(f"a model's path must be a str or a Path, not {type(path).__name__}") from None
-        try:
-            with open(name, "rb") as file:
-                status = os.fstat(file.fileno())
-                if status.st_size > _MOST_READ_WHOLE:
-                    return _MappedSource(name, file.fileno(), status)
-                if stat.S_ISCHR(status.st_mode):
-                    raise ValueError("it is a device, not a file")
-                content = file.read()
-        except (OSError, ValueError) as error:
-            raise ModelError(f"could not open {name!r}: {getattr(error, 'strerror', error)}") from None
-        if not content:
-            raise ModelError(f"{name!r} is empty, so it is not a .tflite model")
-        return ModelSource(memoryview(content), is_file=True)
+        source = _opened(name)
+        source.data = unwrapped(source.data, limits, name, member)
+        return source
 
     def check(self) -> None:
         """Raise a ModelError if `data` is no longer safe to read."""
 
     def release(self) -> None:
         """Give back the memory that `data` occupies, where it can be read again on demand."""
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """The file that a path leads into, and the rest of the path."""
+    name, rest = path, list[str]()
+    while not os.path.exists(name) and (parent := os.path.dirname(name)) != name:
+        name, rest = parent, [os.path.basename(name), *rest]
+    return (name, "/".join(rest)) if os.path.isfile(name) else (path, "")
+
+
+def _opened(name: str) -> ModelSource:
+    """A small file is read, and a large one is mapped."""
+    try:
+        with open(name, "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_size > _MOST_READ_WHOLE:
+                return _MappedSource(name, file.fileno(), status)
+            if stat.S_ISCHR(status.st_mode):
+                raise ValueError("it is a device, not a file")
+            content = file.read()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"could not open {name!r}: {getattr(error, 'strerror', error)}") from None
+    if not content:
+        raise ModelError(f"{name!r} is empty, so it is not a .tflite model")
+    return ModelSource(memoryview(content), is_file=True)
 
 
 class _MappedSource(ModelSource):

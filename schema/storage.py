@@ -27,13 +27,15 @@ BITS = {  # of one stored value, for the types where that is fixed
 }  # fmt: skip
 
 
-def dtype_of(type: str) -> np.dtype[Any] | None:
-    if type == "BFLOAT16":
-        from ml_dtypes import bfloat16  # few models need it
-
-        dtype: np.dtype[Any] = np.dtype(bfloat16)
-        return dtype
-    return DTYPES.get(type)
+def dtype_of(type: str) -> np.dtype[Any]:
+    if type in DTYPES:
+        return DTYPES[type]
+    try:
+        import ml_dtypes  # few models need it, and it has no wheels for 32-bit systems
+    except ImportError:
+        raise ModelError(f"the type {type} needs pip install ml_dtypes") from None
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, type.lower()))
+    return dtype
 
 
 def stored_size(type: str, count: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .errors import ModelError
 from .limits import Limits
-from .model import ABSENT, Model, Operator, Subgraph
+from .model import ABSENT, ACCELERATORS, Model, Operator, Subgraph
 
 
 def validate(model: Model, limits: Limits) -> None:
@@ -55,6 +55,8 @@ def _check_data_flow(subgraph: Subgraph, number: int) -> None:
                 continue
             if op.name == "RESHAPE" and slot == 1 and len(tensors[index].shape) != 1:
                 continue  # a placeholder that old converters left; the shape is in the options
+            if op.name in ACCELERATORS:
+                continue  # the device's own scratch memory
             later = any(index in writer.outputs for writer in subgraph.operators[position:])
             cause = "before it is written: the ops are out of order or form a cycle" if later else "which has no data"
             raise ModelError(f"{subject} reads tensor {index} ({tensors[index].name!r}), {cause}")

@@ -95,7 +95,7 @@ def test_stored_values(type, data, expected):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(constant("FLOAT8_E5M2", [1], [0]), "FLOAT8"), (constant("INT8", [1], [], externalBuffer=1), "external file")],
+    [(constant("VARIANT", [1], [0]), "VARIANT"), (constant("INT8", [1], [], externalBuffer=1), "external file")],
 )
 def test_an_unsupported_constant_fails_only_when_its_value_is_needed(model, message):
     tensor = weights(model)

@@ -13,16 +13,16 @@ LARGE = 9 * 2**20
 @pytest.fixture
 def large(tmp_path):
     path = tmp_path / "large.tflite"
-    path.write_bytes(b"\7" * LARGE)
+    path.write_bytes(b"\0\0\0\0TFL3".ljust(LARGE, b"\7"))
     os.utime(path, (0, 0))
     return path
 
 
 def test_only_mutable_content_is_copied():
-    fixed, mutable = b"abc", bytearray(b"abc")
+    fixed, mutable = b"abcdTFL3", bytearray(b"abcdTFL3")
     source = ModelSource.from_content(memoryview(mutable).toreadonly())
     mutable[0] = 0
-    assert source.data == b"abc"
+    assert source.data == b"abcdTFL3"
     assert ModelSource.from_content(fixed).data.obj is fixed
 
 
