@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from flatlite.ops.indexing import ALL_TYPES
 from flatlite.ops.resolver import STOCK, Registration
 from flatlite.schema.model_generated import BuiltinOperator
 
@@ -13,7 +14,9 @@ Each op here runs on NumPy, and many also compile to native code: `Interpreter.b
 To add an op or replace one, see [Custom ops](custom-ops.md).
 
 "Version" is the newest version of the op that is accepted. "Types" are those of its first input, or of the input named.
-int4 and int2 count as int8. An unsupported type or option is an error at allocation.
+int4 and int2 count as int8. An op that takes float32 and has no state also takes the shorter floats and quantised
+types that are not listed: it runs on their real values, on NumPy, and rounds once at the end. Any other
+unsupported type or option is an error at allocation.
 
 This page is written by `python docs/make_ops_table.py`.
 
@@ -30,7 +33,8 @@ This page is written by `python docs/make_ops_table.py`.
 def table(ops: Iterable[Registration]) -> str:
     rows = ["| Op | Version | Types |", "| --- | --- | --- |"]
     for op in sorted(ops, key=lambda op: op.name):
-        types = (f"input {op.typed}: " if op.typed else "") + (", ".join(op.types) or "not restricted by one input")
+        listed = "any" if op.types == ALL_TYPES.split() else ", ".join(op.types) or "not restricted by one input"
+        types = (f"input {op.typed}: " if op.typed else "") + listed
         rows.append(f"| `{op.name}` | {op.version or 'any'} | {types} |")
     return "\n".join(rows)
 

@@ -80,8 +80,7 @@ class Entry:
                 f"in its signature {list(tensor.shape_signature or now)} may change"
             )
         if index in self.subgraph.inputs or tensor.is_variable:  # any other shape follows from these
-            self.resized = self._with({index: shape})
-            self.program, self.run, self.targets, self.copiers = None, _not_allocated, [], []
+            self._become(resized=self._with({index: shape}), program=None, run=_not_allocated, targets=[], copiers=[])
 
     def allocate(self, shapes: Shapes | None = None) -> Program:
         """Get ready to run, after resizing to `shapes`. If that fails, nothing has changed."""
@@ -94,12 +93,8 @@ class Entry:
             program.reset()
         if self._recent:
             _copy_inputs(self._newest(), program)
-        self._recent.pop(key, None)
-        self._recent[key] = program
-        if len(self._recent) > RECENT_PROGRAMS:
-            del self._recent[next(iter(self._recent))]
-        self.resized, self.is_fresh = resized, False
-        self._bind(program)
+        others = [pair for pair in self._recent.items() if pair[0] != key][1 - RECENT_PROGRAMS :]
+        self._bind(program, self._viewed, resized=resized, is_fresh=False, _recent=dict([*others, (key, program)]))
         return program
 
     def write(self, index: Any, value: Any) -> None:
@@ -142,9 +137,8 @@ class Entry:
             constant.flags.writeable = False
             return constant
         if index not in self._viewed:
-            self._viewed.add(index)
             self.is_fresh &= not self._was_written_through_view()
-            self._bind(self._allocated(index))
+            self._bind(self._allocated(index), self._viewed | {index})
         return array.view()
 
     def snapshot(self) -> Snapshot:
@@ -173,7 +167,11 @@ class Entry:
         with self.runtime.reading():
             return self.runtime.entry_program(self.index, resized, self._keep, memory)
 
-    def _bind(self, program: Program) -> None:
+    def _become(self, **attributes: Any) -> None:
+        """Change them all in one step, which no signal handler can cut in two."""
+        vars(self).update(attributes)
+
+    def _bind(self, program: Program, viewed: set[int], **others: Any) -> None:
         targets: list[Any] = [None] * len(self.subgraph.tensors)
         copiers = targets.copy()
         for index, spec in program.readable.items():
@@ -187,10 +185,12 @@ class Entry:
 
         run = self.runtime.timed(program.run)
         # Nothing tells us of a write through a view, so an input that has one is compared with what the run saw.
-        watched = [program.array(index) for index in self._viewed.intersection(self.subgraph.inputs)]
-        self._last_run_saw = [(array, array.copy()) for array in watched]
-        self.run = partial(_run_watched, run, self._last_run_saw) if watched else run
-        self.program, self.targets, self.copiers = program, targets, copiers
+        watched = [program.array(index) for index in viewed.intersection(self.subgraph.inputs)]
+        saw = [(array, array.copy()) for array in watched]
+        run = partial(_run_watched, run, saw) if watched else run
+        self._become(
+            program=program, run=run, targets=targets, copiers=copiers, _viewed=viewed, _last_run_saw=saw, **others
+        )
 
     def _was_written_through_view(self) -> bool:
         return any(array.tobytes() != seen.tobytes() for array, seen in self._last_run_saw)
@@ -217,8 +217,7 @@ class Entry:
         self.runtime.timed(program.run)()
         for i, array in saved.items():
             program.array(i)[...] = array
-        self._recent = {frozenset(self.resized.items()): program}
-        self._bind(program)
+        self._bind(program, self._viewed, _recent={frozenset(self.resized.items()): program})
         return program.array(index)
 
 

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from ..ops.resolver import OpResolver
+from ..ops.resolver import named_ops
 from ..ops.user import is_custom_op, registration
 from ..schema import read_model
 from ..schema.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
@@ -19,6 +19,7 @@ from .delegates.contract import Delegate
 from .delegates.default import default_delegates
 from .details import Details, op_details
 from .entry import Entry, copy_out
+from .output_types import with_output_types
 from .runtime import Runtime
 from .signature import SignatureRunner
 from .values import as_index
@@ -85,9 +86,9 @@ class Interpreter:
             "ops": ops,
             "limits": limits,
         }
-        user_ops = OpResolver(map(registration, ops))
-        source = _source(model_path, model_content)
-        model = read_model(source.data, limits)
+        user_ops = named_ops(map(registration, ops))
+        source = _source(model_path, model_content, limits)
+        model = with_output_types(read_model(source.data, limits), user_ops)
         if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
             delegates = [*delegates, *default_delegates(num_threads or 1)]
         self._runtime = Runtime(model, user_ops, delegates, limits, source)
@@ -258,7 +259,7 @@ class Interpreter:
             self._entry(index).restore(snapshot)
 
 
-def _source(path: Any, content: Any) -> ModelSource:
+def _source(path: Any, content: Any, limits: Limits) -> ModelSource:
     """As in LiteRT, an empty path or content counts as not given."""
     has_path = not (path is None or (isinstance(path, str) and not path))
     has_content = not (content is None or (isinstance(content, bytes) and not content))
@@ -266,7 +267,7 @@ def _source(path: Any, content: Any) -> ModelSource:
         raise ArgumentError("give either model_path or model_content" + (", not both" if has_path else ", not empty"))
     if isinstance(path, bytes) and path[4:8] == b"TFL3":
         raise ArgumentError("model_path was given a model's bytes: pass them as model_content=...")
-    return ModelSource.from_path(path) if has_path else ModelSource.from_content(content)
+    return ModelSource.from_path(path, limits) if has_path else ModelSource.from_content(content, limits)
 
 
 def _checked_delegates(given: Any) -> list[Delegate]:

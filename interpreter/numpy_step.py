@@ -167,9 +167,9 @@ class LateStep(NumpyStep):
             except NotConstant as missing:
                 self.needed.add(specs.index(missing.spec))
         self.ready = self.node._replace(inputs=tuple(specs), prepare_later=None, **prepared._asdict())
-        self.key = self.key_of(inputs)
         if [array.shape for array in self.state] != [spec.shape for spec in prepared.state]:
             self.reset()
+        self.key = self.key_of(inputs)  # last, so that an interrupt leaves it unprepared
 
     def actual(self, number: int, array: Array | None) -> Spec | None:
         spec = self.node.inputs[number]

@@ -1,22 +1,23 @@
 """Which op runs each of a model's operators."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
-from ..ops.resolver import STOCK, OpResolver, Registration
+from ..ops.resolver import STOCK, Registration
 from ..ops.user import installed_ops
 from ..schema.errors import OpError
-from ..schema.model import Model, Operator, Subgraph
+from ..schema.model import ACCELERATORS, Model, Operator, Subgraph
 
 
 class OpFinder:
     """The user's ops come first, then the stock ones, then those of installed packages."""
 
-    def __init__(self, model: Model, given: OpResolver) -> None:
+    def __init__(self, model: Model, given: Mapping[str, Registration]) -> None:
         self._model = model
-        self.given = given
+        self.given = dict(given)
 
     def find(self, operator: Operator) -> Registration | None:
-        if found := self.given.find(operator.name):
+        if found := self.given.get(operator.name):
             return found
         found = STOCK.find(operator.name)
         if found and operator.version <= (found.version or operator.version):
@@ -26,6 +27,8 @@ class OpFinder:
     def resolve(self, operator: Operator) -> Registration:
         if found := self.find(operator):
             return found
+        if operator.name in ACCELERATORS:
+            raise compiled_elsewhere(operator.name)
         raise OpError(
             f"the model needs ops that are not registered: {', '.join(map(repr, self.missing()))}. Write each as "
             f"a NumPy function under @flatlite.custom_op({operator.name!r}), and pass it in "
@@ -41,8 +44,15 @@ class OpFinder:
         return sorted({f"{op.name} version {op.version}" if STOCK.find(op.name) else op.name for op in missing})
 
     def is_stock(self, operator: Operator) -> bool:
-        return self.given.find(operator.name) is None and self.find(operator) is STOCK.find(operator.name)
+        return operator.name not in self.given and self.find(operator) is STOCK.find(operator.name)
 
     @cached_property
     def _installed(self) -> dict[str, Registration]:
         return installed_ops()
+
+
+def compiled_elsewhere(name: str) -> OpError:
+    return OpError(
+        f"the model was compiled for {ACCELERATORS[name]}, so its op {name!r} holds only that device's code; "
+        "use the model from before that compiler"
+    )

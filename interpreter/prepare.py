@@ -10,8 +10,10 @@ import numpy as np
 
 from ..ops.contract import Formula, NotConstant, ResizeVariable, Spec
 from ..ops.graph import Graph, Node
+from ..schema.errors import OpError
 from ..schema.model import ABSENT, Array, Operator, Shape, Subgraph
 from .batch import Batch
+from .budget import Budget
 from .numpy_step import blame, evaluate
 from .prepare_op import declared, prepare_op
 
@@ -26,9 +28,22 @@ def prepare_graph(
 
     The tensors numbered in `keep` are computed even where the outputs do not need them.
     """
-    with runtime.budget():
-        runtime.spend("ops", len(subgraph.operators), "preparing each call of a subgraph")
-        return _Preparation(runtime, subgraph, inputs, batch, keep).graph()
+    prepare = partial(_Preparation, runtime, subgraph, inputs, batch, keep)
+    if runtime.budget:  # it is a called subgraph
+        return prepare(runtime.budget).graph()
+    try:
+        runtime.budget = survey = Budget(runtime.limits, is_survey=True)
+        try:
+            graph = prepare(survey).graph()
+            if not survey.only_counts:
+                return graph
+        except OpError:
+            if not survey.only_counts:  # otherwise an op may only have missed a constant
+                raise
+        runtime.budget = Budget(runtime.limits)
+        return prepare(runtime.budget).graph()
+    finally:
+        runtime.budget = None
 
 
 def folded_value(runtime: "Runtime", subgraph: Subgraph, resized: Mapping[int, Shape], index: int) -> Array:
@@ -51,7 +66,11 @@ class _Preparation:
         inputs: Mapping[int, Spec],
         batch: Batch | None,
         keep: Collection[int],
+        budget: Budget,
     ) -> None:
+        budget.spend("ops", len(subgraph.operators), "preparing each call of a subgraph")
+        self.budget = budget
+        self.unmade: set[Spec] = set()  # constants that a survey only counted
         self.runtime = runtime
         self.subgraph = subgraph
         self.batch = batch
@@ -81,6 +100,9 @@ class _Preparation:
             self.nodes = without_unused(self.nodes, self.orphans, wanted)
         inputs, outputs = (tuple(map(self.spec, indices)) for indices in (self.subgraph.inputs, self.subgraph.outputs))
         graph = Graph(inputs, outputs, tuple(self.nodes), self.specs, frozenset(self.dynamic))
+        if self.budget.only_counts:  # the arena would be refused too, but only after all the folding
+            ports = {spec for spec in (*inputs, *outputs) if not self.is_constant(spec)} - self.dynamic
+            self.runtime.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
         if self.batch and self.has_carried_batch:
             self.batch.check_survives(self.subgraph, graph)
         return graph
@@ -103,7 +125,7 @@ class _Preparation:
         return spec
 
     def count_expansion(self, nbytes: int) -> None:
-        self.runtime.spend("expanded_bytes", max(nbytes, 0), "folding the model's constants")
+        self.budget.spend("expanded_bytes", max(nbytes, 0), "folding the model's constants")
 
     def node(self, position: int, operator: Operator) -> Node:
         inputs = [None if index == ABSENT else self.spec(index) for index in operator.inputs]
@@ -183,15 +205,21 @@ class _Preparation:
         self.specs[index] = self.checked(_like(self.specs[index], shape), index)
         self.settled.add(self.specs[index])
 
+    def is_constant(self, spec: Spec) -> bool:
+        return spec.value is not None or spec in self.unmade
+
     def folded(self, node: Node) -> Node:
         """The node with its outputs as constants, if they can be nothing else."""
         inputs = [spec for spec in node.inputs if spec]
         has_effects = node.state or not node.is_stock or any(spec.stored_type == "RESOURCE" for spec in inputs)
-        if node.op is None or has_effects or not inputs or any(spec.value is None for spec in inputs):
+        if node.op is None or has_effects or not inputs or not all(map(self.is_constant, inputs)):
             return node
         if getattr(node.op, "calls_subgraphs", False):  # they may have effects, or never end
             return node
         self.count_expansion(sum(spec.nbytes for spec in node.outputs))
+        if self.budget.only_counts and not (_is_small(node) and self.unmade.isdisjoint(inputs)):
+            self.unmade.update(node.outputs)
+            return node
         scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
         values = [spec.value if spec else None for spec in node.inputs]
         results = self.runtime.timed(partial(evaluate, node, values, scratch, []))()
@@ -199,6 +227,11 @@ class _Preparation:
             self.count_expansion(sum(result.nbytes for result in results))
         outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))
         return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
+
+
+def _is_small(node: Node) -> bool:
+    """Such results may be the shapes of later ops."""
+    return not node.dynamic and all(spec.size <= 64 for spec in node.outputs)
 
 
 def _writing_variables(node: Node, in_file: Sequence[Spec]) -> Node:

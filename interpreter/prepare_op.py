@@ -27,8 +27,10 @@ def ask_op(
     sparse_inputs: Collection[int] = (),
 ) -> Prepared:
     """The op's own answer, unchecked."""
-    with np.errstate(all="ignore"):
-        return runtime.ops.resolve(operator).prepare(
+    op = runtime.ops.resolve(operator)
+
+    def prepare(inputs: Sequence[Spec | None], outputs: Sequence[Spec]) -> Prepared:
+        return op.prepare(
             inputs,
             operator.options,
             out=outputs[0] if outputs else None,
@@ -39,6 +41,13 @@ def ask_op(
             all_options=operator.options,
             raw_options=operator.custom_options,
         )
+
+    with np.errstate(all="ignore"):
+        if narrow := op.to_widen(inputs):
+            from ..ops.widening import in_float32  # few models need it
+
+            return in_float32(prepare, narrow, inputs, outputs)
+        return prepare(inputs, outputs)
 
 
 def prepare_op(

@@ -11,7 +11,7 @@ from ..schema.limits import Limits
 from ..schema.model import Array
 from .arena import allocate, plan_moments, side_by_side
 from .blueprint import Blueprint, draw_up
-from .delegates.contract import Delegate, Executable, Step
+from .delegates.contract import Delegate, Executable, Step, ready
 from .numpy_step import Arrays, LateStep, NumpyStep, initial_value
 
 
@@ -95,7 +95,7 @@ def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Progr
 
 def _alone(delegates: Sequence[Delegate], limits: Limits, check_time: Callable[[], None], node: Node) -> Program:
     graph = Graph(tuple(spec for spec in node.inputs if spec), node.outputs, (node,), {}, frozenset())
-    delegates = [delegate for delegate in delegates if delegate.can_compile_now()]
+    delegates = ready(delegates)
     return Program(draw_up(graph, delegates, check_time), delegates, limits, check_time)
 
 

@@ -4,7 +4,6 @@ import copy
 import os
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -13,7 +12,7 @@ from typing import Any, TypeVar
 from ..ops.contract import Spec, require
 from ..ops.deadline import check_time, run_within
 from ..ops.graph import Graph
-from ..ops.resolver import OpResolver
+from ..ops.resolver import Registration
 from ..schema.errors import OpError
 from ..schema.limits import Limits
 from ..schema.model import Array, Model, Shape, Tensor
@@ -21,8 +20,9 @@ from ..schema.source import ModelSource
 from .arena import enough_memory, guard_mode
 from .batch import Batch
 from .blueprint import Blueprint, draw_up
+from .budget import Budget
 from .callee import Callee
-from .delegates.contract import Delegate
+from .delegates.contract import Delegate, ready
 from .op_finder import OpFinder
 from .prepare import prepare_graph
 from .prepare_op import declared
@@ -43,7 +43,7 @@ class Runtime:
     def __init__(
         self,
         model: Model,
-        user_ops: OpResolver,
+        user_ops: Mapping[str, Registration],
         delegates: Sequence[Delegate],
         limits: Limits,
         source: ModelSource = NO_SOURCE,
@@ -55,34 +55,20 @@ class Runtime:
         self.source = source
         self.resources: dict[Hashable, Any] = {}
         self.lock = threading.RLock()
-        self._spent: Counter[str] | None = None  # by the preparation under way, with all that it calls
+        self.budget: Budget | None = None  # of the preparation under way, with all that it calls
         self._initialisers: list[int] = []  # the subgraphs that have been run once
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
         _RUNTIMES.add(self)
 
     @property
     def delegates(self) -> list[Delegate]:
-        return [delegate for delegate in self._delegates if delegate.can_compile_now()]
+        return ready(self._delegates)
 
     def check_size(self, spec: Spec, subject: str) -> None:
         if min(spec.shape, default=0) < 0:
             raise OpError(f"{subject} has a negative dimension: {list(spec.shape)}")
         self.limits.check("rank", spec.ndim, subject)
         self.limits.check("tensor_bytes", max((spec.nbytes, *spec.shape)), subject)
-
-    @contextmanager
-    def budget(self) -> Iterator[None]:
-        """Surrounds the preparation of a subgraph. Those that it calls share its limits."""
-        outer, self._spent = self._spent, Counter() if self._spent is None else self._spent
-        try:
-            yield
-        finally:
-            self._spent = outer
-
-    def spend(self, limit: str, amount: int, subject: str) -> None:
-        spent = Counter[str]() if self._spent is None else self._spent
-        spent[limit] += amount
-        self.limits.check(limit, spent[limit], subject)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -116,7 +102,7 @@ class Runtime:
     ) -> Program:
         """The program for a subgraph that a user runs, from the cache if it is there."""
         key, delegates = None, self.delegates
-        if self.source.is_file and not any(self.ops.given) and delegates and not guard_mode():
+        if self.source.is_file and not self.ops.given and delegates and not guard_mode():
             from . import blueprint_cache
 
             settings = index, sorted(shapes.items()), sorted(keep), self.limits

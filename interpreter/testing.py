@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..ops.contract import Spec
-from ..ops.resolver import OpResolver
+from ..ops.resolver import named_ops
 from ..ops.user import is_full_form, registration
 from ..schema.builder import ModelBuilder
 from ..schema.errors import ArgumentError, OpError
@@ -160,7 +160,7 @@ class _SingleOp:
 
     def _outputs_given(self, guess: Sequence[Operand]) -> list[Operand]:
         model = self._builder(guess).model()
-        runtime = Runtime(model, OpResolver(map(registration, self.ops)), (), Limits())
+        runtime = Runtime(model, named_ops(map(registration, self.ops)), (), Limits())
         tensors, (operator,) = model.subgraphs[0].tensors, model.subgraphs[0].operators
         inputs = [
             None

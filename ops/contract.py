@@ -106,7 +106,7 @@ class Spec:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
+        return self.dtype.kind == "f" or "float" in self.dtype.name
 
     @property
     def scale(self) -> float:

@@ -35,6 +35,7 @@ def is_quantized(x: Spec) -> bool:
 
 def zero_point(spec: Spec) -> int:
     """The zero point, checked to be one of the codes: fixed-point arithmetic counts on that for its headroom."""
+    require(spec.dtype.kind in "iu", f"the {spec} tensor is used as a quantised one, so it must hold integers")
     zero, codes = spec.zero_point, np.iinfo(spec.dtype)
     require(codes.min <= zero <= codes.max, f"the {spec} tensor has zero point {zero}, which its type cannot hold")
     return zero

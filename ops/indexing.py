@@ -12,7 +12,8 @@ from .contract import Spec, require
 
 REAL_TYPES = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 PLAIN_TYPES = f"{REAL_TYPES} bool complex64 complex128"
-ALL_TYPES = f"{PLAIN_TYPES} bfloat16 string"
+SHORT_FLOATS = "bfloat16 float8_e4m3fn float8_e5m2"
+ALL_TYPES = f"{PLAIN_TYPES} {SHORT_FLOATS} string"
 
 
 def require_integers(spec: Spec, name: str, shape: Shape | None = None) -> None:

@@ -1,59 +1,14 @@
 """Finding the op for a name."""
 
-import importlib
 import inspect
 import keyword
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..schema.errors import ArgumentError
+from ..schema.errors import ArgumentError, OpError
+from .catalogue import Catalogue
 from .contract import Prepared, Spec, require
-
-# Modules of stock ops, commonest first. They are imported in turn until a name is found, which keeps start-up short.
-FAMILIES: list[str] = [
-    "builtin.convolution",
-    "builtin.reshaping",
-    "builtin.arithmetic",
-    "builtin.matmul",
-    "builtin.pooling",
-    "builtin.softmax",
-    "builtin.activation",
-    "builtin.conversion",
-    "builtin.padding",
-    "builtin.reduction",
-    "builtin.joining",
-    "builtin.slicing",
-    "builtin.resize",
-    "builtin.unary",
-    "builtin.binary",
-    "builtin.gathering",
-    "builtin.logic",
-    "builtin.scanning",
-    "builtin.repeating",
-    "builtin.blocks",
-    "builtin.normalization",
-    "builtin.control_flow",
-    "builtin.resources",
-    "builtin.recurrent.lstm",
-    "custom.detection",
-    "custom.mediapipe_layers",
-    "builtin.convolution_3d",
-    "custom.ported",
-    "builtin.recurrent.svdf",
-    "builtin.fourier",
-    "custom.landmarks",
-    "builtin.recurrent.rnn",
-    "builtin.recurrent.lstm_step",
-    "builtin.suppression",
-    "custom.audio",
-    "builtin.searching",
-    "builtin.patterns",
-    "builtin.scattering",
-    "builtin.windows",
-    "builtin.randomness",
-    "builtin.features",
-]
 
 T = TypeVar("T")
 
@@ -100,50 +55,46 @@ class Registration:
     def prepare(self, inputs: Sequence[Spec | None], options: Mapping[str, Any], **facts: Any) -> Prepared:
         """Call the op's prepare step with those of `options` and `facts` that it names."""
         keywords = self._parameters.select(len(inputs), options, facts)
-        if self.types and (typed := inputs[self.typed]):
-            given = "string" if typed.dtype == object else typed.dtype.name
-            require(given in self.types, f"type {given} is not supported, only {', '.join(self.types)}")
+        if refused := self._refused(inputs):
+            raise OpError(f"type {_type_name(refused)} is not supported, only {', '.join(self.types)}")
         return self._prepare(*inputs, **keywords)
+
+    def to_widen(self, inputs: Sequence[Spec | None]) -> Spec | None:
+        """The input that decides the op's type, if the op can take its real values only as float32."""
+        x = self._refused(inputs)
+        if not x or "float32" not in self.types or any(spec and spec.is_variable for spec in inputs):
+            return None
+        return x if x.dtype.itemsize < 4 and (x.is_float or (x.quantization and x.dtype.kind in "iu")) else None
+
+    def _refused(self, inputs: Sequence[Spec | None]) -> Spec | None:
+        typed = inputs[self.typed] if self.types and self.typed < len(inputs) else None
+        return typed if typed and _type_name(typed) not in self.types else None
 
     @cached_property
     def _parameters(self) -> Parameters:
         return Parameters(self._prepare)
 
 
-class OpResolver:
-    """Ops by name. The `families` are modules that add more when they are imported."""
+def _type_name(spec: Spec) -> str:
+    return "string" if spec.dtype == object else spec.dtype.name
 
-    def __init__(self, ops: Iterable[Registration] = (), families: Sequence[str] = ()) -> None:
-        self._ops: dict[str, Registration] = {}
-        self._families = families
-        for op in ops:
-            self.add(op)
 
-    def add(self, op: Registration) -> None:
-        if op.name in self._ops:
+def named_ops(ops: Iterable[Registration]) -> dict[str, Registration]:
+    named: dict[str, Registration] = {}
+    for op in ops:
+        if named.setdefault(op.name, op) is not op:
             raise ArgumentError(f"two ops are named {op.name!r}")
-        self._ops[op.name] = op
-
-    def find(self, name: str) -> Registration | None:
-        for family in self._families:
-            if name in self._ops:
-                break
-            importlib.import_module(f".{family}", __package__)
-        return self._ops.get(name)
-
-    def __iter__(self) -> Iterator[Registration]:
-        self.find("")
-        return iter(self._ops.values())
+    return named
 
 
-STOCK = OpResolver(families=FAMILIES)
+STOCK = Catalogue[Registration](r'@stock\(\s*"(\w+)"', "flatlite.ops.builtin", "flatlite.ops.custom")
 
 
 def stock(name: str, *, version: int | None = None, types: str = "", typed: int = 0) -> Callable[[T], T]:
     """Register one of flatlite's own ops, builtin or custom. See `Registration` for the arguments."""
 
     def register(op: T) -> T:
-        STOCK.add(Registration(name, op, version=version, types=types, typed=typed))
+        STOCK.add(name, Registration(name, op, version=version, types=types, typed=typed))
         return op
 
     return register

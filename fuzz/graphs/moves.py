@@ -117,6 +117,7 @@ class Moves(Draft):
         r.shuffle(parts)
         shape = (*before, sum(t.shape[axis] for t in parts), *after)
         out = self.fresh(shape, U8, x.rms) if rescales else self.like(x, shape)
+        need(not rescales or max(t.scale for t in parts) < 2**22 * out.scale)  # LiteRT's steps would pass 32 bits
         out.rms = max(t.rms for t in parts)
         return self.add("CONCATENATION", parts, out, exact=True, axis=axis - rank * self.chance(0.3))
 
@@ -198,7 +199,9 @@ class Moves(Draft):
         names += ["HARD_SWISH", "GELU", "RELU_N1_TO_1"] * (x.dtype != I16) + ["ELU"] * (x.dtype in (F32, I8))
         op = self.r.choice(names + ["ABS"] * (x.dtype != U8))
         need(x.rms < 20 or op in ("RELU", "LEAKY_RELU", "ABS") or x.dtype != F32)
+        need(op not in ("LOGISTIC", "TANH") or x.dtype != I16 or x.scale > 1e-9)  # LiteRT's shift would pass 31
         out = self.unit(x, op == "TANH") if op in ("LOGISTIC", "TANH") else self.fresh(x.shape, x.dtype, x.rms)
+        need(op != "HARD_SWISH" or x.dtype == F32 or out.scale < 128 * x.scale)  # or its 16-bit shift would
         options = {
             "LEAKY_RELU": {"alpha": self.r.choice((0.1, 0.2, 0.5, 1.5))},
             "GELU": {"approximate": self.chance(0.5)},

@@ -45,8 +45,7 @@ class Delegate(ABC):
     name: str  # as `Interpreter.backends()` reports it
     fingerprint: str | None = None  # all that shapes its executables; set only if those pickle, to have them cached
 
-    def can_compile_now(self) -> bool:
-        """Asked before each allocation. A delegate that is not is left out of it."""
+    def _can_compile_now(self) -> bool:
         return True
 
     @abstractmethod
@@ -55,6 +54,11 @@ class Delegate(ABC):
 
     @abstractmethod
     def compile(self, partition: Partition) -> Executable: ...
+
+
+def ready(delegates: Sequence[Delegate]) -> list[Delegate]:
+    """Those that can take part in an allocation. A process may lose its right to executable memory at any time."""
+    return [delegate for delegate in delegates if delegate._can_compile_now()]
 
 
 class Bridges(Mapping[str, Bridge], Generic[Bridge]):

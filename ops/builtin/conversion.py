@@ -8,12 +8,13 @@ from ...schema.errors import OpError
 from ...schema.model import Array
 from ..contract import Prepared, Spec, require
 from ..elementwise import Encoder, Requantize, zero_point
+from ..indexing import SHORT_FLOATS
 from ..quantization import Bounds, round_half_away
 from ..rearrange import rearrange
 from ..resolver import stock
 
 SUB_BYTE_RANGES = {"INT2": Bounds(-2, 1), "INT4": Bounds(-8, 7), "UINT4": Bounds(0, 15)}
-CAST_TYPES = "float32 float16 bfloat16 float64 int8 uint8 int16 uint16 int32 uint32 int64 bool complex64"
+CAST_TYPES = f"float32 float16 {SHORT_FLOATS} float64 int8 uint8 int16 uint16 int32 uint32 int64 bool complex64"
 
 
 class Quantize(NamedTuple):
@@ -58,7 +59,7 @@ class Cast(NamedTuple):
 @stock("QUANTIZE", version=6, types="float32 int8 uint8 int16 int32")
 def quantize(x: Spec, *, out: Spec) -> Prepared:
     result = out.shaped(x.shape)
-    allowed = ("int8", "uint8", "int16") if x.dtype == np.float32 else ("int8", "uint8", "int16", "int32")
+    allowed = ("int8", "uint8", "int16", "uint16" if x.dtype == np.float32 else "int32")
     require(out.dtype.name in allowed, f"it cannot quantise {x.dtype} to {out.dtype}, only to {', '.join(allowed)}")
     if x.dtype == np.float32:
         scale, zero = _per_channel(result)
@@ -68,10 +69,10 @@ def quantize(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(Requantize(zero_point(x), output), [result])
 
 
-@stock("DEQUANTIZE", version=9, types="float16 int8 uint8 int16")
+@stock("DEQUANTIZE", version=9, types=f"float16 {SHORT_FLOATS} int8 uint8 int16 uint16")
 def dequantize(x: Spec) -> Prepared:
     result = Spec(x.shape, np.float32)
-    return Prepared(Cast(result.dtype) if x.dtype == np.float16 else Dequantize(*_per_channel(x)), [result])
+    return Prepared(Cast(result.dtype) if x.is_float else Dequantize(*_per_channel(x)), [result])
 
 
 def _per_channel(spec: Spec) -> tuple[Array, Array]:

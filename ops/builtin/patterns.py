@@ -6,7 +6,7 @@ import numpy as np
 
 from ...schema.model import Array
 from ..contract import Formula, Prepared, Spec, require
-from ..indexing import PLAIN_TYPES, axis_of, integer, require_integers, require_same_type, require_single
+from ..indexing import PLAIN_TYPES, SHORT_FLOATS, axis_of, integer, require_integers, require_same_type, require_single
 from ..resolver import stock
 
 
@@ -79,10 +79,12 @@ def _set_diagonal(matrices: Array, diagonal: Array) -> Array:
     return matrices
 
 
-@stock("BITCAST", version=1, types=PLAIN_TYPES)
+@stock("BITCAST", version=1, types=f"{PLAIN_TYPES} {SHORT_FLOATS}")
 def bitcast(x: Spec, *, out: Spec) -> Prepared:
     """Casting to a narrower type adds a last axis, and casting to a wider one takes it away."""
-    require(out.dtype.kind in "iufc" or out.dtype == x.dtype, f"{x.dtype} cannot be bit-cast to {out.dtype}")
+    require(
+        out.is_float or out.dtype.kind in "iuc" or out.dtype == x.dtype, f"{x.dtype} cannot be bit-cast to {out.dtype}"
+    )
     given, wanted = x.dtype.itemsize, out.dtype.itemsize
     shape = x.shape
     if given > wanted:

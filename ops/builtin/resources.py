@@ -10,6 +10,7 @@ from ..contract import Context, Formula, Prepared, Spec, require
 from ..resolver import stock
 
 T = TypeVar("T")
+KEY_TYPES = "INT32", "INT64", "STRING"
 
 
 class Variable:
@@ -131,13 +132,13 @@ class Table:
 @stock("HASHTABLE", version=1)
 def hashtable(*, out: Spec, context: Context, table_id: int, key_dtype: str, value_dtype: str) -> Prepared:
     require(
-        {key_dtype, value_dtype} == {"INT64", "STRING"},
-        f"a table maps INT64 to STRING or STRING to INT64, not {key_dtype} to {value_dtype}",
+        key_dtype in KEY_TYPES and value_dtype in (*KEY_TYPES, "FLOAT32"),
+        f"a table maps INT32, INT64 or STRING to those or to FLOAT32, not {key_dtype} to {value_dtype}",
     )
     return _handle(out, context.resources.setdefault(("table", table_id), Table(key_dtype, value_dtype)), (1,))
 
 
-@stock("HASHTABLE_IMPORT", version=1, types="int64 string", typed=1)
+@stock("HASHTABLE_IMPORT", version=1, types="int32 int64 string", typed=1)
 def hashtable_import(handle: Spec, keys: Spec, values: Spec) -> Prepared:
     table = _resource(handle, Table)
     table.check(keys, values)
@@ -145,7 +146,7 @@ def hashtable_import(handle: Spec, keys: Spec, values: Spec) -> Prepared:
     return Prepared(Formula(table.fill), [])
 
 
-@stock("HASHTABLE_FIND", version=1, types="int64 string", typed=1)
+@stock("HASHTABLE_FIND", version=1, types="int32 int64 string", typed=1)
 def hashtable_find(handle: Spec, keys: Spec, default: Spec) -> Prepared:
     table = _resource(handle, Table)
     table.check(keys, default)

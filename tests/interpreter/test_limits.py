@@ -1,13 +1,15 @@
 """Small files that ask for a great deal."""
 
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
-from small_models import countdown, floats, load, one_op
+from small_models import chain, countdown, floats, load, one_op
 
 import flatlite
 from flatlite import LimitError, Limits, ModelBuilder
+from flatlite.interpreter import budget
 
 REF = flatlite.OpResolverType.BUILTIN_REF
 STRIDES = {"stride_w": 1, "stride_h": 1}
@@ -129,3 +131,45 @@ def test_a_pool_gives_the_same_in_parts(monkeypatch):
     whole = interpreter.run(x)["y"]
     monkeypatch.setattr("flatlite.ops.window.POOLED_AT_ONCE", 200)
     np.testing.assert_array_equal(interpreter.run(x)["y"], whole)
+
+
+@pytest.mark.parametrize("wrong", ["5", -1, float("nan"), True, [1], 1j])
+@pytest.mark.parametrize("name", ["ops", "arena_bytes", "invoke_seconds"])
+def test_a_limit_must_be_a_number(name, wrong):
+    with pytest.raises(flatlite.ArgumentError, match=f"limit {name} must be a number"):
+        flatlite.Limits(**{name: wrong})
+
+
+@pytest.mark.parametrize("most", [None, float("inf"), 1e9, np.int64(2**40)])
+def test_any_limit_can_be_lifted(most):
+    limits = flatlite.Limits(**dict.fromkeys(vars(flatlite.Limits()), most))
+    assert load(chain(), limits=limits).run(floats([1, 2, 3]))["y"].tolist() == [[4, 6, 8]]
+
+
+def folding(count, size, *, are_summed=False):
+    """The file does not say how large the constants are, and half of each comes from an earlier one."""
+    builder = flatlite.ModelBuilder()
+    x = builder.input("x", (1,))
+    for number in range(count):
+        half = builder.op("FILL", [builder.op("ABS", [np.int32([size // 2])]), np.float32(number)], builder.tensor())
+        total = builder.op("ADD", [builder.op("CONCATENATION", [half, half]), x])
+        builder.output(builder.op("REDUCE_MAX", [total, np.int32([0])]) if are_summed else total)
+    return builder
+
+
+@pytest.mark.parametrize(("limit", "most"), [("expanded_bytes", 2**33), ("arena_bytes", 2**31)])
+def test_constants_past_a_limit_are_refused_before_they_are_made(limit, most):
+    model = folding(9 if limit == "expanded_bytes" else 3, 2**28).build()
+    tracemalloc.start()
+    with pytest.raises(LimitError, match=limit):
+        load(model, limits=Limits(**{limit: most}))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**27
+
+
+def test_constants_that_were_counted_first_are_still_folded(monkeypatch):
+    monkeypatch.setattr(budget, "FOLDED_ON_TRUST", 1000)
+    interpreter = load(folding(3, 400, are_summed=True))
+    assert list(interpreter.run(floats(0.5)).values()) == [0.5, 1.5, 2.5]
+    assert interpreter.backends()[-5:] == ["folded"] * 3 + ["native"] * 2

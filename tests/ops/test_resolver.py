@@ -9,7 +9,7 @@ from small_models import load, one_op
 
 import flatlite
 from flatlite import Spec
-from flatlite.ops.resolver import STOCK, OpResolver, Registration
+from flatlite.ops.resolver import STOCK, Registration, named_ops
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -36,7 +36,8 @@ def test_the_table_in_the_docs_is_current():
 
 def test_two_ops_may_not_share_a_name():
     with pytest.raises(flatlite.ArgumentError, match="two ops"):
-        OpResolver([Registration("Op", print), Registration("Op", print)])
+        named_ops([Registration("Op", print), Registration("Op", print)])
+    assert [name for name, modules in STOCK.modules.items() if len(modules) > 1] == []
 
 
 def test_a_newer_version_is_missing():

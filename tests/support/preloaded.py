@@ -9,6 +9,7 @@ from flatlite.ops.resolver import STOCK
 __all__ = ["Interpreter", "OpResolverType"]
 
 list(STOCK)
-for module in ("delegate", "compiler", *(f"bridges.{family}" for family in lowering.FAMILIES)):
+list(lowering.BRIDGES)
+for module in "delegate", "compiler":
     importlib.import_module(f"flatlite.interpreter.delegates.native.{module}")
 importlib.import_module("flatlite.ops.native.codegen")

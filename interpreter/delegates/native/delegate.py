@@ -25,7 +25,7 @@ class NativeDelegate(Delegate):
         self.target, self.threads = target, threads
         self.fingerprint = repr((compiler_version(), target, threads))
 
-    def can_compile_now(self) -> bool:
+    def _can_compile_now(self) -> bool:
         return is_usable()
 
     def declines(self, node: Node) -> str | None:

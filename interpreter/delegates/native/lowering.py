@@ -1,24 +1,18 @@
 """From nodes to tasks, through the bridge for each op."""
 
-import importlib
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ....ops.catalogue import Catalogue
 from ....ops.contract import Spec
 from ....ops.graph import Node
 from ....ops.native.targets import Target
-from ..contract import Bridges
+from ....ops.widening import InFloat32
 from .task import Task, Unsupported
 
 Bridge = Callable[[Node, "Lowering"], Iterable[Task]]
-BRIDGES: Bridges[Bridge] = Bridges()
-
-# Modules of bridges, commonest first. They are imported in turn until an op is found, which keeps start-up short.
-FAMILIES = (
-    "convolution", "dense", "movement", "elementwise", "reduction", "softmax", "indexing", "resize", "control_flow",
-    "normalization", "transposed", "recurrent", "fourier", "detection", "ported",
-)  # fmt: skip
+BRIDGES = Catalogue[Bridge](r"(?<=[\" ])[A-Z]\w+(?=[\"\s])", f"{__package__}.bridges")
 
 NATIVE_TYPES = set(map(np.dtype, ("f4", "c8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "?")))
 
@@ -42,12 +36,12 @@ class Lowering:
         for spec in tensors:
             if spec.dtype not in NATIVE_TYPES:
                 raise Unsupported(f"there are no native kernels for {spec.dtype}")
-        bridge = _bridge(node)
+        lower = _bridge(node)
         if node.outputs and not any(spec.size for spec in node.outputs):
             return []
         is_whole = all(spec.size for spec in tensors if spec.value is None)
         need(is_whole or (node.is_stock and node.name == "CONCATENATION"), "a tensor is empty")
-        tasks = [task for task in bridge(node, self) if all(task.grid)]
+        tasks = [task for task in lower(node, self) if all(task.grid)]
         for task in tasks:
             task.nodes = task.nodes or [node]
         return tasks
@@ -59,9 +53,16 @@ def _bridge(node: Node) -> Bridge:
         from .bridges.user import user_kernel
 
         return user_kernel
-    for family in FAMILIES:
-        if node.name in BRIDGES:
-            break
-        importlib.import_module(f".bridges.{family}", __package__)
-    need(node.name in BRIDGES, "the op has no native kernel")
-    return BRIDGES[node.name]
+    need(not isinstance(node.op, InFloat32), "it has no arithmetic of its own for that type")
+    if not (found := BRIDGES.find(node.name)):
+        raise Unsupported("the op has no native kernel")
+    return found
+
+
+def bridge(*names: str) -> Callable[[Bridge], Bridge]:
+    def register(function: Bridge) -> Bridge:
+        for name in names:
+            BRIDGES.add(name, function)
+        return function
+
+    return register

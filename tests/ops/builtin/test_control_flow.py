@@ -4,7 +4,6 @@ from oracle import assert_matches_litert, assert_same, run
 
 import flatlite
 from flatlite.interpreter.runtime import Runtime
-from flatlite.ops.resolver import OpResolver
 from flatlite.schema import ModelBuilder
 from flatlite.schema.errors import LimitError, OpError
 from flatlite.schema.limits import Limits
@@ -13,7 +12,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 def prepared(builder):
-    return Runtime(builder.model(), OpResolver(), (), Limits()).prepare(0, {})
+    return Runtime(builder.model(), {}, (), Limits()).prepare(0, {})
 
 
 def loop(step, increment=1):

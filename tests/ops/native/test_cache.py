@@ -73,7 +73,7 @@ def test_twin_layers_that_differ_in_one_scale_get_their_own_answers(cache):
 
 
 def test_each_target_has_its_own_code(cache):
-    assert all(cache.compiles(TESTED_TARGETS[name]) for name in ("avx2-plain", "avx2-vnni", "generic"))
+    assert all(map(cache.compiles, TESTED_TARGETS.values()))
 
 
 DAMAGE = {

@@ -14,7 +14,7 @@ from flatlite.interpreter.guard import guarded_bytes
 from flatlite.ops.native import library
 from flatlite.ops.native.call import bind
 
-TYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64".split()
+TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
 ONE_OF_EACH_SIZE = "bool", "int8", "uint16", "float32", "int64"
 NARROWINGS = [
     *[("int32", narrow) for narrow in ("bool", "int8", "uint8", "int16", "uint16")],

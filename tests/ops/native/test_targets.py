@@ -3,16 +3,18 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from compiled import Cases, ints, load, seeded
+from compiled import TESTED_TARGETS, Cases, ints, load, seeded
 from layers import FLOAT, HYBRID, INT8, INT16, UINT8
 from llvmlite import binding
 from small_models import chain
 
 import flatlite
-from flatlite.ops.native import codegen, dispatch, host
+from flatlite.ops.native import codegen, dispatch, host, targets
 from flatlite.ops.native.call import bind
 from flatlite.ops.native.host import chosen_target, runnable_targets
 from flatlite.ops.native.targets import MACHINE, TARGETS
@@ -185,3 +187,68 @@ def test_without_llvmlite_there_is_one_warning_and_the_right_answer(tmp_path):
     chain().save(path := tmp_path / "model.tflite")
     (warning,) = subprocess.check_output([sys.executable, "-c", WITHOUT_LLVMLITE, path], text=True).splitlines()
     assert "llvmlite cannot be loaded" in warning
+
+
+DENIED = """
+import ctypes, sys, warnings
+import numpy as np
+import flatlite
+from flatlite.ops import simd
+
+def deny():
+    if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, for this process alone
+        sys.exit(77)
+
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    if sys.argv[2] == "at once":
+        deny()
+    interpreter = flatlite.Interpreter(sys.argv[1], num_threads=2)
+    for batch in 1, 2, 3, 1:
+        assert interpreter.run(np.float32([[1, 2, 3]] * batch))["result"].tolist() == [[4, 6, 8]] * batch
+        assert batch == 1 or interpreter.backends() == ["numpy", "numpy"]
+        deny()
+    assert simd.col_max(np.float32([[1, 5], [7, 2]])).tolist() == [7, 5]
+print(*(warning.message for warning in caught), sep="\\n")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it uses prctl")
+@pytest.mark.parametrize("when", ["at once", "after the first run"])
+def test_without_executable_memory_there_is_one_warning_and_the_right_answer(tmp_path, when):
+    chain((-1, 3)).save(path := tmp_path / "model.tflite")
+    done = subprocess.run([sys.executable, "-c", DENIED, path, when], capture_output=True, text=True, check=False)
+    if done.returncode == 77:
+        pytest.skip("it needs Linux 6.3")
+    assert done.returncode == 0, done.stderr
+    (warning,) = done.stdout.splitlines()
+    assert "denies this process executable memory" in warning
+
+
+@pytest.mark.parametrize(
+    ("suffix", "computer", "bits", "machine"),
+    [
+        (".cp312-win_amd64.pyd", "ARM64", 64, "x86_64"),
+        (".cp312-win_arm64.pyd", "ARM64", 64, "aarch64"),
+        (".cpython-311-x86_64-linux-gnu.so", "i686", 64, "x86_64"),
+        (".cpython-311-aarch64-linux-gnu.so", "x86_64", 64, "aarch64"),
+        (".cpython-311-arm-linux-gnueabihf.so", "aarch64", 32, ""),
+        (".cpython-311-darwin.so", "arm64", 64, "aarch64"),
+        (".cpython-311-riscv64-linux-gnu.so", "riscv64", 64, "riscv64"),
+    ],
+)
+def test_the_target_follows_the_process(monkeypatch, suffix, computer, bits, machine):
+    monkeypatch.setattr(targets, "EXTENSION_SUFFIXES", [suffix])
+    monkeypatch.setattr(targets, "os", SimpleNamespace(uname=lambda: SimpleNamespace(machine=computer)))
+    monkeypatch.setattr(targets, "sys", SimpleNamespace(maxsize=2 ** (bits - 1) - 1))
+    assert targets._machine() == machine
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the emulators need Linux")
+@pytest.mark.parametrize("name", TESTED_TARGETS)
+def test_as_cpu_runs_a_command_on_that_target(name):
+    root = Path(__file__).parents[3]
+    command = [root / "scripts" / "as-cpu", name, sys.executable, "-m", "flatlite"]
+    assert subprocess.check_output([*command, "--version"], text=True).split()[-1] == name
+    digit = ["run", root / "examples" / "digits_int8.tflite", root / "examples" / "seven.png", "--top", "1"]
+    assert subprocess.check_output([*command, *digit], text=True).split()[-3:] == ["0.9961", "class", "7"]

@@ -7,7 +7,7 @@ from .....ops.contract import Spec
 from .....ops.graph import Graph, Node
 from ..blocks import Jump, Label, Part, attribute, block
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..passes import simplify
 from ..task import Task, Unsupported, literal
 from ..view import View, constant, temporary, whole
@@ -44,7 +44,7 @@ def _copies(targets: Sequence[View | None], sources: Sequence[View | None]) -> I
     return (assign(target, source) for target, source in zip(targets, sources, strict=True) if target and source)
 
 
-@BRIDGES.register("WHILE")
+@bridge("WHILE")
 def while_(node: Node, lowering: Lowering) -> Iterator[Task]:
     cond, body, given = node.op.cond.graph, node.op.body.graph, _views(node.inputs)
     changing = [
@@ -63,7 +63,7 @@ def while_(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield from _copies(_views(node.outputs), carried)
 
 
-@BRIDGES.register("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE")
+@bridge("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE")
 def branch(node: Node, lowering: Lowering) -> Iterator[Task]:
     op, outputs = node.op, _views(node.outputs)
     if isinstance(op, Call):
@@ -89,7 +89,7 @@ def branch(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield from _copies(outputs, results)
 
 
-@BRIDGES.register("READ_VARIABLE", "ASSIGN_VARIABLE")
+@bridge("READ_VARIABLE", "ASSIGN_VARIABLE")
 def variable(node: Node, lowering: Lowering) -> Iterator[Task]:
     spec, resource = node.outputs[0] if node.outputs else inputs(node, 2)[1], node.op.variable
     storage = resource.pin(spec)

@@ -11,7 +11,7 @@ from .....ops.native.targets import FLOAT_DOT, Target
 from .....ops.window import Window
 from .....schema.model import Array
 from ..cores import Reduce, assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Task, result
 from ..view import View, constant, temporary, whole
 from . import winograd
@@ -20,7 +20,7 @@ from .formats import Format, format_of
 from .products import packed_product, product, staged
 
 
-@BRIDGES.register("CONV_2D")
+@bridge("CONV_2D")
 def conv_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, weights, bias = inputs(node, 3)
     form = format_of(node.op.arithmetic, whole(x), whole(weights), bias, lowering.target)
@@ -30,7 +30,7 @@ def conv_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     return _grouped(lowering.target, form, node.op.window, x.shape, weights.constant(), whole(node.outputs[0]))
 
 
-@BRIDGES.register("CONV_3D")
+@bridge("CONV_3D")
 def conv_3d(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, weights, bias), op = inputs(node, 3), node.op.convolution
     filters = whole(weights).transpose((4, 0, 1, 2, 3))
@@ -112,7 +112,7 @@ def _grouped(
     yield assign(out, form.finish(sums))
 
 
-@BRIDGES.register("DEPTHWISE_CONV_2D")
+@bridge("DEPTHWISE_CONV_2D")
 def depthwise_conv_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, weights, bias), out = inputs(node, 3), whole(node.outputs[0])
     window, target = node.op.window, lowering.target

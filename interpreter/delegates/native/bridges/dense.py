@@ -9,7 +9,7 @@ from .....ops.contract import Spec
 from .....ops.graph import Node
 from .....ops.native.targets import Target
 from ..cores import Reduce
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Task, result
 from ..view import View, temporary, whole
 from .common import inputs
@@ -17,7 +17,7 @@ from .formats import HybridFormat, format_of
 from .products import packed_product, product, staged
 
 
-@BRIDGES.register("FULLY_CONNECTED")
+@bridge("FULLY_CONNECTED")
 def fully_connected(node: Node, lowering: Lowering) -> Iterator[Task]:
     need(len(node.outputs) == 1, "its weights are shuffled")
     x, weights, bias = inputs(node, 3)
@@ -52,7 +52,7 @@ def _blockwise(target: Target, form: HybridFormat, x: View, weights: View, out: 
     yield Task(Reduce("sum", "float32"), out.shape, [(out, form.biased(result()))], [parts.transpose((0, 2, 1))])
 
 
-@BRIDGES.register("BATCH_MATMUL")
+@bridge("BATCH_MATMUL")
 def batch_matmul(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, y), out = map(whole, inputs(node, 2)), whole(node.outputs[0])
     x = _swapped(x) if node.op.transpose_x else x

@@ -8,14 +8,14 @@ from .....ops.custom.detection import Affine
 from .....ops.graph import Node
 from .....ops.native.kernels import detection, quantized
 from ..cores import Kernel, assign, assign_all
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Operand, Task, apply, literal, result
 from ..view import View, temporary, whole
 from .common import inputs
 from .reduction import reduction
 
 
-@BRIDGES.register("TFLite_Detection_PostProcess")
+@bridge("TFLite_Detection_PostProcess")
 def detection_post_process(node: Node, lowering: Lowering) -> Iterator[Task]:
     op, (encodings, scores, anchors) = node.op, map(whole, inputs(node, 3))
     need(op.detections_per_class is None and op.classes_per_detection == 1, "it keeps several classes of a box")

@@ -10,7 +10,7 @@ from .....ops.builtin.logic import QuantizedComparison, RealComparison
 from .....ops.graph import Node
 from .....ops.native.kernels import formulas, functions, quantized
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering
+from ..lowering import Lowering, bridge
 from ..task import Step, Task, apply, literal, step
 from ..view import constant, temporary, whole
 from . import codes
@@ -61,13 +61,13 @@ ON_FLOATS: dict[str, Callable[..., Step]] = {
 WITH_OPTIONS = "LEAKY_RELU GELU FLOOR_DIV POW CAST QUANTIZE DEQUANTIZE SELECT SELECT_V2 COMPLEX_ABS REAL IMAG"
 
 
-@BRIDGES.register(*ON_ANY_TYPE, *ON_WIDE_TYPES, *ON_FLOATS, *WITH_OPTIONS.split())
+@bridge(*ON_ANY_TYPE, *ON_WIDE_TYPES, *ON_FLOATS, *WITH_OPTIONS.split())
 def elementwise(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield from codes.checks(node)
     yield assign(node.outputs[0], codes.fixed_point(node) or _converting(node) or _plain(node) or codes.tabulated(node))
 
 
-@BRIDGES.register("ADD_N")
+@bridge("ADD_N")
 def add_n(node: Node, lowering: Lowering) -> Iterator[Task]:
     """A few terms at a time, in their order."""
     total, *terms = map(whole, inputs(node, len(node.inputs)))

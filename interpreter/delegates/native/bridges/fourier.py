@@ -12,7 +12,7 @@ from .....ops.graph import Node
 from .....ops.native.targets import DOUBLE_DOT
 from .....schema.model import Array
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Task, literal, result
 from ..view import constant, temporary, whole
 from .common import converted, inputs, pad_into
@@ -21,7 +21,7 @@ from .products import packed_product
 MOST_WEIGHTS = 2**21
 
 
-@BRIDGES.register("RFFT2D")
+@bridge("RFFT2D")
 def rfft2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     """With n = a × inner + b and k = c + outer × d, the sum over a needs only c; that over b then gives each d."""
     x, length = whole(inputs(node, 1)[0]), node.op.width

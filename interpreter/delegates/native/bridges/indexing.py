@@ -10,7 +10,7 @@ from .....ops.native.kernels import formulas
 from .....ops.native.kernels.gather import gather, scatter
 from .....ops.rearrange import Rearrange
 from ..cores import Kernel, assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Operand, Task, apply, literal, result
 from ..view import View, constant, temporary
 from .common import converted, inputs, operate
@@ -31,7 +31,7 @@ def _rows(table: View, ids: View, out: View, value: Operand | None = None) -> Ta
     return gathering(table.transpose((1, 0)), ids.reshape(-1, 1, 1, 1), out, value)
 
 
-@BRIDGES.register("GATHER")
+@bridge("GATHER")
 def gather_axis(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, indices = map(elements, inputs(node, 2))
     need(x.size, "its input is empty")
@@ -41,7 +41,7 @@ def gather_axis(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield gathering(x, indices.reshape(batches, 1, -1, 1, 1, 1), out)
 
 
-@BRIDGES.register("GATHER_ND")
+@bridge("GATHER_ND")
 def gather_nd(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, indices), depth = map(elements, inputs(node, 2)), node.op.depth
     need(x.size and depth, "its input or its indices are empty")
@@ -49,7 +49,7 @@ def gather_nd(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield gathering(x, indices.reshape(-1, 1, 1, depth), elements(node.outputs[0]).reshape(-1, x.shape[0]))
 
 
-@BRIDGES.register("EMBEDDING_LOOKUP")
+@bridge("EMBEDDING_LOOKUP")
 def embedding_lookup(node: Node, lowering: Lowering) -> Iterator[Task]:
     ids, table = map(elements, inputs(node, 2))
     need(table.size, "its table is empty")
@@ -70,7 +70,7 @@ def _boxes(x: View, size: tuple[int, ...]) -> View:
     return x.strided((*size, *(whole - part + 1 for whole, part in zip(x.shape, size, strict=True))), x.strides * 2)
 
 
-@BRIDGES.register("SLICE")
+@bridge("SLICE")
 def any_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
     if isinstance(node.op, Rearrange):
         yield from rearrange(node, lowering)
@@ -80,7 +80,7 @@ def any_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
 
 
-@BRIDGES.register("DYNAMIC_UPDATE_SLICE")
+@bridge("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, update, start), out = map(elements, inputs(node, 3)), elements(node.outputs[0])
     need(x.shape and update.size, "its update is a scalar, or empty")

@@ -12,7 +12,7 @@ from .....ops.graph import Node
 from .....ops.native.kernels.quantized import rescale_byte
 from .....ops.rearrange import Rearrange
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Operand, Task, apply, literal
 from ..view import View, dense_strides, temporary, whole
 from .common import bounded, inputs, pad_into
@@ -28,7 +28,7 @@ def elements(spec: Spec) -> View:
     )
 
 
-@BRIDGES.register(*REARRANGING.split())
+@bridge(*REARRANGING.split())
 def rearrange(node: Node, lowering: Lowering) -> Iterator[Task]:
     need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
     return _walked(node.op, elements(inputs(node, node.op.source + 1)[-1]), list(map(elements, node.outputs)))
@@ -40,7 +40,7 @@ def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Ta
             yield assign(out.reshape(*walk.shape), source.strided(walk.shape, walk.strides, walk.offset))
 
 
-@BRIDGES.register("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+@bridge("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
 def blocks(node: Node, lowering: Lowering) -> Iterator[Task]:
     op, x, out = node.op, elements(inputs(node, 1)[0]), elements(node.outputs[0])
     if isinstance(op, SpaceToBatch):
@@ -56,7 +56,7 @@ def blocks(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield from _walked(op, x, [out])
 
 
-@BRIDGES.register("CONCATENATION", "PACK")
+@bridge("CONCATENATION", "PACK")
 def join(node: Node, lowering: Lowering) -> Iterator[Task]:
     out, axis, start = elements(node.outputs[0]), node.op.axis, 0
     for number, spec in enumerate(inputs(node, len(node.inputs))):
@@ -72,7 +72,7 @@ def join(node: Node, lowering: Lowering) -> Iterator[Task]:
         start += part.shape[axis]
 
 
-@BRIDGES.register("PAD", "PADV2")
+@bridge("PAD", "PADV2")
 def pad(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, _, given), out = inputs(node, 3), whole(node.outputs[0])
     need(x.dtype.kind != "c", "it pads complex numbers")
@@ -80,7 +80,7 @@ def pad(node: Node, lowering: Lowering) -> Iterator[Task]:
     return pad_into(out, x, fill, node.op.amounts)
 
 
-@BRIDGES.register("MIRROR_PAD")
+@bridge("MIRROR_PAD")
 def mirror_pad(node: Node, lowering: Lowering) -> Iterator[Task]:
     """The middle, and each edge and corner as a copy that runs backwards along some axes."""
     pieces = [(elements(node.outputs[0]), elements(inputs(node, 1)[0]))]
@@ -102,6 +102,6 @@ def mirror_pad(node: Node, lowering: Lowering) -> Iterator[Task]:
     return (assign(out, x) for out, x in pieces)
 
 
-@BRIDGES.register("FILL")
+@bridge("FILL")
 def fill(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield assign(elements(node.outputs[0]), elements(inputs(node, 2)[1]).reshape())

@@ -8,14 +8,14 @@ from .....ops.builtin.normalization import SMALLEST_NORM
 from .....ops.graph import Node
 from .....ops.native.kernels import formulas, functions
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Task, apply, literal, result
 from ..view import temporary, whole
 from .common import inputs, is_mostly_padding, operate, pad_into, padded
 from .reduction import reduction
 
 
-@BRIDGES.register("L2_NORMALIZATION")
+@bridge("L2_NORMALIZATION")
 def l2_normalization(node: Node, lowering: Lowering) -> Iterator[Task]:
     x = whole(inputs(node, 1)[0])
     need(x.dtype.kind == "f" and x.shape, "there is no native form for codes")
@@ -25,7 +25,7 @@ def l2_normalization(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield assign(node.outputs[0], operate("truediv", x, norms))
 
 
-@BRIDGES.register("LOCAL_RESPONSE_NORMALIZATION")
+@bridge("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(node: Node, lowering: Lowering) -> Iterator[Task]:
     op, x = node.op, whole(inputs(node, 1)[0])
     need(op.bias > 0 and op.alpha >= 0 and not is_mostly_padding(op.window), "its options are unusual")

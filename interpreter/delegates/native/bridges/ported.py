@@ -9,7 +9,7 @@ from .....ops.graph import Node
 from .....ops.native.kernels import formulas, hybrid
 from .....ops.native.targets import FLOAT_DOT
 from ..cores import Kernel, assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Task, apply, literal, result
 from ..view import constant, temporary, whole
 from .common import bounded, inputs, operate, windows
@@ -20,7 +20,7 @@ from .reduction import reduction
 from .softmax import float_softmax
 
 
-@BRIDGES.register("SPARSE_OUTPUT_FULLY_CONNECTED")
+@bridge("SPARSE_OUTPUT_FULLY_CONNECTED")
 def sparse_output_fully_connected(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, lookup, weights, bias), out = map(whole, inputs(node, 4)), whole(node.outputs[0])
     need(weights.size, "its weights are empty")
@@ -41,7 +41,7 @@ def sparse_output_fully_connected(node: Node, lowering: Lowering) -> Iterator[Ta
     yield reduction("sum", products, (1,), out, operate("add", real, offset), np.int32)
 
 
-@BRIDGES.register("SPATIAL_SOFTMAX_2D")
+@bridge("SPATIAL_SOFTMAX_2D")
 def spatial_softmax_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     fields, temperature = map(whole, inputs(node, 2))
     inverse = operate("truediv", literal(1, np.float32), temperature.reshape())
@@ -58,7 +58,7 @@ def spatial_softmax_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     )
 
 
-@BRIDGES.register("AVERAGE_POOL_2D_NCHW")
+@bridge("AVERAGE_POOL_2D_NCHW")
 def average_pool_2d_nchw(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, (window, bounds) = whole(inputs(node, 1)[0]), node.op.pool
     cells = windows(x.reshape(-1, *x.shape[2:], 1), window).at(-1, 0)
@@ -66,13 +66,13 @@ def average_pool_2d_nchw(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield reduction("sum", cells, (3, 4), whole(node.outputs[0]), bounded(mean, bounds))
 
 
-@BRIDGES.register("FLATTEN_FULLY_CONNECTED")
+@bridge("FLATTEN_FULLY_CONNECTED")
 def flatten_fully_connected(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, weights, bias), arithmetic = inputs(node, 3), node.op.dense.arithmetic
     return dense(lowering.target, arithmetic, whole(x), whole(weights).transpose((1, 0)), bias, whole(node.outputs[0]))
 
 
-@BRIDGES.register("DECAY_L1")
+@bridge("DECAY_L1")
 def decay_l1(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, rates), strength = inputs(node, 2), literal(node.op.strength, np.float32)
     yield assign(

@@ -19,7 +19,7 @@ from .....ops.quantization import ACTIVATION_RANGES, Bounds, Multiplier
 from .....schema.model import Array
 from ..blocks import Scan, block
 from ..cores import assign, assign_all
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..passes import simplify
 from ..passes.tables import lookup
 from ..task import Operand, Step, Task, apply, literal, result
@@ -37,7 +37,7 @@ Cell = Callable[
 ]  # from the gates' sums and the cell state to it and the output
 
 
-@BRIDGES.register("UNIDIRECTIONAL_SEQUENCE_LSTM")
+@bridge("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def sequence_lstm(node: Node, lowering: Lowering) -> Iterator[Task]:
     """The inputs' share of every gate is one product for all steps. Only the recurrent share is taken in turn."""
     x, t, cell = inputs(node, 1)[0], LstmTensors.of(node.inputs[1:]), node.op.cell
@@ -79,7 +79,7 @@ def sequence_lstm(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield assign(node.outputs[0], sequence)
 
 
-@BRIDGES.register("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+@bridge("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, weights, recurrent, bias, state), cell, out = inputs(node, 5), node.op.cell, whole(node.outputs[0])
     time = 0 if getattr(node.op, "time_major", True) else 1
@@ -205,7 +205,7 @@ def _integer_cell(cell: IntegerCell, t: LstmTensors, x: Spec) -> tuple[Arithmeti
     )
 
 
-@BRIDGES.register("SVDF")
+@bridge("SVDF")
 def svdf(node: Node, lowering: Lowering) -> Iterator[Task]:
     (x, features, ages, bias, state), op, out = inputs(node, 5), node.op, whole(node.outputs[0])
     is_float = x.dtype.kind == "f"

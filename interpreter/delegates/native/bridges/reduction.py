@@ -12,7 +12,7 @@ from .....ops.native.kernels import quantized
 from .....ops.native.kernels.reduce import arg_extreme, identity
 from .....schema.model import Shape
 from ..cores import Kernel, Reduce, assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Operand, Task, apply, literal, result
 from ..view import View, constant, temporary, whole
 from .common import (
@@ -40,7 +40,7 @@ def reduction(how: str, x: View, axes: Shape, out: View, value: Operand | None =
     return Task(core, (1, *grid), [(out.reshape(1, *grid), result() if value is None else value)], [source])
 
 
-@BRIDGES.register("AVERAGE_POOL_2D", "MAX_POOL_2D")
+@bridge("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, out, window, bounds = inputs(node, 1)[0], whole(node.outputs[0]), node.op.window, node.op.bounds
     need(not is_mostly_padding(window), "it is mostly padding")
@@ -63,7 +63,7 @@ def pool(node: Node, lowering: Lowering) -> Iterator[Task]:
         yield reduction(how, cells, (3, 4), out, bounded(mean, bounds, x.dtype), np.int32)
 
 
-@BRIDGES.register("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
+@bridge("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
 def reduce(node: Node, lowering: Lowering) -> Iterator[Task]:
     op, x, out = node.op, whole(inputs(node, 1)[0]), whole(node.outputs[0])
     match op:
@@ -81,7 +81,7 @@ def reduce(node: Node, lowering: Lowering) -> Iterator[Task]:
             need(False, f"it has no native form for {x.dtype}")
 
 
-@BRIDGES.register("ARG_MAX", "ARG_MIN")
+@bridge("ARG_MAX", "ARG_MIN")
 def arg_max(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, out, axis = whole(inputs(node, 1)[0]), whole(node.outputs[0]).insert(0), node.op.axis
     turned = x.transpose([*range(axis), *range(axis + 1, len(x.shape)), axis])

@@ -8,7 +8,7 @@ from .....ops.builtin.resize import WEIGHT_BITS, Sampling, Taps
 from .....ops.graph import Node
 from .....ops.native.kernels import formulas, quantized
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Step, Task, apply, result
 from ..view import View, constant, temporary, whole
 from .common import inputs
@@ -29,7 +29,7 @@ def _pixels(x: View) -> View:
     return x.transpose((0, 3, 1, 2)).insert(1).insert(1)
 
 
-@BRIDGES.register("RESIZE_NEAREST_NEIGHBOR")
+@bridge("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, out = whole(inputs(node, 1)[0]), whole(node.outputs[0])
     _check_size(out)
@@ -47,7 +47,7 @@ def _repeats(sampling: Sampling) -> int:
     return times if np.array_equal(sampling.nearest(), np.arange(sampling.source).repeat(times)) else 0
 
 
-@BRIDGES.register("RESIZE_BILINEAR")
+@bridge("RESIZE_BILINEAR")
 def resize_bilinear(node: Node, lowering: Lowering) -> Iterator[Task]:
     x, out, op = whole(inputs(node, 1)[0]), whole(node.outputs[0]), node.op
     _check_size(out)

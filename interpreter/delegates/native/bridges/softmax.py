@@ -9,7 +9,7 @@ from .....ops.graph import Node
 from .....ops.native.kernels import functions, quantized, softmax
 from .....ops.tabulate import InterpolatedTable
 from ..cores import Kernel, assign, assign_all
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..passes.tables import all_codes, lookup
 from ..task import Step, Task, apply, result, step, table
 from ..view import View, constant, temporary, whole
@@ -22,7 +22,7 @@ def float_softmax(x: View, out: View, beta: float) -> Task:
     return Task(Kernel(softmax.softmax, beta=beta), (1, *x.shape[:-1]), [], [x.insert(0)], [out.insert(0)])
 
 
-@BRIDGES.register("SOFTMAX")
+@bridge("SOFTMAX")
 def any_softmax(node: Node, lowering: Lowering) -> Iterator[Task]:
     op, x, out = node.op, whole(inputs(node, 1)[0]), whole(node.outputs[0])
     if x.dtype.kind == "f":
@@ -59,7 +59,7 @@ def _through(function: InterpolatedTable, code: Step) -> Step:
     return lookup(function.run(all_codes(int16)), code, int16)
 
 
-@BRIDGES.register("LOG_SOFTMAX")
+@bridge("LOG_SOFTMAX")
 def log_softmax(node: Node, lowering: Lowering) -> Iterator[Task]:
     x = whole(inputs(node, 1)[0])
     need(x.dtype.kind == "f", "there is no native form for codes")

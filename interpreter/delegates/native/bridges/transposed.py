@@ -8,7 +8,7 @@ import numpy as np
 from .....ops.graph import Node
 from .....ops.window import Window
 from ..cores import assign
-from ..lowering import BRIDGES, Lowering, need
+from ..lowering import Lowering, bridge, need
 from ..task import Task, result
 from ..view import constant, temporary, whole
 from .common import image_margins, inputs, is_mostly_padding, windows
@@ -16,7 +16,7 @@ from .formats import format_of
 from .products import packed_product, staged
 
 
-@BRIDGES.register("TRANSPOSE_CONV", "Convolution2DTransposeBias")
+@bridge("TRANSPOSE_CONV", "Convolution2DTransposeBias")
 def transpose_conv(node: Node, lowering: Lowering) -> Iterator[Task]:
     if node.name == "TRANSPOSE_CONV":
         op, (_, weights, x, bias) = node.op, inputs(node, 4)
