@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FLATC ?= flatc
 FUZZ_SECONDS ?= 1800
 
-.PHONY: demo test lint test-arm bench fuzz bindings
+.PHONY: demo test lint test-arm test-windows bench fuzz bindings
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
@@ -24,12 +24,16 @@ lint: $(VENV)/.dev
 test-arm: $(VENV)/.test
 	PYTHON=$(abspath $(BIN))/python scripts/test-arm.sh $(MODELS)
 
+test-windows: $(VENV)/.test
+	PYTHON=$(abspath $(BIN))/python scripts/test-windows.sh
+
 # make bench MODELS="a.tflite b.tflite" ARGS="--threads 2"
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/race.py $(MODELS) $(ARGS)
 	$(BIN)/python benchmarks/primitives.py
 
-fuzz: $(VENV)/.base
+fuzz: $(VENV)/.test
+	$(BIN)/python fuzz/graphs --seeds 0:1000000 --seconds $(FUZZ_SECONDS) --save build/fuzz/graphs
 	$(BIN)/pip install -q atheris
 	mkdir -p build/fuzz
 	cd build/fuzz && $(abspath $(BIN))/python $(CURDIR)/fuzz/fuzz_model.py corpus -max_total_time=$(FUZZ_SECONDS)

@@ -59,7 +59,7 @@ for pair in neoverse-n1:neon-dot cortex-a53:neon-plain; do
     echo "== $cpu"
     on_arm -c "from flatlite.ops.native.host import chosen_target as t; assert t().name == '$target', t().name"
     on_arm -m pytest -q -p no:cacheprovider -k "$target or test_integers_do_not_depend or test_a_fault_on_any_thread" \
-        "$repo/tests/ops/native/kernels" "$repo/tests/interpreter/delegates/native/test_running.py"
+        "$repo"/tests/ops/native/{kernels,test_memory_access.py} "$repo/tests/interpreter/delegates/native/test_running.py"
     found=$(on_arm "$repo/scripts/output_digests.py" "$@")
     echo "$found"
     [ "$found" = "$expected" ] || { printf 'This machine gives:\n%s\n' "$expected"; exit 1; }

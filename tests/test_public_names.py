@@ -225,4 +225,4 @@ def test_the_commands_keep_their_options_and_the_manual_lists_them():
     assert found == {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
     options = {word.rstrip("=*") for words in found.values() for word in words if word.startswith("-")}
     listed = {word for word in code_in("cli.md") if re.match("--?[a-z]", word)} - {"-m"}  # that one is Python's
-    assert listed == options | {"-h", "--help"}
+    assert listed == options | {"-h", "--help", "--version"}

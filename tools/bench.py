@@ -1,12 +1,14 @@
 """`flatlite bench`: how fast is it, and where does the time go?"""
 
 import copy
+import os
 from importlib.util import find_spec
 from typing import Annotated, Any
 
 from typer import Option
 
 from ..schema.errors import ArgumentError
+from ..schema.source import ModelSource
 from . import options
 from .conversion import Settings
 from .inputs import one_feed
@@ -53,8 +55,10 @@ def bench(
         if rival.lower() != "litert":
             contenders[rival] = ours([rival])
         elif find_spec(LITERT):
-            arguments = {"model_path": model, "num_threads": threads}
-            contenders["litert"] = Contender(f"{LITERT}.interpreter:Interpreter", arguments)
+            content = ModelSource.from_path(model).data  # LiteRT opens no container
+            is_bare = os.path.isfile(model) and os.path.getsize(model) == len(content)
+            arguments = {"model_path": model} if is_bare else {"model_content": bytes(content)}
+            contenders["litert"] = Contender(f"{LITERT}.interpreter:Interpreter", {**arguments, "num_threads": threads})
         else:
             raise ArgumentError("--vs litert needs pip install ai-edge-litert")
 

@@ -7,16 +7,17 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from ..schema.errors import FlatliteError
 from . import bench, compare, inspect, run
-from .terminal import describe, report
+from .loading import names_model
+from .terminal import describe, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
-OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"(?i)-|[^-].*(?<!\.tflite)", "-")}
+OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
 
 app = typer.Typer(
     help="Run, inspect, time and compare .tflite models.\n\nExample: flatlite run model.tflite photo.jpg --top 3",
@@ -27,6 +28,30 @@ app = typer.Typer(
 )
 for command in (run.run, inspect.inspect, bench.bench, compare.compare):
     app.command()(command)
+
+
+def show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from .. import __version__
+        from ..ops.native import obstacle
+
+        if why := obstacle():
+            say(f"flatlite {__version__}, with no target, so models run on NumPy: {why}")
+        else:
+            from ..ops.native.host import chosen_target
+
+            say(f"flatlite {__version__}, target {chosen_target().name}")
+        raise typer.Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=show_version, is_eager=True, help="Show the version and the CPU target."),
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
 
 
 def main() -> NoReturn:
@@ -54,7 +79,9 @@ def exit_code(arguments: Sequence[str]) -> int:
 
 def _spelled_out(arguments: Sequence[str]) -> Iterator[str]:
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        if argument in OPTIONAL_VALUES and not re.fullmatch(OPTIONAL_VALUES[argument][0], following):
+        if argument in OPTIONAL_VALUES and (
+            names_model(following) or not re.fullmatch(OPTIONAL_VALUES[argument][0], following)
+        ):
             yield f"{argument}={OPTIONAL_VALUES[argument][1]}"
         else:
             yield f" {argument}" if re.match(r"-\.?\d", argument) else argument  # a negative number is not an option

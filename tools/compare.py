@@ -13,7 +13,7 @@ from . import options
 from .conversion import Numbers, Settings, dequantized, fit
 from .inputs import Feed, one_feed
 from .layers import Gap, gap, layers, paired, real_values
-from .loading import Function, Port, load_ops, open_interpreter
+from .loading import Function, Port, load_ops, names_model, open_interpreter
 from .sources import find_port
 from .terminal import print_table, report, say
 from .writing import to_json
@@ -28,7 +28,7 @@ def compare(
     json: options.Json = False,
     vs: Annotated[
         str,
-        Option(metavar="REFERENCE", help="What is right: numpy, native, a delegate, or another .tflite file."),
+        Option(metavar="REFERENCE", help="What is right: numpy, native, a delegate, or another model."),
     ] = "numpy",
     tolerance: Annotated[
         float | None,
@@ -53,14 +53,14 @@ def compare(
       flatlite compare model.tflite x.npy --delegate onnxruntime
       flatlite compare int8.tflite photo.jpg --vs float.tflite
     """
-    if twin := next((given for given in inputs or () if given.lower().endswith(".tflite")), None):
+    if twin := next((given for given in inputs or () if names_model(given)), None):
         raise ArgumentError(f"{twin} is a model, not an input: to compare with it, write --vs {twin}")
     if tolerance is not None and not tolerance >= 0:
         raise ArgumentError(f"--tolerance cannot be {tolerance}")
     notes: list[str] = []
     custom = [op for path in ops or () for op in load_ops(path)]
     needed = [op for op in custom if not STOCK.find(registration(op).name)]  # a builtin's override is under test
-    is_twin = vs.lower().endswith(".tflite")
+    is_twin = names_model(vs)
 
     def both(keep_tensors: bool) -> tuple[Function, Function]:
         tested = open_interpreter(model, custom, delegate, threads, timeout, keep_tensors)

@@ -6,7 +6,7 @@ from typer import Option
 
 from ..schema.errors import ArgumentError
 from . import options
-from .loading import open_interpreter
+from .loading import names_model, open_interpreter
 from .terminal import print_table, report, say
 from .writing import to_json, whole_file
 
@@ -37,7 +37,7 @@ def inspect(
 
     if json and html == "-":
         raise ArgumentError("--json and --html cannot both be printed: give --html a FILE")
-    if html and html.lower().endswith(".tflite"):
+    if html and names_model(html):
         raise ArgumentError(f"--html {html} would write a page in a model's place")
     notes: list[str] = []
     summary = summarize(model, open_interpreter(model, ops, delegate, threads), signature, notes)

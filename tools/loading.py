@@ -14,12 +14,19 @@ from ..interpreter import Interpreter, OpResolverType
 from ..interpreter.call import call, output_names
 from ..interpreter.entry import Entry
 from ..ops.user import is_custom_op
+from ..schema.containers import SUFFIXES
 from ..schema.errors import ArgumentError, ModelError
 from ..schema.limits import Limits
 from ..schema.metadata import Metadata, TensorMetadata, read_metadata
 from ..schema.model import Array, Model, Shape, Tensor
+from ..schema.source import split_path
 
 BUILT_IN = ("numpy", "native")  # the back ends that need no delegate
+
+
+def names_model(argument: str) -> bool:
+    """For the places where a word could be a model or something else."""
+    return split_path(argument)[0].lower().endswith(SUFFIXES)
 
 
 def open_interpreter(

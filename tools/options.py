@@ -13,7 +13,7 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A .tflite file.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A .tflite, .task or C file; FILE/NAME for one of several.")]
 Inputs = Annotated[
     list[str] | None,
     Argument(

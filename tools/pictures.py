@@ -22,6 +22,8 @@ def read_picture(data: bytes, port: Port, settings: Settings, notes: list[str]) 
         picture = _decoded(data, MODES[channels], port.name, notes)
     except UnidentifiedImageError:
         raise ArgumentError(f"it is not a picture in one of the formats {', '.join(FORMATS)}") from None
+    except ArgumentError:
+        raise
     except Exception as error:  # each decoder has errors of its own
         raise ArgumentError(f"the picture cannot be decoded: {error}") from None
 
@@ -32,7 +34,9 @@ def read_picture(data: bytes, port: Port, settings: Settings, notes: list[str]) 
     if (size := (shape[horizontal], shape[vertical])) != picture.size:
         notes.append(f"{port.name}: resized {picture.width}x{picture.height} to {size[0]}x{size[1]}")
         picture = picture.resize(size, Image.Resampling.BILINEAR)
-    pixels = np.asarray(picture).reshape(size[1], size[0], channels)
+    pixels = np.asarray(picture).reshape(size[1], size[0], -1)
+    if picture.mode == "F":
+        pixels = np.concatenate([pixels] * min(channels, 3) + [np.full_like(pixels, 255)] * (channels == 4), axis=-1)
 
     values = _normalized(pixels, port, settings, notes)
     values = values.transpose(2, 0, 1) if channel_axis == -3 else values
@@ -54,16 +58,33 @@ def _axes(port: Port) -> tuple[int, int, int | None]:
 
 def _decoded(data: bytes, mode: str, name: str, notes: list[str]) -> Image.Image:
     picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+    format = picture.format
     if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         notes.append(f"{name}: turned the picture upright")
         picture = ImageOps.exif_transpose(picture)
     if picture.mode != mode:
         notes.append(f"{name}: converted the picture from {picture.mode} to {mode}")
-    if picture.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits to 8
-        picture = Image.fromarray(np.rint(np.asarray(picture) / 257).clip(0, 255).astype(np.uint8))
+    if picture.mode[0] in "IF":  # Pillow's own conversion would clip these to 8 bits
+        return _deep(picture, format, name, notes)
     if picture.has_transparency_data and mode != "RGBA":
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert(mode)
+
+
+def _deep(picture: Image.Image, format: str | None, name: str, notes: list[str]) -> Image.Image:
+    """A grey picture of over 8 bits, as floats from 0 to 255. Only one of 16 bits says which value is white."""
+    values = np.asarray(picture, np.float64)
+    whites = (1, 255, 65535) if picture.mode == "F" else (255, 65535) if format == "TIFF" else (65535,)
+    whites = (65535,) if picture.mode.startswith("I;16") else whites
+    low, high = values.min(), values.max()
+    if not (white := next((white for white in whites if low >= 0 and high <= white), None)):
+        raise ArgumentError(
+            f"its {'floats' if picture.mode == 'F' else 'integers'} run from {low:g} to {high:g}, so black and white "
+            f"are unknown: scale them to 0..{whites[0]}, or give the values that the model takes as a .npy file"
+        )
+    if len(whites) > 1:
+        notes.append(f"{name}: took {white} for white, as the picture's values run from {low:g} to {high:g}")
+    return Image.fromarray((values * (255 / white)).astype(np.float32))
 
 
 def _normalized(pixels: Array, port: Port, settings: Settings, notes: list[str]) -> Array:
@@ -83,11 +104,11 @@ def _normalized(pixels: Array, port: Port, settings: Settings, notes: list[str])
     advice = "; if the model expects otherwise, give --mean and --std"
     if port.dtype == np.int8:
         notes.append(f"{port.name}: shifted pixels to -128..127{advice}")
-        return (pixels.astype(np.int16) - 128).astype(np.int8)
+        return (np.rint(pixels.astype(np.float32)) - 128).astype(np.int8)
     if port.dtype != np.uint8 and takes_real_values:
         notes.append(f"{port.name}: scaled pixels to 0..1{advice}")
         return pixels.astype(np.float32) / 255
-    return pixels
+    return np.rint(pixels).astype(np.uint8)
 
 
 def _listed(values: Sequence[float]) -> str:

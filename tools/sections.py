@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ..schema.model import ACCELERATORS
 from .conversion import affine_text
 from .summary import Record
 from .terminal import size_text
@@ -27,8 +28,8 @@ def facts(summary: Record) -> Iterator[tuple[str, str]]:
     if arena := summary["arena"]:
         yield "Multiply-adds", f"{summary['multiply_adds']:,}"
         yield "Arena", f"{size_text(arena['bytes'])}, for {size_text(arena['unshared_bytes'])} of buffers"
-    if summary["missing_ops"]:
-        yield "Missing ops", f"{', '.join(summary['missing_ops'])} (give them with --ops FILE.py)"
+    if writable := [name for name in summary["missing_ops"] if name not in ACCELERATORS]:
+        yield "Missing ops", f"{', '.join(writable)} (give them with --ops FILE.py)"
     if summary["problem"]:
         yield "Cannot run", summary["problem"]
 

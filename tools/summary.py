@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..interpreter import Interpreter
+from ..interpreter.op_finder import compiled_elsewhere
 from ..interpreter.profile import multiply_adds
 from ..interpreter.program import Program
 from ..ops.contract import Formula, Prepared, Spec
@@ -11,7 +12,7 @@ from ..ops.graph import Graph
 from ..ops.resolver import Registration
 from ..schema.errors import FlatliteError
 from ..schema.metadata import Metadata, TensorMetadata
-from ..schema.model import ABSENT, Subgraph, Tensor
+from ..schema.model import ABSENT, ACCELERATORS, Subgraph, Tensor
 from .loading import affine, usable_metadata
 
 Record = dict[str, Any]
@@ -25,12 +26,14 @@ def summarize(path: str, interpreter: Interpreter, signature: str | None, notes:
     metadata = usable_metadata(model, notes)
     absent = {op.name for graph in model.subgraphs for op in graph.operators if not runtime.ops.find(op)}
     for name in absent:
-        runtime.ops.given.add(Registration(name, _stand_in))
+        runtime.ops.given[name] = Registration(name, _stand_in)
 
     ops = [_op(subgraph, position) for position in range(len(subgraph.operators))]
     shapes = {position: tensor.shape for position, tensor in enumerate(subgraph.tensors)}
     arena = problem = None
     try:
+        if compiled := next((op for op in subgraph.operators if op.name in ACCELERATORS and op.name in absent), None):
+            raise compiled_elsewhere(compiled.name)
         with runtime.reading():
             graph = runtime.prepare(index, {})
             program = runtime.program(graph)

@@ -93,3 +93,20 @@ def test_real_models(cli, shared, model, sample, flags, label):
     files = shared / f"models/{model}.tflite", shared / "samples" / sample
     outputs = cli("run", *files, *flags, "--top", 1, "--json", "--delegate", "numpy").json
     assert [best["label"] for best, *_ in outputs.values() if isinstance(best, dict)] == [label]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("float32", 1), ("float32", 255), ("float32", 65535), ("int32", 255), ("int32", 65535)]
+)
+def test_a_picture_of_floats_or_wide_integers(fed, echo, dtype, white):
+    shades = np.arange(16).reshape(4, 4) / 15
+    Image.fromarray((shades * white).round(9).astype(dtype)).save("p.tiff")
+    np.testing.assert_allclose(fed(echo((1, 4, 4, 1)), "p.tiff")[0, :, :, 0], shades, atol=1e-6)
+    pixels = fed(echo((1, 4, 4, 4), np.uint8), "p.tiff")[0]
+    assert (pixels == np.dstack([np.rint(shades * 255)] * 3 + [np.full((4, 4), 255)])).all()
+
+
+@pytest.mark.parametrize("values", [np.float32([[-1, 1]]), np.float32([[0, np.nan]]), np.int32([[0, 2**20]])])
+def test_a_picture_with_no_known_white_is_refused(cli, echo, values):
+    Image.fromarray(values).save("p.tiff")
+    assert "black and white are unknown" in cli("run", echo((1, 4, 4, 1)), "p.tiff").error
