@@ -13,7 +13,7 @@ _limit: ContextVar[tuple[float, float] | None] = ContextVar("limit", default=Non
 
 
 def run_within(seconds: float, step: Callable[[], T]) -> T:
-    limit = time.monotonic() + seconds, seconds
+    limit = time.perf_counter() + seconds, seconds
     token = _limit.set(min(limit, _limit.get() or limit))
     try:
         return step()
@@ -22,5 +22,5 @@ def run_within(seconds: float, step: Callable[[], T]) -> T:
 
 
 def check_time() -> None:
-    if (limit := _limit.get()) and time.monotonic() > limit[0]:
+    if (limit := _limit.get()) and time.perf_counter() > limit[0]:
         raise LimitError(f"the run was stopped at the limit invoke_seconds={limit[1]}")

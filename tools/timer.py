@@ -54,6 +54,12 @@ def peak_bytes() -> int | None:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    elif sys.platform == "win32":
+        import ctypes
+
+        counters = (ctypes.c_size_t * 16)()  # PROCESS_MEMORY_COUNTERS, whose peak follows two 32-bit fields
+        ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+        return counters[8 // ctypes.sizeof(ctypes.c_size_t)]
     return None
 
 

@@ -22,6 +22,8 @@ if hasattr(os, "register_at_fork"):
 
 def target_machine(target: Target) -> binding.TargetMachine:
     machine, system = binding.get_process_triple().split("-", 1)
+    if "windows" in system and (target.machine or machine) == "x86_64":
+        system += "-elf"  # COFF shares constants between objects, which LLVM's linker may then place out of reach
     features = [f"+{feature}" for feature in target.features.split()]
     if is_x86 := target.machine == "x86_64":
         features[:0] = "-bmi", "-f16c", "-lzcnt", "-movbe"  # the CPU model is named for its timings alone

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .targets import Target
+from .targets import MACHINE, Target
 
 ELF_X86_64 = b"\x7fELF\x02\x01", 62  # 64-bit little-endian, and the machine's number
 SYMBOL = np.dtype([("name", "<u4"), ("kind", "<u2"), ("section", "<u2"), ("value", "<i8"), ("size", "<i8")])
@@ -95,7 +95,9 @@ class _Engine:
 
         with LLVM_LOCK:
             context = binding.create_context()
-            engine = binding.create_mcjit_compiler(binding.parse_assembly("", context), target_machine(target))
+            # llvmlite would choose its allocator for Arm by the computer's name, and on x86-64 that one aborts.
+            empty = binding.parse_assembly("", context)
+            engine = binding.create_mcjit_compiler(empty, target_machine(target), use_lmm=MACHINE == "aarch64")
             engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
             self.addresses: list[int] = [engine.get_function_address(name) for name in names]
