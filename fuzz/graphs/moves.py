@@ -199,9 +199,10 @@ class Moves(Draft):
         names += ["HARD_SWISH", "GELU", "RELU_N1_TO_1"] * (x.dtype != I16) + ["ELU"] * (x.dtype in (F32, I8))
         op = self.r.choice(names + ["ABS"] * (x.dtype != U8))
         need(x.rms < 20 or op in ("RELU", "LEAKY_RELU", "ABS") or x.dtype != F32)
-        need(op not in ("LOGISTIC", "TANH") or x.dtype != I16 or x.scale > 1e-9)  # LiteRT's shift would pass 31
         out = self.unit(x, op == "TANH") if op in ("LOGISTIC", "TANH") else self.fresh(x.shape, x.dtype, x.rms)
-        need(op != "HARD_SWISH" or x.dtype == F32 or out.scale < 128 * x.scale)  # or its 16-bit shift would
+        if x.dtype != F32:  # past these, LiteRT's shifts and bounds overflow
+            need(op != "HARD_SWISH" or out.scale < 128 * x.scale)
+            need(op not in ("LOGISTIC", "TANH", "RELU6", "RELU_N1_TO_1") or min(x.scale, out.scale) > 3e-9)
         options = {
             "LEAKY_RELU": {"alpha": self.r.choice((0.1, 0.2, 0.5, 1.5))},
             "GELU": {"approximate": self.chance(0.5)},
