@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 if not os.path.isdir(os.path.join(__path__[0], "schema")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from .interpreter import Interpreter, OpResolverType
-from .ops.contract import Prepared, Spec, require
-from .ops.user import custom_op
-from .schema.errors import (
+from flatlite.interpreter import Interpreter, OpResolverType
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.user import custom_op
+from flatlite.schema.errors import (
     ArgumentError,
     ArgumentTypeError,
     DelegateError,
@@ -21,11 +21,11 @@ from .schema.errors import (
     OpError,
     StateError,
 )
-from .schema.limits import Limits
+from flatlite.schema.limits import Limits
 
 if TYPE_CHECKING:
-    from .interpreter.aliases import install_aliases
-    from .schema.builder import ModelBuilder
+    from flatlite.interpreter.aliases import install_aliases
+    from flatlite.schema.builder import ModelBuilder
 
 __version__ = "0.2.0"
 __all__ = [

@@ -1,6 +1,6 @@
 """`python -m flatlite` is the `flatlite` command."""
 
-from .tools.cli import main
+from flatlite.tools.cli import main
 
 if __name__ == "__main__":
     main()

@@ -1,5 +1,5 @@
 """Trying an op without a model file, and checking back ends against each other."""
 
-from .interpreter.testing import Operand, compare_backends, run_op
+from flatlite.interpreter.testing import Operand, compare_backends, run_op
 
 __all__ = ["Operand", "compare_backends", "run_op"]

@@ -1,7 +1,7 @@
 """LiteRT's Python API."""
 
-from .interpreter import Interpreter, OpResolverType
-from .native_only import Delegate, InterpreterWithCustomOps, load_delegate
-from .signature import SignatureRunner
+from flatlite.interpreter.interpreter import Interpreter, OpResolverType
+from flatlite.interpreter.native_only import Delegate, InterpreterWithCustomOps, load_delegate
+from flatlite.interpreter.signature import SignatureRunner
 
 __all__ = ["Delegate", "Interpreter", "InterpreterWithCustomOps", "OpResolverType", "SignatureRunner", "load_delegate"]

@@ -8,7 +8,7 @@ from importlib.util import module_from_spec
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from .. import interpreter as api
+from flatlite import interpreter as api
 
 LITERT_VERSION = "2.4.1"  # the release whose behaviour flatlite follows
 MODULES = ("tflite_runtime.interpreter", "ai_edge_litert.interpreter", "tensorflow.lite.python.interpreter")

@@ -8,11 +8,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..ops.contract import Spec
-from ..schema.errors import LimitError
-from ..schema.limits import Limits
-from ..schema.model import Array
-from .planner import ALIGNMENT, Lifetime, Plan, plan
+from flatlite.interpreter.planner import ALIGNMENT, Lifetime, Plan, plan
+from flatlite.ops.contract import Spec
+from flatlite.schema.errors import LimitError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array
 
 HUGE_PAGE = 2**21
 
@@ -39,7 +39,7 @@ def plan_moments(moments: Sequence[Collection[Spec]]) -> tuple[list[Spec], Plan]
 def aligned_bytes(size: int) -> Array:
     """Memory for generated code. Do not count on its contents."""
     if mode := guard_mode():
-        from .guard import guarded_bytes
+        from flatlite.interpreter.guard import guarded_bytes
 
         return guarded_bytes(size, mode)
     if size < HUGE_PAGE // 2 or not hasattr(mmap, "MADV_HUGEPAGE"):

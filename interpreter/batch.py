@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from ..ops.contract import Spec, require
-from ..ops.graph import Graph
-from ..schema.errors import OpError
-from ..schema.model import Shape, Subgraph, Tensor
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.graph import Graph
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Shape, Subgraph, Tensor
 
 ADVICE = "Interpreter.run takes a batch for such a model, and runs it sample by sample"
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from ..ops.contract import Spec
-from ..ops.graph import Graph, Node
-from ..schema.model import Shape
-from .delegates.contract import Delegate, Executable
-from .partition import assign, partition
+from flatlite.interpreter.delegates.contract import Delegate, Executable
+from flatlite.interpreter.partition import assign, partition
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Graph, Node
+from flatlite.schema.model import Shape
 
 
 class Blueprint(NamedTuple):

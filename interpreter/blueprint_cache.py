@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops, schema
-from ..ops.native import disk_cache
-from .arena import aligned_bytes
-from .blueprint import Blueprint
-from .delegates.contract import Delegate
-from .planner import ALIGNMENT
+from flatlite import ops, schema
+from flatlite.interpreter.arena import aligned_bytes
+from flatlite.interpreter.blueprint import Blueprint
+from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.interpreter.planner import ALIGNMENT
+from flatlite.ops.native import disk_cache
 
 MOST_BYTES = disk_cache.MOST_BYTES // 4  # of a model, and of an entry
 

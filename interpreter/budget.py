@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..schema.limits import Limits
+from flatlite.schema.limits import Limits
 
 FOLDED_ON_TRUST = 2**27  # bytes
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.errors import ArgumentError, OpError
-from ..schema.model import Array, Shape, Signature, Subgraph
-from .batch import is_free
-from .entry import Entry, copy_out
-from .values import ResizeError, as_array, wrong_shape
+from flatlite.interpreter.batch import is_free
+from flatlite.interpreter.entry import Entry, copy_out
+from flatlite.interpreter.values import ResizeError, as_array, wrong_shape
+from flatlite.schema.errors import ArgumentError, OpError
+from flatlite.schema.model import Array, Shape, Signature, Subgraph
 
 ONE_STATE = "the model keeps state for one sample, so it cannot take a batch: run the samples one at a time"
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..ops.contract import Spec, require
-from ..ops.graph import Graph
-from ..schema.model import Array, Shape
-from .program import Program
+from flatlite.interpreter.program import Program
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.graph import Graph
+from flatlite.schema.model import Array, Shape
 
 if TYPE_CHECKING:
-    from .runtime import Runtime
+    from flatlite.interpreter.runtime import Runtime
 
 OTHER_SHAPES_KEPT = 64  # for each call of a subgraph
 

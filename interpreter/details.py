@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.model import ABSENT, Quantization, Shape, Subgraph, Tensor
-from ..schema.sparsity import Sparsity
+from flatlite.schema.model import ABSENT, Quantization, Shape, Subgraph, Tensor
+from flatlite.schema.sparsity import Sparsity
 
 Details = dict[str, Any]
 

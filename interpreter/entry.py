@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ops.contract import Spec
-from ..schema.errors import ArgumentError, StateError
-from ..schema.model import Array, Shape
-from .arena import enough_memory
-from .batch import is_free
-from .delegates.contract import Step
-from .details import Details, tensor_details
-from .numpy_step import Arrays
-from .prepare import folded_value
-from .program import Program
-from .runtime import Runtime
-from .values import ResizeError, as_array, as_index, as_shape, wrong_shape
+from flatlite.interpreter.arena import enough_memory
+from flatlite.interpreter.batch import is_free
+from flatlite.interpreter.delegates.contract import Step
+from flatlite.interpreter.details import Details, tensor_details
+from flatlite.interpreter.numpy_step import Arrays
+from flatlite.interpreter.prepare import folded_value
+from flatlite.interpreter.program import Program
+from flatlite.interpreter.runtime import Runtime
+from flatlite.interpreter.values import ResizeError, as_array, as_index, as_shape, wrong_shape
+from flatlite.ops.contract import Spec
+from flatlite.schema.errors import ArgumentError, StateError
+from flatlite.schema.model import Array, Shape
 
 RECENT_PROGRAMS = 4  # each has an arena and packed weights of its own
 KEPT_SINGLY = 2  # a client that asks for more intermediates than this is taken to want them all

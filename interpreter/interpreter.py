@@ -6,28 +6,28 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from ..ops.resolver import named_ops
-from ..ops.user import is_custom_op, registration
-from ..schema import read_model
-from ..schema.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
-from ..schema.limits import Limits
-from ..schema.model import Array
-from ..schema.source import ModelSource
-from .arena import enough_memory
-from .call import Ports, call
-from .delegates.contract import Delegate
-from .delegates.default import default_delegates
-from .details import Details, op_details
-from .entry import Entry, copy_out
-from .output_types import with_output_types
-from .runtime import Runtime
-from .signature import SignatureRunner
-from .values import as_index
+from flatlite.interpreter.arena import enough_memory
+from flatlite.interpreter.call import Ports, call
+from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.interpreter.delegates.default import default_delegates
+from flatlite.interpreter.details import Details, op_details
+from flatlite.interpreter.entry import Entry, copy_out
+from flatlite.interpreter.output_types import with_output_types
+from flatlite.interpreter.runtime import Runtime
+from flatlite.interpreter.signature import SignatureRunner
+from flatlite.interpreter.values import as_index
+from flatlite.ops.resolver import named_ops
+from flatlite.ops.user import is_custom_op, registration
+from flatlite.schema import read_model
+from flatlite.schema.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array
+from flatlite.schema.source import ModelSource
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-    from .profile import Timing
+    from flatlite.interpreter.profile import Timing
 
 
 class OpResolverType(Enum):
@@ -165,7 +165,7 @@ class Interpreter:
 
     def profile(self, runs: int = 20) -> list["Timing"]:
         """Invoke `runs` times on the inputs that are set, and give the median time of each op or fused group."""
-        from .profile import profile
+        from flatlite.interpreter.profile import profile
 
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be an int of at least 1, not {runs!r}")

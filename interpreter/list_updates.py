@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.contract import Spec
-from ..ops.graph import Node
-from ..ops.indexing import coding, spliced
-from ..ops.resolver import STOCK
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.indexing import coding, spliced
+from flatlite.ops.resolver import STOCK
 
 Writers = Mapping[Spec, Node]
 Number = int | Spec  # a constant, or a tensor of one element

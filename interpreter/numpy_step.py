@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ops.contract import NotConstant, Spec, require
-from ..ops.graph import Node
-from ..schema.errors import FlatliteError, LimitError, ModelError, OpError
-from ..schema.model import Array
+from flatlite.ops.contract import NotConstant, Spec, require
+from flatlite.ops.graph import Node
+from flatlite.schema.errors import FlatliteError, LimitError, ModelError, OpError
+from flatlite.schema.model import Array
 
 Arrays = dict[Spec, Array]
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from ..ops.resolver import STOCK, Registration
-from ..ops.user import installed_ops
-from ..schema.errors import OpError
-from ..schema.model import ACCELERATORS, Model, Operator, Subgraph
+from flatlite.ops.resolver import STOCK, Registration
+from flatlite.ops.user import installed_ops
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import ACCELERATORS, Model, Operator, Subgraph
 
 
 class OpFinder:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..ops.contract import Spec
-from ..ops.graph import Node
-from .delegates.contract import Delegate, Partition
-from .numpy_step import blame
+from flatlite.interpreter.delegates.contract import Delegate, Partition
+from flatlite.interpreter.numpy_step import blame
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
 
 
 class Assignment(NamedTuple):

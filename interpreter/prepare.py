@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..ops.contract import Formula, NotConstant, ResizeVariable, Spec
-from ..ops.graph import Graph, Node
-from ..schema.errors import OpError
-from ..schema.model import ABSENT, Array, Operator, Shape, Subgraph
-from .batch import Batch
-from .budget import Budget
-from .numpy_step import blame, evaluate
-from .prepare_op import declared, prepare_op
+from flatlite.interpreter.batch import Batch
+from flatlite.interpreter.budget import Budget
+from flatlite.interpreter.numpy_step import blame, evaluate
+from flatlite.interpreter.prepare_op import declared, prepare_op
+from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
+from flatlite.ops.graph import Graph, Node
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
 
 if TYPE_CHECKING:
-    from .runtime import Runtime
+    from flatlite.interpreter.runtime import Runtime
 
 
 def prepare_graph(
@@ -94,7 +94,7 @@ class _Preparation:
         for position, operator in enumerate(self.subgraph.operators):
             self.nodes.append(self.node(position, operator))
         if self.orphans:
-            from .list_updates import without_unused
+            from flatlite.interpreter.list_updates import without_unused
 
             wanted = {spec for index, spec in self.specs.items() if index in self.wanted}
             self.nodes = without_unused(self.nodes, self.orphans, wanted)
@@ -170,7 +170,7 @@ class _Preparation:
 
     def as_list_update(self, operator: Operator, join: Node) -> Node:
         """The concatenation with a fixed shape, if it replaces an item between slices that nothing else reads."""
-        from .list_updates import find_update  # few models need it
+        from flatlite.interpreter.list_updates import find_update  # few models need it
 
         update, parts = find_update(join, self.writers, self.dynamic), operator.inputs[:3:2]
         if update is None or any(self.readers[index] > 1 or index in self.wanted for index in parts):

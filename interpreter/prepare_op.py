@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..ops.contract import Prepared, Spec, require
-from ..schema.errors import OpError
-from ..schema.model import Operator, Tensor
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Operator, Tensor
 
 if TYPE_CHECKING:
-    from .runtime import Runtime
+    from flatlite.interpreter.runtime import Runtime
 
 
 def declared(tensor: Tensor) -> Spec:
@@ -44,7 +44,7 @@ def ask_op(
 
     with np.errstate(all="ignore"):
         if narrow := op.to_widen(inputs):
-            from ..ops.widening import in_float32  # few models need it
+            from flatlite.ops.widening import in_float32  # few models need it
 
             return in_float32(prepare, narrow, inputs, outputs)
         return prepare(inputs, outputs)

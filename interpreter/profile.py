@@ -6,10 +6,10 @@ from math import prod
 from statistics import median
 from typing import NamedTuple
 
-from ..ops.graph import Node
-from .delegates.contract import Step, Work
-from .numpy_step import NumpyStep
-from .program import Program
+from flatlite.interpreter.delegates.contract import Step, Work
+from flatlite.interpreter.numpy_step import NumpyStep
+from flatlite.interpreter.program import Program
+from flatlite.ops.graph import Node
 
 # For each op that sums products: the input that holds its weights, and their axis of output channels.
 WEIGHTS = {

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from ..ops.contract import Spec
-from ..ops.graph import Graph, Node
-from ..schema.limits import Limits
-from ..schema.model import Array
-from .arena import allocate, plan_moments, side_by_side
-from .blueprint import Blueprint, draw_up
-from .delegates.contract import Delegate, Executable, Step, ready
-from .numpy_step import Arrays, LateStep, NumpyStep, initial_value
+from flatlite.interpreter.arena import allocate, plan_moments, side_by_side
+from flatlite.interpreter.blueprint import Blueprint, draw_up
+from flatlite.interpreter.delegates.contract import Delegate, Executable, Step, ready
+from flatlite.interpreter.numpy_step import Arrays, LateStep, NumpyStep, initial_value
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Graph, Node
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array
 
 
 class Program:

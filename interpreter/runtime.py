@@ -9,24 +9,24 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from ..ops.contract import Spec, require
-from ..ops.deadline import check_time, run_within
-from ..ops.graph import Graph
-from ..ops.resolver import Registration
-from ..schema.errors import OpError
-from ..schema.limits import Limits
-from ..schema.model import Array, Model, Shape, Tensor
-from ..schema.source import ModelSource
-from .arena import enough_memory, guard_mode
-from .batch import Batch
-from .blueprint import Blueprint, draw_up
-from .budget import Budget
-from .callee import Callee
-from .delegates.contract import Delegate, ready
-from .op_finder import OpFinder
-from .prepare import prepare_graph
-from .prepare_op import declared
-from .program import Program
+from flatlite.interpreter.arena import enough_memory, guard_mode
+from flatlite.interpreter.batch import Batch
+from flatlite.interpreter.blueprint import Blueprint, draw_up
+from flatlite.interpreter.budget import Budget
+from flatlite.interpreter.callee import Callee
+from flatlite.interpreter.delegates.contract import Delegate, ready
+from flatlite.interpreter.op_finder import OpFinder
+from flatlite.interpreter.prepare import prepare_graph
+from flatlite.interpreter.prepare_op import declared
+from flatlite.interpreter.program import Program
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.deadline import check_time, run_within
+from flatlite.ops.graph import Graph
+from flatlite.ops.resolver import Registration
+from flatlite.schema.errors import OpError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array, Model, Shape, Tensor
+from flatlite.schema.source import ModelSource
 
 NO_SOURCE = ModelSource(memoryview(b""))
 
@@ -103,7 +103,7 @@ class Runtime:
         """The program for a subgraph that a user runs, from the cache if it is there."""
         key, delegates = None, self.delegates
         if self.source.is_file and not self.ops.given and delegates and not guard_mode():
-            from . import blueprint_cache
+            from flatlite.interpreter import blueprint_cache
 
             settings = index, sorted(shapes.items()), sorted(keep), self.limits
             key = blueprint_cache.key_of(self.source.data, delegates, *settings)

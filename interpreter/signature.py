@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..schema.errors import ArgumentError, ArgumentTypeError, ModelError
-from .call import call
-from .details import Details
-from .values import as_array
+from flatlite.interpreter.call import call
+from flatlite.interpreter.details import Details
+from flatlite.interpreter.values import as_array
+from flatlite.schema.errors import ArgumentError, ArgumentTypeError, ModelError
 
 if TYPE_CHECKING:
-    from .interpreter import Interpreter
+    from flatlite.interpreter.interpreter import Interpreter
 
 
 class SignatureRunner:

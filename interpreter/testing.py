@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..ops.contract import Spec
-from ..ops.resolver import named_ops
-from ..ops.user import is_full_form, registration
-from ..schema.builder import ModelBuilder
-from ..schema.errors import ArgumentError, OpError
-from ..schema.limits import Limits
-from ..schema.model import ABSENT, Array
-from ..schema.writer import builtin_code
-from .delegates.contract import Delegate
-from .interpreter import Interpreter, OpResolverType
-from .prepare_op import ask_op, declared
-from .runtime import Runtime
+from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.interpreter.interpreter import Interpreter, OpResolverType
+from flatlite.interpreter.prepare_op import ask_op, declared
+from flatlite.interpreter.runtime import Runtime
+from flatlite.ops.contract import Spec
+from flatlite.ops.resolver import named_ops
+from flatlite.ops.user import is_full_form, registration
+from flatlite.schema.builder import ModelBuilder
+from flatlite.schema.errors import ArgumentError, OpError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import ABSENT, Array
+from flatlite.schema.writer import builtin_code
 
 MOST_OUTPUTS_GUESSED = 4
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.errors import ArgumentError, ArgumentTypeError
-from ..schema.model import Array, Shape, Tensor
+from flatlite.schema.errors import ArgumentError, ArgumentTypeError
+from flatlite.schema.model import Array, Shape, Tensor
 
 
 class ResizeError(ArgumentError, RuntimeError):

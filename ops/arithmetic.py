@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..schema.errors import OpError
-from ..schema.model import Array, Quantization
-from .contract import Spec, require
-from .hybrid import quantize_asymmetric, quantize_symmetric
-from .quantization import Bounds, Multiplier, round_half_away
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.hybrid import quantize_asymmetric, quantize_symmetric
+from flatlite.ops.quantization import Bounds, Multiplier, round_half_away
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Quantization
 
 # From an input and weights of one type to their sums of products, with output channels last. Padding counts as 0.
 Product = Callable[[Array, Array], Array]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..schema.model import Array
+from flatlite.schema.model import Array
 
 
 def overlaps(box: Array, others: Array) -> Array:

@@ -27,12 +27,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..schema.errors import OpError
-from ..schema.limits import Limits
-from ..schema.model import Array, Model, Quantization, Shape
+from flatlite.schema.errors import OpError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array, Model, Quantization, Shape
 
 if TYPE_CHECKING:
-    from .graph import Graph
+    from flatlite.ops.graph import Graph
 
 
 def require(condition: object, problem: str) -> None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..schema.model import Array, Shape
-from .contract import Spec, require
-from .quantization import Bounds, Multiplier
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.quantization import Bounds, Multiplier
+from flatlite.schema.model import Array, Shape
 
 
 def broadcast_shape(*specs: Spec) -> Shape:

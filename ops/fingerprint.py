@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..schema.model import Array
-from .deadline import check_time
+from flatlite.ops.deadline import check_time
+from flatlite.schema.model import Array
 
 K0, K1, K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 MASK = 2**64 - 1

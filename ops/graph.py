@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .contract import Prepared, Spec
+from flatlite.ops.contract import Prepared, Spec
 
 
 class Node(NamedTuple):

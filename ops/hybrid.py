@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..schema.model import Array
-from .quantization import round_half_away
+from flatlite.ops.quantization import round_half_away
+from flatlite.schema.model import Array
 
 
 def quantize_symmetric(x: Array) -> tuple[Array, Array]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..schema.model import Array, Shape
-from .contract import Prepared, Spec
+from flatlite.ops.contract import Prepared, Spec
+from flatlite.schema.model import Array, Shape
 
 
 class Walk(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..schema.errors import ArgumentError, OpError
-from .catalogue import Catalogue
-from .contract import Prepared, Spec, require
+from flatlite.ops.catalogue import Catalogue
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.schema.errors import ArgumentError, OpError
 
 T = TypeVar("T")
 

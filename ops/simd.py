@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .native import is_usable
+from flatlite.ops.native import is_usable
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
 
 __all__ = ["add_to", "batch_add_to", "col_max", "decay_l1"]
 
@@ -82,7 +82,7 @@ def plain_col_max(data: Array) -> Array:
 
 
 def plain_decay_l1(src: Array, lambda_: float, lr: Array | None = None) -> Array:
-    from .custom.ported import DecayL1
+    from flatlite.ops.custom.ported import DecayL1
 
     return DecayL1(lambda_).run(src, lr)
 
@@ -105,9 +105,9 @@ def _call(kernel: Callable[..., int], first: int, second: int, *arrays: Array) -
 def _kernel(name: str, **parameters: bool) -> Callable[..., int] | None:
     if not is_usable():
         return None
-    from .native.call import Bound
-    from .native.host import chosen_target
-    from .native.kernels import vectors
-    from .native.library import function
+    from flatlite.ops.native.call import Bound
+    from flatlite.ops.native.host import chosen_target
+    from flatlite.ops.native.kernels import vectors
+    from flatlite.ops.native.library import function
 
     return function(Bound(getattr(vectors, name), parameters), chosen_target())

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..schema.model import Array
-from .contract import Prepared, Spec
-from .elementwise import require_symmetric_int16, scale32, zero_point
-from .quantization import round_half_away, saturate
+from flatlite.ops.contract import Prepared, Spec
+from flatlite.ops.elementwise import require_symmetric_int16, scale32, zero_point
+from flatlite.ops.quantization import round_half_away, saturate
+from flatlite.schema.model import Array
 
 Function = Callable[[Array], Array]
 

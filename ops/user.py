@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..schema.errors import ArgumentTypeError
-from ..schema.model import Array, Shape
-from .contract import Formula, Prepared, Spec, require
-from .resolver import Parameters, Registration
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.resolver import Parameters, Registration
+from flatlite.schema.errors import ArgumentTypeError
+from flatlite.schema.model import Array, Shape
 
 T = TypeVar("T")
 ENTRY_POINTS = "flatlite.ops"

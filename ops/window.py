@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema.model import Array, Shape
-from .contract import require
-from .deadline import check_time
+from flatlite.ops.contract import require
+from flatlite.ops.deadline import check_time
+from flatlite.schema.model import Array, Shape
 
 Region = tuple[slice, ...]
 

@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .model import Model, Operator, Quantization, Signature, Subgraph, Tensor
-from .reader import read_model
+from flatlite.schema.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
+from flatlite.schema.reader import read_model
 
 if TYPE_CHECKING:
-    from .builder import ModelBuilder
-    from .metadata import read_metadata
-    from .writer import write_model
+    from flatlite.schema.builder import ModelBuilder
+    from flatlite.schema.metadata import read_metadata
+    from flatlite.schema.writer import write_model
 
 __all__ = [
     "Model",

@@ -9,13 +9,13 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .errors import ArgumentError
-from .flexbuffer import write_flexbuffer_map
-from .model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
-from .options import options_fields
-from .reader import TYPES, read_model
-from .storage import BITS, Array, Shape, dtype_of, pack
-from .writer import builtin_code, write_model
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.flexbuffer import write_flexbuffer_map
+from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
+from flatlite.schema.options import options_fields
+from flatlite.schema.reader import TYPES, read_model
+from flatlite.schema.storage import BITS, Array, Shape, dtype_of, pack
+from flatlite.schema.writer import builtin_code, write_model
 
 Input = int | Array | np.generic | None
 Outputs = int | Sequence[int] | None

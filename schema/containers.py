@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
 
-from .errors import ModelError
-from .limits import Limits
+from flatlite.schema.errors import ModelError
+from flatlite.schema.limits import Limits
 
 # A container's module has `members(data, limits)`, which gives the name, the first bytes and a reader of each member.
 Member = tuple[str, bytes, Callable[[], memoryview]]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ModelError
-from .layout import Field, Layout, Record
+from flatlite.schema.errors import ModelError
+from flatlite.schema.layout import Field, Layout, Record
 
 _int32_at = struct.Struct("<i").unpack_from
 _uint32_at = struct.Struct("<I").unpack_from

@@ -5,9 +5,9 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from . import model_generated
-from .errors import ModelError
-from .layout import MODEL, Field, Record
+from flatlite.schema import model_generated
+from flatlite.schema.errors import ModelError
+from flatlite.schema.layout import MODEL, Field, Record
 
 
 def encode_model(record: Record) -> bytearray:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .decoder import text
-from .errors import ArgumentError, ModelError
+from flatlite.schema.decoder import text
+from flatlite.schema.errors import ArgumentError, ModelError
 
 MAX_DEPTH = 32
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .attachments import read_attachments
-from .decoder import Decoder, text
-from .errors import ModelError
-from .layout import Layout, Record
-from .limits import Limits
-from .model import Model
+from flatlite.schema.attachments import read_attachments
+from flatlite.schema.decoder import Decoder, text
+from flatlite.schema.errors import ModelError
+from flatlite.schema.layout import Layout, Record
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Model
 
 _LAYOUT = Layout("metadata.fbs")
 _AXIS_LABELS = _LAYOUT.members("AssociatedFileType").index("TENSOR_AXIS_LABELS")

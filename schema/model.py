@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ModelError
-from .sparsity import Sparsity, densify
-from .storage import Array as Array
-from .storage import Shape as Shape
-from .storage import dtype_of, unpack
+from flatlite.schema.errors import ModelError
+from flatlite.schema.sparsity import Sparsity, densify
+from flatlite.schema.storage import Array as Array
+from flatlite.schema.storage import Shape as Shape
+from flatlite.schema.storage import dtype_of, unpack
 
 ABSENT = -1  # the tensor index of an omitted optional input
 

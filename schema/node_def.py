@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from .decoder import text
-from .errors import ModelError
-from .flexbuffer import read_flexbuffer
+from flatlite.schema.decoder import text
+from flatlite.schema.errors import ModelError
+from flatlite.schema.flexbuffer import read_flexbuffer
 
 _DATA_TYPES = {
     1: "FLOAT32", 2: "FLOAT64", 3: "INT32", 4: "UINT8", 5: "INT16", 6: "INT8", 7: "STRING", 8: "COMPLEX64", 9: "INT64",

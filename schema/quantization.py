@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .errors import ModelError
-from .layout import MODEL, Record
-from .model import ABSENT, Quantization
-from .storage import Array, Shape
+from flatlite.schema.errors import ModelError
+from flatlite.schema.layout import MODEL, Record
+from flatlite.schema.model import ABSENT, Quantization
+from flatlite.schema.storage import Array, Shape
 
 BLOCKWISE = MODEL.members("QuantizationDetails").index("BlockwiseQuantization")
 MULTI_AXIS = MODEL.members("QuantizationDetails").index("MultiAxisQuantization")

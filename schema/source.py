@@ -6,10 +6,10 @@ import stat
 import weakref
 from typing import TYPE_CHECKING
 
-from .containers import unwrapped
-from .errors import ArgumentTypeError, ModelError
-from .limits import Limits
-from .reader import byte_view
+from flatlite.schema.containers import unwrapped
+from flatlite.schema.errors import ArgumentTypeError, ModelError
+from flatlite.schema.limits import Limits
+from flatlite.schema.reader import byte_view
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .errors import ModelError
-from .layout import Record
-from .storage import Array, Shape
+from flatlite.schema.errors import ModelError
+from flatlite.schema.layout import Record
+from flatlite.schema.storage import Array, Shape
 
 
 class Level(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ModelError
+from flatlite.schema.errors import ModelError
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from .errors import ModelError
-from .limits import Limits
-from .model import ABSENT, ACCELERATORS, Model, Operator, Subgraph
+from flatlite.schema.errors import ModelError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import ABSENT, ACCELERATORS, Model, Operator, Subgraph
 
 
 def validate(model: Model, limits: Limits) -> None:

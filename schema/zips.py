@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .containers import Member
-from .errors import FlatliteError, ModelError
-from .limits import Limits
+from flatlite.schema.containers import Member
+from flatlite.schema.errors import FlatliteError, ModelError
+from flatlite.schema.limits import Limits
 
 MOST_MEMBERS = 10_000
 _DAMAGE = zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError, ValueError

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..schema.errors import ArgumentError
-from ..schema.source import ModelSource
-from . import options
-from .conversion import Settings
-from .inputs import one_feed
-from .loading import Function, open_interpreter
-from .terminal import print_table, report, say, size_text, time_text
-from .writing import to_json
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.source import ModelSource
+from flatlite.tools import options
+from flatlite.tools.conversion import Settings
+from flatlite.tools.inputs import one_feed
+from flatlite.tools.loading import Function, open_interpreter
+from flatlite.tools.terminal import print_table, report, say, size_text, time_text
+from flatlite.tools.writing import to_json
 
 LITERT = "ai_edge_litert"
 MOST_PROFILED_RUNS = 200
@@ -44,7 +44,7 @@ def bench(
       flatlite bench model.tflite --vs litert
       flatlite bench model.tflite x.npy --threads 4 --profile
     """
-    from .race import Contender, race
+    from flatlite.tools.race import Contender, race
 
     def ours(delegates: list[str] | None) -> Contender:
         arguments = {"path": model, "ops": ops, "delegates": delegates, "threads": threads, "timeout": timeout}

@@ -11,10 +11,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ..schema.errors import FlatliteError
-from . import bench, compare, inspect, run
-from .loading import names_model
-from .terminal import describe, report, say
+from flatlite.schema.errors import FlatliteError
+from flatlite.tools import bench, compare, inspect, run
+from flatlite.tools.loading import names_model
+from flatlite.tools.terminal import describe, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
 OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
@@ -32,13 +32,13 @@ for command in (run.run, inspect.inspect, bench.bench, compare.compare):
 
 def show_version(is_wanted: bool) -> None:
     if is_wanted:
-        from .. import __version__
-        from ..ops.native import obstacle
+        from flatlite import __version__
+        from flatlite.ops.native import obstacle
 
         if why := obstacle():
             say(f"flatlite {__version__}, with no target, so models run on NumPy: {why}")
         else:
-            from ..ops.native.host import chosen_target
+            from flatlite.ops.native.host import chosen_target
 
             say(f"flatlite {__version__}, target {chosen_target().name}")
         raise typer.Exit

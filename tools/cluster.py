@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from typing import Any, TypeVar
 from unittest import mock
 
-from ..schema.errors import ArgumentError
+from flatlite.schema.errors import ArgumentError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-from ..ops.resolver import STOCK
-from ..ops.user import registration
-from ..schema.errors import ArgumentError
-from . import options
-from .conversion import Numbers, Settings, dequantized, fit
-from .inputs import Feed, one_feed
-from .layers import Gap, gap, layers, paired, real_values
-from .loading import Function, Port, load_ops, names_model, open_interpreter
-from .sources import find_port
-from .terminal import print_table, report, say
-from .writing import to_json
+from flatlite.ops.resolver import STOCK
+from flatlite.ops.user import registration
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools import options
+from flatlite.tools.conversion import Numbers, Settings, dequantized, fit
+from flatlite.tools.inputs import Feed, one_feed
+from flatlite.tools.layers import Gap, gap, layers, paired, real_values
+from flatlite.tools.loading import Function, Port, load_ops, names_model, open_interpreter
+from flatlite.tools.sources import find_port
+from flatlite.tools.terminal import print_table, report, say
+from flatlite.tools.writing import to_json
 
 ROUNDING = 1e-4  # what the order of a float sum can explain
 QUANTIZING = 0.5  # what eight bits can, deep in a model

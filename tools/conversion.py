@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.quantization import round_half_away, saturate
-from ..schema.errors import ArgumentError
-from ..schema.model import Array, Shape
-from .loading import Port
+from flatlite.ops.quantization import round_half_away, saturate
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array, Shape
+from flatlite.tools.loading import Port
 
 
 class Numbers(NamedTuple):

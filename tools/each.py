@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema.errors import ArgumentError, FlatliteError
-from .conversion import Numbers
-from .inputs import Given, gather, read_arguments, require_all, split_name
-from .job import Job
-from .loading import Port
-from .options import FOUND_A_PROBLEM
-from .sources import Source, is_literal
-from .terminal import describe, report
-from .writing import CsvWriter, to_json, whole_file
+from flatlite.schema.errors import ArgumentError, FlatliteError
+from flatlite.tools.conversion import Numbers
+from flatlite.tools.inputs import Given, gather, read_arguments, require_all, split_name
+from flatlite.tools.job import Job
+from flatlite.tools.loading import Port
+from flatlite.tools.options import FOUND_A_PROBLEM
+from flatlite.tools.sources import Source, is_literal
+from flatlite.tools.terminal import describe, report
+from flatlite.tools.writing import CsvWriter, to_json, whole_file
 
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 
@@ -66,7 +66,7 @@ def run_each(
         file = stack.enter_context(whole_file(output)) if output else sys.stdout
         outcomes: Iterable[Outcome] = map(worker, items)
         if ray:
-            from .cluster import map_on_ray
+            from flatlite.tools.cluster import map_on_ray
 
             outcomes = stack.enter_context(closing(map_on_ray(worker, map(_portable, items), count, ray)))
         if sys.stderr.isatty() and not file.isatty():  # in a terminal, the results show the progress themselves

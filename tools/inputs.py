@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .conversion import Numbers, Settings, fit, made_up
-from .loading import Function, Port
-from .sources import Source, about, find_port, is_literal, listing, no_such_input, read_arrays
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.conversion import Numbers, Settings, fit, made_up
+from flatlite.tools.loading import Function, Port
+from flatlite.tools.sources import Source, about, find_port, is_literal, listing, no_such_input, read_arrays
 
 Feed = dict[Port, Array]
 
@@ -79,11 +79,11 @@ def to_feeds(given: Mapping[Port, Given], function: Function, settings: Settings
             if isinstance(value, Numbers):
                 windows[port] = [fit(value, port, settings.raw, notes)]
             elif value.kind == "picture":
-                from .pictures import read_picture
+                from flatlite.tools.pictures import read_picture
 
                 windows[port] = [read_picture(value.source.content(), port, settings, notes)]
             else:
-                from .sound import read_sound
+                from flatlite.tools.sound import read_sound
 
                 windows[port] = read_sound(value.source.content(), port, settings, function.has_state(), notes)
     kinds = {value.kind for _, value in given.values() if isinstance(value, Media)}

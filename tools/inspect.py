@@ -4,11 +4,11 @@ from typing import Annotated
 
 from typer import Option
 
-from ..schema.errors import ArgumentError
-from . import options
-from .loading import names_model, open_interpreter
-from .terminal import print_table, report, say
-from .writing import to_json, whole_file
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools import options
+from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.terminal import print_table, report, say
+from flatlite.tools.writing import to_json, whole_file
 
 
 def inspect(
@@ -31,9 +31,9 @@ def inspect(
       flatlite inspect model.tflite
       flatlite inspect model.tflite --html model.html
     """
-    from .page import render
-    from .sections import facts, tables
-    from .summary import summarize
+    from flatlite.tools.page import render
+    from flatlite.tools.sections import facts, tables
+    from flatlite.tools.summary import summarize
 
     if json and html == "-":
         raise ArgumentError("--json and --html cannot both be printed: give --html a FILE")

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .conversion import Settings, affine_text, dequantized
-from .inputs import Given, to_feeds
-from .labels import Labels, rank_outputs
-from .loading import Function, Port
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.conversion import Settings, affine_text, dequantized
+from flatlite.tools.inputs import Given, to_feeds
+from flatlite.tools.labels import Labels, rank_outputs
+from flatlite.tools.loading import Function, Port
 
 
 class Result(NamedTuple):

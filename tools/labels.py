@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .loading import Port
-from .sources import Source, about
-from .text import decode, number, parse_json, split_rows
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.loading import Port
+from flatlite.tools.sources import Source, about
+from flatlite.tools.text import decode, number, parse_json, split_rows
 
 BACKGROUND = re.compile(r"\W*_*(background|dummy)_*\W*|\?\?\?", re.I)
 HEADER = re.compile(r"((class|display|label|category)[ _]?)?(labels?|names?|class(es)?|category|categories):?", re.I)

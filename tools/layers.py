@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..schema.model import Array, Shape, Tensor
-from .conversion import dequantized
-from .loading import Function, affine
+from flatlite.schema.model import Array, Shape, Tensor
+from flatlite.tools.conversion import dequantized
+from flatlite.tools.loading import Function, affine
 
 
 class Layer(NamedTuple):

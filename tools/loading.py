@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..interpreter import Interpreter, OpResolverType
-from ..interpreter.call import call, output_names
-from ..interpreter.entry import Entry
-from ..ops.user import is_custom_op
-from ..schema.containers import SUFFIXES
-from ..schema.errors import ArgumentError, ModelError
-from ..schema.limits import Limits
-from ..schema.metadata import Metadata, TensorMetadata, read_metadata
-from ..schema.model import Array, Model, Shape, Tensor
-from ..schema.source import split_path
+from flatlite.interpreter import Interpreter, OpResolverType
+from flatlite.interpreter.call import call, output_names
+from flatlite.interpreter.entry import Entry
+from flatlite.ops.user import is_custom_op
+from flatlite.schema.containers import SUFFIXES
+from flatlite.schema.errors import ArgumentError, ModelError
+from flatlite.schema.limits import Limits
+from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata
+from flatlite.schema.model import Array, Model, Shape, Tensor
+from flatlite.schema.source import split_path
 
 BUILT_IN = ("numpy", "native")  # the back ends that need no delegate
 
@@ -41,7 +41,7 @@ def open_interpreter(
     found = []
     for name in delegates or ():
         if name.lower() not in BUILT_IN:
-            from ..interpreter.delegates import find_delegate
+            from flatlite.interpreter.delegates import find_delegate
 
             found.append(find_delegate(name))
     is_numpy = "numpy" in map(str.lower, delegates or ())

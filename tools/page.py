@@ -4,9 +4,9 @@ import os
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from .sections import Table, facts, tables
-from .summary import Record
-from .terminal import printable, size_text
+from flatlite.tools.sections import Table, facts, tables
+from flatlite.tools.summary import Record
+from flatlite.tools.terminal import printable, size_text
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 STYLE = """

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .conversion import Numbers, Settings, convert
-from .loading import Port
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.conversion import Numbers, Settings, convert
+from flatlite.tools.loading import Port
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # some of Pillow's others start programs

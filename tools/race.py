@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
 
 ROUNDS = 10  # the runtimes take turns, so that a busy moment of the machine hits them alike
 WARM_UP = 0.2  # as a share of the measured time

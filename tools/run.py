@@ -6,16 +6,16 @@ from typing import IO, Annotated, Any
 import numpy as np
 from typer import Option
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from . import options
-from .conversion import Settings
-from .inputs import read_arguments
-from .job import Job, Result
-from .labels import read_labels
-from .loading import Function, open_interpreter
-from .terminal import report, say
-from .writing import CsvWriter, plain, to_json, whole_file, write_npy, write_npz
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools import options
+from flatlite.tools.conversion import Settings
+from flatlite.tools.inputs import read_arguments
+from flatlite.tools.job import Job, Result
+from flatlite.tools.labels import read_labels
+from flatlite.tools.loading import Function, open_interpreter
+from flatlite.tools.terminal import report, say
+from flatlite.tools.writing import CsvWriter, plain, to_json, whole_file, write_npy, write_npz
 
 DEFAULT_TOP = 5
 MOST_SHOWN = 12  # values of an output
@@ -77,7 +77,7 @@ def run(
         top = DEFAULT_TOP
     job = Job(function, Settings.parse(raw, mean, std, rate), None if labels is None else read_labels(labels), top)
     if each:
-        from .each import run_each
+        from flatlite.tools.each import run_each
 
         return run_each(job, inputs or [], output, suffix == ".jsonl" if output else json, ray, notes)
 

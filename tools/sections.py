@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..schema.model import ACCELERATORS
-from .conversion import affine_text
-from .summary import Record
-from .terminal import size_text
+from flatlite.schema.model import ACCELERATORS
+from flatlite.tools.conversion import affine_text
+from flatlite.tools.summary import Record
+from flatlite.tools.terminal import size_text
 
 
 class Table(NamedTuple):

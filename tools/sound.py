@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
-from ..ops.quantization import saturate
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .conversion import Numbers, Settings, convert
-from .loading import Port
+from flatlite.ops.quantization import saturate
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.conversion import Numbers, Settings, convert
+from flatlite.tools.loading import Port
 
 
 def read_sound(data: bytes, port: Port, settings: Settings, is_stream: bool, notes: list[str]) -> list[Array]:

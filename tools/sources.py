@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from .conversion import Numbers
-from .loading import Port
-from .text import ONLY_NUMBERS, decode, json_array, number, parse_json, read_table
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools.conversion import Numbers
+from flatlite.tools.loading import Port
+from flatlite.tools.text import ONLY_NUMBERS, decode, json_array, number, parse_json, read_table
 
 SUFFIXES = {
     "npy": "npy",

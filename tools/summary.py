@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..interpreter import Interpreter
-from ..interpreter.op_finder import compiled_elsewhere
-from ..interpreter.profile import multiply_adds
-from ..interpreter.program import Program
-from ..ops.contract import Formula, Prepared, Spec
-from ..ops.graph import Graph
-from ..ops.resolver import Registration
-from ..schema.errors import FlatliteError
-from ..schema.metadata import Metadata, TensorMetadata
-from ..schema.model import ABSENT, ACCELERATORS, Subgraph, Tensor
-from .loading import affine, usable_metadata
+from flatlite.interpreter import Interpreter
+from flatlite.interpreter.op_finder import compiled_elsewhere
+from flatlite.interpreter.profile import multiply_adds
+from flatlite.interpreter.program import Program
+from flatlite.ops.contract import Formula, Prepared, Spec
+from flatlite.ops.graph import Graph
+from flatlite.ops.resolver import Registration
+from flatlite.schema.errors import FlatliteError
+from flatlite.schema.metadata import Metadata, TensorMetadata
+from flatlite.schema.model import ABSENT, ACCELERATORS, Subgraph, Tensor
+from flatlite.tools.loading import affine, usable_metadata
 
 Record = dict[str, Any]
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A)
 LIKE_A_VALUE = re.compile(r"[+\-−]?[.,]?\d\S*|#?n/?a|null|none|-|\?", re.I)  # mistyped or missing, but no heading

@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..schema.errors import ArgumentError
-from ..schema.model import Array
-from .terminal import printable
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.terminal import printable
 
 
 @contextmanager

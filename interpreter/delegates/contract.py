@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from ...ops.contract import Spec
-from ...ops.graph import Node
-from ...schema.errors import ArgumentError
-from ...schema.model import Array
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
 
 Step = Callable[[], object]
 Bridge = TypeVar("Bridge")

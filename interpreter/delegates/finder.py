@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Callable
 
-from ...schema.errors import ArgumentTypeError, DelegateError, FlatliteError
-from .contract import Delegate
+from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.schema.errors import ArgumentTypeError, DelegateError, FlatliteError
 
 ENTRY_POINTS = "flatlite.delegates"
 
@@ -37,7 +37,7 @@ def find_delegate(request: str) -> Delegate:
 
 def _maker(name: str) -> Callable[..., object]:
     if name == "onnxruntime":
-        from .onnxruntime import OnnxRuntime
+        from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
 
         return OnnxRuntime
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Prepared, Spec, require
-from ..elementwise import (
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.elementwise import (
     Clamped,
     Decoder,
     Encoder,
@@ -19,8 +18,9 @@ from ..elementwise import (
     require_symmetric_int16,
     zero_point,
 )
-from ..quantization import Bounds, Multiplier
-from ..resolver import stock
+from flatlite.ops.quantization import Bounds, Multiplier
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class QuantizedAdd(NamedTuple):

@@ -5,12 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Prepared, Spec, require
-from ..elementwise import Clamped, Decoder, Encoder, broadcast, centred, common_scale, is_quantized, zero_point
-from ..fixed_point import bit_length, reciprocal
-from ..quantization import Bounds, Multiplier, doubling_high_multiply
-from ..resolver import stock
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.elementwise import (
+    Clamped,
+    Decoder,
+    Encoder,
+    broadcast,
+    centred,
+    common_scale,
+    is_quantized,
+    zero_point,
+)
+from flatlite.ops.fixed_point import bit_length, reciprocal
+from flatlite.ops.quantization import Bounds, Multiplier, doubling_high_multiply
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
 STABLEHLO_TYPES = f"float32 float16 float64 {INTEGERS} int64 uint64 bool"

@@ -5,12 +5,12 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple, cast
 
-from ...schema.model import Array, Shape
-from ..contract import Prepared, Spec, require
-from ..indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
-from ..rearrange import Rearrange, rearrange
-from ..resolver import stock
-from .padding import Pad, padded_shape
+from flatlite.ops.builtin.padding import Pad, padded_shape
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
+from flatlite.ops.rearrange import Rearrange, rearrange
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array, Shape
 
 
 @stock("DEPTH_TO_SPACE", version=2, types=ALL_TYPES)

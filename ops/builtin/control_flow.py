@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...schema.errors import OpError
-from ...schema.model import Array, Subgraph
-from ..contract import Callee, Context, Prepared, Spec, require
-from ..resolver import stock
+from flatlite.ops.contract import Callee, Context, Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Subgraph
 
 
 class While(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array, Shape
-from ..arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, check_types
-from ..contract import Prepared, Spec, require
-from ..resolver import stock
-from ..window import Window
+from flatlite.ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, check_types
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array, Shape
 
 FORMATS = (
     "float32 float32 float32",

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..arithmetic import FloatArithmetic
-from ..contract import Prepared, Spec, require
-from ..resolver import stock
-from ..window import Window
-from .convolution import Convolution, TransposedConvolution, check_shapes, reversed_window
+from flatlite.ops.arithmetic import FloatArithmetic
+from flatlite.ops.builtin.convolution import Convolution, TransposedConvolution, check_shapes, reversed_window
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array
 
 
 class Convolution3D(NamedTuple):

@@ -5,12 +5,20 @@ from math import prod
 
 import numpy as np
 
-from ...schema.model import Array
-from ...schema.storage import pack
-from ..contract import Context, Formula, Prepared, Spec, require
-from ..fingerprint import fingerprint64
-from ..indexing import ALL_TYPES, as_rows, check_indices, flat_indices, require_integers, require_same_type, sizes
-from ..resolver import stock
+from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.fingerprint import fingerprint64
+from flatlite.ops.indexing import (
+    ALL_TYPES,
+    as_rows,
+    check_indices,
+    flat_indices,
+    require_integers,
+    require_same_type,
+    sizes,
+)
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
+from flatlite.schema.storage import pack
 
 BYTES_PER_GRAM = 200  # what Python spends on one, besides its words
 

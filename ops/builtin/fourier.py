@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Prepared, Spec, require
-from ..resolver import stock
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class Rfft2d(NamedTuple):

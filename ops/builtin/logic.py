@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array, Shape
-from ..contract import Formula, Op, Prepared, Spec, require
-from ..elementwise import Decoder, broadcast, broadcast_shape, centred, zero_point
-from ..quantization import Multiplier
-from ..resolver import stock
+from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
+from flatlite.ops.elementwise import Decoder, broadcast, broadcast_shape, centred, zero_point
+from flatlite.ops.quantization import Multiplier
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array, Shape
 
 ORDERED = "float32 float16 bfloat16 int8 uint8 int16 int32 int64"
 SELECTABLE = f"{ORDERED} float64 uint16 uint32 uint64 bool complex64"

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.errors import OpError
-from ...schema.model import Array, Shape
-from ..arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, check_types
-from ..contract import Prepared, Spec, require
-from ..resolver import stock
+from flatlite.ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, check_types
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Shape
 
 FORMATS = (
     "float32 float32 float32",

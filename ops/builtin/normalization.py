@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Prepared, Spec, require
-from ..fixed_point import inverse_sqrt, log
-from ..quantization import rounding_shift, saturate
-from ..resolver import stock
-from ..window import Window
-from .softmax import EXPONENT_BITS, SUM_BITS, exp_table, require_quantization, under_row_maximum
+from flatlite.ops.builtin.softmax import EXPONENT_BITS, SUM_BITS, exp_table, require_quantization, under_row_maximum
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.fixed_point import inverse_sqrt, log
+from flatlite.ops.quantization import rounding_shift, saturate
+from flatlite.ops.resolver import stock
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array
 
 LOG_FRACTION_BITS = 4  # of a quantised LOG_SOFTMAX's output
 SMALLEST_NORM = 1e-6

@@ -5,10 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array, Shape
-from ..contract import Prepared, Spec, require
-from ..indexing import PLAIN_TYPES, margins, require_same_coding, require_same_type, require_single, zero_code
-from ..resolver import stock
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.indexing import (
+    PLAIN_TYPES,
+    margins,
+    require_same_coding,
+    require_same_type,
+    require_single,
+    zero_code,
+)
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array, Shape
 
 Amounts = tuple[tuple[int, int], ...]  # before and after, for each axis
 

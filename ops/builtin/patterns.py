@@ -4,10 +4,18 @@ from math import ceil
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Prepared, Spec, require
-from ..indexing import PLAIN_TYPES, SHORT_FLOATS, axis_of, integer, require_integers, require_same_type, require_single
-from ..resolver import stock
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.indexing import (
+    PLAIN_TYPES,
+    SHORT_FLOATS,
+    axis_of,
+    integer,
+    require_integers,
+    require_same_type,
+    require_single,
+)
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 @stock("RANGE", version=2, types="float32 int32 int64")

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Op, Prepared, Spec, require
-from ..quantization import Bounds
-from ..resolver import stock
-from ..window import Window
+from flatlite.ops.contract import Op, Prepared, Spec, require
+from flatlite.ops.quantization import Bounds
+from flatlite.ops.resolver import stock
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array
 
 
 class AveragePool(NamedTuple):

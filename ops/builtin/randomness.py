@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Prepared, Spec, require
-from ..indexing import integer, sizes
-from ..resolver import stock
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.indexing import integer, sizes
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 LOW_HALF = 2**32 - 1
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array, Shape
-from ..contract import Formula, Op, Prepared, Spec, require
-from ..deadline import check_time
-from ..elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
-from ..quantization import Multiplier, round_half_away
-from ..resolver import stock
+from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.ops.elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
+from flatlite.ops.quantization import Multiplier, round_half_away
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array, Shape
 
 NUMBERS = "float32 int8 uint8 int16 int32 int64"
 

@@ -4,9 +4,8 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Prepared, Spec, require
-from ..indexing import (
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.indexing import (
     ALL_TYPES,
     axis_of,
     check_indices,
@@ -17,8 +16,9 @@ from ..indexing import (
     sizes,
     view_at,
 )
-from ..rearrange import rearrange
-from ..resolver import stock
+from flatlite.ops.rearrange import rearrange
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 @stock("FILL", version=5, types=ALL_TYPES, typed=1)

@@ -5,10 +5,10 @@ from math import prod
 
 import numpy as np
 
-from ..contract import Prepared, Spec, require
-from ..indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
-from ..rearrange import rearrange, reshaped
-from ..resolver import stock
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
+from flatlite.ops.rearrange import rearrange, reshaped
+from flatlite.ops.resolver import stock
 
 
 @stock("RESHAPE", version=1, types=ALL_TYPES)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Prepared, Spec, require
-from ..quantization import round_half_away, rounding_shift
-from ..resolver import stock
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.quantization import round_half_away, rounding_shift
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 WEIGHT_BITS = 10
 

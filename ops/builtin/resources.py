@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...schema.errors import OpError
-from ...schema.model import Array, Shape
-from ..contract import Context, Formula, Prepared, Spec, require
-from ..resolver import stock
+from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Shape
 
 T = TypeVar("T")
 KEY_TYPES = "INT32", "INT64", "STRING"

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Prepared, Spec, require
-from ..indexing import axis_of, integer, require_integers, require_single, spliced
-from ..resolver import stock
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.indexing import axis_of, integer, require_integers, require_single, spliced
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class ArgExtreme(NamedTuple):

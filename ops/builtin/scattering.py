@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Prepared, Spec, require
-from ..indexing import (
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.indexing import (
     PLAIN_TYPES,
     as_rows,
     check_indices,
@@ -17,7 +16,8 @@ from ..indexing import (
     require_single,
     sizes,
 )
-from ..resolver import stock
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 @stock("SCATTER_ND", version=1, types=PLAIN_TYPES, typed=1)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Context, Formula, Prepared, Spec, require
-from ..indexing import PLAIN_TYPES, REAL_TYPES, integer, require_integers
-from ..resolver import stock
+from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.indexing import PLAIN_TYPES, REAL_TYPES, integer, require_integers
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class TopK(NamedTuple):

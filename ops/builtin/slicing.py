@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.errors import OpError
-from ...schema.model import Array, Shape
-from ..contract import Formula, Prepared, Spec, require
-from ..indexing import (
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.indexing import (
     ALL_TYPES,
     axis_of,
     integer,
@@ -19,8 +17,10 @@ from ..indexing import (
     require_same_type,
     view_at,
 )
-from ..rearrange import rearrange
-from ..resolver import stock
+from flatlite.ops.rearrange import rearrange
+from flatlite.ops.resolver import stock
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Shape
 
 
 @stock("SLICE", version=8, types=ALL_TYPES)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Prepared, Spec, require
-from ..fixed_point import bit_length, exp_of_negative, reciprocal
-from ..quantization import Multiplier, doubling_high_multiply, rounding_shift, saturate
-from ..resolver import stock
-from ..tabulate import SEGMENTS, InterpolatedTable
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.fixed_point import bit_length, exp_of_negative, reciprocal
+from flatlite.ops.quantization import Multiplier, doubling_high_multiply, rounding_shift, saturate
+from flatlite.ops.resolver import stock
+from flatlite.ops.tabulate import SEGMENTS, InterpolatedTable
+from flatlite.schema.model import Array
 
 # The fixed-point formats of 8-bit softmax, by their integer bits.
 EXPONENT_BITS = 5

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..contract import Formula, Op, Prepared, Spec, require
-from ..elementwise import Encoder, centred, is_quantized, scale32, zero_point
-from ..fixed_point import inverse_sqrt
-from ..quantization import Multiplier, round_half_away, saturate
-from ..resolver import stock
-from ..tabulate import Function, Table, byte_codes, in_c, tabulated
+from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
+from flatlite.ops.elementwise import Encoder, centred, is_quantized, scale32, zero_point
+from flatlite.ops.fixed_point import inverse_sqrt
+from flatlite.ops.quantization import Multiplier, round_half_away, saturate
+from flatlite.ops.resolver import stock
+from flatlite.ops.tabulate import Function, Table, byte_codes, in_c, tabulated
+from flatlite.schema.model import Array
 
 
 def _formula(function: Function, x: Spec) -> Prepared:

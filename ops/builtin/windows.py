@@ -7,11 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...schema.errors import OpError
-from ...schema.model import Array, Shape
-from ..contract import Context, Formula, Prepared, Spec, require
-from ..indexing import PLAIN_TYPES, REAL_TYPES, integers, require_integers, require_same_type, require_single, view_at
-from ..resolver import stock
+from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.indexing import (
+    PLAIN_TYPES,
+    REAL_TYPES,
+    integers,
+    require_integers,
+    require_same_type,
+    require_single,
+    view_at,
+)
+from flatlite.ops.resolver import stock
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Shape
 
 # By the name of a body's only op, or of a REDUCE_WINDOW's function.
 REDUCERS: dict[str, np.ufunc] = {

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...schema.model import Array
-from ..contract import Context, Prepared, Spec, require
-from ..resolver import stock
+from flatlite.ops.contract import Context, Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 ENERGY_FLOOR = 1e-12
 

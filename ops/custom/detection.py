@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array
-from ..boxes import overlaps
-from ..contract import Prepared, Spec, require
-from ..deadline import check_time
-from ..resolver import stock
+from flatlite.ops.boxes import overlaps
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class Affine(NamedTuple):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array, Shape
-from ..arithmetic import FloatArithmetic
-from ..builtin.convolution import TransposedConvolution, check_shapes
-from ..contract import Prepared, Spec, require
-from ..quantization import Bounds
-from ..resolver import stock
-from ..window import Window
+from flatlite.ops.arithmetic import FloatArithmetic
+from flatlite.ops.builtin.convolution import TransposedConvolution, check_shapes
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.quantization import Bounds
+from flatlite.ops.resolver import stock
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array, Shape
 
 PADDINGS = {1: "SAME", 2: "VALID"}
 ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}

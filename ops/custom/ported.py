@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.model import Array, Shape
-from ..arithmetic import FloatArithmetic, exact_type
-from ..builtin.matmul import FullyConnected
-from ..builtin.pooling import AveragePool
-from ..contract import Prepared, Spec, require
-from ..hybrid import quantize_symmetric
-from ..quantization import Bounds
-from ..resolver import stock
-from ..window import Window
+from flatlite.ops.arithmetic import FloatArithmetic, exact_type
+from flatlite.ops.builtin.matmul import FullyConnected
+from flatlite.ops.builtin.pooling import AveragePool
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.hybrid import quantize_symmetric
+from flatlite.ops.quantization import Bounds
+from flatlite.ops.resolver import stock
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array, Shape
 
 
 class SparseOutputFullyConnected(NamedTuple):

@@ -4,8 +4,8 @@ import warnings
 from functools import cache
 from importlib.util import find_spec
 
-from .linker import check_executable_memory
-from .targets import MACHINE
+from flatlite.ops.native.linker import check_executable_memory
+from flatlite.ops.native.targets import MACHINE
 
 
 def obstacle() -> str | None:
@@ -31,7 +31,7 @@ def is_usable() -> bool:
 
 @cache
 def _load_llvm() -> None:
-    from .host import runnable_targets
+    from flatlite.ops.native.host import runnable_targets
 
     if find_spec("llvmlite.binding") is None:
         raise ImportError("llvmlite.binding is missing")

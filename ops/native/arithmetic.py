@@ -8,11 +8,11 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from .targets import Dot, Target
-from .values import BOOL, I32, I64, Operand, Value, llvm_list, llvm_type
+from flatlite.ops.native.targets import Dot, Target
+from flatlite.ops.native.values import BOOL, I32, I64, Operand, Value, llvm_list, llvm_type
 
 if TYPE_CHECKING:
-    from .language import Builder
+    from flatlite.ops.native.language import Builder
 
 
 class Arithmetic:

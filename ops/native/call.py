@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...schema.model import Shape
+from flatlite.schema.model import Shape
 
 if TYPE_CHECKING:
-    from .language import Builder
+    from flatlite.ops.native.language import Builder
 
 
 class Bound(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from llvmlite import binding, ir
 
-from .call import Bound
-from .language import Builder
-from .targets import Target
+from flatlite.ops.native.call import Bound
+from flatlite.ops.native.language import Builder
+from flatlite.ops.native.targets import Target
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager
 from math import prod
 from typing import Any
 
-from ...schema.model import Shape
-from .arrays import Array, Index, Lanes, Position, Subscript
-from .kernels import functions
-from .kernels.reduce import reduced
-from .language import Builder, Variable
-from .values import Operand, Value
+from flatlite.ops.native.arrays import Array, Index, Lanes, Position, Subscript
+from flatlite.ops.native.kernels import functions
+from flatlite.ops.native.kernels.reduce import reduced
+from flatlite.ops.native.language import Builder, Variable
+from flatlite.ops.native.values import Operand, Value
+from flatlite.schema.model import Shape
 
 
 class Tensor:

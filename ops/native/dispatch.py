@@ -11,9 +11,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .arrays import Array
-    from .language import Builder, Variable
-    from .values import Value
+    from flatlite.ops.native.arrays import Array
+    from flatlite.ops.native.language import Builder, Variable
+    from flatlite.ops.native.values import Value
 
 # Kinds of instruction, and what their subject is the address of.
 END = 0

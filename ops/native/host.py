@@ -9,13 +9,13 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ...schema.errors import DelegateError
-from .call import bind
-from .library import function
-from .targets import GENERIC, MACHINE, TARGETS, Target
+from flatlite.ops.native.call import bind
+from flatlite.ops.native.library import function
+from flatlite.ops.native.targets import GENERIC, MACHINE, TARGETS, Target
+from flatlite.schema.errors import DelegateError
 
 if TYPE_CHECKING:
-    from .language import Builder
+    from flatlite.ops.native.language import Builder
 
 # Where CPUID reports each feature: leaf, subleaf, register (from EAX to EDX) and bit.
 X86_FEATURES = {

@@ -9,11 +9,11 @@ from typing import Any
 
 from llvmlite import ir
 
-from ...schema.model import Shape
-from .arithmetic import Arithmetic
-from .arrays import BYTE, Array, Index, Lanes, Position
-from .targets import Target
-from .values import I64, Operand, Value, llvm_type
+from flatlite.ops.native.arithmetic import Arithmetic
+from flatlite.ops.native.arrays import BYTE, Array, Index, Lanes, Position
+from flatlite.ops.native.targets import Target
+from flatlite.ops.native.values import I64, Operand, Value, llvm_type
+from flatlite.schema.model import Shape
 
 POINTER = ir.PointerType()
 

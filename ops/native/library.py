@@ -11,10 +11,10 @@ from typing import Any
 
 import llvmlite
 
-from . import disk_cache
-from .call import Bound
-from .linker import link
-from .targets import MACHINE, Target
+from flatlite.ops.native import disk_cache
+from flatlite.ops.native.call import Bound
+from flatlite.ops.native.linker import link
+from flatlite.ops.native.targets import MACHINE, Target
 
 
 class Library:
@@ -39,7 +39,7 @@ def load(kernels: dict[str, Bound], target: Target, *, store: bool = True) -> Li
         return library
     code = disk_cache.read(key) if store else None
     if code is None:
-        from .codegen import generate
+        from flatlite.ops.native.codegen import generate
 
         code = memoryview(generate(dict(zip(names, kernels.values(), strict=True)), target))
         if store:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .targets import MACHINE, Target
+from flatlite.ops.native.targets import MACHINE, Target
 
 ELF_X86_64 = b"\x7fELF\x02\x01", 62  # 64-bit little-endian, and the machine's number
 SYMBOL = np.dtype([("name", "<u4"), ("kind", "<u2"), ("section", "<u2"), ("value", "<i8"), ("size", "<i8")])
@@ -91,7 +91,7 @@ class _Engine:
     def __init__(self, code: bytes, names: Sequence[str], target: Target) -> None:
         from llvmlite import binding
 
-        from .codegen import LLVM_LOCK, target_machine
+        from flatlite.ops.native.codegen import LLVM_LOCK, target_machine
 
         with LLVM_LOCK:
             context = binding.create_context()

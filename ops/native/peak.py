@@ -7,13 +7,13 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from .call import bind
-from .library import function
-from .targets import FLOAT_DOT, Dot, Target
+from flatlite.ops.native.call import bind
+from flatlite.ops.native.library import function
+from flatlite.ops.native.targets import FLOAT_DOT, Dot, Target
 
 if TYPE_CHECKING:
-    from .language import Builder
-    from .values import Value
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 TOTALS = 12  # independent ones, to fill the pipelines
 TURNS = 100_000

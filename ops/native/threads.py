@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...schema.model import Array
-from . import dispatch
-from .call import bind
-from .library import function
-from .targets import Target
+from flatlite.ops.native import dispatch
+from flatlite.ops.native.call import bind
+from flatlite.ops.native.library import function
+from flatlite.ops.native.targets import Target
+from flatlite.schema.model import Array
 
 
 def usable_cores() -> int:

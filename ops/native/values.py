@@ -9,7 +9,7 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 if TYPE_CHECKING:
-    from .language import Builder
+    from flatlite.ops.native.language import Builder
 
 Operand = Union["Value", int, float]
 BOOL, I32, I64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....ops.contract import Spec
-from ....ops.graph import Node
-from ....ops.native.targets import Target
-from ....schema.model import Shape
-from .task import Core, Specialised, Step, Task
-from .view import View, whole
+from flatlite.interpreter.delegates.native.task import Core, Specialised, Step, Task
+from flatlite.interpreter.delegates.native.view import View, whole
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.targets import Target
+from flatlite.schema.model import Shape
 
 
 class Label(NamedTuple):

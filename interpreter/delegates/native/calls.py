@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from ....ops.contract import Spec
-from ....ops.native.call import Bound, bind, over_arrays
-from ....ops.native.kernels.chain import chained
-from ....ops.native.targets import Target
-from .task import Task
-from .view import View
+from flatlite.interpreter.delegates.native.task import Task
+from flatlite.interpreter.delegates.native.view import View
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.call import Bound, bind, over_arrays
+from flatlite.ops.native.kernels.chain import chained
+from flatlite.ops.native.targets import Target
 
 
 class Argument(NamedTuple):

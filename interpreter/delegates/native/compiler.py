@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from ....ops.contract import Spec
-from ....ops.graph import Node
-from ....ops.native.dispatch import PAUSE_COST
-from ....ops.native.library import load
-from ....ops.native.targets import Target
-from ....schema.model import Array
-from ...arena import side_by_side
-from ..contract import Partition, Work
-from .blocks import Jump
-from .cores import ELEMENTWISE
-from .lowering import Lowering
-from .passes import simplify
-from .passes.bands import find_groups
-from .passes.in_place import reuse_inputs
-from .runner import Image
-from .schedule import Stage, buffers_of, schedule
-from .table import Table
-from .task import Task, Unsupported
-from .view import Deferred
+from flatlite.interpreter.arena import side_by_side
+from flatlite.interpreter.delegates.contract import Partition, Work
+from flatlite.interpreter.delegates.native.blocks import Jump
+from flatlite.interpreter.delegates.native.cores import ELEMENTWISE
+from flatlite.interpreter.delegates.native.lowering import Lowering
+from flatlite.interpreter.delegates.native.passes import simplify
+from flatlite.interpreter.delegates.native.passes.bands import find_groups
+from flatlite.interpreter.delegates.native.passes.in_place import reuse_inputs
+from flatlite.interpreter.delegates.native.runner import Image
+from flatlite.interpreter.delegates.native.schedule import Stage, buffers_of, schedule
+from flatlite.interpreter.delegates.native.table import Table
+from flatlite.interpreter.delegates.native.task import Task, Unsupported
+from flatlite.interpreter.delegates.native.view import Deferred
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.dispatch import PAUSE_COST
+from flatlite.ops.native.library import load
+from flatlite.ops.native.targets import Target
+from flatlite.schema.model import Array
 
 
 class Compiler:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
-from ....ops.contract import Spec
-from ....ops.native.call import Bound, bind
-from ....ops.native.kernels import reduce
-from ....ops.native.kernels.chain import STORE, elementwise
-from ....ops.native.kernels.matmul import best_tile, matmul
-from ....ops.native.targets import Dot, Target
-from ....schema.model import Shape
-from .task import Core, Operand, Specialised, Step, Task
-from .view import View, merge_axes, whole
+from flatlite.interpreter.delegates.native.task import Core, Operand, Specialised, Step, Task
+from flatlite.interpreter.delegates.native.view import View, merge_axes, whole
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.call import Bound, bind
+from flatlite.ops.native.kernels import reduce
+from flatlite.ops.native.kernels.chain import STORE, elementwise
+from flatlite.ops.native.kernels.matmul import best_tile, matmul
+from flatlite.ops.native.targets import Dot, Target
+from flatlite.schema.model import Shape
 
 CACHED_WEIGHT_BYTES = 160 * 1024  # weights up to this size stay in the L2 cache while the pixels go by
 

@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from ....ops.contract import Spec
-from ....ops.graph import Node
-from ....ops.native import is_usable
-from ....ops.native.library import compiler_version
-from ....ops.native.targets import Target
-from ....ops.native.threads import Pool
-from ....schema.model import Array
-from ..contract import Delegate, Executable, Partition, Step
-from .runner import Image, Runner
+from flatlite.interpreter.delegates.contract import Delegate, Executable, Partition, Step
+from flatlite.interpreter.delegates.native.runner import Image, Runner
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native import is_usable
+from flatlite.ops.native.library import compiler_version
+from flatlite.ops.native.targets import Target
+from flatlite.ops.native.threads import Pool
+from flatlite.schema.model import Array
 
 if TYPE_CHECKING:
-    from .compiler import Compiler
+    from flatlite.interpreter.delegates.native.compiler import Compiler
 
 
 class NativeDelegate(Delegate):
@@ -36,7 +36,7 @@ class NativeDelegate(Delegate):
         return Executable(partial(self._bind, image, partition.check_time), moments)
 
     def peak_rate(self, is_integer: bool) -> float:
-        from ....ops.native.peak import peak_rate
+        from flatlite.ops.native.peak import peak_rate
 
         return peak_rate(self.target, is_integer)
 
@@ -45,7 +45,7 @@ class NativeDelegate(Delegate):
 
     @cached_property
     def _compiler(self) -> "Compiler":
-        from .compiler import Compiler
+        from flatlite.interpreter.delegates.native.compiler import Compiler
 
         return Compiler(self.target, self.threads)
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ....ops.catalogue import Catalogue
-from ....ops.contract import Spec
-from ....ops.graph import Node
-from ....ops.native.targets import Target
-from ....ops.widening import InFloat32
-from .task import Task, Unsupported
+from flatlite.interpreter.delegates.native.task import Task, Unsupported
+from flatlite.ops.catalogue import Catalogue
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.targets import Target
+from flatlite.ops.widening import InFloat32
 
 Bridge = Callable[[Node, "Lowering"], Iterable[Task]]
 BRIDGES = Catalogue[Bridge](r"(?<=[\" ])[A-Z]\w+(?=[\"\s])", f"{__package__}.bridges")
@@ -50,7 +50,7 @@ class Lowering:
 def _bridge(node: Node) -> Bridge:
     if not node.is_stock:
         need(hasattr(node.op, "kernel"), "the op has no native kernel")
-        from .bridges.user import user_kernel
+        from flatlite.interpreter.delegates.native.bridges.user import user_kernel
 
         return user_kernel
     need(not isinstance(node.op, InFloat32), "it has no arithmetic of its own for that type")

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ops.contract import Spec
-from ....ops.native import dispatch
-from ....ops.native.call import bind
-from ....ops.native.library import Library, function
-from ....ops.native.targets import Target
-from ....ops.native.threads import Pool
-from ....schema.errors import OpError
-from ....schema.model import Array
-from ..contract import Step, Work
+from flatlite.interpreter.delegates.contract import Step, Work
+from flatlite.ops.contract import Spec
+from flatlite.ops.native import dispatch
+from flatlite.ops.native.call import bind
+from flatlite.ops.native.library import Library, function
+from flatlite.ops.native.targets import Target
+from flatlite.ops.native.threads import Pool
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array
 
 Arguments = ctypes.c_int64 * 4  # of the entry function
 NUMBER, TABLE = 0, 1  # the first two bases; each kernel and then each buffer follows

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ....ops.contract import Spec
-from ....ops.native.dispatch import PAUSE_COST
-from ....ops.native.targets import Target
-from .blocks import Block, Jump, Label, Part, Scan
-from .calls import Call, Caller
-from .cores import MatMul
-from .passes.bands import Group
-from .stripes import Stripes
-from .task import Task
+from flatlite.interpreter.delegates.native.blocks import Block, Jump, Label, Part, Scan
+from flatlite.interpreter.delegates.native.calls import Call, Caller
+from flatlite.interpreter.delegates.native.cores import MatMul
+from flatlite.interpreter.delegates.native.passes.bands import Group
+from flatlite.interpreter.delegates.native.stripes import Stripes
+from flatlite.interpreter.delegates.native.task import Task
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.dispatch import PAUSE_COST
+from flatlite.ops.native.targets import Target
 
 FORK_COST = 6_000  # cheaper work is not worth sharing
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ops.contract import Spec
-from ....ops.native.targets import Target
-from .calls import Argument, Call, Caller
-from .cores import assign
-from .passes.bands import Group, Sweep, sweeps_of
-from .view import temporary
+from flatlite.interpreter.delegates.native.calls import Argument, Call, Caller
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.passes.bands import Group, Sweep, sweeps_of
+from flatlite.interpreter.delegates.native.view import temporary
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.targets import Target
 
 SLIDE_BYTES = 128  # windows move in pieces of this size
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....ops.contract import Spec
-from ....ops.native import dispatch
-from ....schema.model import Array
-from .blocks import Jump, Label
-from .calls import Call
-from .runner import NUMBER, TABLE
-from .schedule import Item, Stage
+from flatlite.interpreter.delegates.native.blocks import Jump, Label
+from flatlite.interpreter.delegates.native.calls import Call
+from flatlite.interpreter.delegates.native.runner import NUMBER, TABLE
+from flatlite.interpreter.delegates.native.schedule import Item, Stage
+from flatlite.ops.contract import Spec
+from flatlite.ops.native import dispatch
+from flatlite.schema.model import Array
 
 JUMP_COST = 100
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....ops.contract import Spec
-from ....ops.graph import Node
-from ....ops.native.call import Bound
-from ....ops.native.kernels import formulas
-from ....ops.native.kernels.chain import LOAD, RESULT, STORE, TABLE
-from ....ops.native.targets import Target
-from ....schema.model import Array, Shape
-from .view import View, whole
+from flatlite.interpreter.delegates.native.view import View, whole
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.call import Bound
+from flatlite.ops.native.kernels import formulas
+from flatlite.ops.native.kernels.chain import LOAD, RESULT, STORE, TABLE
+from flatlite.ops.native.targets import Target
+from flatlite.schema.model import Array, Shape
 
 SOURCE = "source"  # an array that the core reads for itself
 TARGET = "target"  # one that it writes

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ....ops.contract import Spec
-from ....schema.model import Array, Shape
+from flatlite.ops.contract import Spec
+from flatlite.schema.model import Array, Shape
 
 
 class View(NamedTuple):

@@ -2,13 +2,13 @@
 
 import os
 
-from ....schema.errors import DelegateError
+from flatlite.schema.errors import DelegateError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as ONNX Runtime loads; its API could only act later
 
 try:
-    from .delegate import OnnxRuntime
-    from .graph import OnnxGraph
+    from flatlite.interpreter.delegates.onnxruntime.delegate import OnnxRuntime
+    from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph
 except ImportError as error:
     raise DelegateError(
         f"the onnxruntime delegate cannot be loaded ({error}); run pip install '.[onnxruntime]' in a clone of flatlite"

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnxruntime
 
-from ....schema.errors import DelegateError
+from flatlite.schema.errors import DelegateError
 
 SUFFIX = "ExecutionProvider"
 FATAL = 4  # the log level at which ONNX Runtime prints nothing that it also raises

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ....schema.errors import OpError
-from ....schema.model import Array, Shape
-from ...contract import ResizeVariable, Spec, require
-from ...hybrid import quantize_asymmetric, quantize_symmetric
-from ...quantization import Multiplier
+from flatlite.ops.contract import ResizeVariable, Spec, require
+from flatlite.ops.hybrid import quantize_asymmetric, quantize_symmetric
+from flatlite.ops.quantization import Multiplier
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Shape
 
 Function = Callable[[Array], Array]
 T = TypeVar("T")

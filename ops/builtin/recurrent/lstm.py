@@ -6,13 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....schema.model import Array
-from ...contract import Prepared, Spec, require
-from ...resolver import stock
-from .common import batch_of, both_ways, both_ways_outputs, present, route, steps_first, work_of
-from .lstm_float import FloatCell, float_cell
-from .lstm_integer import IntegerCell, integer_cell
-from .lstm_tensors import LstmTensors
+from flatlite.ops.builtin.recurrent.common import (
+    batch_of,
+    both_ways,
+    both_ways_outputs,
+    present,
+    route,
+    steps_first,
+    work_of,
+)
+from flatlite.ops.builtin.recurrent.lstm_float import FloatCell, float_cell
+from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell, integer_cell
+from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 BIDIRECTIONAL_INPUTS = 48
 

@@ -5,11 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schema.model import Array
-from ...contract import Spec, require
-from ...deadline import check_time
-from .common import ACTIVATIONS, Function, Product, expect, expect_state, known_activation, present, sigmoid
-from .lstm_tensors import GateTensors, LstmTensors
+from flatlite.ops.builtin.recurrent.common import (
+    ACTIVATIONS,
+    Function,
+    Product,
+    expect,
+    expect_state,
+    known_activation,
+    present,
+    sigmoid,
+)
+from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.schema.model import Array
 
 NORM_EPSILON = 1e-8
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schema.model import Array
-from ...contract import Spec, require
-from ...deadline import check_time
-from ...fixed_point import inverse_sqrt
-from ...quantization import Multiplier, clip16, rounding_shift, saturate
-from .common import expect, expect_state, integer_product, rescaling
-from .gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
-from .lstm_tensors import GateTensors, LstmTensors
+from flatlite.ops.builtin.recurrent.common import expect, expect_state, integer_product, rescaling
+from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
+from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.ops.fixed_point import inverse_sqrt
+from flatlite.ops.quantization import Multiplier, clip16, rounding_shift, saturate
+from flatlite.schema.model import Array
 
 GATE_SCALE = 2.0 ** (GATE_BITS - 15)
 

@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schema.model import Array
-from ...contract import Prepared, Spec, require
-from ...quantization import Multiplier, round_half_away, rounding_shift, saturate
-from ...resolver import stock
-from .common import expect, expect_state, integer_product, present, rescaling, sigmoid, work_of
-from .gate_tables import GATE_BITS, ONE, multiply, sigmoid_table, tanh_table
-from .lstm import checked_clips
-from .lstm_float import NORM_EPSILON, FloatCell, float_cell
-from .lstm_integer import (
+from flatlite.ops.builtin.recurrent.common import (
+    expect,
+    expect_state,
+    integer_product,
+    present,
+    rescaling,
+    sigmoid,
+    work_of,
+)
+from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, multiply, sigmoid_table, tanh_table
+from flatlite.ops.builtin.recurrent.lstm import checked_clips
+from flatlite.ops.builtin.recurrent.lstm_float import NORM_EPSILON, FloatCell, float_cell
+from flatlite.ops.builtin.recurrent.lstm_integer import (
     GATE_SCALE,
     IntegerCell,
     check_integer_tensors,
@@ -23,7 +27,11 @@ from .lstm_integer import (
     integer_cell,
     next_cell,
 )
-from .lstm_tensors import GateTensors, LstmTensors
+from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.quantization import Multiplier, round_half_away, rounding_shift, saturate
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 BASIC_CELL_BITS = 4
 

@@ -5,11 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....schema.model import Array
-from ...contract import Prepared, Spec, require
-from ...deadline import check_time
-from ...resolver import stock
-from .common import (
+from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
     Product,
     batch_of,
@@ -23,6 +19,10 @@ from .common import (
     steps_first,
     work_of,
 )
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class RnnTensors(NamedTuple):

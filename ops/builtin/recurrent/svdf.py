@@ -4,11 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schema.model import Array
-from ...contract import Prepared, Spec, require
-from ...quantization import Multiplier, saturate
-from ...resolver import stock
-from .common import (
+from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
     Product,
     expect,
@@ -19,6 +15,10 @@ from .common import (
     rescaling,
     work_of,
 )
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.quantization import Multiplier, saturate
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
 
 
 class Svdf(NamedTuple):

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..call import Bound
-from .formulas import ANY_WIDTH, LIGHT
+from flatlite.ops.native.call import Bound
+from flatlite.ops.native.kernels.formulas import ANY_WIDTH, LIGHT
 
 if TYPE_CHECKING:
-    from ....schema.model import Shape
-    from ..arrays import Array, Lanes, Position
-    from ..language import Builder
-    from ..values import Value
+    from flatlite.ops.native.arrays import Array, Lanes, Position
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
+    from flatlite.schema.model import Shape
 
     Place = tuple[Position | Lanes, ...]
 

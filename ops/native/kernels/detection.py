@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .functions import exp64
-from .reduce import first_extreme
+from flatlite.ops.native.kernels.functions import exp64
+from flatlite.ops.native.kernels.reduce import first_extreme
 
 if TYPE_CHECKING:
-    from ..arrays import Array
-    from ..language import Builder
-    from ..values import Value
+    from flatlite.ops.native.arrays import Array
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 
 def edge(

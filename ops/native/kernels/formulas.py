@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from ..language import Builder
-    from ..values import Value
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 
 def number(k: Builder, *, value: float, dtype: str) -> Value:

@@ -9,8 +9,8 @@ from operator import add
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..language import Builder
-    from ..values import Value
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 # Chebyshev fits, lowest power first.
 _EXP = 0.5, 0.16666577, 0.0416665546, 0.00836317763, 0.00139261818  # (e^r − 1 − r) / r², for |r| ≤ ln 2 / 2

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..arrays import Array
-    from ..language import Builder
-    from ..values import Value
-    from .chain import Chain
+    from flatlite.ops.native.arrays import Array
+    from flatlite.ops.native.kernels.chain import Chain
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 
 def gather(k: Builder, x: Array, indices: Array, finish: Chain) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .quantized import round_half_away
-from .reduce import reduced
+from flatlite.ops.native.kernels.quantized import round_half_away
+from flatlite.ops.native.kernels.reduce import reduced
 
 if TYPE_CHECKING:
-    from ..arrays import Array
-    from ..language import Builder
-    from ..values import Value
+    from flatlite.ops.native.arrays import Array
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 
 def row_scales(k: Builder, x: Array, found: Array, *, asymmetric: bool) -> None:

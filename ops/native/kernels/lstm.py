@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .quantized import rounding_shift
+from flatlite.ops.native.kernels.quantized import rounding_shift
 
 if TYPE_CHECKING:
-    from ..language import Builder
-    from ..values import Value
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 
 def next_cell(k: Builder, cell: Value, kept: Value, admitted: Value, proposed: Value, *, bits: int, clip: int) -> Value:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..targets import Dot, Target
+from flatlite.ops.native.targets import Dot, Target
 
 if TYPE_CHECKING:
-    from ..arrays import Array, Index, Lanes, Position
-    from ..language import Builder
-    from ..values import Value
-    from .chain import Chain
+    from flatlite.ops.native.arrays import Array, Index, Lanes, Position
+    from flatlite.ops.native.kernels.chain import Chain
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 PREFETCH_BYTES = 2048  # how far ahead weights that are too large for the cache are asked for
 MOST_ROWS = 12  # each may need an address register

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..arrays import Array
-    from ..language import Builder
-    from ..values import Operand, Value
+    from flatlite.ops.native.arrays import Array
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Operand, Value
 
 
 class Factor(NamedTuple):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from ..arrays import Array, Index, Lanes
-    from ..language import Builder
-    from ..values import Value
-    from .chain import Chain
+    from flatlite.ops.native.arrays import Array, Index, Lanes
+    from flatlite.ops.native.kernels.chain import Chain
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Value
 
 MOST_UNROLLED_TAPS = 9
 

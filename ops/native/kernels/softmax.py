@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from .functions import exp_negative
-from .quantized import rounding_shift
-from .reduce import reduced
+from flatlite.ops.native.kernels.functions import exp_negative
+from flatlite.ops.native.kernels.quantized import rounding_shift
+from flatlite.ops.native.kernels.reduce import reduced
 
 if TYPE_CHECKING:
-    from ..arrays import Array, Lanes
-    from ..language import Builder
-    from ..values import Operand, Value
+    from flatlite.ops.native.arrays import Array, Lanes
+    from flatlite.ops.native.language import Builder
+    from flatlite.ops.native.values import Operand, Value
 
 
 def softmax(k: Builder, x: Array, out: Array, *, beta: float) -> None:

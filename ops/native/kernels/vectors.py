@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .formulas import soft_threshold
+from flatlite.ops.native.kernels.formulas import soft_threshold
 
 if TYPE_CHECKING:
-    from ..arrays import Array, Index, Position
-    from ..language import Builder
+    from flatlite.ops.native.arrays import Array, Index, Position
+    from flatlite.ops.native.language import Builder
 
 # NumPy's ABI puts an array's data pointer right after Python's object header. Reading it here saves a microsecond for
 # each array, which is as long as adding a few thousand numbers takes.

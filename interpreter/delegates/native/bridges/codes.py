@@ -5,21 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from .....ops.builtin.activation import QuantizedPrelu
-from .....ops.builtin.arithmetic import QuantizedAdd, QuantizedMul
-from .....ops.builtin.binary import QuantizedSquaredDifference
-from .....ops.builtin.unary import NotNegative
-from .....ops.elementwise import Decoder, Requantize
-from .....ops.graph import Node
-from .....ops.native.kernels import quantized
-from .....schema.errors import OpError
-from ..cores import Kernel
-from ..lowering import need
-from ..passes.tables import all_codes, lookup
-from ..task import Meaning, Step, Task, Unsupported, apply, step
-from ..view import temporary, whole
-from .common import encoding, factor, inputs
-from .reduction import reduction
+from flatlite.interpreter.delegates.native.bridges.common import encoding, factor, inputs
+from flatlite.interpreter.delegates.native.bridges.reduction import reduction
+from flatlite.interpreter.delegates.native.cores import Kernel
+from flatlite.interpreter.delegates.native.lowering import need
+from flatlite.interpreter.delegates.native.passes.tables import all_codes, lookup
+from flatlite.interpreter.delegates.native.task import Meaning, Step, Task, Unsupported, apply, step
+from flatlite.interpreter.delegates.native.view import temporary, whole
+from flatlite.ops.builtin.activation import QuantizedPrelu
+from flatlite.ops.builtin.arithmetic import QuantizedAdd, QuantizedMul
+from flatlite.ops.builtin.binary import QuantizedSquaredDifference
+from flatlite.ops.builtin.unary import NotNegative
+from flatlite.ops.elementwise import Decoder, Requantize
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import quantized
+from flatlite.schema.errors import OpError
 
 
 def decoding(decoder: Decoder) -> quantized.Decoding:

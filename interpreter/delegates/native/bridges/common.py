@@ -6,18 +6,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from .....ops.builtin.padding import padded_shape
-from .....ops.contract import Spec
-from .....ops.elementwise import Encoder
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas, quantized
-from .....ops.quantization import Bounds, Multiplier
-from .....ops.window import Window
-from .....schema.model import Shape
-from ..cores import assign
-from ..lowering import need
-from ..task import Operand, Step, Task, apply, step
-from ..view import View, dense_strides, whole
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import need
+from flatlite.interpreter.delegates.native.task import Operand, Step, Task, apply, step
+from flatlite.interpreter.delegates.native.view import View, dense_strides, whole
+from flatlite.ops.builtin.padding import padded_shape
+from flatlite.ops.contract import Spec
+from flatlite.ops.elementwise import Encoder
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas, quantized
+from flatlite.ops.quantization import Bounds, Multiplier
+from flatlite.ops.window import Window
+from flatlite.schema.model import Shape
 
 Margins = Sequence[tuple[int, int]]
 

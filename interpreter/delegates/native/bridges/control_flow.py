@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from .....ops.builtin.control_flow import Call
-from .....ops.contract import Spec
-from .....ops.graph import Graph, Node
-from ..blocks import Jump, Label, Part, attribute, block
-from ..cores import assign
-from ..lowering import Lowering, bridge, need
-from ..passes import simplify
-from ..task import Task, Unsupported, literal
-from ..view import View, constant, temporary, whole
-from .common import inputs, operate
+from flatlite.interpreter.delegates.native.blocks import Jump, Label, Part, attribute, block
+from flatlite.interpreter.delegates.native.bridges.common import inputs, operate
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.passes import simplify
+from flatlite.interpreter.delegates.native.task import Task, Unsupported, literal
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.builtin.control_flow import Call
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Graph, Node
 
 
 def _inlined(

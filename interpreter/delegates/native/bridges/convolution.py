@@ -5,19 +5,19 @@ from math import gcd, prod
 
 import numpy as np
 
-from .....ops.graph import Node
-from .....ops.native.kernels.matmul import best_tile
-from .....ops.native.targets import FLOAT_DOT, Target
-from .....ops.window import Window
-from .....schema.model import Array
-from ..cores import Reduce, assign
-from ..lowering import Lowering, bridge, need
-from ..task import Task, result
-from ..view import View, constant, temporary, whole
-from . import winograd
-from .common import image_margins, inputs, is_mostly_padding, windows
-from .formats import Format, format_of
-from .products import packed_product, product, staged
+from flatlite.interpreter.delegates.native.bridges import winograd
+from flatlite.interpreter.delegates.native.bridges.common import image_margins, inputs, is_mostly_padding, windows
+from flatlite.interpreter.delegates.native.bridges.formats import Format, format_of
+from flatlite.interpreter.delegates.native.bridges.products import packed_product, product, staged
+from flatlite.interpreter.delegates.native.cores import Reduce, assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Task, result
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels.matmul import best_tile
+from flatlite.ops.native.targets import FLOAT_DOT, Target
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array
 
 
 @bridge("CONV_2D")

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....ops.arithmetic import Arithmetic
-from .....ops.contract import Spec
-from .....ops.graph import Node
-from .....ops.native.targets import Target
-from ..cores import Reduce
-from ..lowering import Lowering, bridge, need
-from ..task import Task, result
-from ..view import View, temporary, whole
-from .common import inputs
-from .formats import HybridFormat, format_of
-from .products import packed_product, product, staged
+from flatlite.interpreter.delegates.native.bridges.common import inputs
+from flatlite.interpreter.delegates.native.bridges.formats import HybridFormat, format_of
+from flatlite.interpreter.delegates.native.bridges.products import packed_product, product, staged
+from flatlite.interpreter.delegates.native.cores import Reduce
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Task, result
+from flatlite.interpreter.delegates.native.view import View, temporary, whole
+from flatlite.ops.arithmetic import Arithmetic
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.targets import Target
 
 
 @bridge("FULLY_CONNECTED")

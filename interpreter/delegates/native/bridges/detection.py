@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....ops.custom.detection import Affine
-from .....ops.graph import Node
-from .....ops.native.kernels import detection, quantized
-from ..cores import Kernel, assign, assign_all
-from ..lowering import Lowering, bridge, need
-from ..task import Operand, Task, apply, literal, result
-from ..view import View, temporary, whole
-from .common import inputs
-from .reduction import reduction
+from flatlite.interpreter.delegates.native.bridges.common import inputs
+from flatlite.interpreter.delegates.native.bridges.reduction import reduction
+from flatlite.interpreter.delegates.native.cores import Kernel, assign, assign_all
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Operand, Task, apply, literal, result
+from flatlite.interpreter.delegates.native.view import View, temporary, whole
+from flatlite.ops.custom.detection import Affine
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import detection, quantized
 
 
 @bridge("TFLite_Detection_PostProcess")

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .....ops.builtin.logic import QuantizedComparison, RealComparison
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas, functions, quantized
-from ..cores import assign
-from ..lowering import Lowering, bridge
-from ..task import Step, Task, apply, literal, step
-from ..view import constant, temporary, whole
-from . import codes
-from .common import bounded, inputs, operate
+from flatlite.interpreter.delegates.native.bridges import codes
+from flatlite.interpreter.delegates.native.bridges.common import bounded, inputs, operate
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge
+from flatlite.interpreter.delegates.native.task import Step, Task, apply, literal, step
+from flatlite.interpreter.delegates.native.view import constant, temporary, whole
+from flatlite.ops.builtin.logic import QuantizedComparison, RealComparison
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas, functions, quantized
 
 
 def _formula(function: Callable[..., Any], **parameters: Any) -> Callable[..., Step]:

@@ -5,17 +5,17 @@ from math import prod
 
 import numpy as np
 
-from .....ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
-from .....ops.contract import Spec
-from .....ops.native.kernels import hybrid
-from .....ops.native.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
-from .....schema.model import Array
-from ..cores import Kernel
-from ..lowering import need
-from ..task import Operand, Step, Task, apply, literal, step
-from ..view import View, constant, temporary, whole
-from .common import bounded, converted, operate
-from .rescaling import codes, tiled
+from flatlite.interpreter.delegates.native.bridges.common import bounded, converted, operate
+from flatlite.interpreter.delegates.native.bridges.rescaling import codes, tiled
+from flatlite.interpreter.delegates.native.cores import Kernel
+from flatlite.interpreter.delegates.native.lowering import need
+from flatlite.interpreter.delegates.native.task import Operand, Step, Task, apply, literal, step
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.kernels import hybrid
+from flatlite.ops.native.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
+from flatlite.schema.model import Array
 
 WORD_DOT = Dot("int32", "int32", "int32")  # for depthwise sums that float32 cannot hold
 

@@ -8,15 +8,15 @@ from math import isqrt
 
 import numpy as np
 
-from .....ops.graph import Node
-from .....ops.native.targets import DOUBLE_DOT
-from .....schema.model import Array
-from ..cores import assign
-from ..lowering import Lowering, bridge, need
-from ..task import Task, literal, result
-from ..view import constant, temporary, whole
-from .common import converted, inputs, pad_into
-from .products import packed_product
+from flatlite.interpreter.delegates.native.bridges.common import converted, inputs, pad_into
+from flatlite.interpreter.delegates.native.bridges.products import packed_product
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Task, literal, result
+from flatlite.interpreter.delegates.native.view import constant, temporary, whole
+from flatlite.ops.graph import Node
+from flatlite.ops.native.targets import DOUBLE_DOT
+from flatlite.schema.model import Array
 
 MOST_WEIGHTS = 2**21
 

@@ -5,16 +5,16 @@ from math import prod
 
 import numpy as np
 
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas
-from .....ops.native.kernels.gather import gather, scatter
-from .....ops.rearrange import Rearrange
-from ..cores import Kernel, assign
-from ..lowering import Lowering, bridge, need
-from ..task import Operand, Task, apply, literal, result
-from ..view import View, constant, temporary
-from .common import converted, inputs, operate
-from .movement import elements, rearrange
+from flatlite.interpreter.delegates.native.bridges.common import converted, inputs, operate
+from flatlite.interpreter.delegates.native.bridges.movement import elements, rearrange
+from flatlite.interpreter.delegates.native.cores import Kernel, assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Operand, Task, apply, literal, result
+from flatlite.interpreter.delegates.native.view import View, constant, temporary
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas
+from flatlite.ops.native.kernels.gather import gather, scatter
+from flatlite.ops.rearrange import Rearrange
 
 
 def gathering(x: View, indices: View, out: View, value: Operand | None = None, noun: str = "index") -> Task:

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .....ops.builtin.blocks import BatchToSpace, SpaceToBatch
-from .....ops.builtin.joining import Concatenate
-from .....ops.builtin.padding import padded_shape
-from .....ops.contract import Spec
-from .....ops.graph import Node
-from .....ops.native.kernels.quantized import rescale_byte
-from .....ops.rearrange import Rearrange
-from ..cores import assign
-from ..lowering import Lowering, bridge, need
-from ..task import Operand, Task, apply, literal
-from ..view import View, dense_strides, temporary, whole
-from .common import bounded, inputs, pad_into
+from flatlite.interpreter.delegates.native.bridges.common import bounded, inputs, pad_into
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Operand, Task, apply, literal
+from flatlite.interpreter.delegates.native.view import View, dense_strides, temporary, whole
+from flatlite.ops.builtin.blocks import BatchToSpace, SpaceToBatch
+from flatlite.ops.builtin.joining import Concatenate
+from flatlite.ops.builtin.padding import padded_shape
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels.quantized import rescale_byte
+from flatlite.ops.rearrange import Rearrange
 
 REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE STRIDED_SLICE SPLIT SPLIT_V UNPACK REVERSE_V2 TILE BROADCAST_TO
     DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....ops.builtin.normalization import SMALLEST_NORM
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas, functions
-from ..cores import assign
-from ..lowering import Lowering, bridge, need
-from ..task import Task, apply, literal, result
-from ..view import temporary, whole
-from .common import inputs, is_mostly_padding, operate, pad_into, padded
-from .reduction import reduction
+from flatlite.interpreter.delegates.native.bridges.common import inputs, is_mostly_padding, operate, pad_into, padded
+from flatlite.interpreter.delegates.native.bridges.reduction import reduction
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Task, apply, literal, result
+from flatlite.interpreter.delegates.native.view import temporary, whole
+from flatlite.ops.builtin.normalization import SMALLEST_NORM
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas, functions
 
 
 @bridge("L2_NORMALIZATION")

@@ -5,19 +5,19 @@ from math import prod
 
 import numpy as np
 
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas, hybrid
-from .....ops.native.targets import FLOAT_DOT
-from ..cores import Kernel, assign
-from ..lowering import Lowering, bridge, need
-from ..task import Task, apply, literal, result
-from ..view import constant, temporary, whole
-from .common import bounded, inputs, operate, windows
-from .dense import dense
-from .indexing import gathering
-from .products import packed_product
-from .reduction import reduction
-from .softmax import float_softmax
+from flatlite.interpreter.delegates.native.bridges.common import bounded, inputs, operate, windows
+from flatlite.interpreter.delegates.native.bridges.dense import dense
+from flatlite.interpreter.delegates.native.bridges.indexing import gathering
+from flatlite.interpreter.delegates.native.bridges.products import packed_product
+from flatlite.interpreter.delegates.native.bridges.reduction import reduction
+from flatlite.interpreter.delegates.native.bridges.softmax import float_softmax
+from flatlite.interpreter.delegates.native.cores import Kernel, assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Task, apply, literal, result
+from flatlite.interpreter.delegates.native.view import constant, temporary, whole
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas, hybrid
+from flatlite.ops.native.targets import FLOAT_DOT
 
 
 @bridge("SPARSE_OUTPUT_FULLY_CONNECTED")

@@ -6,14 +6,14 @@ from math import prod
 
 import numpy as np
 
-from .....ops.native.kernels.matmul import best_tile
-from .....ops.native.targets import Dot, Target
-from .....schema.model import Array
-from ..cores import MatMul, assign
-from ..task import Operand, Step, Task, result
-from ..view import Deferred, View, dense_strides, temporary, whole
-from .common import Margins, pad_into, padded
-from .formats import Format
+from flatlite.interpreter.delegates.native.bridges.common import Margins, pad_into, padded
+from flatlite.interpreter.delegates.native.bridges.formats import Format
+from flatlite.interpreter.delegates.native.cores import MatMul, assign
+from flatlite.interpreter.delegates.native.task import Operand, Step, Task, result
+from flatlite.interpreter.delegates.native.view import Deferred, View, dense_strides, temporary, whole
+from flatlite.ops.native.kernels.matmul import best_tile
+from flatlite.ops.native.targets import Dot, Target
+from flatlite.schema.model import Array
 
 WIDENED_AT_ROWS = 8  # with fewer rows, a product waits for memory, so int8 weights stay bytes until they are loaded
 

@@ -5,28 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from .....ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
-from .....ops.builtin.recurrent.common import Product
-from .....ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
-from .....ops.builtin.recurrent.lstm_float import FloatCell
-from .....ops.builtin.recurrent.lstm_integer import IntegerCell
-from .....ops.builtin.recurrent.lstm_tensors import LstmTensors
-from .....ops.contract import Spec
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas, functions, lstm, quantized
-from .....ops.native.targets import Target
-from .....ops.quantization import ACTIVATION_RANGES, Bounds, Multiplier
-from .....schema.model import Array
-from ..blocks import Scan, block
-from ..cores import assign, assign_all
-from ..lowering import Lowering, bridge, need
-from ..passes import simplify
-from ..passes.tables import lookup
-from ..task import Operand, Step, Task, apply, literal, result
-from ..view import View, constant, temporary, whole
-from .common import bounded, converted, factor, inputs, operate
-from .dense import dense
-from .reduction import reduction
+from flatlite.interpreter.delegates.native.blocks import Scan, block
+from flatlite.interpreter.delegates.native.bridges.common import bounded, converted, factor, inputs, operate
+from flatlite.interpreter.delegates.native.bridges.dense import dense
+from flatlite.interpreter.delegates.native.bridges.reduction import reduction
+from flatlite.interpreter.delegates.native.cores import assign, assign_all
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.passes import simplify
+from flatlite.interpreter.delegates.native.passes.tables import lookup
+from flatlite.interpreter.delegates.native.task import Operand, Step, Task, apply, literal, result
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
+from flatlite.ops.builtin.recurrent.common import Product
+from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
+from flatlite.ops.builtin.recurrent.lstm_float import FloatCell
+from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell
+from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas, functions, lstm, quantized
+from flatlite.ops.native.targets import Target
+from flatlite.ops.quantization import ACTIVATION_RANGES, Bounds, Multiplier
+from flatlite.schema.model import Array
 
 UNBOUNDED = Bounds(-np.inf, np.inf)
 INT16 = Bounds(-(2**15), 2**15 - 1)

@@ -5,17 +5,7 @@ from math import prod
 
 import numpy as np
 
-from .....ops.builtin.reduction import Mean, QuantizedSum
-from .....ops.builtin.reduction import Reduce as ReduceOp
-from .....ops.graph import Node
-from .....ops.native.kernels import quantized
-from .....ops.native.kernels.reduce import arg_extreme, identity
-from .....schema.model import Shape
-from ..cores import Kernel, Reduce, assign
-from ..lowering import Lowering, bridge, need
-from ..task import Operand, Task, apply, literal, result
-from ..view import View, constant, temporary, whole
-from .common import (
+from flatlite.interpreter.delegates.native.bridges.common import (
     bounded,
     converted,
     encoding,
@@ -27,6 +17,16 @@ from .common import (
     padded,
     windows,
 )
+from flatlite.interpreter.delegates.native.cores import Kernel, Reduce, assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Operand, Task, apply, literal, result
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.builtin.reduction import Mean, QuantizedSum
+from flatlite.ops.builtin.reduction import Reduce as ReduceOp
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import quantized
+from flatlite.ops.native.kernels.reduce import arg_extreme, identity
+from flatlite.schema.model import Shape
 
 WAYS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 

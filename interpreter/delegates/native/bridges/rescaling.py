@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .....ops.arithmetic import IntegerArithmetic
-from .....ops.native.kernels import quantized
-from .....schema.model import Array
-from ..lowering import need
-from ..task import Operand, Step, apply
-from ..view import constant
+from flatlite.interpreter.delegates.native.lowering import need
+from flatlite.interpreter.delegates.native.task import Operand, Step, apply
+from flatlite.interpreter.delegates.native.view import constant
+from flatlite.ops.arithmetic import IntegerArithmetic
+from flatlite.ops.native.kernels import quantized
+from flatlite.schema.model import Array
 
 
 def tiled(per_channel: Array, repeat: int) -> Array:

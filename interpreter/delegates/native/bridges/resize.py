@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....ops.builtin.resize import WEIGHT_BITS, Sampling, Taps
-from .....ops.graph import Node
-from .....ops.native.kernels import formulas, quantized
-from ..cores import assign
-from ..lowering import Lowering, bridge, need
-from ..task import Step, Task, apply, result
-from ..view import View, constant, temporary, whole
-from .common import inputs
-from .indexing import gathering
+from flatlite.interpreter.delegates.native.bridges.common import inputs
+from flatlite.interpreter.delegates.native.bridges.indexing import gathering
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Step, Task, apply, result
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.builtin.resize import WEIGHT_BITS, Sampling, Taps
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import formulas, quantized
 
 
 def _check_size(out: View) -> None:

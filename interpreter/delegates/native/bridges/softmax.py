@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....ops.builtin.softmax import SUM_BITS
-from .....ops.graph import Node
-from .....ops.native.kernels import functions, quantized, softmax
-from .....ops.tabulate import InterpolatedTable
-from ..cores import Kernel, assign, assign_all
-from ..lowering import Lowering, bridge, need
-from ..passes.tables import all_codes, lookup
-from ..task import Step, Task, apply, result, step, table
-from ..view import View, constant, temporary, whole
-from .common import factor, inputs, operate
-from .reduction import reduction
+from flatlite.interpreter.delegates.native.bridges.common import factor, inputs, operate
+from flatlite.interpreter.delegates.native.bridges.reduction import reduction
+from flatlite.interpreter.delegates.native.cores import Kernel, assign, assign_all
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.passes.tables import all_codes, lookup
+from flatlite.interpreter.delegates.native.task import Step, Task, apply, result, step, table
+from flatlite.interpreter.delegates.native.view import View, constant, temporary, whole
+from flatlite.ops.builtin.softmax import SUM_BITS
+from flatlite.ops.graph import Node
+from flatlite.ops.native.kernels import functions, quantized, softmax
+from flatlite.ops.tabulate import InterpolatedTable
 
 
 def float_softmax(x: View, out: View, beta: float) -> Task:

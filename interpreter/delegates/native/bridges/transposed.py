@@ -5,15 +5,15 @@ from itertools import product
 
 import numpy as np
 
-from .....ops.graph import Node
-from .....ops.window import Window
-from ..cores import assign
-from ..lowering import Lowering, bridge, need
-from ..task import Task, result
-from ..view import constant, temporary, whole
-from .common import image_margins, inputs, is_mostly_padding, windows
-from .formats import format_of
-from .products import packed_product, staged
+from flatlite.interpreter.delegates.native.bridges.common import image_margins, inputs, is_mostly_padding, windows
+from flatlite.interpreter.delegates.native.bridges.formats import format_of
+from flatlite.interpreter.delegates.native.bridges.products import packed_product, staged
+from flatlite.interpreter.delegates.native.cores import assign
+from flatlite.interpreter.delegates.native.lowering import Lowering, bridge, need
+from flatlite.interpreter.delegates.native.task import Task, result
+from flatlite.interpreter.delegates.native.view import constant, temporary, whole
+from flatlite.ops.graph import Node
+from flatlite.ops.window import Window
 
 
 @bridge("TRANSPOSE_CONV", "Convolution2DTransposeBias")

@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .....ops.graph import Node
-from ....numpy_step import blame
-from ..cores import Kernel
-from ..lowering import Lowering, need
-from ..task import Step, Task
-from ..view import View, whole
+from flatlite.interpreter.delegates.native.cores import Kernel
+from flatlite.interpreter.delegates.native.lowering import Lowering, need
+from flatlite.interpreter.delegates.native.task import Step, Task
+from flatlite.interpreter.delegates.native.view import View, whole
+from flatlite.interpreter.numpy_step import blame
+from flatlite.ops.graph import Node
 
 if TYPE_CHECKING:
-    from .....ops.native.language import Builder
+    from flatlite.ops.native.language import Builder
 
 
 def user_kernel(node: Node, lowering: Lowering) -> Iterator[Task]:
@@ -41,7 +41,7 @@ class Unique:
 
 
 def _call(k: "Builder", *arrays: Any, node: Unique) -> None:
-    from .....ops.native.custom import Language, Tensor
+    from flatlite.ops.native.custom import Language, Tensor
 
     op, remaining = node.node, map(Tensor, arrays)
     operands = [spec and next(remaining) for spec in op.inputs] + [next(remaining) for _ in op.outputs]

@@ -8,16 +8,16 @@ from itertools import product
 
 import numpy as np
 
-from .....ops.native.kernels.formulas import signed_sum
-from .....ops.native.targets import FLOAT_DOT, Target
-from .....ops.window import Window
-from .....schema.model import Array
-from ..cores import assign_all
-from ..task import Step, Task, apply, literal, result, step
-from ..view import View, constant, temporary
-from .common import image_margins, operate, windows
-from .formats import Format
-from .products import packed_product, staged
+from flatlite.interpreter.delegates.native.bridges.common import image_margins, operate, windows
+from flatlite.interpreter.delegates.native.bridges.formats import Format
+from flatlite.interpreter.delegates.native.bridges.products import packed_product, staged
+from flatlite.interpreter.delegates.native.cores import assign_all
+from flatlite.interpreter.delegates.native.task import Step, Task, apply, literal, result, step
+from flatlite.interpreter.delegates.native.view import View, constant, temporary
+from flatlite.ops.native.kernels.formulas import signed_sum
+from flatlite.ops.native.targets import FLOAT_DOT, Target
+from flatlite.ops.window import Window
+from flatlite.schema.model import Array
 
 INPUT = [1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]
 OUTPUT = [1, 1, 1, 0], [0, 1, -1, -1]

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
-from .....ops.contract import Spec
-from ..task import Task
-from .fusion import fuse_into_producers
-from .narrow_rows import join_short_rows
-from .tables import compose_tables
-from .usage import drop_unused
-from .views import read_through_copies
+from flatlite.interpreter.delegates.native.passes.fusion import fuse_into_producers
+from flatlite.interpreter.delegates.native.passes.narrow_rows import join_short_rows
+from flatlite.interpreter.delegates.native.passes.tables import compose_tables
+from flatlite.interpreter.delegates.native.passes.usage import drop_unused
+from flatlite.interpreter.delegates.native.passes.views import read_through_copies
+from flatlite.interpreter.delegates.native.task import Task
+from flatlite.ops.contract import Spec
 
 
 def simplify(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:

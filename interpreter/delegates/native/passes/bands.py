@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .....ops.contract import Spec
-from ..blocks import Block
-from ..task import Task
-from .usage import Usage
+from flatlite.interpreter.delegates.native.blocks import Block
+from flatlite.interpreter.delegates.native.passes.usage import Usage
+from flatlite.interpreter.delegates.native.task import Task
+from flatlite.ops.contract import Spec
 
 BAND_BYTES = 128 * 1024  # of activations, in each turn
 WIDE_BYTES = 96 * 1024  # a smaller tensor stays in cache anyway

@@ -6,13 +6,13 @@ concatenation, a padded image or an output.
 
 from collections.abc import Collection, Sequence
 
-from .....ops.contract import Spec
-from .....ops.native.kernels.chain import LOAD, STORE, TABLE
-from ..cores import ELEMENTWISE
-from ..task import Step, Task
-from ..view import View
-from .usage import Usage
-from .views import redirect, redirected
+from flatlite.interpreter.delegates.native.cores import ELEMENTWISE
+from flatlite.interpreter.delegates.native.passes.usage import Usage
+from flatlite.interpreter.delegates.native.passes.views import redirect, redirected
+from flatlite.interpreter.delegates.native.task import Step, Task
+from flatlite.interpreter.delegates.native.view import View
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.kernels.chain import LOAD, STORE, TABLE
 
 MOST_STEPS = 160  # in one chain
 MOST_COPIES = 16  # of one chain, for a buffer that is written in pieces

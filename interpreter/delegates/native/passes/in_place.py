@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from .....ops.contract import Spec
-from ..cores import ELEMENTWISE
-from ..task import Step, Task
-from .usage import Usage
+from flatlite.interpreter.delegates.native.cores import ELEMENTWISE
+from flatlite.interpreter.delegates.native.passes.usage import Usage
+from flatlite.interpreter.delegates.native.task import Step, Task
+from flatlite.ops.contract import Spec
 
 
 def reuse_inputs(tasks: Sequence[Task], shared: Collection[Spec], spared: Collection[Task] = ()) -> dict[Spec, Spec]:

@@ -1,8 +1,8 @@
 """Where only a per-channel constant keeps short rows apart, it is repeated, so that vectors can run across them."""
 
-from ..cores import ELEMENTWISE
-from ..task import Task
-from ..view import View, constant
+from flatlite.interpreter.delegates.native.cores import ELEMENTWISE
+from flatlite.interpreter.delegates.native.task import Task
+from flatlite.interpreter.delegates.native.view import View, constant
 
 SHORT = 64  # a longer row wastes few lanes
 MOST_REPEATED = 1024  # elements

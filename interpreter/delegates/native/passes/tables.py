@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .....ops.native.kernels.chain import LOAD
-from .....ops.native.kernels.quantized import look_up
-from .....schema.model import Array
-from ..task import Meaning, Step, Task, apply, in_order, table
-from ..view import constant
+from flatlite.interpreter.delegates.native.task import Meaning, Step, Task, apply, in_order, table
+from flatlite.interpreter.delegates.native.view import constant
+from flatlite.ops.native.kernels.chain import LOAD
+from flatlite.ops.native.kernels.quantized import look_up
+from flatlite.schema.model import Array
 
 
 def all_codes(dtype: np.dtype[Any]) -> Array:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from .....ops.contract import Spec
-from .....ops.native.kernels.chain import STORE
-from ..task import Step, Task
+from flatlite.interpreter.delegates.native.task import Step, Task
+from flatlite.ops.contract import Spec
+from flatlite.ops.native.kernels.chain import STORE
 
 
 class Usage:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from .....ops.contract import Spec
-from ..task import Step, Task
-from ..view import View
-from .usage import Usage
+from flatlite.interpreter.delegates.native.passes.usage import Usage
+from flatlite.interpreter.delegates.native.task import Step, Task
+from flatlite.interpreter.delegates.native.view import View
+from flatlite.ops.contract import Spec
 
 
 def read_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:

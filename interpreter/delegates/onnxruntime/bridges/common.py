@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from .....ops.contract import Spec, require
-from .....ops.quantization import Bounds
-from ... import Bridges, Node
-from ..graph import OnnxGraph, Value
+from flatlite.interpreter.delegates import Bridges, Node
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.quantization import Bounds
 
 Bridge = Callable[[OnnxGraph, Node], str | Sequence[str]]
 BRIDGES: Bridges[Bridge] = Bridges()

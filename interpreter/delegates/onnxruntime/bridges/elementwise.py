@@ -5,10 +5,10 @@ from math import pi, sqrt
 
 import numpy as np
 
-from .....ops.contract import require
-from ... import Node
-from ..graph import OnnxGraph, onnx_type
-from .common import bridge, clamped, operands, require_floats
+from flatlite.interpreter.delegates import Node
+from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, clamped, operands, require_floats
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, onnx_type
+from flatlite.ops.contract import require
 
 SAME_MEANING = {
     "ABS": "Abs",

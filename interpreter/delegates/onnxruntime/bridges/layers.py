@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from .....ops.builtin.convolution import TransposedConvolution
-from .....ops.builtin.matmul import FullyConnected
-from .....ops.contract import Spec
-from .....ops.window import Window
-from ... import Node
-from ..graph import OnnxGraph, Value
-from .common import bridge, channels_first, channels_last, clamped, keeping_nans, operands
+from flatlite.interpreter.delegates import Node
+from flatlite.interpreter.delegates.onnxruntime.bridges.common import (
+    bridge,
+    channels_first,
+    channels_last,
+    clamped,
+    keeping_nans,
+    operands,
+)
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.ops.builtin.convolution import TransposedConvolution
+from flatlite.ops.builtin.matmul import FullyConnected
+from flatlite.ops.contract import Spec
+from flatlite.ops.window import Window
 
 
 def _geometry(window: Window) -> dict[str, Any]:

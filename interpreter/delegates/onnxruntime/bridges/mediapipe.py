@@ -4,11 +4,17 @@ from math import cos, sin
 
 import numpy as np
 
-from .....schema.model import Array
-from ... import Node
-from ..graph import OnnxGraph, Value
-from .common import bridge, channels_first, channels_last, keeping_nans, operands
-from .layers import transposed_convolution
+from flatlite.interpreter.delegates import Node
+from flatlite.interpreter.delegates.onnxruntime.bridges.common import (
+    bridge,
+    channels_first,
+    channels_last,
+    keeping_nans,
+    operands,
+)
+from flatlite.interpreter.delegates.onnxruntime.bridges.layers import transposed_convolution
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.schema.model import Array
 
 
 @bridge("Convolution2DTransposeBias")

@@ -6,14 +6,14 @@ from math import prod
 import numpy as np
 from onnx import TensorProto
 
-from .....ops.contract import Spec, require
-from .....ops.indexing import check_indices
-from .....ops.rearrange import Rearrange, Walk
-from .....schema.errors import OpError
-from .....schema.model import Array, Shape
-from ... import Node
-from ..graph import OnnxGraph, Value
-from .common import bridge, clamped, operands, require_floats
+from flatlite.interpreter.delegates import Node
+from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, clamped, operands, require_floats
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.indexing import check_indices
+from flatlite.ops.rearrange import Rearrange, Walk
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Shape
 
 BEFORE_FIRST = -(2**31)  # where a backward slice ends if it takes element 0
 

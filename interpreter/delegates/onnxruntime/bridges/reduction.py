@@ -1,8 +1,8 @@
 """Ops that combine the elements along some axes."""
 
-from ... import Node
-from ..graph import OnnxGraph, Value
-from .common import bridge, keeping_nans, require_floats
+from flatlite.interpreter.delegates import Node
+from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, keeping_nans, require_floats
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
 
 TOTALS = {"MEAN": "ReduceMean", "SUM": "ReduceSum", "REDUCE_PROD": "ReduceProd"}
 EXTREMES = {"REDUCE_MAX": ("ReduceMax", 1.0), "REDUCE_MIN": ("ReduceMin", -1.0)}
