@@ -36,7 +36,7 @@ def _turn(call: Callable[[], object]) -> float:
 
 
 def machine() -> str:
-    from flatlite.ops.native.host import chosen_target
+    from flatlite.jit.host import chosen_target
 
     info = Path("/proc/cpuinfo")
     names = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from flatlite.ops.indexing import ALL_TYPES
+from flatlite.ops.geometry.indexing import ALL_TYPES
 from flatlite.ops.resolver import STOCK, Registration
 from flatlite.schema.model_generated import BuiltinOperator
 

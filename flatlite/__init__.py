@@ -1,6 +1,7 @@
 """Run .tflite models from Python."""
 
 import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if not os.path.isdir(os.path.join(__path__[0], "schema")):
     __path__.append(os.path.dirname(__path__[0]))
 
+from flatlite.compat.old_names import OldNames
 from flatlite.interpreter import Interpreter, OpResolverType
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.user import custom_op
@@ -24,8 +26,10 @@ from flatlite.schema.errors import (
 from flatlite.schema.limits import Limits
 
 if TYPE_CHECKING:
-    from flatlite.interpreter.aliases import install_aliases
+    from flatlite.compat.aliases import install_aliases
     from flatlite.schema.builder import ModelBuilder
+
+sys.meta_path.append(OldNames())
 
 __version__ = "0.2.0"
 __all__ = [
@@ -49,7 +53,7 @@ __all__ = [
 ]
 
 # Running a model needs neither of these, so they load on first use.
-_LAZY = {"ModelBuilder": ".schema.builder", "install_aliases": ".interpreter.aliases"}
+_LAZY = {"ModelBuilder": ".schema.builder", "install_aliases": ".compat.aliases"}
 
 if not TYPE_CHECKING:
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import flatlite
-from flatlite.schema.layout import MODEL
+from flatlite.schema.wire.layout import MODEL
 
 SMALL_BUFFER = 128  # bytes; these hold shapes, axes and paddings, not weights
 INTEGERS = [0, 1, -1, 2, 3, 7, 64, 127, 128, 255, 256, 1000, 2**15, 2**16, 2**20, 2**24, 2**28, 2**31 - 1, -(2**31)]

@@ -6,16 +6,16 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from flatlite.interpreter.arena import enough_memory
-from flatlite.interpreter.call import Ports, call
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.delegates.default import default_delegates
-from flatlite.interpreter.details import Details, op_details
-from flatlite.interpreter.entry import Entry, copy_out
-from flatlite.interpreter.output_types import with_output_types
-from flatlite.interpreter.runtime import Runtime
+from flatlite.interpreter.execute.arguments import as_index
+from flatlite.interpreter.execute.call import Ports, call
+from flatlite.interpreter.execute.details import Details, op_details
+from flatlite.interpreter.execute.loaded_model import Runtime
+from flatlite.interpreter.execute.session import Entry, copy_out
+from flatlite.interpreter.memory.arena import enough_memory
+from flatlite.interpreter.prepare.output_types import with_output_types
 from flatlite.interpreter.signature import SignatureRunner
-from flatlite.interpreter.values import as_index
 from flatlite.ops.resolver import named_ops
 from flatlite.ops.user import is_custom_op, registration
 from flatlite.schema import read_model
@@ -27,7 +27,7 @@ from flatlite.schema.source import ModelSource
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-    from flatlite.interpreter.profile import Timing
+    from flatlite.interpreter.execute.profile import Timing
 
 
 class OpResolverType(Enum):
@@ -165,7 +165,7 @@ class Interpreter:
 
     def profile(self, runs: int = 20) -> list["Timing"]:
         """Invoke `runs` times on the inputs that are set, and give the median time of each op or fused group."""
-        from flatlite.interpreter.profile import profile
+        from flatlite.interpreter.execute.profile import profile
 
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be an int of at least 1, not {runs!r}")

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from flatlite.interpreter.call import call
-from flatlite.interpreter.details import Details
-from flatlite.interpreter.values import as_array
+from flatlite.interpreter.execute.arguments import as_array
+from flatlite.interpreter.execute.call import call
+from flatlite.interpreter.execute.details import Details
 from flatlite.schema.errors import ArgumentError, ArgumentTypeError, ModelError
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 import io
 import zipfile
 
+from flatlite.schema.containers.zips import inflated, reading_zip
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model
-from flatlite.schema.zips import inflated, reading_zip
 
 
 def read_attachments(model: Model, limits: Limits) -> list[tuple[zipfile.ZipInfo, bytes]] | None:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from flatlite.schema.errors import ArgumentError
-from flatlite.schema.flexbuffer import write_flexbuffer_map
 from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from flatlite.schema.options import options_fields
 from flatlite.schema.reader import TYPES, read_model
 from flatlite.schema.storage import BITS, Array, Shape, dtype_of, pack
+from flatlite.schema.wire.flexbuffer import write_flexbuffer_map
 from flatlite.schema.writer import builtin_code, write_model
 
 Input = int | Array | np.generic | None

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from flatlite.schema.attachments import read_attachments
-from flatlite.schema.decoder import Decoder, text
 from flatlite.schema.errors import ModelError
-from flatlite.schema.layout import Layout, Record
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model
+from flatlite.schema.wire.decoder import Decoder, text
+from flatlite.schema.wire.layout import Layout, Record
 
 _LAYOUT = Layout("metadata.fbs")
 _AXIS_LABELS = _LAYOUT.members("AssociatedFileType").index("TENSOR_AXIS_LABELS")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.decoder import text
 from flatlite.schema.errors import ArgumentError, ModelError
-from flatlite.schema.layout import MODEL, SCALARS, Field, Record
+from flatlite.schema.wire.decoder import text
+from flatlite.schema.wire.layout import MODEL, SCALARS, Field, Record
 
 OPTIONS_TABLES = MODEL.attributes("BuiltinOperator")  # by op name, for the ops that have options
 UNIONS = {"builtin_options": "BuiltinOptions", "builtin_options_2": "BuiltinOptions2"}

@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flatlite.schema.containers import unwrapped
-from flatlite.schema.decoder import Decoder, text
+from flatlite.schema.containers.unwrap import unwrapped
 from flatlite.schema.errors import ArgumentTypeError, ModelError
-from flatlite.schema.flexbuffer import read_flexbuffer_map
-from flatlite.schema.layout import MODEL, Record
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model, Operator, Signature, Subgraph, Tensor
 from flatlite.schema.options import read_options
@@ -20,6 +17,9 @@ from flatlite.schema.quantization import BLOCKWISE, MULTI_AXIS, read_affine, rea
 from flatlite.schema.sparsity import Sparsity, read_sparsity
 from flatlite.schema.storage import BITS, Array, Shape, stored_size, string_bounds
 from flatlite.schema.validator import validate
+from flatlite.schema.wire.decoder import Decoder, text
+from flatlite.schema.wire.flexbuffer import read_flexbuffer_map
+from flatlite.schema.wire.layout import MODEL, Record
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -153,7 +153,7 @@ class _Reader:
         if not is_custom:
             options = read_options(name, record)
         elif name.startswith("Flex"):
-            from flatlite.schema.node_def import read_attributes  # few models need it
+            from flatlite.schema.wire.node_def import read_attributes  # few models need it
 
             options = read_attributes(custom_options)
         else:

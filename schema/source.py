@@ -6,7 +6,7 @@ import stat
 import weakref
 from typing import TYPE_CHECKING
 
-from flatlite.schema.containers import unwrapped
+from flatlite.schema.containers.unwrap import unwrapped
 from flatlite.schema.errors import ArgumentTypeError, ModelError
 from flatlite.schema.limits import Limits
 from flatlite.schema.reader import byte_view

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.schema.errors import ModelError
-from flatlite.schema.layout import Record
 from flatlite.schema.storage import Array, Shape
+from flatlite.schema.wire.layout import Record
 
 
 class Level(NamedTuple):

@@ -45,7 +45,7 @@ fi
 
 # The checkout's folders, put together as the installed package has them.
 mkdir -p "$home/site/flatlite"
-ln -sfn "$repo"/flatlite/*.py "$repo"/{schema,ops,interpreter} "$home/site/flatlite/"
+ln -sfn "$repo"/flatlite/{*.py,compat} "$repo"/{schema,jit,ops,compiler,interpreter} "$home/site/flatlite/"
 
 on_arm() {
     PYTHONHOME=$root/usr PYTHONPATH=$home/site FLATLITE_CACHE_DIR=$home/cache \
@@ -57,9 +57,9 @@ expected=$("$python" "$repo/scripts/output_digests.py" "$@")
 for pair in neoverse-n1:neon-dot cortex-a53:neon-plain; do
     cpu=${pair%:*} target=${pair#*:}
     echo "== $cpu"
-    on_arm -c "from flatlite.ops.native.host import chosen_target as t; assert t().name == '$target', t().name"
+    on_arm -c "from flatlite.jit.host import chosen_target as t; assert t().name == '$target', t().name"
     on_arm -m pytest -q -p no:cacheprovider -k "$target or test_integers_do_not_depend or test_a_fault_on_any_thread" \
-        "$repo"/tests/ops/native/{kernels,test_memory_access.py} "$repo/tests/interpreter/delegates/native/test_running.py"
+        "$repo"/tests/{compiler/kernels,compiler/test_running.py,jit/test_memory_access.py}
     found=$(on_arm "$repo/scripts/output_digests.py" "$@")
     echo "$found"
     [ "$found" = "$expected" ] || { printf 'This machine gives:\n%s\n' "$expected"; exit 1; }

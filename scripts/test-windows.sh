@@ -40,5 +40,5 @@ cd "$repo"
 unset FLATLITE_TARGET FLATLITE_CACHE_DIR PYTHONPYCACHEPREFIX
 on_windows -m flatlite --version | grep ', target '
 on_windows -m flatlite run examples/digits_int8.tflite examples/seven.png --top 1 | grep 'class 7'
-[ $# -gt 0 ] || set -- tests/ops/native/{kernels,test_memory_access.py} tests/interpreter/delegates/native tests/tools
+[ $# -gt 0 ] || set -- tests/compiler tests/jit/test_memory_access.py tests/tools
 on_windows -m pytest -q -p no:cacheprovider "$@"

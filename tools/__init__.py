@@ -1,1 +1,1 @@
-"""The command line: a module for each command, and the reading and writing of users' files."""
+"""The command line: a folder for each command, and `io` for users' files."""

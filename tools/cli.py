@@ -12,8 +12,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from flatlite.schema.errors import FlatliteError
-from flatlite.tools import bench, compare, inspect, run
+from flatlite.tools.bench.command import bench
+from flatlite.tools.compare.command import compare
+from flatlite.tools.inspect.command import inspect
 from flatlite.tools.loading import names_model
+from flatlite.tools.run.command import run
 from flatlite.tools.terminal import describe, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
@@ -26,19 +29,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run.run, inspect.inspect, bench.bench, compare.compare):
+for command in run, inspect, bench, compare:
     app.command()(command)
 
 
 def show_version(is_wanted: bool) -> None:
     if is_wanted:
         from flatlite import __version__
-        from flatlite.ops.native import obstacle
+        from flatlite.jit import obstacle
 
         if why := obstacle():
             say(f"flatlite {__version__}, with no target, so models run on NumPy: {why}")
         else:
-            from flatlite.ops.native.host import chosen_target
+            from flatlite.jit.host import chosen_target
 
             say(f"flatlite {__version__}, target {chosen_target().name}")
         raise typer.Exit

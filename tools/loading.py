@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.call import call, output_names
-from flatlite.interpreter.entry import Entry
+from flatlite.interpreter.execute.call import call, output_names
+from flatlite.interpreter.execute.session import Entry
 from flatlite.ops.user import is_custom_op
-from flatlite.schema.containers import SUFFIXES
+from flatlite.schema.containers.unwrap import SUFFIXES
 from flatlite.schema.errors import ArgumentError, ModelError
 from flatlite.schema.limits import Limits
 from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata

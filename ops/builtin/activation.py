@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.elementwise import Encoder, Requantize, broadcast_shape, centred, scale32, zero_point
-from flatlite.ops.quantization import Bounds, Multiplier, clip16, quantize, rounding_shift, saturate
+from flatlite.ops.numerics.elementwise import Encoder, Requantize, broadcast_shape, centred, scale32, zero_point
+from flatlite.ops.numerics.quantization import Bounds, Multiplier, clip16, quantize, rounding_shift, saturate
+from flatlite.ops.numerics.sigmoid_int16 import Sigmoid16
+from flatlite.ops.numerics.tabulate import Table, byte_codes, in_c, tabulated
 from flatlite.ops.resolver import stock
-from flatlite.ops.sigmoid_int16 import Sigmoid16
-from flatlite.ops.tabulate import Table, byte_codes, in_c, tabulated
 from flatlite.schema.model import Array
 
 

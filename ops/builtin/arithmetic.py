@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.elementwise import (
+from flatlite.ops.numerics.elementwise import (
     Clamped,
     Decoder,
     Encoder,
@@ -18,7 +18,7 @@ from flatlite.ops.elementwise import (
     require_symmetric_int16,
     zero_point,
 )
-from flatlite.ops.quantization import Bounds, Multiplier
+from flatlite.ops.numerics.quantization import Bounds, Multiplier
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.elementwise import (
+from flatlite.ops.numerics.elementwise import (
     Clamped,
     Decoder,
     Encoder,
@@ -16,8 +16,8 @@ from flatlite.ops.elementwise import (
     is_quantized,
     zero_point,
 )
-from flatlite.ops.fixed_point import bit_length, reciprocal
-from flatlite.ops.quantization import Bounds, Multiplier, doubling_high_multiply
+from flatlite.ops.numerics.fixed_point import bit_length, reciprocal
+from flatlite.ops.numerics.quantization import Bounds, Multiplier, doubling_high_multiply
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

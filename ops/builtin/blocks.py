@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 
 from flatlite.ops.builtin.padding import Pad, padded_shape
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
-from flatlite.ops.rearrange import Rearrange, rearrange
+from flatlite.ops.geometry.indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
+from flatlite.ops.geometry.rearrange import Rearrange, rearrange
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array, Shape
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.elementwise import Encoder, Requantize, zero_point
-from flatlite.ops.indexing import SHORT_FLOATS
-from flatlite.ops.quantization import Bounds, round_half_away
-from flatlite.ops.rearrange import rearrange
+from flatlite.ops.geometry.indexing import SHORT_FLOATS
+from flatlite.ops.geometry.rearrange import rearrange
+from flatlite.ops.numerics.elementwise import Encoder, Requantize, zero_point
+from flatlite.ops.numerics.quantization import Bounds, round_half_away
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array

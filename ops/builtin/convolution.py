@@ -6,10 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, check_types
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.geometry.window import Window
+from flatlite.ops.numerics.arithmetic import (
+    Arithmetic,
+    FloatArithmetic,
+    HybridArithmetic,
+    IntegerArithmetic,
+    check_types,
+)
 from flatlite.ops.resolver import stock
-from flatlite.ops.window import Window
 from flatlite.schema.model import Array, Shape
 
 FORMATS = (

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.ops.arithmetic import FloatArithmetic
 from flatlite.ops.builtin.convolution import Convolution, TransposedConvolution, check_shapes, reversed_window
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.geometry.window import Window
+from flatlite.ops.numerics.arithmetic import FloatArithmetic
 from flatlite.ops.resolver import stock
-from flatlite.ops.window import Window
 from flatlite.schema.model import Array
 
 

@@ -6,8 +6,7 @@ from math import prod
 import numpy as np
 
 from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
-from flatlite.ops.fingerprint import fingerprint64
-from flatlite.ops.indexing import (
+from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
     as_rows,
     check_indices,
@@ -16,6 +15,7 @@ from flatlite.ops.indexing import (
     require_same_type,
     sizes,
 )
+from flatlite.ops.numerics.fingerprint import fingerprint64
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 from flatlite.schema.storage import pack

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.indexing import ALL_TYPES, as_rows, axis_of, check_indices, flat_indices, require_integers, spliced
+from flatlite.ops.geometry.indexing import (
+    ALL_TYPES,
+    as_rows,
+    axis_of,
+    check_indices,
+    flat_indices,
+    require_integers,
+    spliced,
+)
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape

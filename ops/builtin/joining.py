@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.indexing import ALL_TYPES, axis_of, coding, require_same_coding, require_same_type, spliced
-from flatlite.ops.quantization import Bounds, round_half_away, saturate
+from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, coding, require_same_coding, require_same_type, spliced
+from flatlite.ops.numerics.quantization import Bounds, round_half_away, saturate
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
-from flatlite.ops.elementwise import Decoder, broadcast, broadcast_shape, centred, zero_point
-from flatlite.ops.quantization import Multiplier
+from flatlite.ops.numerics.elementwise import Decoder, broadcast, broadcast_shape, centred, zero_point
+from flatlite.ops.numerics.quantization import Multiplier
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array, Shape
 

@@ -6,8 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.ops.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic, check_types
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.numerics.arithmetic import (
+    Arithmetic,
+    FloatArithmetic,
+    HybridArithmetic,
+    IntegerArithmetic,
+    check_types,
+)
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape

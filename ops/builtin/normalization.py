@@ -6,10 +6,10 @@ import numpy as np
 
 from flatlite.ops.builtin.softmax import EXPONENT_BITS, SUM_BITS, exp_table, require_quantization, under_row_maximum
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.fixed_point import inverse_sqrt, log
-from flatlite.ops.quantization import rounding_shift, saturate
+from flatlite.ops.geometry.window import Window
+from flatlite.ops.numerics.fixed_point import inverse_sqrt, log
+from flatlite.ops.numerics.quantization import rounding_shift, saturate
 from flatlite.ops.resolver import stock
-from flatlite.ops.window import Window
 from flatlite.schema.model import Array
 
 LOG_FRACTION_BITS = 4  # of a quantised LOG_SOFTMAX's output

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.indexing import (
+from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
     margins,
     require_same_coding,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Op, Prepared, Spec, require
-from flatlite.ops.quantization import Bounds
+from flatlite.ops.geometry.window import Window
+from flatlite.ops.numerics.quantization import Bounds
 from flatlite.ops.resolver import stock
-from flatlite.ops.window import Window
 from flatlite.schema.model import Array
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.indexing import integer, sizes
+from flatlite.ops.geometry.indexing import integer, sizes
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

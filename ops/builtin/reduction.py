@@ -8,8 +8,8 @@ import numpy as np
 
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
 from flatlite.ops.deadline import check_time
-from flatlite.ops.elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
-from flatlite.ops.quantization import Multiplier, round_half_away
+from flatlite.ops.numerics.elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
+from flatlite.ops.numerics.quantization import Multiplier, round_half_away
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array, Shape
 

@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.indexing import (
+from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
     axis_of,
     check_indices,
@@ -16,7 +16,7 @@ from flatlite.ops.indexing import (
     sizes,
     view_at,
 )
-from flatlite.ops.rearrange import rearrange
+from flatlite.ops.geometry.rearrange import rearrange
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
-from flatlite.ops.rearrange import rearrange, reshaped
+from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
+from flatlite.ops.geometry.rearrange import rearrange, reshaped
 from flatlite.ops.resolver import stock
 
 

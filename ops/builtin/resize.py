@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.quantization import round_half_away, rounding_shift
+from flatlite.ops.numerics.quantization import round_half_away, rounding_shift
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

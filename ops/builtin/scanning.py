@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.indexing import axis_of, integer, require_integers, require_single, spliced
+from flatlite.ops.geometry.indexing import axis_of, integer, require_integers, require_single, spliced
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

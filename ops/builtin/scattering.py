@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.indexing import (
+from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
     as_rows,
     check_indices,

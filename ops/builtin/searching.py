@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
-from flatlite.ops.indexing import PLAIN_TYPES, REAL_TYPES, integer, require_integers
+from flatlite.ops.geometry.indexing import PLAIN_TYPES, REAL_TYPES, integer, require_integers
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.indexing import (
+from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
     axis_of,
     integer,
@@ -17,7 +17,7 @@ from flatlite.ops.indexing import (
     require_same_type,
     view_at,
 )
-from flatlite.ops.rearrange import rearrange
+from flatlite.ops.geometry.rearrange import rearrange
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape

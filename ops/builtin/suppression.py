@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.ops.boxes import overlaps
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.deadline import check_time
+from flatlite.ops.geometry.boxes import overlaps
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
-from flatlite.ops.elementwise import Encoder, centred, is_quantized, scale32, zero_point
-from flatlite.ops.fixed_point import inverse_sqrt
-from flatlite.ops.quantization import Multiplier, round_half_away, saturate
+from flatlite.ops.numerics.elementwise import Encoder, centred, is_quantized, scale32, zero_point
+from flatlite.ops.numerics.fixed_point import inverse_sqrt
+from flatlite.ops.numerics.quantization import Multiplier, round_half_away, saturate
+from flatlite.ops.numerics.tabulate import Function, Table, byte_codes, in_c, tabulated
 from flatlite.ops.resolver import stock
-from flatlite.ops.tabulate import Function, Table, byte_codes, in_c, tabulated
 from flatlite.schema.model import Array
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
-from flatlite.ops.indexing import (
+from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
     REAL_TYPES,
     integers,

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flatlite import ArgumentError
-from flatlite.interpreter.guard import guarded_bytes
+from flatlite.jit.guard import guarded_bytes
 from flatlite.ops import simd
 
 LENGTHS = [0, 1, 7, 8, 9, 31, 32, 33, 64, 127, 128, 129, 3072]

@@ -12,10 +12,11 @@ from layers import choice, random_scale
 from oracle import assert_same, random_array
 
 import flatlite
-from flatlite.interpreter.delegates.native import cores, schedule
-from flatlite.interpreter.delegates.native.delegate import NativeDelegate
-from flatlite.interpreter.delegates.native.passes import bands
-from flatlite.interpreter.guard import poison
+from flatlite.compiler.ir import kinds as cores
+from flatlite.compiler.passes import row_tiles as bands
+from flatlite.compiler.schedule import stages as schedule
+from flatlite.interpreter.delegates.native import NativeDelegate
+from flatlite.jit.guard import poison
 from flatlite.schema import ModelBuilder
 
 emulated.install()

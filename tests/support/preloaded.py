@@ -2,14 +2,14 @@
 
 import importlib
 
+from flatlite.compiler.lowering import rules as lowering
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.delegates.native import lowering
 from flatlite.ops.resolver import STOCK
 
 __all__ = ["Interpreter", "OpResolverType"]
 
 list(STOCK)
 list(lowering.BRIDGES)
-for module in "delegate", "compiler":
-    importlib.import_module(f"flatlite.interpreter.delegates.native.{module}")
-importlib.import_module("flatlite.ops.native.codegen")
+for module in "compiler.pipeline", "interpreter.delegates.native":
+    importlib.import_module(f"flatlite.{module}")
+importlib.import_module("flatlite.jit.codegen")

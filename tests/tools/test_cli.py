@@ -7,8 +7,8 @@ import numpy as np
 from small_models import chain, one_op
 
 import flatlite
-from flatlite.ops import native
-from flatlite.ops.native.host import chosen_target
+from flatlite import jit as native
+from flatlite.jit.host import chosen_target
 
 
 def test_the_version_names_the_target_or_why_there_is_none(cli, monkeypatch):

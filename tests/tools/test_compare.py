@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flatlite.schema import read_model, write_model
-from flatlite.tools.layers import gap
+from flatlite.tools.compare.layers import gap
 
 
 def departure(ended):

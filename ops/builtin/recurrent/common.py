@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flatlite.ops.contract import ResizeVariable, Spec, require
-from flatlite.ops.hybrid import quantize_asymmetric, quantize_symmetric
-from flatlite.ops.quantization import Multiplier
+from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
+from flatlite.ops.numerics.quantization import Multiplier
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape
 

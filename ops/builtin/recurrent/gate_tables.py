@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from flatlite.ops.quantization import clip16, rounding_shift
+from flatlite.ops.numerics.quantization import clip16, rounding_shift
 from flatlite.schema.model import Array
 
 ONE = 2**15 - 1

@@ -11,8 +11,8 @@ from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_t
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.deadline import check_time
-from flatlite.ops.fixed_point import inverse_sqrt
-from flatlite.ops.quantization import Multiplier, clip16, rounding_shift, saturate
+from flatlite.ops.numerics.fixed_point import inverse_sqrt
+from flatlite.ops.numerics.quantization import Multiplier, clip16, rounding_shift, saturate
 from flatlite.schema.model import Array
 
 GATE_SCALE = 2.0 ** (GATE_BITS - 15)

@@ -29,7 +29,7 @@ from flatlite.ops.builtin.recurrent.lstm_integer import (
 )
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.quantization import Multiplier, round_half_away, rounding_shift, saturate
+from flatlite.ops.numerics.quantization import Multiplier, round_half_away, rounding_shift, saturate
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

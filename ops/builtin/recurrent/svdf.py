@@ -16,7 +16,7 @@ from flatlite.ops.builtin.recurrent.common import (
     work_of,
 )
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.quantization import Multiplier, saturate
+from flatlite.ops.numerics.quantization import Multiplier, saturate
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 

@@ -3,7 +3,7 @@ import pytest
 from oracle import assert_matches_litert, assert_same, run
 
 import flatlite
-from flatlite.interpreter.runtime import Runtime
+from flatlite.interpreter.execute.loaded_model import Runtime
 from flatlite.schema import ModelBuilder
 from flatlite.schema.errors import LimitError, OpError
 from flatlite.schema.limits import Limits

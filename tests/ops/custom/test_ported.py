@@ -6,7 +6,7 @@ from layers import assert_refused, evaluate, float_model
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flatlite.ops.contract import Spec
-from flatlite.ops.custom.ported import sparse_output_fully_connected
+from flatlite.ops.custom.sparse_output_fully_connected import sparse_output_fully_connected
 from flatlite.schema.builder import ModelBuilder
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Quantization

@@ -11,8 +11,8 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
-from flatlite.ops.native import host, library, threads
-from flatlite.ops.native.targets import TARGETS
+from flatlite.jit import host, library, threads
+from flatlite.jit.targets import TARGETS
 
 EMULATORS = {"x86_64": ("bochscpu", ".x86"), "aarch64": ("unicorn", ".arm")}  # the package, and our module around it
 ON_HARDWARE = host.runnable_targets()

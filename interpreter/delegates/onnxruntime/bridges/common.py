@@ -11,7 +11,7 @@ from onnx import TensorProto
 from flatlite.interpreter.delegates import Bridges, Node
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.quantization import Bounds
+from flatlite.ops.numerics.quantization import Bounds
 
 Bridge = Callable[[OnnxGraph, Node], str | Sequence[str]]
 BRIDGES: Bridges[Bridge] = Bridges()

@@ -15,7 +15,7 @@ from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
 from flatlite.ops.builtin.convolution import TransposedConvolution
 from flatlite.ops.builtin.matmul import FullyConnected
 from flatlite.ops.contract import Spec
-from flatlite.ops.window import Window
+from flatlite.ops.geometry.window import Window
 
 
 def _geometry(window: Window) -> dict[str, Any]:

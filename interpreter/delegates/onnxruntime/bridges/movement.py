@@ -10,8 +10,8 @@ from flatlite.interpreter.delegates import Node
 from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, clamped, operands, require_floats
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.indexing import check_indices
-from flatlite.ops.rearrange import Rearrange, Walk
+from flatlite.ops.geometry.indexing import check_indices
+from flatlite.ops.geometry.rearrange import Rearrange, Walk
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape
 

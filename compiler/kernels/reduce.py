@@ -1,0 +1,140 @@
+"""Combining many elements into one: depthwise convolutions, pools and reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from flatlite.compiler.kernels.epilogue import Chain
+    from flatlite.jit.language import Builder
+    from flatlite.jit.memref import Array, Index, Lanes
+    from flatlite.jit.values import Value
+
+MOST_UNROLLED_TAPS = 9
+
+
+def identity(how: str, dtype: Any) -> Any:
+    """The value that changes nothing when it is combined."""
+    dtype = np.dtype(dtype)
+    if how in ("sum", "product"):
+        return int(how == "product")
+    low, high = (
+        (-np.inf, np.inf)
+        if dtype.kind == "f"
+        else (0, 1)
+        if dtype.kind == "b"
+        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return high if how == "min" else low
+
+
+def combiner(k: Builder, how: str) -> Callable[[Value, Value], Value]:
+    ways: dict[str, Callable[[Value, Value], Value]]
+    ways = {"sum": lambda a, b: a + b, "product": lambda a, b: a * b, "max": k.maximum, "min": k.minimum}
+    return ways[how] if how != "greater" else lambda a, b: k.select(a > b, a, b)  # quicker, where NaNs do not matter
+
+
+def depthwise(k: Builder, x: Array, w: Array, bias: Array, finish: Chain, *, pixels: int, width: int) -> None:
+    """out[p, c] = bias[c] + Σ x[p, c, *taps] × w[c, *taps]. Every array starts with the axes [p, c]."""
+
+    def step(total: Value, value: Value, weight: Value) -> Value:
+        return k.fma(value.astype(total.dtype), weight, total)
+
+    _slide(k, x, w.at(0), finish, lambda columns: bias[0, columns], step, pixels, width)
+
+
+def reduce_columns(k: Builder, x: Array, finish: Chain, *, how: str, dtype: str, pixels: int, width: int) -> None:
+    """out[p, c] = the sum, or whatever `how` says, of x[p, c, ...], with neighbouring c in one vector."""
+
+    def step(total: Value, value: Value, _: None) -> Value:
+        return combiner(k, how)(value.astype(dtype), total)
+
+    _slide(
+        k, x, None, finish, lambda columns: k.constant(identity(how, dtype), dtype, columns.width), step, pixels, width
+    )
+
+
+def _slide(
+    k: Builder, x: Array, w: Array | None, finish: Chain,
+    start: Callable[[Lanes], Value], step: Callable[[Value, Value, Any], Value], pixels: int, width: int,
+) -> None:  # fmt: skip
+    taps = x.shape[2:]
+    looped = next(n for n in range(len(taps) + 1) if prod(taps[n:]) <= MOST_UNROLLED_TAPS)
+    for first, count in k.tiles(finish.shape[0], pixels):
+        # Each cell is loaded once, for all the pixels whose windows hold it.
+        cells: dict[int, list[tuple[int, tuple[int, ...]]]] = {}
+        for pixel, tap in product(range(count), product(*map(range, taps[looped:]))):
+            offset = pixel * x.strides[0] + sum(t * s for t, s in zip(tap, x.strides[2 + looped :], strict=True))
+            cells.setdefault(offset, []).append((pixel, tap))
+        for columns in k.lanes(finish.shape[1], width):
+            totals = [k.variable(value) for value in [start(columns)] * count]
+            for outer in k.grid(taps[:looped]):
+                weights: dict[tuple[int, ...], Value | None] = {}
+                for _, uses in sorted(cells.items()):
+                    value = x[first + uses[0][0], columns, *outer, *uses[0][1]]
+                    for pixel, tap in uses:
+                        if tap not in weights:
+                            weights[tap] = w[columns, *outer, *tap] if w else None
+                        totals[pixel].value = step(totals[pixel].value, value, weights[tap])
+            finish.tile(lambda pixel: (first + pixel,), columns, [[total.value] for total in totals])  # noqa: B023
+
+
+def reduce_rows(k: Builder, x: Array, finish: Chain, *, how: str, dtype: str) -> None:
+    """out[p] = the sum, or whatever `how` says, of x[p, ...], with vectors along the last axis."""
+    _for_each_row(k, finish, dtype, lambda row: reduced(k, x.at(row), how, dtype))
+
+
+def arg_extreme(k: Builder, x: Array, finish: Chain, *, how: str) -> None:
+    _for_each_row(k, finish, np.int32, lambda row: first_extreme(k, x.at(row), how))
+
+
+def first_extreme(k: Builder, row: Array, how: str) -> Value:
+    """The first position of the largest, or the smallest. NaNs are passed over, and with nothing else it is 0."""
+    dtype, (extent,) = row.dtype if row.dtype.itemsize == 4 else np.dtype(np.int32), row.shape
+
+    def without_nans(value: Value, _: Lanes) -> Value:
+        return k.select(value == value, value, identity(how, dtype)) if dtype.kind == "f" else value
+
+    def candidates(value: Value, columns: Lanes) -> Value:
+        positions = k.iota(value.lanes) + k.number(columns.start).astype(np.int32)
+        return k.select(value.astype(dtype) == best, positions, extent)
+
+    best = reduced(k, row, how, dtype, without_nans)
+    first = reduced(k, row, "min", np.int32, candidates)
+    return k.select(first == extent, 0, first)
+
+
+def _for_each_row(k: Builder, finish: Chain, dtype: Any, result_of: Callable[[Index], Value]) -> None:
+    """Collect the rows' results in vectors, so that the chain need not run for each."""
+    lanes = k.target.lanes
+    for first, count in k.tiles(finish.shape[0], lanes):
+        results = k.variable(k.constant(0, dtype, lanes))
+        with k.loop(count) as row:
+            result = result_of(first + row)
+            results.value = k.select(k.iota(lanes) == k.number(row).astype(np.int32), result, results.value)
+        finish((k.span(first, count),), results.value)
+
+
+def reduced(k: Builder, x: Array, how: str, dtype: Any, each: Callable[[Value, Lanes], Value] | None = None) -> Value:
+    """All of `x` combined, or all that `each` makes of its vectors."""
+    *outer, extent = x.shape
+    combine, neutral, lanes = combiner(k, how), identity(how, dtype), k.target.lanes
+    width = 4 * lanes if extent >= 8 * lanes else lanes  # several vectors at once hide the latency
+    with k.scope():
+        totals = [k.variable(k.constant(neutral, dtype, lanes)) for _ in range(0, width, lanes)]
+        for position in k.grid(tuple(outer)):
+            for columns in k.lanes(extent, width):
+                value = x[*position, columns]
+                value = (each(value, columns) if each else value).astype(dtype)
+                for total, first in zip(totals, range(0, columns.count, lanes), strict=False):
+                    part, count = value.pick(range(first, first + lanes)), columns.count - first
+                    total.value = combine(
+                        part if count >= lanes else k.select(k.iota(lanes) < count, part, neutral), total.value
+                    )
+        return k.fold(combine, reduce(combine, [total.value for total in totals]))

@@ -1,0 +1,1 @@
+"""Lowering rules: a small function for each op, from its node to plain tasks. They know no target."""

@@ -1,0 +1,1 @@
+"""The rules of flatlite's custom ops, in a file for each."""

@@ -1,0 +1,104 @@
+"""Ops that read or write at positions that come from data."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from flatlite.compiler.ir.kinds import Kernel, assign
+from flatlite.compiler.ir.task import Operand, Task, apply, literal, result
+from flatlite.compiler.ir.view import View, constant, temporary
+from flatlite.compiler.kernels import formulas
+from flatlite.compiler.kernels.gather import gather, scatter
+from flatlite.compiler.lowering.common import converted, inputs, operate
+from flatlite.compiler.lowering.movement import elements, rearrange
+from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.ops.geometry.rearrange import Rearrange
+from flatlite.ops.graph import Node
+
+
+def gathering(x: View, indices: View, out: View, value: Operand | None = None, noun: str = "index") -> Task:
+    """Result j is x[..., *indices[..., j, :]], where the dots stand for axes that broadcast against the output's."""
+    axes, grid = indices.shape[-1], out.shape
+    extents = x.shape[len(x.shape) - axes :]
+    limits = f"0..{extents[0] - 1}" if axes == 1 else f"the shape {list(extents)}"
+    sources = x.broadcast(grid + extents), indices.broadcast(grid + indices.shape[-2:])
+    return Task(Kernel(gather, 1, f"{noun} {{}} is outside {limits}"), grid, [(out, value or result())], sources)
+
+
+def _rows(table: View, ids: View, out: View, value: Operand | None = None) -> Task:
+    """out[i, :] = table[ids[i], :]"""
+    return gathering(table.transpose((1, 0)), ids.reshape(-1, 1, 1, 1), out, value)
+
+
+@bridge("GATHER")
+def gather_axis(node: Node, lowering: Lowering) -> Iterator[Task]:
+    x, indices = map(elements, inputs(node, 2))
+    need(x.size, "its input is empty")
+    axis, batches = node.op.axis, prod(x.shape[: node.op.batch_dims])
+    x = x.reshape(batches, prod(x.shape[node.op.batch_dims : axis]), 1, x.shape[axis], -1).transpose((0, 1, 2, 4, 3))
+    out = elements(node.outputs[0]).reshape(*x.shape[:2], -1, x.shape[3])
+    yield gathering(x, indices.reshape(batches, 1, -1, 1, 1, 1), out)
+
+
+@bridge("GATHER_ND")
+def gather_nd(node: Node, lowering: Lowering) -> Iterator[Task]:
+    (x, indices), depth = map(elements, inputs(node, 2)), node.op.depth
+    need(x.size and depth, "its input or its indices are empty")
+    x = x.reshape(*x.shape[:depth], -1).transpose((depth, *range(depth)))
+    yield gathering(x, indices.reshape(-1, 1, 1, depth), elements(node.outputs[0]).reshape(-1, x.shape[0]))
+
+
+@bridge("EMBEDDING_LOOKUP")
+def embedding_lookup(node: Node, lowering: Lowering) -> Iterator[Task]:
+    ids, table = map(elements, inputs(node, 2))
+    need(table.size, "its table is empty")
+    table, out = table.reshape(table.shape[0], -1), elements(node.outputs[0]).reshape(ids.size, -1)
+    if table.dtype == out.dtype:
+        yield _rows(table, ids, out)
+        return
+    scales = constant(node.op.scales)
+    if scales.shape[0] > 1:
+        yield _rows(scales, ids, scales := temporary((ids.size, scales.shape[1]), np.float32))
+    yield _rows(table.reinterpret(np.int8), ids, codes := temporary(out.shape, np.int8))
+    blocks = ids.size, scales.shape[1], -1
+    yield assign(out.reshape(*blocks), operate("mul", converted(codes.reshape(*blocks), np.float32), scales.insert(2)))
+
+
+def _boxes(x: View, size: tuple[int, ...]) -> View:
+    """[*size, *starts]: the box of that size at each start where it fits."""
+    return x.strided((*size, *(whole - part + 1 for whole, part in zip(x.shape, size, strict=True))), x.strides * 2)
+
+
+@bridge("SLICE")
+def any_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
+    if isinstance(node.op, Rearrange):
+        yield from rearrange(node, lowering)
+        return
+    (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
+    need(x.shape and all(map(int.__le__, out.shape, x.shape)), "its size does not fit its input")
+    yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
+
+
+@bridge("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
+    (x, update, start), out = map(elements, inputs(node, 3)), elements(node.outputs[0])
+    need(x.shape and update.size, "its update is a scalar, or empty")
+    clamped = apply(
+        formulas.maximum,
+        apply(formulas.minimum, start, constant(node.op.last_start, start.dtype)),
+        literal(0, start.dtype),
+    )
+    yield assign(corner := temporary(start.shape, start.dtype), clamped)
+    yield from updating(x, update, corner, out)
+
+
+def updating(x: View, update: View, corner: View, out: View) -> Iterator[Task]:
+    """`out` is `x` with `update` at `corner`."""
+    changing = temporary(x.shape, x.dtype, is_variable=True)  # it is written twice
+    yield assign(changing, x)
+    sources = update, corner.broadcast(update.shape + corner.shape)
+    yield Task(
+        Kernel(scatter, 1, "index {} is out of range"), update.shape, [], sources, [_boxes(changing, update.shape)]
+    )
+    yield assign(out, changing)

@@ -1,0 +1,1 @@
+"""The rules of ops that sum products. Each gives one `Contraction`, and leaves its algorithm to `selection`."""

@@ -1,0 +1,107 @@
+"""Ops that only move elements. Each becomes copies, most of which the passes remove."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from flatlite.compiler.ir.kinds import assign
+from flatlite.compiler.ir.task import Operand, Task, apply, literal
+from flatlite.compiler.ir.view import View, dense_strides, temporary, whole
+from flatlite.compiler.kernels.quantized import rescale_byte
+from flatlite.compiler.lowering.common import bounded, inputs, pad_into
+from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.ops.builtin.blocks import BatchToSpace, SpaceToBatch
+from flatlite.ops.builtin.joining import Concatenate
+from flatlite.ops.builtin.padding import padded_shape
+from flatlite.ops.contract import Spec
+from flatlite.ops.geometry.rearrange import Rearrange
+from flatlite.ops.graph import Node
+
+REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE STRIDED_SLICE SPLIT SPLIT_V UNPACK REVERSE_V2 TILE BROADCAST_TO
+    DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""
+
+
+def elements(spec: Spec) -> View:
+    """A tensor with each complex number as one element."""
+    return View(
+        spec, np.dtype(np.int64) if spec.dtype.kind == "c" else spec.dtype, 0, spec.shape, dense_strides(spec.shape)
+    )
+
+
+@bridge(*REARRANGING.split())
+def rearrange(node: Node, lowering: Lowering) -> Iterator[Task]:
+    need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
+    return _walked(node.op, elements(inputs(node, node.op.source + 1)[-1]), list(map(elements, node.outputs)))
+
+
+def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Task]:
+    for walk, out in zip(op.walks, outputs, strict=True):
+        if out.size:
+            yield assign(out.reshape(*walk.shape), source.strided(walk.shape, walk.strides, walk.offset))
+
+
+@bridge("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def blocks(node: Node, lowering: Lowering) -> Iterator[Task]:
+    op, x, out = node.op, elements(inputs(node, 1)[0]), elements(node.outputs[0])
+    if isinstance(op, SpaceToBatch):
+        need(node.outputs[0].dtype.kind != "c", "it pads complex numbers")
+        wider = temporary(out.shape, out.dtype)
+        yield from pad_into(
+            wider.reshape(*padded_shape(x.shape, op.pad.amounts)), x, literal(op.pad.fill, x.dtype), op.pad.amounts
+        )
+        op, x = op.order, wider
+    elif isinstance(op, BatchToSpace):
+        yield from _walked(op.order, x, [wider := temporary(x.shape, x.dtype)])
+        op, x = op.crop, wider
+    yield from _walked(op, x, [out])
+
+
+@bridge("CONCATENATION", "PACK")
+def join(node: Node, lowering: Lowering) -> Iterator[Task]:
+    out, axis, start = elements(node.outputs[0]), node.op.axis, 0
+    for number, spec in enumerate(inputs(node, len(node.inputs))):
+        part = elements(spec)
+        part = part.insert(axis) if len(part.shape) < len(out.shape) else part
+        value: Operand = part
+        if isinstance(node.op, Concatenate):
+            rescale = node.op.rescales[number]
+            value = bounded(
+                apply(rescale_byte, part, **rescale._asdict()) if rescale else part, node.op.bounds, out.dtype
+            )
+        yield assign(out.cut(axis, start, part.shape[axis]), value)
+        start += part.shape[axis]
+
+
+@bridge("PAD", "PADV2")
+def pad(node: Node, lowering: Lowering) -> Iterator[Task]:
+    (x, _, given), out = inputs(node, 3), whole(node.outputs[0])
+    need(x.dtype.kind != "c", "it pads complex numbers")
+    fill = whole(given).reshape() if node.op.fill is None else literal(node.op.fill, x.dtype)
+    return pad_into(out, x, fill, node.op.amounts)
+
+
+@bridge("MIRROR_PAD")
+def mirror_pad(node: Node, lowering: Lowering) -> Iterator[Task]:
+    """The middle, and each edge and corner as a copy that runs backwards along some axes."""
+    pieces = [(elements(node.outputs[0]), elements(inputs(node, 1)[0]))]
+    skipped = 0 if node.op.repeats_edge else 1
+    for axis, (before, after) in enumerate(node.op.amounts):
+        length = pieces[0][1].shape[axis]
+        runs = (
+            (0, before - 1 + skipped, before, -1),
+            (before, 0, length, 1),
+            (before + length, length - 1 - skipped, after, -1),
+        )
+        pieces = [
+            (out.cut(axis, place, count), x.cut(axis, start, count, step))
+            for out, x in pieces
+            for place, start, count, step in runs
+            if count
+        ]
+        need(len(pieces) <= 81, "it pads too many axes")
+    return (assign(out, x) for out, x in pieces)
+
+
+@bridge("FILL")
+def fill(node: Node, lowering: Lowering) -> Iterator[Task]:
+    yield assign(elements(node.outputs[0]), elements(inputs(node, 2)[1]).reshape())

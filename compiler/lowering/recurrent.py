@@ -1,0 +1,239 @@
+"""LSTM, RNN and SVDF, made of dense products and elementwise tasks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from flatlite.compiler.ir.control import Scan, block
+from flatlite.compiler.ir.kinds import assign, assign_all
+from flatlite.compiler.ir.task import Operand, Step, Task, apply, literal, result
+from flatlite.compiler.ir.view import View, constant, temporary, whole
+from flatlite.compiler.kernels import formulas, lstm, quantized
+from flatlite.compiler.lowering.common import bounded, converted, factor, inputs, operate
+from flatlite.compiler.lowering.matmul.dense import dense
+from flatlite.compiler.lowering.reduction import reduction
+from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.passes import simplify
+from flatlite.compiler.passes.tables import lookup
+from flatlite.jit import functions
+from flatlite.jit.targets import Target
+from flatlite.ops.builtin.recurrent.common import Product
+from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
+from flatlite.ops.builtin.recurrent.lstm_float import FloatCell
+from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell
+from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
+from flatlite.ops.numerics.quantization import ACTIVATION_RANGES, Bounds, Multiplier
+from flatlite.schema.model import Array
+
+UNBOUNDED = Bounds(-np.inf, np.inf)
+INT16 = Bounds(-(2**15), 2**15 - 1)
+MOST_TURNS = 100_000
+
+Cell = Callable[
+    [Sequence[Step], View], tuple[Step, Step]
+]  # from the gates' sums and the cell state to it and the output
+
+
+@bridge("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def sequence_lstm(node: Node, lowering: Lowering) -> Iterator[Task]:
+    """The inputs' share of every gate is one product for all steps. Only the recurrent share is taken in turn."""
+    x, t, cell = inputs(node, 1)[0], LstmTensors.of(node.inputs[1:]), node.op.cell
+    gates = [gate for _, _, gate in t.named_gates()]
+    need(not gates[-1].norm and gates[-1].recurrent.ndim == 2, "it has layer normalisation or diagonal weights")
+    need(all(spec.value is not None for gate in gates for spec in gate if spec), "its weights are not constant")
+    cells, outputs = t.sizes()
+    time = 0 if node.op.time_major else 1
+    turns, batch = x.shape[time], x.shape[1 - time]
+    need(turns <= MOST_TURNS, "its sequence is too long")
+    driving, recurring, next_step = (_float_cell if isinstance(cell, FloatCell) else _integer_cell)(cell, t, x)
+
+    def joined(role: str) -> View:
+        return constant(np.concatenate([getattr(gate, role).constant() for gate in gates]))
+
+    sums = np.float32 if x.dtype.kind == "f" else np.int32
+    driven = temporary((*x.shape[:2], len(gates) * cells), sums)
+    yield from dense(lowering.target, driving, whole(x), joined("weights"), joined("bias").buffer, driven)
+
+    hidden, state = whole(t.output_state).reshape(batch, outputs), whole(t.cell_state).reshape(batch, cells)
+    sequence, recurred = (
+        temporary(node.outputs[0].shape, x.dtype, is_variable=True),
+        temporary((batch, driven.shape[2]), sums),
+    )
+    totals = [
+        operate("add", *(view.cut(1, gate * cells, cells) for view in (driven.at(time, 0), recurred)))
+        for gate in range(len(gates))
+    ]
+    new_state, output = next_step(totals, state)
+    turn = list(dense(lowering.target, recurring, hidden, joined("recurrent"), None, recurred))
+    if t.projection:
+        turn.append(assign_all([(state, new_state), (narrow := temporary(state.shape, np.float32), output)]))
+        turn += _projection(lowering.target, cell, t, narrow, hidden)
+        turn.append(assign(sequence.at(time, 0), hidden))
+    else:
+        turn.append(assign_all([(state, new_state), (hidden, output), (sequence.at(time, 0), output)]))
+    projecting = [whole(spec) for spec in (t.projection, t.projection_bias) if spec]
+    yield _scan(node, turn, time, [driven, sequence], [hidden, state, *projecting])
+    yield assign(node.outputs[0], sequence)
+
+
+@bridge("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+def rnn(node: Node, lowering: Lowering) -> Iterator[Task]:
+    (x, weights, recurrent, bias, state), cell, out = inputs(node, 5), node.op.cell, whole(node.outputs[0])
+    time = 0 if getattr(node.op, "time_major", True) else 1
+    shape = out.shape if x.ndim == 3 else (1, *out.shape)
+    need(shape[time] <= MOST_TURNS, "its sequence is too long")
+    driven, sequence = temporary(shape, np.float32), temporary(shape, np.float32, is_variable=True)
+    yield from dense(
+        lowering.target, _real_arithmetic([cell.weights], weights.shape), whole(x), whole(weights), bias, driven
+    )
+
+    hidden = whole(state).reshape(-1, shape[2])
+    recurred, arithmetic = temporary(hidden.shape, np.float32), _real_arithmetic([cell.recurrent], recurrent.shape)
+    output = _activated(cell.activation, operate("add", driven.at(time, 0), recurred))
+    turn = [
+        *dense(lowering.target, arithmetic, hidden, whole(recurrent), None, recurred),
+        assign_all([(hidden, output), (sequence.at(time, 0), output)]),
+    ]
+    yield _scan(node, turn, time, [driven, sequence], [hidden, whole(recurrent)])
+    yield assign(out, sequence.reshape(*out.shape))
+
+
+def _scan(
+    node: Node, turn: Sequence[Task], time: int, sequences: Sequence[View], others: Sequence[View | None]
+) -> Task:
+    """`turn` is written for the first step of the sequences, along their axis `time`."""
+    advances = {view.buffer: view.strides[time] * view.dtype.itemsize for view in sequences}
+    return block(
+        node, [Scan(simplify(turn, list(advances)), sequences[0].shape[time], advances)], [*sequences, *others]
+    )
+
+
+def _projection(target: Target, cell: FloatCell, t: LstmTensors, x: View, out: View) -> Iterator[Task]:
+    assert cell.projection
+    bounds = Bounds(-cell.projection_clip, cell.projection_clip) if cell.projection_clip else UNBOUNDED
+    arithmetic = _real_arithmetic([cell.projection], t.projection.shape)._replace(bounds=bounds)
+    return dense(target, arithmetic, x, whole(t.projection), t.projection_bias, out)
+
+
+def _real_arithmetic(products: Sequence[Product], shape: tuple[int, ...]) -> Arithmetic:
+    """For weights of `shape` for each product, one after another."""
+    need(len({product.scale is None for product in products}) == 1, "only some of its weights are quantised")
+    if products[0].scale is None:
+        return FloatArithmetic(UNBOUNDED)
+    scales = np.array([product.scale for product in products], np.float32).repeat(shape[0])
+    return HybridArithmetic(products[0].asymmetric, 1, scales, 0, UNBOUNDED, shape[1] * 255 * 128)
+
+
+def _integer_arithmetic(
+    multipliers: Sequence[Multiplier], weights: Spec, x: Spec, zero_point: int, bounds: Bounds
+) -> IntegerArithmetic:
+    mantissa, shift = (np.array(part).repeat(weights.shape[0]) for part in zip(*multipliers, strict=True))
+    need(abs(zero_point) <= (128 if x.dtype == np.int8 else 0), "a zero point is out of range")
+    rounding: Any = "twice" if x.dtype == np.int8 else "once"
+    reach = weights.shape[1] * 128 << 8 * x.dtype.itemsize
+    real = np.ldexp(mantissa.astype(np.float64), (shift - 31).astype(np.int32))
+    return IntegerArithmetic(
+        zero_point,
+        0,
+        0,
+        real,
+        Multiplier(mantissa, shift),
+        rounding,
+        bounds,
+        np.dtype(np.int16),
+        reach,
+        x.dtype == np.int8,
+    )
+
+
+def _activated(name: str, value: Operand) -> Step:
+    need(name in (*ACTIVATION_RANGES, "TANH"), f"its activation is {name}")
+    return (
+        apply(functions.tanh, value) if name == "TANH" else bounded(value, Bounds(*map(float, ACTIVATION_RANGES[name])))
+    )
+
+
+def _float_cell(cell: FloatCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, Arithmetic, Cell]:
+    gates, last = [gate for gate in cell.gates if gate], t.gates[-1]
+
+    def sigmoid(number: int, total: Step, state: Operand) -> Step:
+        gate = cell.gates[number]
+        if gate and gate.peephole:
+            total = apply(
+                formulas.multiply_add, state, constant(gate.peephole.real(t.gates[number].peephole.constant())), total
+            )
+        return apply(functions.logistic, total)
+
+    def next_step(totals: Sequence[Step], state: View) -> tuple[Step, Step]:
+        kept = sigmoid(1, totals[-3], state)
+        admitted = operate("sub", literal(1, np.float32), kept) if t.is_coupled else sigmoid(0, totals[0], state)
+        new = apply(
+            formulas.multiply_add, kept, state, operate("mul", admitted, _activated(cell.activation, totals[-2]))
+        )
+        new = bounded(new, Bounds(-cell.cell_clip, cell.cell_clip) if cell.cell_clip else None)
+        return new, operate("mul", sigmoid(3, totals[-1], new), _activated(cell.activation, new))
+
+    driving = _real_arithmetic([gate.weights for gate in gates], last.weights.shape)
+    return driving, _real_arithmetic([gate.recurrent for gate in gates], last.recurrent.shape), next_step
+
+
+def _integer_cell(cell: IntegerCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, Arithmetic, Cell]:
+    gates, last = [gate for gate in cell.gates if gate], t.gates[-1]
+    need(not t.projection and not last.peephole, "it has a projection or peepholes in integers")
+
+    def through(table: Array, value: Step) -> Step:
+        return lookup(np.roll(table, 2**15), bounded(value, INT16, np.int32), np.dtype(np.int16))
+
+    def next_step(totals: Sequence[Step], state: View) -> tuple[Step, Step]:
+        kept = through(sigmoid_table(), totals[-3])
+        admitted = operate("sub", literal(ONE, np.int32), kept) if t.is_coupled else through(sigmoid_table(), totals[0])
+        proposed = through(tanh_table(GATE_BITS), totals[-2])
+        new = apply(lstm.next_cell, state, kept, admitted, proposed, bits=cell.cell_bits, clip=cell.cell_clip)
+        product = operate("mul", through(sigmoid_table(), totals[-1]), through(tanh_table(cell.cell_bits), new))
+        to = quantized.Encoding(factor(cell.hidden), cell.hidden_zero_point, *Bounds.of("NONE", x))
+        return new, apply(quantized.requantize, product, zero_point=0, to=to, reach=2**30)
+
+    return (
+        _integer_arithmetic([gate.weights for gate in gates], last.weights, x, cell.input_zero_point, INT16),
+        _integer_arithmetic(
+            [gate.recurrent for gate in gates], last.recurrent, x, cell.output_zero_point, Bounds(-(2**17), 2**17)
+        ),
+        next_step,
+    )
+
+
+@bridge("SVDF")
+def svdf(node: Node, lowering: Lowering) -> Iterator[Task]:
+    (x, features, ages, bias, state), op, out = inputs(node, 5), node.op, whole(node.outputs[0])
+    is_float = x.dtype.kind == "f"
+    if is_float:
+        need(ages.dtype == np.float32 or ages.value is not None, "its quantised weights are not constant")
+        arithmetic = _real_arithmetic([op.features], features.shape)
+        by_age = whole(ages) if ages.value is None else constant(op.ages.real(ages.value))
+    else:
+        arithmetic, by_age = _integer_arithmetic([op.to_state], features, x, op.input_zero_point, INT16), whole(ages)
+    memory = whole(state).reshape(x.shape[0], *ages.shape)
+    newer, kept = temporary(memory.shape, memory.dtype), ages.shape[1] - 1
+    yield from dense(
+        lowering.target,
+        arithmetic,
+        whole(x),
+        whole(features),
+        None,
+        responses := temporary(memory.shape[:2], memory.dtype),
+    )
+    yield assign(newer.cut(2, 0, kept), memory.cut(2, 1, kept))
+    yield assign(newer.at(2, kept), responses)
+    products = temporary(memory.shape, np.float32 if is_float else np.int32)
+    yield assign_all([(memory, newer), (products, operate("mul", newer, by_age))])
+    total = operate("add", result(), bias) if bias else result()
+    if is_float:
+        value = _activated(op.activation, total)
+    else:
+        to = quantized.Encoding(factor(op.to_output), op.output_zero_point, -128, 127)
+        value = apply(quantized.requantize, converted(total, np.int32), zero_point=0, to=to, reach=2**31)
+    yield reduction("sum", products.reshape(*out.shape, -1), (2,), out, value)

@@ -1,0 +1,54 @@
+"""A user's op that brings its own kernel."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from flatlite.compiler.ir.kinds import Kernel
+from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.ir.view import View, whole
+from flatlite.compiler.lowering.rules import Lowering, need
+from flatlite.interpreter.execute.numpy_step import blame
+from flatlite.ops.graph import Node
+
+if TYPE_CHECKING:
+    from flatlite.jit.language import Builder
+
+
+def user_kernel(node: Node, lowering: Lowering) -> Iterator[Task]:
+    need(all(spec.size for spec in (*node.scratch, *node.state)), "its scratch or state is empty")
+    given = [spec for spec in node.inputs if spec]
+    written = [*node.outputs, *node.scratch, *node.state, *(spec for spec in given if spec.is_variable)]
+    kernel = UserKernel(_call, fault="its kernel refused the value {}", node=Unique(node))
+    yield Task(kernel, (1,), [], [whole(spec).insert(0) for spec in given], [whole(spec).insert(0) for spec in written])
+
+
+class UserKernel(Kernel):
+    is_cacheable = False
+
+    def accepts(self, task: Task, step: Step, view: View) -> bool:
+        return view.strides[1:] == step.view.strides[1:]  # its tensors are dense
+
+
+class Unique:
+    """A user's code can depend on anything, so its kernel's name matches no other."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self._name = node, os.urandom(16).hex()
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+def _call(k: "Builder", *arrays: Any, node: Unique) -> None:
+    from flatlite.compiler.kernels.user_language import Language, Tensor
+
+    op, remaining = node.node, map(Tensor, arrays)
+    operands = [spec and next(remaining) for spec in op.inputs] + [next(remaining) for _ in op.outputs]
+    memory = {
+        name: [next(remaining) for _ in specs]
+        for name, specs in (("scratch", op.scratch), ("state", op.state))
+        if specs
+    }
+    with blame(op):
+        op.op.kernel(Language(k), *operands, **memory)

@@ -1,0 +1,34 @@
+"""An elementwise task writes over an input that nothing reads after it."""
+
+from collections.abc import Collection, Sequence
+
+from flatlite.compiler.ir.kinds import ELEMENTWISE
+from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.passes.usage import Usage
+from flatlite.ops.contract import Spec
+
+
+def reuse_inputs(tasks: Sequence[Task], shared: Collection[Spec], spared: Collection[Task] = ()) -> dict[Spec, Spec]:
+    """For each buffer that can, the one whose memory it takes. The `spared` tasks keep their buffers apart."""
+    usage, homes = Usage(tasks, shared), dict[Spec, Spec]()
+    for task in tasks:
+        if task.core is not ELEMENTWISE or task in spared:
+            continue
+        loads = [step for step in task.accesses() if not step.writes]
+        for store in (step for step in task.steps if step.writes and step.view.dense_order() is not None):
+            dying = next((load for load in loads if _can_replace(usage, task, load, store)), None)
+            if dying:
+                loads = [load for load in loads if load.view.buffer is not dying.view.buffer]
+                homes[store.view.buffer] = homes.get(dying.view.buffer, dying.view.buffer)
+    return homes
+
+
+def _can_replace(usage: Usage, task: Task, load: Step, store: Step) -> bool:
+    old, new = load.view, store.view
+    if not (usage.is_private(old.buffer) and usage.is_private(new.buffer)) or old.buffer.value is not None:
+        return False
+    is_alike = (old.buffer.nbytes, old.dtype.itemsize, old[2:]) == (new.buffer.nbytes, new.dtype.itemsize, new[2:])
+    return is_alike and all(
+        usage.time[reader] < usage.time[task] or (reader is task and step.view == old)
+        for step, reader in usage.readers[old.buffer].items()
+    )

@@ -1,0 +1,86 @@
+"""Finding the tasks that should take turns on bands of rows, so that the wide tensors between them stay in cache."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from flatlite.compiler.ir.control import Block
+from flatlite.compiler.ir.task import Task
+from flatlite.compiler.passes.usage import Usage
+from flatlite.ops.contract import Spec
+
+BAND_BYTES = 128 * 1024  # of activations, in each turn
+WIDE_BYTES = 96 * 1024  # a smaller tensor stays in cache anyway
+WEIGHT_BYTES = 288 * 1024  # all are read again in each turn
+MOST_KERNELS = 4  # besides elementwise ones
+MOST_TASKS = 32
+MOST_BANDS = 128
+
+
+class Group(NamedTuple):
+    tasks: Sequence[Task]
+    windowed: list[Spec]  # the buffers that nobody else uses
+    bands: int
+
+
+class Sweep(NamedTuple):
+    """Row r of a task touches the bytes of a buffer from start + r × stride up to stop + r × stride."""
+
+    buffer: Spec
+    writes: bool
+    start: int
+    stop: int
+    stride: int
+
+
+def sweeps_of(task: Task) -> list[Sweep]:
+    axis, found = task.row_axis(), []
+    for step in task.accesses():
+        view, size = step.view, step.view.dtype.itemsize
+        if view.buffer.value is None:
+            advances = axis is not None and view.strides[axis] > 0
+            start, stop = (view.cut(axis or 0, 0, 1) if advances else view).bounds()
+            found.append(
+                Sweep(view.buffer, step.writes, start * size, stop * size, view.strides[axis or 0] * size * advances)
+            )
+    return found
+
+
+def find_groups(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Group]:
+    """The runs of tasks that keep the most bytes out of memory."""
+    usage = Usage(tasks, shared)
+    spans: dict[int, list[tuple[int, Spec]]] = {}  # by the last task that uses them: the first one, and the buffer
+    for buffer, writers in usage.writers.items():
+        if buffer.nbytes >= WIDE_BYTES and usage.is_private(buffer) and _streams(buffer, usage):
+            times = [usage.time[task] for task in (*writers.values(), *usage.readers[buffer].values())]
+            spans.setdefault(max(times), []).append((min(times), buffer))
+    if not spans:
+        return []
+
+    weights = [sum(s.view.bytes_touched() for s in task.sources if s.view.buffer.value is not None) for task in tasks]
+    is_stateful = [isinstance(t.core, Block) or any(s.view.buffer.is_variable for s in t.accesses()) for t in tasks]
+    best: list[tuple[int, list[Group]]] = [(0, [])]  # for each number of leading tasks
+    for last in range(len(tasks)):
+        best.append(best[-1])
+        inner: list[tuple[int, Spec]] = []
+        kernels = weight_bytes = 0
+        for first in range(last, max(last - MOST_TASKS, -1), -1) if last in spans else ():
+            kernels += bool(tasks[first].sources)
+            weight_bytes += weights[first]
+            if kernels > MOST_KERNELS or weight_bytes > WEIGHT_BYTES or is_stateful[first]:
+                break
+            inner += spans.get(first, [])
+            windowed = [buffer for start, buffer in inner if start >= first]
+            size = sum(buffer.nbytes for buffer in windowed)
+            saved = best[first][0] + size - 2 * weight_bytes
+            # A kernel that writes for itself may write twice, so two threads must never share its rows.
+            is_safe = all(s.view.buffer in windowed for t in tasks[first:last] for s in t.sources if s.writes)
+            if is_safe and size > BAND_BYTES and saved > best[-1][0]:
+                group = Group(tasks[first : last + 1], windowed, min(-(-size // BAND_BYTES), MOST_BANDS))
+                best[-1] = saved, [*best[first][1], group]
+    return best[-1][1]
+
+
+def _streams(buffer: Spec, usage: Usage) -> bool:
+    """Whether each row of its users touches only a small part of it."""
+    users = {*usage.writers[buffer].values(), *usage.readers[buffer].values()}
+    return all(s.stop - s.start <= buffer.nbytes // 2 for task in users for s in sweeps_of(task) if s.buffer is buffer)

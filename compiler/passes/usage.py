@@ -1,0 +1,53 @@
+"""Who reads and writes each buffer."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.kernels.epilogue import STORE
+from flatlite.ops.contract import Spec
+
+
+class Usage:
+    """Each element of a buffer is written once, before any is read, unless the buffer is a variable."""
+
+    def __init__(self, tasks: Sequence[Task], shared: Collection[Spec]) -> None:
+        self.time = {task: time for time, task in enumerate(tasks)}
+        self.readers: dict[Spec, dict[Step, Task]] = defaultdict(dict)
+        self.writers: dict[Spec, dict[Step, Task]] = defaultdict(dict)
+        self._shared = set(shared)
+        for task in tasks:
+            for step in task.accesses():
+                self.add(step, task)
+
+    def add(self, step: Step, task: Task) -> None:
+        (self.writers if step.writes else self.readers)[step.view.buffer][step] = task
+
+    def remove(self, step: Step) -> None:
+        del (self.writers if step.writes else self.readers)[step.view.buffer][step]
+
+    def drop(self, task: Task) -> None:
+        for step in task.accesses():
+            self.remove(step)
+        del self.time[task]
+
+    def is_private(self, buffer: Spec) -> bool:
+        return not buffer.is_variable and buffer not in self._shared
+
+    def any_between(self, users: dict[Step, Task], start: int, stop: int) -> bool:
+        return any(start <= self.time[task] < stop for task in users.values())
+
+    def tasks(self) -> list[Task]:
+        return list(self.time)
+
+
+def drop_unused(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
+    """Remove the stores that nothing reads, and the tasks that are left with none."""
+    wanted, kept = set(shared), []
+    for task in reversed(tasks):
+        stores = [step for step in task.steps if step.what is STORE]
+        task.keep_only([step for step in stores if step.view.buffer in wanted or step.view.buffer.is_variable])
+        if any(step.writes for step in task.steps):
+            wanted.update(step.view.buffer for step in task.accesses() if not step.writes)
+            kept.append(task)
+    return kept[::-1]

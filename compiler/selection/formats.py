@@ -1,0 +1,183 @@
+"""For each arithmetic of a sum of products: how its operands are stored, and how a sum becomes an output."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from flatlite.compiler.ir.kinds import Kernel
+from flatlite.compiler.ir.task import Operand, Step, Task, apply, literal, step
+from flatlite.compiler.ir.view import View, constant, temporary, whole
+from flatlite.compiler.kernels import hybrid
+from flatlite.compiler.lowering.common import bounded, converted, operate
+from flatlite.compiler.lowering.rules import need
+from flatlite.compiler.selection.rescaling import codes, tiled
+from flatlite.jit.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
+from flatlite.ops.contract import Spec
+from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
+from flatlite.schema.model import Array
+
+WORD_DOT = Dot("int32", "int32", "int32")  # for depthwise sums that float32 cannot hold
+
+
+class Format:
+    """Floats. The subclasses are for integer and hybrid arithmetic."""
+
+    dot = FLOAT_DOT
+    tasks: Sequence[Task] = ()  # they come before any use of `value`
+    reach = 0  # of an integer sum without its bias
+    has_byte_operands = False
+
+    def __init__(self, arithmetic: Arithmetic, x: View, bias: Spec | None) -> None:
+        self.bounds, self.bias = arithmetic.bounds, bias
+        self.value: Step = step(x)  # an input as the dot takes it
+        self.fill: Step = literal(0, np.float32)  # padding, likewise
+
+    def centred(self, weights: Array) -> Array:
+        return weights
+
+    def weight(self, weights: View) -> Operand:
+        """Weights that are not constant, as the dot takes them."""
+        return weights
+
+    def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
+        """Each sum's first value. The last `axes` of `weights` are summed over, and channels come `repeat` times."""
+        return self._per_channel(self.bias, repeat) if self.bias else constant(0, np.float32)
+
+    def finish(self, total: Operand, repeat: int = 1) -> Step:
+        return bounded(total, self.bounds)
+
+    def insert_axis(self, axis: int) -> None:
+        """The output has an axis there that the input lacks."""
+
+    @staticmethod
+    def _per_channel(spec: Spec, repeat: int) -> View:
+        need(repeat == 1 or spec.value is not None, "its bias is not constant")
+        return whole(spec).reshape(-1) if repeat == 1 else constant(np.tile(spec.constant().reshape(-1), repeat))
+
+
+def _offset(given: np.dtype[np.generic], dot: Dot) -> int:
+    """What moves 8-bit codes into the range that a byte dot takes."""
+    return int(np.iinfo(dot.x).min - np.iinfo(given.name).min) if np.dtype(dot.x).itemsize == 1 else 0
+
+
+def _weight_sums(weights: Array, axes: int) -> Array:
+    rows = weights.reshape(*weights.shape[:-axes], -1)
+    return np.asarray(np.einsum("...k->...", rows, dtype=np.int32 if rows.shape[-1] < 2**15 else np.int64), np.int64)
+
+
+class IntegerFormat(Format):
+    def __init__(
+        self, arithmetic: IntegerArithmetic, x: View, weights: View, bias: Spec | None, target: Target, depthwise: bool
+    ) -> None:
+        need(bias is None or bias.value is not None, "its bias is not constant")
+        self.arithmetic, self.bias = arithmetic, bias
+        self.has_byte_operands = x.dtype.itemsize == weights.dtype.itemsize == 1
+        self.biases = bias.constant().reshape(-1).astype(np.int64) if bias else np.zeros(1, np.int64)
+        self.reach = arithmetic.largest_sum
+        is_constant = weights.buffer.value is not None
+        if is_constant and self.reach + np.abs(self.biases).max() >= 2**29:  # then look at the weights themselves
+            magnitudes = np.abs(weights.array().astype(np.int32) - arithmetic.weight_zero_point)
+            largest_input = 2**15 if x.dtype == np.int16 else 255
+            self.reach = int(_weight_sums(magnitudes, magnitudes.ndim - 1).max()) * largest_input
+        self.total_reach = self.reach + int(np.abs(self.biases.astype(np.float64)).max())
+        need(self.total_reach < 2**47, "its sums are too large")
+        is_narrow = arithmetic.wraps or self.total_reach < 2**31
+        self.dot = self._choose_dot(x, weights, target, depthwise) if is_narrow else DOUBLE_DOT
+        # Constant weights let the input's zero point go into the bias. Otherwise it is subtracted.
+        offset = _offset(x.dtype, self.dot) if is_constant else -arithmetic.input_zero_point
+        self.zero_point = arithmetic.input_zero_point + offset
+        self.value = step(x) if x.dtype == self.dot.x and not offset else converted(x, self.dot.x, offset)
+        self.fill = literal(self.zero_point, self.dot.x)
+        # With the zero point, a float32 sum can pass through values twice as large as its result.
+        self.starts_with_bias = self.dot.total != "float32" or 2 * self.reach + self.total_reach <= 2**24
+
+    def _choose_dot(self, x: View, weights: View, target: Target, depthwise: bool) -> Dot:
+        if depthwise or weights.buffer.value is None:
+            return FLOAT_DOT if 3 * self.reach <= 2**24 else WORD_DOT  # float32 is exact here, and quicker
+        middle = 128 if weights.dtype == np.uint8 else 0
+        is_byte = weights.dtype.itemsize == 1 and self.arithmetic.weight_zero_point == middle
+        return target.byte_dot if target.byte_dot and is_byte and x.dtype.itemsize == 1 else target.word_dot
+
+    def centred(self, weights: Array) -> Array:
+        zero_point = self.arithmetic.weight_zero_point
+        if weights.dtype == np.uint8 and zero_point == 128:
+            return (weights ^ 0x80).view(np.int8)
+        if weights.dtype == np.uint8 or zero_point:
+            return weights.astype(np.int16) - np.int16(zero_point)
+        return weights
+
+    def weight(self, weights: View) -> Operand:
+        return converted(weights, self.dot.w, -self.arithmetic.weight_zero_point)
+
+    def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
+        starts = tiled(self.biases, repeat) * self.starts_with_bias
+        if self.zero_point and weights is not None:
+            starts = starts - self.zero_point * _weight_sums(weights, axes)
+        return constant(starts, self.dot.total)  # 32 bits may wrap here, and wrap back in the sum
+
+    def finish(self, total: Operand, repeat: int = 1) -> Step:
+        if self.dot.total == "float32":
+            total = converted(total, np.int32)
+        if not self.starts_with_bias:
+            total = operate("add", total, constant(tiled(self.biases, repeat), np.int32))
+        return codes(self.arithmetic, total, self.total_reach, repeat, is_float64=self.dot == DOUBLE_DOT)
+
+
+class HybridFormat(Format):
+    has_byte_operands = True
+
+    def __init__(
+        self, arithmetic: HybridArithmetic, x: View, bias: Spec | None, target: Target, depthwise: bool
+    ) -> None:
+        need(arithmetic.largest_sum < (2**23 if depthwise else 2**31), "its sums are too large")
+        self.arithmetic, self.bounds, self.bias = arithmetic, arithmetic.bounds, bias
+        self.dot = FLOAT_DOT if depthwise else target.byte_dot or target.word_dot
+        self.reach = arithmetic.largest_sum
+        self.offset = _offset(np.dtype(np.int8), self.dot)
+
+        outer = x.shape[: -arithmetic.row_axes]
+        found = temporary((*outer, 3), np.float32)
+        kernel = Kernel(hybrid.row_scales, asymmetric=arithmetic.asymmetric)
+        self.tasks = [Task(kernel, (1, *outer), [], [x.insert(0)], [found.insert(0)])]
+        shape = (*outer, *[1] * arithmetic.row_axes)
+        self.row_scales, inverses, self.zero_points = (found.at(-1, i).reshape(*shape) for i in range(3))
+        rounded = apply(hybrid.quantize, x, inverses, self.zero_points, asymmetric=arithmetic.asymmetric)
+        self.value = converted(rounded, self.dot.x, self.offset)
+        self.fill = converted(converted(self.zero_points, np.int32), self.dot.x, self.offset)
+        self.weight_scales = arithmetic.weight_scales
+
+    def centred(self, weights: Array) -> Array:
+        return weights.view(np.int8)
+
+    def insert_axis(self, axis: int) -> None:
+        self.row_scales, self.zero_points = self.row_scales.insert(axis), self.zero_points.insert(axis)
+
+    def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
+        assert weights is not None
+        self.weight_sums = _weight_sums(weights, axes) if self.offset or self.arithmetic.asymmetric else np.zeros(1)
+        return constant(-self.offset * self.weight_sums, self.dot.total)
+
+    def real(self, total: Operand, repeat: int = 1) -> Step:
+        if self.arithmetic.asymmetric:
+            total = apply(hybrid.recentre, total, self.zero_points, constant(self.weight_sums, self.dot.total))
+        return apply(hybrid.dequantize, total, self.row_scales, constant(tiled(self.weight_scales, repeat)))
+
+    def finish(self, total: Operand, repeat: int = 1) -> Step:
+        return self.biased(self.real(total, repeat), repeat)
+
+    def biased(self, real: Step, repeat: int = 1) -> Step:
+        return bounded(operate("add", real, self._per_channel(self.bias, repeat)) if self.bias else real, self.bounds)
+
+
+def format_of(
+    arithmetic: Arithmetic, x: View, weights: View, bias: Spec | None, target: Target, *, depthwise: bool = False
+) -> Format:
+    """`weights` has the output channels first."""
+    need(prod(weights.shape), "its weights are empty")
+    if isinstance(arithmetic, FloatArithmetic):
+        return Format(arithmetic, x, bias)
+    if isinstance(arithmetic, IntegerArithmetic):
+        return IntegerFormat(arithmetic, x, weights, bias, target, depthwise)
+    need(weights.buffer.value is not None, "its quantised weights are not constant")
+    return HybridFormat(arithmetic, x, bias, target, depthwise)

@@ -1,0 +1,1 @@
+"""Other runtimes' import names and APIs, over ours."""

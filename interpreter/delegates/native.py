@@ -1,0 +1,54 @@
+"""The native compiler behind the delegate contract. A warm start needs only this module and the runner."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from flatlite.compiler.runner import Image, Runner
+from flatlite.interpreter.delegates.contract import Delegate, Executable, Partition, Step
+from flatlite.jit import is_usable
+from flatlite.jit.library import compiler_version
+from flatlite.jit.targets import Target
+from flatlite.jit.threads import Pool
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.schema.model import Array
+
+if TYPE_CHECKING:
+    from flatlite.compiler.pipeline import Compiler
+
+
+class NativeDelegate(Delegate):
+    name = "native"
+
+    def __init__(self, target: Target, threads: int = 1) -> None:
+        self.target, self.threads = target, threads
+        self.fingerprint = repr((compiler_version(), target, threads))
+
+    def _can_compile_now(self) -> bool:
+        return is_usable()
+
+    def declines(self, node: Node) -> str | None:
+        return self._compiler.lower(node)
+
+    def compile(self, partition: Partition) -> Executable:
+        image, moments = self._compiler.compile(partition)
+        return Executable(partial(self._bind, image, partition.check_time), moments)
+
+    def peak_rate(self, is_integer: bool) -> float:
+        from flatlite.jit.peak import peak_rate
+
+        return peak_rate(self.target, is_integer)
+
+    def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Step:
+        return Runner(image, planned, self.target, self._pool if image.forks else None, check_time).step()
+
+    @cached_property
+    def _compiler(self) -> "Compiler":
+        from flatlite.compiler.pipeline import Compiler
+
+        return Compiler(self.target, self.threads)
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self.threads, self.target)

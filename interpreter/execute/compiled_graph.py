@@ -1,0 +1,72 @@
+"""A prepared graph, partitioned and compiled: all of a program but its memory."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from flatlite.interpreter.delegates.contract import Delegate, Executable
+from flatlite.interpreter.execute.partition import assign, partition
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Graph, Node
+from flatlite.schema.model import Shape
+
+
+class Blueprint(NamedTuple):
+    """It holds only those constants that a NumPy op reads."""
+
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    state: list[Spec]
+    dynamic: frozenset[Spec]
+    readable: dict[int, Spec]  # the tensors that last beyond a run, by index
+    shapes: dict[int, Shape]  # of all tensors
+    constants: set[int]
+    backends: list[str]  # for each node
+    refusals: list[dict[str, str]]
+    parts: list[Node | Executable]
+    part_ops: list[list[tuple[int, str]]]  # the positions and names of each part's ops
+    moments: list[Collection[Spec]]  # what the run touches, in order
+
+
+def draw_up(
+    graph: Graph, delegates: Sequence[Delegate], check_time: Callable[[], None], keep: Collection[int] = ()
+) -> Blueprint:
+    """Inputs, outputs, variables and the tensors numbered in `keep` stay readable after a run."""
+    assignments = [assign(node, delegates) for node in graph.nodes]
+    kept = dict.fromkeys([*graph.inputs, *graph.outputs])
+    kept |= {spec: None for index, spec in graph.tensors.items() if index in keep and spec.value is None}
+    state = [spec for spec in graph.tensors.values() if spec.is_variable]
+    state += [spec for node in graph.nodes for spec in node.state]
+
+    parts: list[Node | Executable] = []
+    part_ops = []
+    written = {spec for node in graph.nodes for spec in node.outputs}
+    moments: list[Collection[Spec]] = [[spec for spec in kept if spec not in written]]
+    for part in partition(graph.nodes, [assignment.delegate for assignment in assignments], kept, check_time):
+        if isinstance(part, Node):
+            parts.append(part)
+            part_ops.append([(part.position, part.name)])
+            moments.append([*filter(None, part.inputs), *part.outputs, *part.scratch])
+        else:
+            delegate, claimed = part
+            parts.append(executable := delegate.compile(claimed))
+            part_ops.append([(node.position, node.name) for node in claimed.nodes])
+            edges = [*claimed.inputs, *claimed.outputs]
+            unlisted = set(edges).difference(*executable.moments)
+            moments += [[*moment, *(e for e in edges if e in unlisted)] for moment in executable.moments or [()]]
+    moments.append(list(kept))
+
+    lasting = {*kept, *state, *graph.dynamic}
+    return Blueprint(
+        graph.inputs,
+        graph.outputs,
+        state,
+        graph.dynamic,
+        readable={index: spec for index, spec in graph.tensors.items() if spec in lasting},
+        shapes={index: spec.shape for index, spec in graph.tensors.items()},
+        constants={index for index, spec in graph.tensors.items() if spec.value is not None},
+        backends=[assignment.backend for assignment in assignments],
+        refusals=[assignment.refusals for assignment in assignments],
+        parts=parts,
+        part_ops=part_ops,
+        moments=moments,
+    )

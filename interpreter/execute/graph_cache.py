@@ -1,0 +1,93 @@
+"""Whole blueprints in the compile cache, so that a warm start need not prepare, lower or pack anything.
+
+An entry is a pickle followed by its arrays, each aligned, so that one read puts the weights in their final place.
+A pickle is code, but so is every other entry of that cache.
+"""
+
+import hashlib
+import io
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from flatlite import compiler, jit, ops, schema
+from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.interpreter.execute.compiled_graph import Blueprint
+from flatlite.interpreter.memory.arena import aligned_bytes
+from flatlite.interpreter.memory.planner import ALIGNMENT
+from flatlite.jit import disk_cache
+
+MOST_BYTES = disk_cache.MOST_BYTES // 4  # of a model, and of an entry
+
+
+def key_of(model: memoryview, delegates: Sequence[Delegate], *settings: object) -> str | None:
+    """None if there is nothing that could be kept. Each setting must have a full repr."""
+    fingerprints = [delegate.fingerprint for delegate in delegates]
+    if not fingerprints or None in fingerprints or model.nbytes > MOST_BYTES:
+        return None
+    digest = hashlib.sha256(repr((_version(), fingerprints, settings)).encode())
+    digest.update(model)
+    return digest.hexdigest()
+
+
+def store(key: str, blueprint: Blueprint, delegates: Sequence[Delegate]) -> None:
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            return delegates.index(value) if isinstance(value, Delegate) else None
+
+        def reducer_override(self, value: Any) -> Any:
+            is_standard = isinstance(value, np.dtype) and value.isbuiltin == 1
+            return (np.dtype, (value.str,)) if is_standard else NotImplemented  # NumPy's own object, not a copy
+
+    arrays: list[pickle.PickleBuffer] = []
+    Pickler(file := io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(blueprint)
+    pieces = [file.getbuffer(), *(array.raw() for array in arrays)]
+    sizes = np.array([len(pieces), *map(len, pieces)], np.int64)
+    if sizes.sum() <= MOST_BYTES:
+        padded = [(piece, bytes(-len(piece) % ALIGNMENT)) for piece in (sizes.data.cast("B"), *pieces)]
+        disk_cache.write(key, *(chunk for pair in padded for chunk in pair))
+
+
+def load(key: str, delegates: Sequence[Delegate]) -> Blueprint | None:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Delegate:
+            return delegates[number]
+
+    entry = disk_cache.read(key, lambda size: aligned_bytes(size).data)
+    if entry is None:
+        return None
+    count = entry[:8].cast("q")[0]
+    sizes = [8 + 8 * count, *entry[8 : 8 + 8 * count].cast("q")]
+    starts = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    _, pickled, *arrays = (entry[start : start + size] for start, size in zip(starts, sizes, strict=False))
+    blueprint: Blueprint = Unpickler(io.BytesIO(pickled), buffers=arrays).load()
+    return blueprint
+
+
+@cache
+def _version() -> list[object]:
+    """Changes with any of the library's files, and with Python and NumPy."""
+    folders = (
+        os.path.dirname(os.path.dirname(__file__)),
+        *compiler.__path__,
+        *jit.__path__,
+        *ops.__path__,
+        *schema.__path__,
+    )
+    return [sys.version, np.__version__, *(stamp for folder in folders for stamp in _stamps(folder))]
+
+
+def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_file():
+            yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
+        elif entry.name != "__pycache__":
+            yield from _stamps(entry.path)

@@ -1,0 +1,116 @@
+"""A blueprint made ready to run: planned, given memory and bound."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from flatlite.interpreter.delegates.contract import Delegate, Executable, Step, ready
+from flatlite.interpreter.execute.compiled_graph import Blueprint, draw_up
+from flatlite.interpreter.execute.numpy_step import Arrays, LateStep, NumpyStep, initial_value
+from flatlite.interpreter.memory.arena import allocate, plan_moments, side_by_side
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Graph, Node
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array
+
+
+class Program:
+    """A flat list of steps over one arena."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        delegates: Sequence[Delegate],
+        limits: Limits,
+        check_time: Callable[[], None],
+        memory: Mapping[int, Array] | None = None,
+    ) -> None:
+        """`memory` holds arrays for those readable tensors that already have a place."""
+        self.inputs, self.outputs, self.state = blueprint.inputs, blueprint.outputs, blueprint.state
+        self.dynamic, self.readable, self.shapes = blueprint.dynamic, blueprint.readable, blueprint.shapes
+        self.constants, self.backends, self.refusals = blueprint.constants, blueprint.backends, blueprint.refusals
+        self.step_ops, moments = blueprint.part_ops, blueprint.moments
+
+        strings = {spec for moment in moments for spec in moment if spec.dtype == object and spec.value is None}
+        limits.check("arena_bytes", sum(spec.nbytes for spec in {*self.state, *strings}), "the state and the strings")
+        self.arrays: Arrays = side_by_side([spec for spec in self.state if spec.dtype != object])
+        for spec in self.state:
+            first = initial_value(spec)
+            self.arrays.setdefault(spec, first)[...] = first
+        self.arrays |= {self.readable[index]: array for index, array in (memory or {}).items()}
+        for spec in (spec for moment in moments for spec in moment if spec not in self.arrays):
+            if spec.value is not None:
+                self.arrays[spec] = _private(spec.value)
+            elif spec in self.dynamic:
+                self.arrays[spec] = np.broadcast_to(initial_value(Spec((), spec.dtype)), spec.shape)  # takes no memory
+            elif spec.dtype == object:
+                self.arrays[spec] = initial_value(spec)
+        self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
+        self.arrays |= allocate(self.planned, self.plan, limits)
+        alone = partial(_alone, delegates, limits, check_time)
+        self.steps = [_bind(part, self.arrays, alone) for part in blueprint.parts]
+        # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
+        self.run: Step = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, check_time)
+
+    def array(self, index: int) -> Array:
+        return self.arrays[self.readable[index]]
+
+    def has_state(self) -> bool:
+        return bool(self.state) or any(isinstance(step, LateStep) and step.state for step in self.steps)
+
+    def lasting_memory(self) -> list[Array]:
+        """The arrays that carry one run's effects to the next, and its results."""
+        outputs = [spec for spec in self.outputs if spec.value is None and spec not in self.dynamic]
+        return [self.arrays[spec] for spec in (*self.inputs, *outputs, *self.state)]
+
+    def reset(self) -> None:
+        """Return variable tensors and ops' state to their first values."""
+        for spec in self.state:
+            self.arrays[spec][...] = initial_value(spec)
+        for step in self.steps:
+            if isinstance(step, LateStep):
+                step.reset()
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """The results are copies, but for constants and for inputs that pass through."""
+        given = dict(zip(self.inputs, inputs, strict=True))
+        for spec, value in given.items():
+            if spec.value is None:
+                self.arrays[spec][...] = value
+        self.run()
+        return [self._result(spec, given) for spec in self.outputs]
+
+    def _result(self, spec: Spec, given: Arrays) -> Array:
+        if spec.value is not None:
+            return self.arrays[spec]
+        return given[spec] if spec in given and not spec.is_variable else self.arrays[spec].copy()
+
+
+def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Program]) -> Step:
+    if isinstance(part, Executable):
+        return part.bind(arrays)
+    return LateStep(part, arrays, alone) if part.prepare_later else NumpyStep(part, arrays)
+
+
+def _alone(delegates: Sequence[Delegate], limits: Limits, check_time: Callable[[], None], node: Node) -> Program:
+    graph = Graph(tuple(spec for spec in node.inputs if spec), node.outputs, (node,), {}, frozenset())
+    delegates = ready(delegates)
+    return Program(draw_up(graph, delegates, check_time), delegates, limits, check_time)
+
+
+def _run_all(steps: Sequence[Step], check_time: Callable[[], None]) -> None:
+    for step in steps:
+        step()
+        check_time()
+
+
+def _private(constant: Array) -> Array:
+    """A constant that lies in a mapped file is copied, as someone could overwrite that while the model runs."""
+    owner: object = constant
+    while (base := getattr(owner, "base", None)) is not None:
+        owner = base
+    is_ours = isinstance(owner, np.ndarray) or isinstance(getattr(owner, "obj", owner), bytes)
+    array = np.array(constant, order="C", copy=None if is_ours else True).view()
+    array.flags.writeable = False
+    return array

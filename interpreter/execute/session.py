@@ -1,0 +1,251 @@
+"""A subgraph that a user runs: its present shapes, its program, and reading and writing its tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flatlite.interpreter.delegates.contract import Step
+from flatlite.interpreter.execute.arguments import ResizeError, as_array, as_index, as_shape, wrong_shape
+from flatlite.interpreter.execute.details import Details, tensor_details
+from flatlite.interpreter.execute.loaded_model import Runtime
+from flatlite.interpreter.execute.numpy_step import Arrays
+from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.memory.arena import enough_memory
+from flatlite.interpreter.prepare.batch import is_free
+from flatlite.interpreter.prepare.graph import folded_value
+from flatlite.ops.contract import Spec
+from flatlite.schema.errors import ArgumentError, StateError
+from flatlite.schema.model import Array, Shape
+
+RECENT_PROGRAMS = 4  # each has an arena and packed weights of its own
+KEPT_SINGLY = 2  # a client that asks for more intermediates than this is taken to want them all
+
+Shapes = Mapping[int, Shape]
+
+
+class Snapshot(NamedTuple):
+    resized: Shapes
+    memory: list[Array] | None  # None before allocation
+
+
+class Entry:
+    def __init__(self, runtime: Runtime, index: int, preserve_all_tensors: bool) -> None:
+        self.runtime = runtime
+        self.index = index
+        self.subgraph = runtime.model.subgraphs[index]
+        self.resized: Shapes = {}  # the inputs and variables whose shapes are not the file's
+        self.program: Program | None = None  # None while an allocation is due
+        self._keep = set(range(len(self.subgraph.tensors)) if preserve_all_tensors else ())
+        self._recent: dict[frozenset[tuple[int, Shape]], Program] = {}  # the newest is last
+        self._viewed: set[int] = set()
+        self._last_run_saw: list[tuple[Array, Array]] = []  # each viewed input, and a copy
+
+        # The interpreter's hot path reads these. The lists go by tensor index, with None for the slow path.
+        self.run: Step = _not_allocated
+        self.targets: list[Any] = []  # (array, dtype, shape)
+        self.copiers: list[Any] = []
+        self.is_fresh = False  # no tensor was set since the last run
+
+    def checked_index(self, index: Any) -> int:
+        return as_index(index, len(self.subgraph.tensors), "tensor")
+
+    def shape(self, index: int) -> Shape:
+        tensor = self.subgraph.tensors[index]
+        if index in self.resized or index in self.subgraph.inputs or not self._recent:
+            return self.resized.get(index, tensor.shape)
+        program = self._newest()
+        return program.array(index).shape if index in program.readable else program.shapes.get(index, tensor.shape)
+
+    def details(self, index: int) -> Details:
+        tensor = self.subgraph.tensors[index]
+        if tensor.quantization and tensor.quantization.stored_scales is not None:
+            self.runtime.source.check()  # these lie in the file
+        return tensor_details(tensor, index, self.shape(index))
+
+    def resize(self, index: Any, sizes: Any, strict: bool) -> None:
+        shape = as_shape(sizes)
+        index = as_index(index, len(self.subgraph.tensors), "tensor", ResizeError)
+        tensor, now = self.subgraph.tensors[index], self.shape(index)
+        if shape == now:
+            return
+        if tensor.data is not None:
+            raise ResizeError(f"tensor {tensor.name!r} is a constant, which cannot be resized")
+        if strict and (
+            len(shape) != len(now) or any(a != now[i] and not is_free(tensor, i) for i, a in enumerate(shape))
+        ):
+            raise ResizeError(
+                f"tensor {tensor.name!r} cannot become {list(shape)}: with strict=True only the sizes marked -1 "
+                f"in its signature {list(tensor.shape_signature or now)} may change"
+            )
+        if index in self.subgraph.inputs or tensor.is_variable:  # any other shape follows from these
+            self._become(resized=self._with({index: shape}), program=None, run=_not_allocated, targets=[], copiers=[])
+
+    def allocate(self, shapes: Shapes | None = None) -> Program:
+        """Get ready to run, after resizing to `shapes`. If that fails, nothing has changed."""
+        resized = self._with(shapes) if shapes else self.resized
+        if self.program and resized == self.resized:
+            return self.program
+        key = frozenset(resized.items())
+        program = self._recent.get(key) or self._build(resized)
+        with enough_memory():
+            program.reset()
+        if self._recent:
+            _copy_inputs(self._newest(), program)
+        others = [pair for pair in self._recent.items() if pair[0] != key][1 - RECENT_PROGRAMS :]
+        self._bind(program, self._viewed, resized=resized, is_fresh=False, _recent=dict([*others, (key, program)]))
+        return program
+
+    def write(self, index: Any, value: Any) -> None:
+        index = self.checked_index(index)
+        tensor = self.subgraph.tensors[index]
+        if tensor.data is not None and index not in self.subgraph.inputs:
+            raise ArgumentError(f"tensor {tensor.name!r} is a constant, which cannot be set")
+        array, program = as_array(value, tensor), self._allocated(index)
+        if index not in program.readable or not program.array(index).flags.writeable:
+            raise ArgumentError(f"tensor {tensor.name!r} cannot be set: the inputs are {list(self.subgraph.inputs)}")
+        target = program.array(index)
+        if array.shape != target.shape:
+            raise wrong_shape(tensor, target.shape, array.shape)
+        target[...] = array
+        self.is_fresh = False
+
+    def read(self, index: int) -> Array:
+        """The tensor's own memory, or else a constant, which must be copied before it is given out."""
+        tensor = self.subgraph.tensors[index]
+        if tensor.data is not None and index not in self.subgraph.inputs:
+            return self.runtime.constant(tensor)
+        program = self._allocated(index)
+        if index in program.readable:
+            return program.array(index)
+        if index in program.constants:
+            with self.runtime.reading():
+                return folded_value(self.runtime, self.subgraph, self.resized, index)
+        if index not in program.shapes:
+            raise ArgumentError(f"tensor {index} ({tensor.name!r}) has no value, as no op writes it")
+        with self.runtime.lock:
+            return self._recomputed(program, index)
+
+    def view(self, index: Any) -> Any:
+        index = self.checked_index(index)
+        array = self.read(index)
+        if array.ndim == 0:
+            return array[()]
+        if not array.flags.writeable:
+            constant = copy_out(array)  # the original may lie in a mapped file
+            constant.flags.writeable = False
+            return constant
+        if index not in self._viewed:
+            self.is_fresh &= not self._was_written_through_view()
+            self._bind(self._allocated(index), self._viewed | {index})
+        return array.view()
+
+    def snapshot(self) -> Snapshot:
+        memory = [array.copy() for array in self.program.lasting_memory()] if self.program else None
+        return Snapshot(self.resized, memory)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.resized = snapshot.resized
+        if snapshot.memory is not None:
+            for array, saved in zip(self.allocate().lasting_memory(), snapshot.memory, strict=True):
+                array[...] = saved
+
+    def _with(self, shapes: Shapes) -> Shapes:
+        return {i: shape for i, shape in {**self.resized, **shapes}.items() if shape != self.subgraph.tensors[i].shape}
+
+    def _newest(self) -> Program:
+        return next(reversed(self._recent.values()))
+
+    def _allocated(self, index: int) -> Program:
+        if self.program is None:
+            name = self.subgraph.tensors[index].name
+            raise ArgumentError(f"tensor {index} ({name!r}) has no memory yet: call allocate_tensors first")
+        return self.program
+
+    def _build(self, resized: Shapes, memory: Mapping[int, Array] | None = None) -> Program:
+        with self.runtime.reading():
+            return self.runtime.entry_program(self.index, resized, self._keep, memory)
+
+    def _become(self, **attributes: Any) -> None:
+        """Change them all in one step, which no signal handler can cut in two."""
+        vars(self).update(attributes)
+
+    def _bind(self, program: Program, viewed: set[int], **others: Any) -> None:
+        targets: list[Any] = [None] * len(self.subgraph.tensors)
+        copiers = targets.copy()
+        for index, spec in program.readable.items():
+            array = program.arrays[spec]
+            if spec in program.dynamic:
+                copiers[index] = partial(_copy_latest, program.arrays, spec)
+                continue
+            copiers[index] = partial(array.__getitem__, ()) if _is_scalar(array) else array.copy
+            if array.flags.writeable and array.dtype != object:
+                targets[index] = (array, array.dtype, array.shape)
+
+        run = self.runtime.timed(program.run)
+        # Nothing tells us of a write through a view, so an input that has one is compared with what the run saw.
+        watched = [program.array(index) for index in viewed.intersection(self.subgraph.inputs)]
+        saw = [(array, array.copy()) for array in watched]
+        run = partial(_run_watched, run, saw) if watched else run
+        self._become(
+            program=program, run=run, targets=targets, copiers=copiers, _viewed=viewed, _last_run_saw=saw, **others
+        )
+
+    def _was_written_through_view(self) -> bool:
+        return any(array.tobytes() != seen.tobytes() for array, seen in self._last_run_saw)
+
+    def _recomputed(self, old: Program, index: int) -> Array:
+        """Repeat the last run on a program that keeps this tensor, and use that program from now on."""
+        reason = None
+        if self.runtime.has_state():
+            reason = "the model has state"
+        elif not self.is_fresh or self._was_written_through_view():
+            reason = "there was no invoke since the inputs were set"
+        if reason:
+            raise ArgumentError(
+                f"tensor {index} ({self.subgraph.tensors[index].name!r}) is not kept after a run, and cannot be "
+                f"recomputed because {reason}; pass experimental_preserve_all_tensors=True to keep every tensor"
+            )
+        self._keep.update(old.shapes if len(self._keep) >= KEPT_SINGLY else [index])
+        fixed = {
+            i: old.arrays[spec] for i, spec in old.readable.items() if spec.value is None and spec not in old.dynamic
+        }
+        saved = {i: array.copy() for i, array in fixed.items()}  # a caller may have edited an output
+        program = self._build(self.resized, fixed if self._viewed else None)  # views must stay attached
+        _copy_inputs(old, program)
+        self.runtime.timed(program.run)()
+        for i, array in saved.items():
+            program.array(i)[...] = array
+        self._bind(program, self._viewed, _recent={frozenset(self.resized.items()): program})
+        return program.array(index)
+
+
+def _not_allocated() -> None:
+    raise StateError("invoke needs memory: call allocate_tensors first, and again after resize_tensor_input")
+
+
+def _copy_inputs(old: Program, new: Program) -> None:
+    for source, target in zip(old.inputs, new.inputs, strict=True):
+        if source.shape == target.shape:
+            new.arrays[target][...] = old.arrays[source]
+
+
+def _is_scalar(array: Array) -> bool:
+    """As in LiteRT, a number of rank 0 is given out as a scalar, but a string as an array."""
+    return array.ndim == 0 and array.dtype != object
+
+
+def copy_out(array: Array) -> Any:
+    with enough_memory():
+        return array[()] if _is_scalar(array) else array.copy()
+
+
+def _copy_latest(arrays: Arrays, spec: Spec) -> Any:
+    return copy_out(arrays[spec])
+
+
+def _run_watched(run: Callable[[], object], inputs: Sequence[tuple[Array, Array]]) -> None:
+    for array, seen in inputs:
+        np.copyto(seen, array)
+    run()

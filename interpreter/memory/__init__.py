@@ -1,0 +1,1 @@
+"""Where tensors live: the planner, which sees only sizes and lifetimes, and the arena."""

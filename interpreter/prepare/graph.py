@@ -1,0 +1,253 @@
+"""From a subgraph of the file to a prepared graph: resolve each op, infer shapes, and fold constants."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flatlite.interpreter.execute.numpy_step import blame, evaluate
+from flatlite.interpreter.prepare.batch import Batch
+from flatlite.interpreter.prepare.budget import Budget
+from flatlite.interpreter.prepare.node import declared, prepare_op
+from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
+from flatlite.ops.graph import Graph, Node
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
+
+if TYPE_CHECKING:
+    from flatlite.interpreter.execute.loaded_model import Runtime
+
+
+def prepare_graph(
+    runtime: "Runtime", subgraph: Subgraph, inputs: Mapping[int, Spec], batch: Batch | None, keep: Collection[int] = ()
+) -> Graph:
+    """`inputs` gives the shapes, and maybe the values, of those tensors that differ from the file's.
+
+    The tensors numbered in `keep` are computed even where the outputs do not need them.
+    """
+    prepare = partial(_Preparation, runtime, subgraph, inputs, batch, keep)
+    if runtime.budget:  # it is a called subgraph
+        return prepare(runtime.budget).graph()
+    try:
+        runtime.budget = survey = Budget(runtime.limits, is_survey=True)
+        try:
+            graph = prepare(survey).graph()
+            if not survey.only_counts:
+                return graph
+        except OpError:
+            if not survey.only_counts:  # otherwise an op may only have missed a constant
+                raise
+        runtime.budget = Budget(runtime.limits)
+        return prepare(runtime.budget).graph()
+    finally:
+        runtime.budget = None
+
+
+def folded_value(runtime: "Runtime", subgraph: Subgraph, resized: Mapping[int, Shape], index: int) -> Array:
+    """Fold one tensor again, from only the ops that lead to it."""
+    wanted, operators = {index}, []
+    for operator in reversed(subgraph.operators):
+        if not wanted.isdisjoint(operator.outputs):
+            wanted.update(operator.inputs)
+            operators.append(operator)
+    part = replace(subgraph, operators=tuple(reversed(operators)), outputs=(index,))
+    inputs = {i: Spec(shape) for i, shape in resized.items()}
+    return prepare_graph(runtime, part, inputs, Batch.of(subgraph, inputs)).outputs[0].constant()
+
+
+class _Preparation:
+    def __init__(
+        self,
+        runtime: "Runtime",
+        subgraph: Subgraph,
+        inputs: Mapping[int, Spec],
+        batch: Batch | None,
+        keep: Collection[int],
+        budget: Budget,
+    ) -> None:
+        budget.spend("ops", len(subgraph.operators), "preparing each call of a subgraph")
+        self.budget = budget
+        self.unmade: set[Spec] = set()  # constants that a survey only counted
+        self.runtime = runtime
+        self.subgraph = subgraph
+        self.batch = batch
+        self.wanted = {*subgraph.outputs, *keep}
+        self.has_carried_batch = False
+        self.nodes: list[Node] = []
+        self.writers: dict[Spec, Node] = {}  # the stock ops among them
+        self.orphans: set[Spec] = set()  # tensors that lost a reader to a rewrite
+        self.specs: dict[int, Spec] = {}
+        self.dynamic: set[Spec] = set()
+        self.settled: set[Spec | None] = set()  # tensors whose shapes something already relies on
+        for index in {*subgraph.inputs, *inputs}:
+            spec = declared(subgraph.tensors[index])
+            given = inputs.get(index, spec)
+            self.specs[index] = self.checked(
+                Spec(given.shape, spec.dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
+            )
+        self.settled.update(self.specs.values())
+
+    def graph(self) -> Graph:
+        for position, operator in enumerate(self.subgraph.operators):
+            self.nodes.append(self.node(position, operator))
+        if self.orphans:
+            from flatlite.interpreter.prepare.list_updates import without_unused
+
+            wanted = {spec for index, spec in self.specs.items() if index in self.wanted}
+            self.nodes = without_unused(self.nodes, self.orphans, wanted)
+        inputs, outputs = (tuple(map(self.spec, indices)) for indices in (self.subgraph.inputs, self.subgraph.outputs))
+        graph = Graph(inputs, outputs, tuple(self.nodes), self.specs, frozenset(self.dynamic))
+        if self.budget.only_counts:  # the arena would be refused too, but only after all the folding
+            ports = {spec for spec in (*inputs, *outputs) if not self.is_constant(spec)} - self.dynamic
+            self.runtime.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
+        if self.batch and self.has_carried_batch:
+            self.batch.check_survives(self.subgraph, graph)
+        return graph
+
+    def spec(self, index: int) -> Spec:
+        """A tensor that is read. If no op wrote it, it is a constant or a variable."""
+        if index not in self.specs:
+            tensor = self.subgraph.tensors[index]
+            spec = self.checked(declared(tensor), index)
+            if tensor.data is not None:
+                self.count_expansion(spec.nbytes - len(tensor.data))
+                spec = spec.shaped(spec.shape, tensor.array())
+            elif spec.size == 0 and not spec.is_variable:
+                spec = spec.shaped(spec.shape, np.empty(spec.shape, spec.dtype))
+            self.specs[index] = spec
+        return self.specs[index]
+
+    def checked(self, spec: Spec, index: int) -> Spec:
+        self.runtime.check_size(spec, f"tensor {index}")
+        return spec
+
+    def count_expansion(self, nbytes: int) -> None:
+        self.budget.spend("expanded_bytes", max(nbytes, 0), "folding the model's constants")
+
+    def node(self, position: int, operator: Operator) -> Node:
+        inputs = [None if index == ABSENT else self.spec(index) for index in operator.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        outputs = tuple(declared(self.subgraph.tensors[index]) for index in operator.outputs)
+        intermediates = [declared(self.subgraph.tensors[index]) for index in operator.intermediates]
+        is_stock = self.runtime.ops.is_stock(operator)
+        node = Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
+        sparse = [
+            n for n, index in enumerate(operator.inputs) if index != ABSENT and self.subgraph.tensors[index].sparsity
+        ]
+        prepare = partial(prepare_op, self.runtime, operator, outputs, intermediates, sparse)
+        with blame(node):
+            if operator.name == "RESHAPE" and is_stock:
+                inputs = self.with_batch_carried(operator, inputs)
+                node = node._replace(inputs=tuple(inputs))
+            try:
+                prepared = prepare(inputs) if self.dynamic.isdisjoint(inputs) else None
+            except NotConstant:
+                prepared = None
+            except ResizeVariable as request:
+                if request.spec in self.settled:
+                    raise
+                self.resize(operator.inputs[inputs.index(request.spec)], request.shape)
+                return self.node(position, operator)
+            if prepared is None:
+                node = node._replace(dynamic=True, prepare_later=prepare)
+            else:
+                node = self.folded(node._replace(**prepared._asdict()))
+        if any(spec.is_variable for spec in outputs):
+            node = _writing_variables(node, outputs)
+        elif node.dynamic and is_stock and operator.name == "CONCATENATION":
+            node = self.as_list_update(operator, node)
+        if is_stock:
+            self.writers.update(dict.fromkeys(node.outputs, node))
+        self.settled.update(inputs, () if node.is_folded else node.outputs)
+        self.specs.update(zip(operator.outputs, node.outputs, strict=True))
+        if node.dynamic:
+            self.dynamic.update(map(self.checked, node.outputs, operator.outputs))
+        return node
+
+    def as_list_update(self, operator: Operator, join: Node) -> Node:
+        """The concatenation with a fixed shape, if it replaces an item between slices that nothing else reads."""
+        from flatlite.interpreter.prepare.list_updates import find_update  # few models need it
+
+        update, parts = find_update(join, self.writers, self.dynamic), operator.inputs[:3:2]
+        if update is None or any(self.readers[index] > 1 or index in self.wanted for index in parts):
+            return join
+        self.count_expansion(update.corners.nbytes)
+        head, tail = (self.writers[self.specs[index]] for index in parts)
+        self.nodes[head.position], join = update.nodes(head, join)
+        self.orphans.update(filter(None, head.inputs), tail.outputs)
+        self.dynamic.difference_update(head.outputs, tail.outputs)
+        return join
+
+    @cached_property
+    def readers(self) -> Counter[int]:
+        return Counter(index for operator in self.subgraph.operators for index in operator.inputs)
+
+    def with_batch_carried(self, reshape: Operator, inputs: list[Spec | None]) -> list[Spec | None]:
+        x, shape = (*inputs, None, None)[:2]
+        if self.batch is None or x is None or x in self.dynamic:
+            return inputs
+        target = tuple(reshape.options.get("new_shape") or ())
+        if shape and shape.ndim == 1 and shape.dtype == np.int32:
+            if shape.value is None or self.subgraph.tensors[reshape.inputs[1]].data is None:
+                return inputs  # a shape that the graph computes follows the batch by itself
+            target = tuple(shape.value.tolist())
+        carried = self.batch.carried(target, self.subgraph.tensors[reshape.inputs[0]].shape, x.shape)
+        if carried == target:
+            return inputs
+        self.has_carried_batch = True
+        return [x, Spec([len(carried)], np.int32, value=_frozen(np.array(carried, np.int32)))]
+
+    def resize(self, index: int, shape: Shape) -> None:
+        self.specs[index] = self.checked(_like(self.specs[index], shape), index)
+        self.settled.add(self.specs[index])
+
+    def is_constant(self, spec: Spec) -> bool:
+        return spec.value is not None or spec in self.unmade
+
+    def folded(self, node: Node) -> Node:
+        """The node with its outputs as constants, if they can be nothing else."""
+        inputs = [spec for spec in node.inputs if spec]
+        has_effects = node.state or not node.is_stock or any(spec.stored_type == "RESOURCE" for spec in inputs)
+        if node.op is None or has_effects or not inputs or not all(map(self.is_constant, inputs)):
+            return node
+        if getattr(node.op, "calls_subgraphs", False):  # they may have effects, or never end
+            return node
+        self.count_expansion(sum(spec.nbytes for spec in node.outputs))
+        if self.budget.only_counts and not (_is_small(node) and self.unmade.isdisjoint(inputs)):
+            self.unmade.update(node.outputs)
+            return node
+        scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
+        values = [spec.value if spec else None for spec in node.inputs]
+        results = self.runtime.timed(partial(evaluate, node, values, scratch, []))()
+        if node.dynamic:
+            self.count_expansion(sum(result.nbytes for result in results))
+        outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))
+        return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
+
+
+def _is_small(node: Node) -> bool:
+    """Such results may be the shapes of later ops."""
+    return not node.dynamic and all(spec.size <= 64 for spec in node.outputs)
+
+
+def _writing_variables(node: Node, in_file: Sequence[Spec]) -> Node:
+    """A node that gives a recurrent op its first state. That is never a constant, since the op overwrites it."""
+    values = [spec.constant() for spec in node.outputs if node.is_folded]
+    # LiteRT widens a float16 constant only once, so the state that starts as those zeros lasts between runs.
+    if values and (node.name != "DEQUANTIZE" or values[0].any()):
+        node = node._replace(op=Formula(lambda *_: values))
+    return node._replace(outputs=tuple(_like(out, spec.shape) for out, spec in zip(in_file, node.outputs, strict=True)))
+
+
+def _like(spec: Spec, shape: Shape) -> Spec:
+    return Spec(shape, spec.dtype, spec.quantization, None, spec.stored_type, spec.is_variable)
+
+
+def _frozen(array: Array) -> Array:
+    array = np.asarray(array, order="C").view()
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,86 @@
+"""Running one op's prepare step, and holding its answer against the file."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Operator, Tensor
+
+if TYPE_CHECKING:
+    from flatlite.interpreter.execute.loaded_model import Runtime
+
+
+def declared(tensor: Tensor) -> Spec:
+    """A tensor as the file describes it."""
+    return Spec(tensor.shape, tensor.dtype, tensor.quantization, None, tensor.type, tensor.is_variable)
+
+
+def ask_op(
+    runtime: "Runtime",
+    operator: Operator,
+    inputs: Sequence[Spec | None],
+    outputs: Sequence[Spec],
+    intermediates: Sequence[Spec] = (),
+    sparse_inputs: Collection[int] = (),
+) -> Prepared:
+    """The op's own answer, unchecked."""
+    op = runtime.ops.resolve(operator)
+
+    def prepare(inputs: Sequence[Spec | None], outputs: Sequence[Spec]) -> Prepared:
+        return op.prepare(
+            inputs,
+            operator.options,
+            out=outputs[0] if outputs else None,
+            outputs=outputs,
+            intermediates=intermediates,
+            sparse_inputs=sparse_inputs,
+            context=runtime,
+            all_options=operator.options,
+            raw_options=operator.custom_options,
+        )
+
+    with np.errstate(all="ignore"):
+        if narrow := op.to_widen(inputs):
+            from flatlite.ops.widening import in_float32  # few models need it
+
+            return in_float32(prepare, narrow, inputs, outputs)
+        return prepare(inputs, outputs)
+
+
+def prepare_op(
+    runtime: "Runtime",
+    operator: Operator,
+    outputs: Sequence[Spec],
+    intermediates: Sequence[Spec],
+    sparse_inputs: Collection[int],
+    inputs: Sequence[Spec | None],
+) -> Prepared:
+    prepared = ask_op(runtime, operator, inputs, outputs, intermediates, sparse_inputs)
+    require(isinstance(prepared, Prepared), f"its prepare step returned {type(prepared).__name__}, not a Prepared")
+    found = prepared.outputs
+    for field in ("outputs", "scratch", "state"):
+        specs = getattr(prepared, field)
+        is_list = isinstance(specs, Sequence) and all(isinstance(spec, Spec) for spec in specs)
+        require(is_list, f"the {field} of a Prepared must be a list of Specs, such as [Spec(shape, dtype)]")
+    is_constant = prepared.op is None and all(spec.value is not None for spec in found)
+    can_run = hasattr(prepared.op, "run") and not isinstance(prepared.op, type)
+    require(is_constant or can_run, "a Prepared must start with an object that has a run method, such as cls()")
+    require(len(found) == len(outputs), f"it makes {len(found)} outputs, but the model gives it {len(outputs)}")
+    for number, (spec, out) in enumerate(zip(found, outputs, strict=True)):
+        if spec.dtype != out.dtype:
+            raise OpError(f"its output {number} is {spec.dtype}, but the model declares {out.dtype}")
+    for spec in (*found, *prepared.scratch, *prepared.state):
+        runtime.check_size(spec, "its result")
+    runtime.limits.check("op_work", prepared.work, "its arithmetic")
+    # Fresh Specs, since an op may hand back its input's, and a Spec stands for one tensor.
+    return prepared._replace(
+        outputs=tuple(
+            out.shaped(spec.shape, spec.value if prepared.op is None else None)
+            for spec, out in zip(found, outputs, strict=True)
+        ),
+        scratch=[spec.shaped(spec.shape) for spec in prepared.scratch],
+        state=[spec.shaped(spec.shape, spec.value) for spec in prepared.state],
+    )

@@ -1,0 +1,86 @@
+"""Compiled kernels, loaded into this process."""
+
+import ctypes
+import hashlib
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import llvmlite
+
+from flatlite.jit import disk_cache
+from flatlite.jit.kernel_spec import Bound
+from flatlite.jit.linker import link
+from flatlite.jit.targets import MACHINE, Target
+
+
+class Library:
+    """The code of some kernels. It is freed with this object."""
+
+    def __init__(self, code: bytes, names: list[str], target: Target) -> None:
+        self._recipe = code, names, target
+        self._memory, self.addresses = link(code, names, target)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, self._recipe
+
+
+_loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+
+
+def load(kernels: dict[str, Bound], target: Target, *, store: bool = True) -> Library:
+    """The library of `kernels`, each under its repr: already loaded, or from the disk cache, or compiled now."""
+    names = [f"k{number}" for number in range(len(kernels))]
+    key = _digest([compiler_version(), repr(target), *kernels])
+    if library := _loaded.get(key):
+        return library
+    code = disk_cache.read(key) if store else None
+    if code is None:
+        from flatlite.jit.codegen import generate
+
+        code = memoryview(generate(dict(zip(names, kernels.values(), strict=True)), target))
+        if store:
+            disk_cache.write(key, code)
+    _loaded[key] = library = Library(bytes(code), names, target)
+    return library
+
+
+def function(kernel: Bound, target: Target) -> Callable[..., int]:
+    """One kernel as a function of the address of its arguments, which releases the GIL."""
+    library = load({repr(kernel): kernel}, target)
+    loaded = callable_at(library.addresses[0], target)
+    vars(loaded)["library"] = library
+    return loaded
+
+
+def callable_at(address: int, target: Target) -> Callable[..., int]:
+    """The one way into generated code, where tests put an emulator for the targets that their CPU lacks."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(address)  # without argument types, a call is not slowed by checking them
+
+
+def _digest(texts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
+
+
+@cache
+def compiler_version() -> str:
+    """Changes with the system, with any code that shapes a kernel, and with the files of LLVM."""
+    here, llvm = os.path.dirname(__file__), os.path.join(os.path.dirname(llvmlite.__file__), "binding")
+    sizes = [f"{entry.name} {entry.stat().st_size}" for entry in _files(llvm)]
+    sources = [
+        _text(entry) for folder in (here, os.path.join(here, "..", "compiler", "kernels")) for entry in _files(folder)
+    ]
+    return _digest([sys.platform, MACHINE, str(object.__basicsize__), llvmlite.__version__, *sizes, *sources])
+
+
+def _files(folder: str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        yield from sorted((entry for entry in entries if entry.is_file()), key=lambda entry: entry.name)
+
+
+def _text(entry: os.DirEntry[str]) -> str:
+    with open(entry, encoding="latin-1") as file:
+        return file.read()

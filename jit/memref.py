@@ -1,0 +1,174 @@
+"""Memory in a kernel: arrays that know their strides, and the indices that address them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+from flatlite.jit.values import BOOL, I32, I64, Operand, Value, llvm_list, llvm_type
+from flatlite.schema.model import Shape
+
+if TYPE_CHECKING:
+    from flatlite.jit.language import Builder
+
+Position = Union["Index", Value, int]
+BYTE = np.dtype(np.uint8)
+
+
+class Index:
+    """A sum of run-time integers, each with a constant factor, plus a constant.
+
+    It stays a sum until it is used, so addresses that differ by a constant share all of their arithmetic.
+    """
+
+    __slots__ = ("constant", "terms")
+
+    def __init__(self, terms: dict[ir.Value, tuple[Value, int]], constant: int = 0) -> None:
+        self.terms, self.constant = terms, constant
+
+    @classmethod
+    def of(cls, position: Position) -> "Index":
+        if isinstance(position, Value):
+            wide = position.astype(I64)
+            return cls({wide.code: (wide, 1)})
+        return position if isinstance(position, Index) else cls({}, int(position))
+
+    def __add__(self, other: Position) -> "Index":
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other)
+        other, terms = Index.of(other), dict(self.terms)
+        for code, (value, factor) in other.terms.items():
+            if total := factor + terms.pop(code, (value, 0))[1]:
+                terms[code] = value, total
+        return Index(terms, self.constant + other.constant)
+
+    def __mul__(self, scale: int) -> "Index":
+        terms = {code: (value, factor * scale) for code, (value, factor) in self.terms.items() if scale}
+        return Index(terms, self.constant * scale)
+
+    def __sub__(self, other: Position) -> "Index":
+        return self + Index.of(other) * -1
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+class Lanes(NamedTuple):
+    """`count` neighbouring positions, held in a vector of `width` lanes. A store leaves out the spare ones."""
+
+    start: Index
+    count: int  # type: ignore[assignment]
+    width: int
+
+    def part(self, first: int, width: int) -> "Lanes":
+        return Lanes(self.start + first, min(width, self.count - first), width)
+
+
+Subscript = Position | Lanes | tuple[Position | Lanes, ...]
+
+
+class Array:
+    """Strided memory. Subscripts give a scalar, or a vector if one of them is `Lanes`; `at` gives a smaller array."""
+
+    def __init__(
+        self, k: "Builder", base: ir.Value, dtype: DTypeLike, shape: Shape, strides: Shape, offset: Position = 0
+    ) -> None:
+        self.k, self.base, self.dtype, self.shape, self.strides = k, base, np.dtype(dtype), shape, strides
+        self.offset = Index.of(offset)  # in bytes; strides are in elements
+
+    def at(self, *positions: Position) -> "Array":
+        """The rest of the array, once its leading axes are fixed."""
+        count = len(positions)
+        return Array(self.k, self.base, self.dtype, self.shape[count:], self.strides[count:], self._offset(positions))
+
+    def _offset(self, positions: Sequence[Position]) -> Index:
+        offset = self.offset
+        for position, stride in zip(positions, self.strides, strict=False):
+            if stride:
+                scale = stride * self.dtype.itemsize
+                offset += position * scale if isinstance(position, int) else Index.of(position) * scale
+        return offset
+
+    def locate(self, subscript: Subscript) -> tuple[Index, Lanes | None, int]:
+        """The first element's byte offset, the lanes if there are any, and the stride between them."""
+        parts = subscript if type(subscript) is tuple else (subscript,)
+        if len(parts) != len(self.shape):
+            raise IndexError(f"an array of shape {self.shape} needs {len(self.shape)} subscripts, not {len(parts)}")
+        offset = self._offset([part.start if isinstance(part, Lanes) else part for part in parts])  # type: ignore[misc]
+        for part, stride in zip(parts, self.strides, strict=True):
+            if isinstance(part, Lanes):
+                return offset, part, stride
+        return offset, None, 0
+
+    def pointer(self, *positions: Position) -> ir.Value:
+        return self.k.address(self.base, self._offset(positions))
+
+    def __getitem__(self, subscript: Subscript) -> Value:
+        return self.load(subscript)
+
+    def load(self, subscript: Subscript, dtype: DTypeLike | None = None, *, once: bool = False) -> Value:
+        """`dtype` reads the bytes as another type. With `once`, an earlier load of the same place is reused."""
+        offset, lanes, stride = self.locate(subscript)
+        load = partial(self._load, offset, lanes, stride, np.dtype(self.dtype if dtype is None else dtype))
+        if not once:
+            return load()
+        return self.k.remembered((self.k.address(self.base, offset), lanes and lanes[1:], stride, self.dtype), load)
+
+    def _load(self, offset: Index, lanes: Lanes | None, stride: int, dtype: np.dtype[Any]) -> Value:
+        k, stored = self.k, BYTE if dtype == BOOL else dtype
+
+        def read(step: int, count: int = 0) -> Value:
+            pointer = k.address(self.base, offset + step * dtype.itemsize)
+            return Value(k, k.emit.load(pointer, typ=llvm_type(stored, count), align=1), stored, count)
+
+        if lanes is None:
+            return read(0).astype(dtype)
+        count, width = lanes.count, lanes.width
+        if stride == 0:
+            value = read(0).spread(width)
+        elif stride == 1 and count < width and k.target.has_masks:
+            zero = k.constant(0, stored, width)
+            value = k.masked("load", zero, k.address(self.base, offset), _mask(k, lanes), zero)
+        elif abs(stride) <= 4 and (stride == 1 or count > 2):
+            low, span = min(0, stride * (count - 1)), abs(stride) * (count - 1) + 1
+            value = read(low, span).pick([i * stride - low if i < count else span for i in range(width)])
+        else:
+            value = k.vector([read(i * stride) for i in range(count)], width)
+        return value.astype(dtype)
+
+    def __setitem__(self, subscript: Subscript, operand: Operand) -> None:
+        k = self.k
+        offset, lanes, stride = self.locate(subscript)
+        value = operand if isinstance(operand, Value) else k.constant(operand, self.dtype)
+        if value.dtype != self.dtype:
+            raise TypeError(f"a {value.dtype} value cannot be stored in a {self.dtype} array without astype")
+        value = value.astype(BYTE if self.dtype == BOOL else self.dtype).spread(lanes.width if lanes else 0)
+
+        def write(part: Value, step: int = 0) -> None:
+            k.emit.store(part.code, k.address(self.base, offset + step * self.dtype.itemsize), align=1)
+
+        if lanes is None:
+            write(value)
+        elif stride != 1 or lanes.count == 1:  # LLVM makes a masked, narrowing store of one lane write four bytes
+            for lane in range(lanes.count):
+                write(value[lane], lane * stride)
+        elif lanes.count < lanes.width and k.target.has_masks:
+            k.masked("store", value, value, k.address(self.base, offset), _mask(k, lanes))
+        else:
+            write(value.pick(range(lanes.count)))
+
+    def take(self, indices: Value, count: int) -> Value:
+        """`self[i]` for the first `count` lanes of `indices`, which must be in range; the rest need not be."""
+        k, lanes, stored = self.k, indices.lanes, BYTE if self.dtype == BOOL else self.dtype
+        pointers = k.emit.gep(self.pointer(), [indices.astype(I32).code], source_etype=llvm_type(stored))
+        pointers.type = ir.VectorType(ir.PointerType(), lanes)  # llvmlite takes every address for a scalar
+        zero = k.constant(0, stored, lanes)
+        return k.masked("gather", zero, pointers, _mask(k, Lanes(self.offset, count, lanes)), zero).astype(self.dtype)
+
+
+def _mask(k: "Builder", lanes: Lanes) -> Value:
+    flags: tuple[Any, ...] = tuple(int(lane < lanes.count) for lane in range(lanes.width))
+    return Value(k, llvm_list(BOOL, flags), BOOL, lanes.width)

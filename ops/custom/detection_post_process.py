@@ -1,0 +1,139 @@
+"""TFLite_Detection_PostProcess: decodes an SSD's boxes, and keeps the best that do not overlap."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.ops.geometry.boxes import overlaps
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
+
+
+class Affine(NamedTuple):
+    """How an input's values become real numbers."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Affine":
+        require(spec.dtype in (np.float32, np.uint8, np.int8), f"an input is {spec}, expected float32, uint8 or int8")
+        return cls(1.0, 0) if spec.dtype == np.float32 else cls(spec.scale, spec.zero_point)
+
+    def real(self, x: Array) -> Array:
+        return x if x.dtype == np.float32 else (x.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+
+
+class DetectionPostProcess(NamedTuple):
+    """Gives boxes, classes and scores, best first and padded with zeros, and the number of detections."""
+
+    encodings: Affine
+    scores: Affine
+    anchors: Affine
+    divisors: tuple[float, ...]  # of the encodings' y, x, height and width
+    classes: int  # the last columns of the scores; one more before them is the background
+    score_threshold: float
+    iou_threshold: float
+    max_detections: int
+    classes_per_detection: int
+    detections_per_class: int | None  # set if each class is suppressed on its own, and not each box by its best class
+
+    def run(self, encodings: Array, scores: Array, anchors: Array) -> list[Array]:
+        boxes = self.decode(self.encodings.real(encodings[0, :, :4]), self.anchors.real(anchors))
+        require(not (boxes[:, :2] > boxes[:, 2:]).any(), "a box has a negative size; check the anchors")
+        scores = self.scores.real(scores[0, :, -self.classes :])
+        choose = self.by_best_class if self.detections_per_class is None else self.by_each_class
+        slots, rows, classes, count = choose(boxes, scores)
+        size = self.max_detections * self.classes_per_detection
+        results = [np.zeros((1, size, *shape), np.float32) for shape in ((4,), (), ())]
+        for result, found in zip(results, (boxes[rows], classes, scores[rows, classes]), strict=True):
+            result[0, slots] = found
+        return [*results, np.array([count], np.float32)]
+
+    def decode(self, encodings: Array, anchors: Array) -> Array:
+        """Both hold (y, x, height, width): an anchor's own, and the changes to them."""
+        changes = encodings / np.array(self.divisors)
+        centres = (changes[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
+        halves = (0.5 * np.exp(changes[:, 2:]) * anchors[:, 2:]).astype(np.float32)
+        return np.concatenate([centres - halves, centres + halves], axis=1)
+
+    def by_best_class(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array, int]:
+        """The place in the outputs, the box and the class of each result, and how many detections there are."""
+        rows = self.suppress(boxes, scores.max(axis=1), self.max_detections)
+        classes = _best_first(scores[rows])[:, : self.classes_per_detection]
+        slots = np.arange(len(rows))[:, None] * self.classes_per_detection + np.arange(classes.shape[1])
+        return slots, rows[:, None], classes, len(rows)
+
+    def by_each_class(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array, int]:
+        most = min(self.detections_per_class or 0, self.max_detections)
+        kept = [self.suppress(boxes, column, most) for column in scores.T]
+        rows, classes = np.concatenate(kept), np.repeat(np.arange(self.classes), [len(rows) for rows in kept])
+        best = _best_first(scores[rows, classes])[: self.max_detections]
+        return np.arange(len(best)), rows[best], classes[best], len(best)
+
+    def suppress(self, boxes: Array, scores: Array, most: int) -> Array:
+        """The rows of the best boxes that overlap no better one too much."""
+        check_time()
+        waiting = np.flatnonzero(scores >= self.score_threshold)
+        waiting = waiting[_best_first(scores[waiting])]
+        kept: list[int] = []
+        while len(waiting) and len(kept) < most:
+            check_time()
+            kept.append(waiting[0])
+            waiting = waiting[1:][~(overlaps(boxes[waiting[0]], boxes[waiting[1:]]) > self.iou_threshold)]
+        return np.array(kept, np.intp)
+
+
+@stock("TFLite_Detection_PostProcess", types="float32 uint8 int8")
+def detection_post_process(
+    encodings: Spec,
+    scores: Spec,
+    anchors: Spec,
+    *,
+    max_detections: int,
+    max_classes_per_detection: int,
+    num_classes: int,
+    nms_iou_threshold: float,
+    y_scale: float,
+    x_scale: float,
+    h_scale: float,
+    w_scale: float,
+    nms_score_threshold: float = 0,
+    detections_per_class: int = 100,
+    use_regular_nms: bool = False,
+) -> Prepared:
+    count, classes = anchors.shape[0] if anchors.shape else 0, int(num_classes)
+    require(anchors.shape == (count, 4), f"its anchors are {anchors}, expected [boxes, 4]")
+    require(
+        encodings.ndim == 3 and encodings.shape[:2] == (1, count) and encodings.shape[2] >= 4,
+        f"its box encodings are {encodings}, expected [1, {count}, 4 or more]",
+    )
+    require(
+        classes > 0 and scores.shape in ((1, count, classes), (1, count, classes + 1)),
+        f"its scores are {scores}, expected [1, {count}, {classes}], or one more class for the background",
+    )
+    require(0 < nms_iou_threshold <= 1, f"nms_iou_threshold is {nms_iou_threshold}, expected above 0 and at most 1")
+    require(
+        max_detections >= 0 and max_classes_per_detection >= 1 and (detections_per_class >= 1 or not use_regular_nms),
+        "max_detections must be 0 or more, and max_classes_per_detection and detections_per_class 1 or more",
+    )
+    op = DetectionPostProcess(
+        Affine.of(encodings),
+        Affine.of(scores),
+        Affine.of(anchors),
+        tuple(np.array([y_scale, x_scale, h_scale, w_scale], np.float32).tolist()),
+        classes,
+        float(np.float32(nms_score_threshold)),
+        float(np.float32(nms_iou_threshold)),
+        int(max_detections),
+        int(max_classes_per_detection),
+        int(detections_per_class) if use_regular_nms else None,
+    )
+    size = op.max_detections * op.classes_per_detection
+    return Prepared(op, [Spec((1, size, 4)), Spec((1, size)), Spec((1, size)), Spec((1,))])
+
+
+def _best_first(scores: Array) -> Array:
+    return np.argsort(-scores, axis=-1, kind="stable")

@@ -1,0 +1,1 @@
+"""Which elements meet: axes, indices, sliding windows and boxes."""

@@ -1,0 +1,1 @@
+"""Number formats and their rounding, as LiteRT's reference kernels have them."""

@@ -1,0 +1,226 @@
+"""The number formats of ops that sum products of inputs and weights.
+
+Such an op's record is its geometry and one of the three records here. The geometry is a `Product`, which knows which
+elements meet; the arithmetic readies the operands for it, and turns its sums into the output.
+"""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
+from flatlite.ops.numerics.quantization import Bounds, Multiplier, round_half_away
+from flatlite.schema.errors import OpError
+from flatlite.schema.model import Array, Quantization
+
+# From an input and weights of one type to their sums of products, with output channels last. Padding counts as 0.
+Product = Callable[[Array, Array], Array]
+
+# How sum × factor is rounded: by `Multiplier.apply`, by `Multiplier.apply_wide`, or in float64, halves away from zero.
+Rounding = Literal["twice", "once", "float64"]
+
+
+class FloatArithmetic(NamedTuple):
+    bounds: Bounds
+
+    @classmethod
+    def of(cls, weights: Spec, bias: Spec | None, out: Spec, axis: int, activation: str) -> "FloatArithmetic":
+        """`axis` is that of the weights' output channels, here and below."""
+        require(weights.dtype == out.dtype == np.float32, f"its weights are {weights} and output {out}, not float32")
+        _check_bias(bias, weights.shape[axis], "float32")
+        return cls(Bounds.of(activation, out))
+
+    def apply(self, product: Product, x: Array, weights: Array, bias: Array | None) -> Array:
+        return self.bounds.apply(_biased(product(x, weights), bias))
+
+
+class IntegerArithmetic(NamedTuple):
+    """output = round((Σ (x − its zero point) × (weight − its zero point) + bias) × factor) + its zero point"""
+
+    input_zero_point: int
+    weight_zero_point: int
+    output_zero_point: int
+    factor: Array  # float64: one for the tensor, or one for each output channel
+    multiplier: Multiplier  # the same in fixed point
+    rounding: Rounding
+    bounds: Bounds
+    dtype: np.dtype[Any]  # of the output
+    largest_sum: int  # that the types and the shapes allow, without the bias
+    wraps: bool  # sums of 8-bit inputs wrap at 32 bits as in LiteRT, which shows where a bias is −2^31
+
+    @classmethod
+    def of(
+        cls,
+        x: Spec,
+        weights: Spec,
+        bias: Spec | None,
+        out: Spec,
+        axis: int,
+        activation: str,
+        *,
+        depth: int,
+        rounding: Rounding,
+        symmetric_weights: bool,
+    ) -> "IntegerArithmetic":
+        """`depth` is the number of products in a sum. With `symmetric_weights`, their zero point is taken as 0."""
+        _check_bias(bias, weights.shape[axis], "int32 int64" if x.dtype == np.int16 else "int32")
+        scales = _channel_scales(weights, axis)
+        require(scales.size == 1 or weights.dtype != np.uint8, "its uint8 weights must have one scale")
+        weight_zero_point = 0 if symmetric_weights or scales.size > 1 else _zero_point(weights)
+        factor = x.scale * scales.astype(np.float64) / out.scale
+        require(rounding != "once" or np.all(factor < 2**13), "its output's scale is too small for its inputs'")
+        return cls(
+            _zero_point(x),
+            weight_zero_point,
+            _zero_point(out),
+            factor,
+            Multiplier.of(factor),
+            rounding,
+            Bounds.of(activation, out),
+            out.dtype,
+            depth * _reach(x, x.zero_point) * _reach(weights, weight_zero_point),
+            wraps=x.dtype.itemsize == 1,
+        )
+
+    @classmethod
+    def unscaled(cls, out: Spec, depth: int) -> "IntegerArithmetic":
+        """The plain sums of int8 codes."""
+        one, bounds = np.ones(1), Bounds.of("NONE", out)
+        return cls(0, 0, 0, one, Multiplier.of(one), "float64", bounds, out.dtype, depth * 128 * 128, wraps=True)
+
+    def apply(self, product: Product, x: Array, weights: Array, bias: Array | None) -> Array:
+        exact = exact_type(self.largest_sum)
+        sums = product(_centred(x, self.input_zero_point, exact), _centred(weights, self.weight_zero_point, exact))
+        sums = _biased(sums.astype(np.int64), bias)
+        codes = self.rescaled(sums.astype(np.int32) if self.wraps else sums) + self.output_zero_point
+        return self.bounds.apply(codes).astype(self.dtype)
+
+    def rescaled(self, sums: Array) -> Array:
+        if self.rounding == "float64":
+            return round_half_away(sums * self.factor)
+        fast = self.multiplier.apply(sums) if self.rounding == "twice" else self.multiplier.apply_wide(sums)
+        if self.wraps:
+            return fast
+        limit = 2**31 if self.rounding == "twice" else 2**47  # beyond which the fixed-point product overflows
+        return np.where((-limit <= sums) & (sums < limit), fast, round_half_away(sums * self.factor))
+
+
+class HybridArithmetic(NamedTuple):
+    """A float input is quantised to int8 row by row, and multiplied with int8 weights.
+
+    output = Σ (code − the row's zero point) × weight × (the row's scale × the weight's scale) + bias
+    """
+
+    asymmetric: bool
+    row_axes: int  # how many of the input's last axes make one row
+    weight_scales: Array  # float32: [1], [channels], or [channels, blocks]
+    block_size: int  # how many consecutive weights of a channel share a scale; 0 for all of them
+    bounds: Bounds
+    largest_sum: int
+
+    @classmethod
+    def of(
+        cls,
+        weights: Spec,
+        bias: Spec | None,
+        out: Spec,
+        axis: int,
+        activation: str,
+        *,
+        depth: int,
+        asymmetric: bool,
+        row_axes: int,
+    ) -> "HybridArithmetic":
+        require(out.dtype == np.float32, f"its output is {out}, expected float32")
+        _check_bias(bias, weights.shape[axis], "float32")
+        block_size = _quantization(weights).block_size
+        scales = _block_scales(weights, axis) if block_size else _channel_scales(weights, axis)
+        return cls(asymmetric, row_axes, scales, block_size, Bounds.of(activation, out), depth * 255 * 128)
+
+    def apply(self, product: Product, x: Array, weights: Array, bias: Array | None) -> Array:
+        outer = x.shape[: -self.row_axes]
+        rows = x.reshape(*outer, prod(x.shape[-self.row_axes :]))
+        codes, scales, zero_points = quantize_asymmetric(rows) if self.asymmetric else (*quantize_symmetric(rows), 0)
+        scales = scales.reshape(outer + (1,) * self.row_axes)
+        weights = weights.view(np.int8)  # older converters typed these bytes UINT8
+        if self.block_size:
+            real = weights * np.repeat(self.weight_scales, self.block_size, axis=-1)
+            sums = product(_centred(codes, zero_points, np.float32), real)
+        else:
+            exact = exact_type(self.largest_sum)
+            sums = product(_centred(codes, zero_points, exact).reshape(x.shape), weights.astype(exact))
+            scales = scales * self.weight_scales
+        return self.bounds.apply(_biased(sums.astype(np.float32, copy=False) * scales, bias))
+
+
+Arithmetic = FloatArithmetic | IntegerArithmetic | HybridArithmetic
+
+
+def check_types(x: Spec, weights: Spec, out: Spec, *supported: str) -> None:
+    """Each of `supported` names a type for the input, the weights and the output."""
+    given = f"{x.dtype} {weights.dtype} {out.dtype}"
+    if given not in supported:
+        raise OpError(f"its input, weights and output are {given}, expected one of: {', '.join(supported)}")
+
+
+def exact_type(largest_sum: int) -> type[np.number[Any]]:
+    """The quickest type in which whole numbers up to `largest_sum` add up exactly. BLAS has only floats."""
+    return np.float32 if largest_sum <= 2**24 else np.float64 if largest_sum <= 2**53 else np.int64
+
+
+def _centred(codes: Array, zero_point: Any, dtype: type[np.number[Any]]) -> Array:
+    return np.asarray(np.subtract(codes, np.asarray(zero_point, dtype), dtype=dtype))
+
+
+def _biased(sums: Array, bias: Array | None) -> Array:
+    return sums if bias is None else sums + bias.reshape(-1)
+
+
+def _check_bias(bias: Spec | None, channels: int, types: str) -> None:
+    if bias and (bias.size != channels or bias.dtype.name not in types.split()):
+        raise OpError(f"its bias is {bias}, expected {channels} values of type {' or '.join(types.split())}")
+
+
+def _zero_point(spec: Spec) -> int:
+    info, zero_point = np.iinfo(spec.dtype), spec.zero_point
+    low, high = (0, 0) if spec.dtype == np.int16 else (info.min, info.max)
+    require(low <= zero_point <= high, f"the {spec} tensor has zero point {zero_point}, expected {low} to {high}")
+    return zero_point
+
+
+def _reach(spec: Spec, zero_point: int) -> int:
+    info = np.iinfo(spec.dtype)
+    return max(info.max - zero_point, zero_point - info.min)
+
+
+def _quantization(weights: Spec) -> Quantization:
+    if weights.quantization is None:
+        raise OpError(f"its {weights} weights must be quantised, but have no scale")
+    return weights.quantization
+
+
+def _channel_scales(weights: Spec, axis: int) -> Array:
+    quantization, channels = _quantization(weights), weights.shape[axis]
+    scales = quantization.scales
+    require(not quantization.block_size, "only a FULLY_CONNECTED with a float input takes weights quantised in blocks")
+    require(
+        scales.size == 1 or (scales.size, quantization.axis) == (channels, axis),
+        f"its weights have {scales.size} scales along axis {quantization.axis}, expected 1, or {channels} along {axis}",
+    )
+    require(np.all((scales >= 0) & (scales < np.inf)), "its weights have a scale that is negative or not finite")
+    return scales.reshape(-1)
+
+
+def _block_scales(weights: Spec, axis: int) -> Array:
+    quantization = _quantization(weights)
+    require(weights.ndim == 2 and axis == 0, "only weights shaped [channels, depth] may be quantised in blocks")
+    channels, blocks = weights.shape[0], weights.shape[1] // quantization.block_size
+    require(
+        weights.shape[1] == blocks * quantization.block_size and quantization.scales.size == channels * blocks,
+        f"its {weights} weights do not divide into {quantization.scales.size} blocks of {quantization.block_size}",
+    )
+    require(not quantization.zero_points.any(), "its weights' blocks must have zero point 0")
+    return quantization.scales.reshape(channels, blocks)

@@ -1,0 +1,229 @@
+"""All that users may rely on, spelled out. Lines may be added here, but none changed or removed."""
+
+import dis
+import inspect
+import pkgutil
+import re
+from importlib import import_module
+
+import pytest
+import typer
+from guides import DOCS
+
+import flatlite
+from flatlite.tools.cli import app
+
+MODULES = {
+    "flatlite": """Interpreter OpResolverType Limits install_aliases custom_op Prepared Spec require ModelBuilder
+        FlatliteError ModelError ArgumentError ArgumentTypeError StateError OpError DelegateError LimitError""",
+    "flatlite.interpreter": """Interpreter OpResolverType SignatureRunner InterpreterWithCustomOps
+        Delegate load_delegate""",
+    "flatlite.interpreter.delegates": "find_delegate Delegate Partition Executable Node Bridges",
+    "flatlite.interpreter.delegates.onnxruntime": "OnnxRuntime OnnxGraph",
+    "flatlite.testing": "run_op compare_backends Operand",
+    "flatlite.schema": """read_model write_model read_metadata ModelBuilder
+        Model Subgraph Operator Tensor Quantization Signature""",
+    "flatlite.ops.simd": "add_to batch_add_to col_max decay_l1",
+}
+
+CALLS = {
+    "flatlite": [
+        """Interpreter(model_path=None, model_content=None, experimental_delegates=None, num_threads=None,
+            experimental_op_resolver_type=AUTO, experimental_preserve_all_tensors=False,
+            experimental_disable_delegate_clustering=False, experimental_default_delegate_latest_features=False,
+            experimental_compress_quantization_zero_points=False, experimental_disable_delegate_node_fusion=False,
+            experimental_force_delegate_node_profiling=False, *, ops=(), limits=Limits())""",
+        """Limits(*, arena_bytes=8589934592, tensor_bytes=4294967296, expanded_bytes=8589934592,
+            metadata_bytes=268435456, rank=16, ops=200000, op_work=4398046511104, subgraph_depth=32,
+            invoke_seconds=None)""",
+        "install_aliases()",
+        "custom_op(name, *, dynamic=False)",
+        "require(condition, problem)",
+        "Prepared(op, outputs, scratch=(), state=(), dynamic=False, work=0)",
+        "Spec(shape, dtype=float32, quantization=None, value=None, stored_type='', is_variable=False)",
+        "ModelBuilder(name='main')",
+    ],
+    "flatlite.interpreter": [
+        "SignatureRunner(interpreter=None, signature_key=None)",
+        "InterpreterWithCustomOps(custom_op_registerers=None, **kwargs)",
+        "Delegate(library, options=None)",
+        "load_delegate(library, options=None)",
+    ],
+    "flatlite.interpreter.delegates": ["find_delegate(request)", "Executable(bind, moments=())", "Bridges()"],
+    "flatlite.interpreter.delegates.onnxruntime": ["OnnxRuntime(provider='cpu', *, options=None, threads=1)"],
+    "flatlite.testing": [
+        "run_op(op, /, *arrays, outputs=None, **options)",
+        "compare_backends(subject, /, *arrays, outputs=None, ops=(), delegates=(), tolerance=0.0001, **options)",
+        "Operand(value, scale=None, zero_point=0, axis=0, constant=False)",
+    ],
+    "flatlite.schema": [
+        "read_model(source, limits=Limits())",
+        "write_model(model, *, buffers_after=False, limits=Limits())",
+        "read_metadata(model, limits=Limits())",
+    ],
+    "flatlite.ops.simd": ["add_to(a, b)", "batch_add_to(a, rows)", "col_max(data)", "decay_l1(src, lambda_, lr=None)"],
+}
+
+# Each class's methods and attributes. The last few classes have no public name, but users are handed their objects.
+MEMBERS = {
+    "flatlite:Interpreter": """
+        run(*arrays, **by_name) get_signature_runner(signature_key=None) allocate_tensors()
+        resize_tensor_input(input_index, tensor_size, strict=False) set_tensor(tensor_index, value) invoke()
+        get_tensor(tensor_index, subgraph_index=0) tensor(tensor_index) reset_all_variables()
+        get_input_details() get_output_details() get_tensor_details(subgraph_index=0) get_signature_list()
+        num_subgraphs() backends() refusals() profile(runs=20) experimental_compress_quantization_zero_points""",
+    "flatlite:OpResolverType": "AUTO BUILTIN BUILTIN_REF BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+    "flatlite:Limits": """
+        arena_bytes tensor_bytes expanded_bytes metadata_bytes rank ops op_work subgraph_depth invoke_seconds""",
+    "flatlite:Spec": """
+        shape dtype quantization value stored_type is_variable ndim size nbytes is_float scale zero_point
+        constant() shaped(shape, value=None)""",
+    "flatlite:ModelBuilder": """
+        tensor(shape=(), dtype=float32, *, name=None, scale=None, zero_point=0, axis=0, block_size=0)
+        input(name, shape=(), dtype=float32, **quantization) variable(shape=(), dtype=float32, **details)
+        constant(value, *, type=None, **details)
+        op(op, /, inputs, outputs=None, *, op_version=None, intermediates=(), **options)
+        custom(op, /, inputs, outputs=None, *, options=None, op_version=1, **keywords)
+        output(*tensors) metadata(name, data) signature(key='serving_default', *, inputs=None, outputs=None)
+        subgraph(name='') index build() model() save(path)""",
+    "flatlite.interpreter:SignatureRunner": "get_input_details() get_output_details()",
+    "flatlite.interpreter.delegates:Delegate": "name fingerprint declines(node) compile(partition)",
+    "flatlite.interpreter.delegates:Partition": "nodes inputs outputs check_time",
+    "flatlite.interpreter.delegates:Node": "position name options inputs outputs op scratch state is_stock",
+    "flatlite.interpreter.delegates:Bridges": "register(*names)",
+    "flatlite.interpreter.delegates.onnxruntime:OnnxRuntime": """
+        name bridges provider options threads declines(node) compile(partition)""",
+    "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "add(op_type, /, *inputs, **attributes) check(value, test)",
+    "flatlite.schema:Model": "subgraphs signatures description metadata",
+    "flatlite.schema:Subgraph": "name tensors operators inputs outputs",
+    "flatlite.schema:Operator": "name inputs outputs options is_custom version intermediates custom_options",
+    "flatlite.schema:Tensor": "name shape type quantization shape_signature is_variable data dtype array()",
+    "flatlite.schema:Quantization": "scales zero_points axis block_size",
+    "flatlite.schema:Signature": "key subgraph inputs outputs",
+    "flatlite.schema.metadata:Metadata": "name description version author license files inputs outputs",
+    "flatlite.schema.metadata:TensorMetadata": """
+        name description mean std sample_rate channels labels labels_name_values""",
+    "flatlite.interpreter.execute.profile:Timing": """
+        positions names backend seconds multiply_adds bytes_moved share_of_peak""",
+    "flatlite.compiler.kernels.user_language:Tensor": "shape size dtype flat",
+    "flatlite.compiler.kernels.user_language:Language": """
+        lanes(extent) grid(shape) loop(start, stop=None) when(condition) require(condition, culprit=None)
+        variable(value) constant(number, dtype) select(condition, if_true, if_false) maximum(a, b) minimum(a, b)
+        sqrt(x) exp(x) log(x) tanh(x) sum(x, position=()) max(x, position=())""",
+    "flatlite.jit.language:Variable": "value",
+}
+
+# What other modules of flatlite use of those classes. These may change.
+INTERNAL = {
+    "flatlite:Limits": "check",
+    "flatlite.interpreter.delegates:Node": "dynamic prepare_later work is_folded",
+    "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "checks name define serialize",
+    "flatlite.schema:Model": "tail stored",
+    "flatlite.schema:Subgraph": "stored",
+    "flatlite.schema:Operator": "stored",
+    "flatlite.schema:Tensor": "sparsity unreadable stored",
+    "flatlite.schema:Quantization": "stored_scales",
+    "flatlite.schema:Signature": "stored",
+}
+
+KERNEL_OPERATORS = """add radd sub rsub mul rmul truediv rtruediv and or xor lshift rshift neg invert abs
+    lt le gt ge eq ne"""
+
+ERRORS = {
+    "ModelError": [ValueError],
+    "ArgumentError": [ValueError],
+    "ArgumentTypeError": [TypeError],
+    "StateError": [RuntimeError],
+    "OpError": [RuntimeError],
+    "DelegateError": [ValueError, RuntimeError],
+    "LimitError": [ValueError, RuntimeError],
+}
+
+SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
+COMMANDS = {
+    "run": "model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=",
+    "inspect": "model --html=",
+    "bench": "model inputs* --profile --vs=* --seconds= --timeout=",
+    "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout=",
+}
+
+
+def spelled(name, function):
+    """Without annotations or `self`, and with each default as the tables write it."""
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    text = str(inspect.Signature([p for p in parameters if p.name != "self"]))
+    for long, short in (flatlite.Limits(), "Limits()"), (flatlite.OpResolverType.AUTO, "AUTO"):
+        text = text.replace(repr(long), short)
+    return name + text.replace("<class 'numpy.float32'>", "float32")
+
+
+def members(cls):
+    names = {*vars(cls), *inspect.get_annotations(cls)}
+    if inspect.isfunction(init := vars(cls).get("__init__")):
+        names.update(step.argval for step in dis.get_instructions(init) if step.opname == "STORE_ATTR")
+    values = {name: vars(cls).get(name) for name in names if not name.startswith("_")}
+    return {spelled(name, value) if inspect.isfunction(value) else name for name, value in values.items()}
+
+
+def code_in(*pages):
+    """The words that the pages set as code, outside their examples."""
+    text = re.sub(r"(?s)```.*?```", "", "".join((DOCS / page).read_text("utf-8") for page in pages))
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`]+)`", text))))
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_module_offers_these_names_and_the_reference_lists_them(name):
+    module, expected = import_module(name), sorted(MODULES[name].split())
+    assert sorted(module.__all__) == expected
+    assert all(hasattr(module, public) for public in expected)
+    row = re.search(rf"(?m)^\| `{name}` \|(.*)", (DOCS / "python-api.md").read_text("utf-8"))
+    assert sorted(re.findall(r"`(\w+)`", row[1])) == expected
+
+
+def test_no_other_module_offers_names():
+    root = DOCS.parent
+    folders = "flatlite", "schema", "ops", "interpreter", "tools"
+    files = [path for folder in folders for path in (root / folder).rglob("*.py")]
+    offering = [path.relative_to(root) for path in files if re.search(r"(?m)^__all__", path.read_text("utf-8"))]
+    names = [[part for part in path.with_suffix("").parts if part not in ("flatlite", "__init__")] for path in offering]
+    assert {".".join(["flatlite", *parts]) for parts in names} == MODULES.keys()
+
+
+@pytest.mark.parametrize("module", CALLS)
+def test_functions_and_constructors_keep_their_parameters(module):
+    for expected in CALLS[module]:
+        name = expected.partition("(")[0]
+        assert spelled(name, getattr(import_module(module), name)) == " ".join(expected.split())
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_a_class_has_these_members_and_they_are_documented(name):
+    expected = set(re.findall(r"\w+(?:\((?:\(\)|[^()])*\))?", MEMBERS[name]))
+    found, internal = members(pkgutil.resolve_name(name)), INTERNAL.get(name, "").split()
+    assert {member for member in found if member.partition("(")[0] not in internal} == expected
+    documented = code_in("python-api.md", "delegates.md", "custom-ops.md")
+    assert {member.partition("(")[0] for member in expected} <= documented
+
+
+def test_a_kernel_s_values_keep_their_operators():
+    value = pkgutil.resolve_name("flatlite.jit.values:Value")
+    assert {f"__{operator}__" for operator in KERNEL_OPERATORS.split()} <= vars(value).keys()
+    assert spelled("astype", value.astype) == "astype(dtype)"
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_an_error_is_also_the_one_that_litert_raises(name):
+    assert getattr(flatlite, name).__bases__ == (flatlite.FlatliteError, *ERRORS[name])
+
+
+def test_the_commands_keep_their_options_and_the_manual_lists_them():
+    def spellings(parameter):
+        takes_value = parameter.param_type_name == "option" and not parameter.is_flag
+        return [name + "=" * takes_value + "*" * (parameter.multiple or parameter.nargs < 0) for name in parameter.opts]
+
+    commands = typer.main.get_command(app).commands
+    found = {name: {s for p in command.params for s in spellings(p)} for name, command in commands.items()}
+    assert found == {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
+    options = {word.rstrip("=*") for words in found.values() for word in words if word.startswith("-")}
+    listed = {word for word in code_in("cli.md") if re.match("--?[a-z]", word)} - {"-m"}  # that one is Python's
+    assert listed == options | {"-h", "--help", "--version"}

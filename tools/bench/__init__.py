@@ -1,0 +1,1 @@
+"""`flatlite bench`: how fast is it, and where does the time go?"""

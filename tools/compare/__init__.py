@@ -1,0 +1,1 @@
+"""`flatlite compare`: where does it go wrong?"""

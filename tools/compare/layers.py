@@ -1,0 +1,79 @@
+"""Pairing the layers of two runs, and measuring how far apart they are."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+import numpy as np
+
+from flatlite.schema.model import Array, Shape, Tensor
+from flatlite.tools.io.conversion import dequantized
+from flatlite.tools.loading import Function, affine
+
+
+class Layer(NamedTuple):
+    """One output of one op."""
+
+    position: int
+    op: str
+    backend: str
+    tensor_index: int
+    tensor: Tensor
+    shape: Shape
+
+
+class Gap(NamedTuple):
+    max_error: float
+    relative_error: float  # the root mean square of the errors, over that of the reference
+    differing: int
+    size: int
+
+
+def layers(function: Function) -> list[Layer]:
+    """Of a function that has run, keeping its tensors."""
+    entry = function.entry
+    tensors, backends = entry.subgraph.tensors, entry.allocate().backends
+    return [
+        Layer(position, operator.name, backends[position], index, tensors[index], entry.read(index).shape)
+        for position, operator in enumerate(entry.subgraph.operators)
+        for index in operator.outputs
+        if backends[position] != "folded" and tensors[index].type not in ("RESOURCE", "VARIANT")
+    ]
+
+
+def paired(reference: list[Layer], tested: list[Layer]) -> Iterator[tuple[Layer, Layer]]:
+    """Twins' layers go by name where the converter kept it, or else by their order, op and shape."""
+    by_name = defaultdict(list)
+    for layer in reference:
+        by_name[layer.op, layer.shape, layer.tensor.name].append(layer)
+    twins = {
+        layer: found[0] for layer in tested if len(found := by_name[layer.op, layer.shape, layer.tensor.name]) == 1
+    }
+    taken = set(twins.values())
+    left, right = [layer for layer in reference if layer not in taken], [x for x in tested if x not in twins]
+    outlines = [[(layer.op, layer.shape) for layer in side] for side in (left, right)]
+    for i, j, count in SequenceMatcher(None, outlines[0], outlines[1], autojunk=False).get_matching_blocks():
+        twins.update(zip(right[j : j + count], left[i : i + count], strict=True))
+    return ((twins[layer], layer) for layer in tested if layer in twins)
+
+
+def real_values(function: Function, index: int) -> Array:
+    array, (scale, zero_point) = function.entry.read(index), affine(function.entry.subgraph.tensors[index])
+    return dequantized(array, scale, zero_point)
+
+
+def gap(want: Array, got: Array) -> Gap:
+    if want.shape != got.shape:
+        return Gap(np.inf, np.inf, max(want.size, got.size), max(want.size, got.size))
+    differs = (want != got) & ((want == want) | (got == got))  # two NaNs agree
+    if not (count := int(np.count_nonzero(differs))):
+        return Gap(0.0, 0.0, 0, want.size)
+    if object in (want.dtype, got.dtype):
+        return Gap(np.inf, np.inf, count, want.size)
+    wide = np.result_type(want, got, np.float64)
+    with np.errstate(all="ignore"):
+        errors = np.abs(want[differs].astype(wide) - got[differs].astype(wide))
+        errors[np.isnan(errors)] = np.inf
+        relative = np.linalg.norm(errors) / np.linalg.norm(want[np.isfinite(want)].astype(wide))
+    return Gap(float(errors.max()), float(relative), count, want.size)

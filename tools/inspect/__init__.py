@@ -1,0 +1,1 @@
+"""`flatlite inspect`: what does the model take, and what is in it?"""

@@ -1,0 +1,58 @@
+"""`flatlite inspect`: what does the model take, and what is in it?"""
+
+from typing import Annotated
+
+from typer import Option
+
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools import options
+from flatlite.tools.io.writing import to_json, whole_file
+from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.terminal import print_table, report, say
+
+
+def inspect(
+    model: options.Model,
+    json: options.Json = False,
+    html: Annotated[
+        str | None, Option(metavar="[FILE]", help="Write one page, with a map of the arena. With no FILE, print it.")
+    ] = None,
+    signature: options.Signature = None,
+    ops: options.Ops = None,
+    delegate: options.Delegates = None,
+    threads: options.Threads = 1,
+) -> None:
+    """Show a model's inputs, outputs, metadata, ops and memory.
+
+    It works on a model whose ops are missing, and lists them.
+
+    \b
+    Examples:
+      flatlite inspect model.tflite
+      flatlite inspect model.tflite --html model.html
+    """
+    from flatlite.tools.inspect.page import render
+    from flatlite.tools.inspect.sections import facts, tables
+    from flatlite.tools.inspect.summary import summarize
+
+    if json and html == "-":
+        raise ArgumentError("--json and --html cannot both be printed: give --html a FILE")
+    if html and names_model(html):
+        raise ArgumentError(f"--html {html} would write a page in a model's place")
+    notes: list[str] = []
+    summary = summarize(model, open_interpreter(model, ops, delegate, threads), signature, notes)
+    if html == "-":
+        print(render(summary), end="")
+    elif html:
+        with whole_file(html) as file:
+            file.write(render(summary))
+    for note in notes:
+        report(note)
+    if json:
+        print(to_json(summary, indent=2))
+    elif not html:
+        for term, meaning in facts(summary):
+            say(f"{term:15}{meaning}")
+        for table in tables(summary):
+            say()
+            print_table(table.columns, table.rows)

@@ -1,0 +1,1 @@
+"""Users' files: reading arrays, tables, pictures and sound, and writing results."""

@@ -1,0 +1,1 @@
+"""`flatlite run`: what does the model say about my data?"""
