@@ -1,10 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FLATC ?= flatc
 FUZZ_SECONDS ?= 1800
 
-.PHONY: demo test lint test-arm test-windows bench fuzz bindings
+.PHONY: demo test lint test-arm test-windows bench fuzz
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
@@ -37,9 +36,6 @@ fuzz: $(VENV)/.test
 	$(BIN)/pip install -q atheris
 	mkdir -p build/fuzz
 	cd build/fuzz && $(abspath $(BIN))/python $(CURDIR)/fuzz/fuzz_model.py corpus -max_total_time=$(FUZZ_SECONDS)
-
-bindings:
-	$(FLATC) --python --gen-onefile --no-warnings -o schema schema/model.fbs
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""The default delegate: it compiles partitions to SIMD code for this CPU.
+"""From prepared nodes to calls of kernels.
 
-nodes → (bridges) → tasks over strided views → (passes) → fewer tasks → stages of kernel calls → one foreign call
+nodes → lowering → plain tasks → selection → tasks that have kernels → passes → schedule → one foreign call
 """

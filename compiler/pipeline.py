@@ -1,38 +1,75 @@
 """From a partition's nodes to an image that a runner can bind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 
-from flatlite.compiler.ir.control import Jump
+from flatlite.compiler.ir.control import Jump, Pass, everywhere
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
 from flatlite.compiler.ir.view import Deferred
-from flatlite.compiler.lowering.rules import Lowering
-from flatlite.compiler.passes import simplify
+from flatlite.compiler.lowering.rules import lower
+from flatlite.compiler.passes.fusion import fuse_into_producers
 from flatlite.compiler.passes.in_place import reuse_inputs
+from flatlite.compiler.passes.narrow_rows import join_short_rows
 from flatlite.compiler.passes.row_tiles import find_groups
+from flatlite.compiler.passes.tables import compose_tables
+from flatlite.compiler.passes.usage import drop_unused
+from flatlite.compiler.passes.views import read_through_copies
 from flatlite.compiler.runner import Image
-from flatlite.compiler.schedule.stages import Stage, buffers_of, schedule
-from flatlite.compiler.schedule.table import Table
-from flatlite.interpreter.delegates.contract import Partition, Work
-from flatlite.interpreter.memory.arena import side_by_side
+from flatlite.compiler.schedule.calls import KernelCall
+from flatlite.compiler.schedule.stages import Slot, Stage, buffers_of, schedule
+from flatlite.compiler.schedule.table import CallTable
+from flatlite.compiler.selection.packing import pack_weights
+from flatlite.compiler.selection.select import select
+from flatlite.compiler.tuning import Tuning, tuning_for
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.jit.library import load
+from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node
+from flatlite.ops.graph import Node, Partition, Work
 from flatlite.schema.model import Array
 
 
-class Compiler:
-    def __init__(self, target: Target, threads: int) -> None:
-        self.target, self.threads = target, threads
-        self._lowering = Lowering(target)
-        self._lowered: dict[int, tuple[Node, list[Task]]] = {}  # by the node's id, until it is compiled
+def passes(tuning: Tuning) -> list[tuple[str, Pass]]:
+    return [
+        ("views", read_through_copies),
+        ("fusion", fuse_into_producers),
+        ("more fusion", fuse_into_producers),  # two transposes may just have cancelled
+        ("tables", _each(compose_tables)),
+        ("unused stores", drop_unused),
+        ("short rows", _each(partial(join_short_rows, tuning))),
+        ("packing", _each(partial(pack_weights, tuning))),
+    ]
 
-    def lower(self, node: Node) -> str | None:
+
+def _each(rewrite: Callable[[Task], Task]) -> Pass:
+    return lambda tasks, _: list(map(rewrite, tasks))
+
+
+class Observer:
+    """Is shown a compilation as it goes. Tasks change in place, so it must look at once."""
+
+    def tasks(self, after: str, tasks: Sequence[Task], inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
+        """After "lowering", for each node; then after "selection" and each pass, for the partition."""
+
+    def calls(self, calls: Sequence[KernelCall]) -> None:
+        """All of the partition's, in order."""
+
+
+class Compiler:
+    observer = Observer()
+
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self.tuning, self.threads = target, tuning_for(target), threads
+        self._accepted: dict[int, tuple[Node, list[Task]]] = {}  # by the node's id, until it is compiled
+
+    def declines(self, node: Node) -> str | None:
         """Keep the node's tasks for `compile`, or say why it has none."""
         try:
-            self._lowered[id(node)] = node, self._lowering.lower(node)
+            tasks = lower(node)
+            self.observer.tasks("lowering", tasks, [*filter(None, node.inputs), *node.state], node.outputs)
+            self._accepted[id(node)] = node, everywhere(lambda run, _: select(self.tuning, run), tasks, ())
         except Unsupported as reason:
             return str(reason)
         return None
@@ -40,18 +77,26 @@ class Compiler:
     def compile(self, partition: Partition) -> tuple[Image, list[list[Spec]]]:
         """The image, and the buffers that each moment of a run touches."""
         shared = {*partition.inputs, *partition.outputs}
-        tasks = simplify([task for node in partition.nodes for task in self._lowered.pop(id(node))[1]], shared)
-        groups = find_groups(tasks, shared)
+        tasks = [task for node in partition.nodes for task in self._accepted.pop(id(node))[1]]
+        self.observer.tasks("selection", tasks, partition.inputs, partition.outputs)
+        for name, rewrite in passes(self.tuning):
+            tasks = everywhere(rewrite, tasks, shared)
+            self.observer.tasks(name, tasks, partition.inputs, partition.outputs)
+        groups = find_groups(self.tuning, tasks, shared)
         homes = reuse_inputs(tasks, shared, spared={task for group in groups for task in group.tasks})
-        items = list(schedule(tasks, groups, self.target, self.threads))
+        return self._assemble(list(schedule(tasks, groups, self.tuning, self.threads)), homes, shared)
 
+    def _assemble(
+        self, items: Sequence[Slot], homes: Mapping[Spec, Spec], shared: Collection[Spec]
+    ) -> tuple[Image, list[list[Spec]]]:
         stages = [item for item in items if isinstance(item, Stage)]
         calls = [call for stage in stages for part in stage.parts for call in part]
-        cached, fresh = ({c.key: c.kernel for c in calls if c.task.core.is_cacheable is flag} for flag in (True, False))
+        self.observer.calls(calls)
+        cached, fresh = ({c.key: c.kernel for c in calls if c.task.kind.is_cacheable is flag} for flag in (True, False))
         touched = list(map(buffers_of, items))
         buffers = list(dict.fromkeys(buffer for moment in touched for buffer in moment))
-        resident = _resident([buffer for buffer in buffers if buffer.value is not None])
-        table = Table(items, [*cached, *fresh], buffers)
+        resident = _resident([buffer for buffer in buffers if buffer.value is not None and buffer not in shared])
+        table = CallTable(items, [*cached, *fresh], buffers)
         image = Image(
             *table.arrays(),
             libraries=[load(kernels, self.target, store=kernels is cached) for kernels in (cached, fresh) if kernels],
@@ -78,7 +123,7 @@ def _resident(buffers: Sequence[Spec]) -> dict[Spec, Array]:
 
 def _work(stages: Sequence[Stage]) -> Iterator[Work]:
     """An op is reported with its main task, wherever the padding and conversion of its input went."""
-    tasks = sorted((task for stage in stages for task in stage.tasks), key=lambda task: task.core is not ELEMENTWISE)
+    tasks = sorted((task for stage in stages for task in stage.tasks), key=lambda task: task.kind is not ELEMENTWISE)
     main = {task.nodes[0].position: task for task in tasks}
     for stage in stages:
         mains = {main[task.nodes[0].position] for task in stage.tasks}
@@ -86,7 +131,7 @@ def _work(stages: Sequence[Stage]) -> Iterator[Work]:
         steps = [step for task in stage.tasks for step in task.accesses()]
         yield Work(
             [(position, node.name) for position, node in sorted(nodes.items())],
-            int(sum(task.core.multiply_adds(task) for task in stage.tasks) * stage.share),
+            int(sum(task.kind.multiply_adds(task) for task in stage.tasks) * stage.share),
             int(sum(step.view.bytes_touched() for step in steps) * stage.share),
-            any(task.core.is_integer for task in stage.tasks),
+            any(task.kind.is_integer for task in stage.tasks),
         )

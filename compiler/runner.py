@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.interpreter.delegates.contract import Step, Work
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import Library, function
 from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Work
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array
 
@@ -53,7 +53,7 @@ class Runner:
         self._table += np.array([0, self._start, *kernels, *(array.ctypes.data for array in self._arrays)])[image.bases]
         self._arguments = Arguments(0, self._start, pool.address if pool else 0, dispatch.PAUSE_COST)
 
-    def step(self) -> Step:
+    def step(self) -> Callable[[], object]:
         """The leanest callable that runs it. Its `timed` attribute is for the profiler, and keeps all this alive."""
         start = partial(self._entry, self._arguments)
         wake, finish = self._pool and self._pool.wake, self._finish

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flatlite.ops.geometry.indexing import ALL_TYPES
 from flatlite.ops.resolver import STOCK, Registration
-from flatlite.schema.model_generated import BuiltinOperator
+from flatlite.schema.wire.layout import MODEL
 
 PAGE = """\
 # Supported ops
@@ -40,7 +40,7 @@ def table(ops: Iterable[Registration]) -> str:
 
 
 def page() -> str:
-    builtins = [op for op in STOCK if hasattr(BuiltinOperator, op.name)]
+    builtins = [op for op in STOCK if op.name in MODEL.members("BuiltinOperator")]
     return PAGE.format(builtins=table(builtins), customs=table(op for op in STOCK if op not in builtins))
 
 

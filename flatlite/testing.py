@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flatlite.interpreter.delegates.contract import Delegate
-from flatlite.interpreter.execute.loaded_model import Runtime
+from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.interpreter import Interpreter, OpResolverType
 from flatlite.interpreter.prepare.node import ask_op, declared
 from flatlite.ops.contract import Spec
@@ -162,7 +162,7 @@ class _SingleOp:
 
     def _outputs_given(self, guess: Sequence[Operand]) -> list[Operand]:
         model = self._builder(guess).model()
-        runtime = Runtime(model, named_ops(map(registration, self.ops)), (), Limits())
+        loaded = LoadedModel(model, named_ops(map(registration, self.ops)), (), Limits())
         tensors, (operator,) = model.subgraphs[0].tensors, model.subgraphs[0].operators
         inputs = [
             None
@@ -171,7 +171,7 @@ class _SingleOp:
             for index, x in zip(operator.inputs, self.inputs, strict=True)
         ]
         outputs = [declared(tensors[index]) for index in operator.outputs]
-        prepared = ask_op(runtime, operator, inputs, outputs)
+        prepared = ask_op(loaded, operator, inputs, outputs)
         if self.ops and not is_full_form(self.ops[0]):  # only running a plain function tells what it gives
             results = prepared.op.run(*(x and x.value for x in inputs)) if prepared.op else ()
             arrays = results if isinstance(results, tuple | list) else [results]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["flatlite"], exclude=["flatlite.schema.model_generated"]):
+with atheris.instrument_imports(include=["flatlite"]):
     from damage import Damager, exercise
 
     import flatlite

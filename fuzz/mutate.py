@@ -34,7 +34,7 @@ FIRST_STATUS = 40
 
 def preload() -> None:
     """Whatever the parent has imported, no child has to."""
-    for package in ("flatlite.ops", "flatlite.compiler"):
+    for package in ("flatlite.ops", "flatlite.compiler", "flatlite.jit"):
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
 

@@ -32,7 +32,7 @@ def harvest(folder: Path) -> None:
 
     with mock.patch.object(ModelBuilder, "build", build_and_keep):
         pytest.main(
-            ["-q", *(str(TESTS / part) for part in ("ops/builtin", "ops/custom", "interpreter/test_list_updates.py"))]
+            ["-q", *(str(TESTS / part) for part in ("ops/builtin", "ops/custom", "interpreter/prepare"))]
         )
 
 

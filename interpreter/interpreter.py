@@ -11,8 +11,8 @@ from flatlite.interpreter.delegates.default import default_delegates
 from flatlite.interpreter.execute.arguments import as_index
 from flatlite.interpreter.execute.call import Ports, call
 from flatlite.interpreter.execute.details import Details, op_details
-from flatlite.interpreter.execute.loaded_model import Runtime
-from flatlite.interpreter.execute.session import Entry, copy_out
+from flatlite.interpreter.execute.loaded_model import LoadedModel
+from flatlite.interpreter.execute.session import Session, copy_out
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.output_types import with_output_types
 from flatlite.interpreter.signature import SignatureRunner
@@ -91,11 +91,11 @@ class Interpreter:
         model = with_output_types(read_model(source.data, limits), user_ops)
         if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
             delegates = [*delegates, *default_delegates(num_threads or 1)]
-        self._runtime = Runtime(model, user_ops, delegates, limits, source)
-        self._entries: dict[int, Entry] = {}
-        self._main = self._entry(0)
+        self._loaded = LoadedModel(model, user_ops, delegates, limits, source)
+        self._sessions: dict[int, Session] = {}
+        self._main = self._session(0)
 
-    # These three race C++ on the smallest models: whatever is unusual, or wrong, is left to the entry.
+    # These three race C++ on the smallest models: whatever is unusual, or wrong, is left to the session.
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy in an array of the tensor's exact dtype and shape."""
@@ -125,8 +125,8 @@ class Interpreter:
                 return self._main.copiers[tensor_index]()
         except (IndexError, TypeError, ValueError, MemoryError):
             pass
-        entry = self._entry(subgraph_index)
-        return copy_out(entry.read(entry.checked_index(tensor_index)))
+        session = self._session(subgraph_index)
+        return copy_out(session.read(session.checked_index(tensor_index)))
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that returns a view of the tensor. A view stays valid, but a resize leaves it behind."""
@@ -134,33 +134,34 @@ class Interpreter:
 
     def run(self, /, *arrays: Any, **by_name: Any) -> dict[str, Any]:
         """Allocate, resize and invoke as needed, and return the outputs by name. Safe from many threads."""
-        return self._ports.results(call(self._main, self._ports.feed(arrays, by_name), self._main.subgraph.outputs))
+        main, ports = self._main, self._ports
+        return ports.results(call(main, ports.by_index(arrays, by_name), main.subgraph.outputs))
 
     def allocate_tensors(self) -> None:
         """Prepare and compile the model for the present input shapes. If they have not changed, this does nothing."""
-        with self._runtime.lock:
+        with self._loaded.lock:
             self._main.allocate()
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int] | Array, strict: bool = False) -> None:
         """Give an input another shape. With `strict`, only sizes that its signature marks -1 may change."""
-        with self._runtime.lock:
+        with self._loaded.lock:
             self._main.resize(input_index, tensor_size, strict)
 
     def reset_all_variables(self) -> None:
         """Return variable tensors, resource variables and custom ops' state to their first values."""
-        with self._runtime.lock, enough_memory():
+        with self._loaded.lock, enough_memory():
             if self._main.program is None and any(tensor.is_variable for tensor in self._main.subgraph.tensors):
                 raise StateError("the variables have no memory yet: call allocate_tensors first")
-            self._runtime.reset()
+            self._loaded.reset()
 
     def backends(self) -> list[str]:
         """Where each op runs: "native", "numpy", "folded", or a delegate's name."""
-        with self._runtime.lock:
+        with self._loaded.lock:
             return list(self._main.allocate().backends)
 
     def refusals(self) -> list[dict[str, str]]:
         """For each op, the reason of each delegate that declined it, by the delegate's name."""
-        with self._runtime.lock:
+        with self._loaded.lock:
             return [dict(reasons) for reasons in self._main.allocate().refusals]
 
     def profile(self, runs: int = 20) -> list["Timing"]:
@@ -169,9 +170,8 @@ class Interpreter:
 
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be an int of at least 1, not {runs!r}")
-        peak_rate = next((d.peak_rate for d in self._runtime.delegates if hasattr(d, "peak_rate")), None)
-        with self._runtime.lock:
-            return profile(self._main.allocate(), runs, peak_rate)
+        with self._loaded.lock:
+            return profile(self._main, runs)
 
     def get_input_details(self) -> list[Details]:
         return [self._main.details(index) for index in self._main.subgraph.inputs]
@@ -180,11 +180,11 @@ class Interpreter:
         return [self._main.details(index) for index in self._main.subgraph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
-        entry = self._entry(subgraph_index)
-        return [entry.details(index) for index in range(len(entry.subgraph.tensors))]
+        session = self._session(subgraph_index)
+        return [session.details(index) for index in range(len(session.subgraph.tensors))]
 
     def num_subgraphs(self) -> int:
-        return len(self._runtime.model.subgraphs)
+        return len(self._loaded.model.subgraphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         signatures = self._get_full_signature_list()
@@ -192,7 +192,7 @@ class Interpreter:
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """The key may be left out if the model has one signature."""
-        keys = sorted(signature.key for signature in self._runtime.model.signatures)
+        keys = sorted(signature.key for signature in self._loaded.model.signatures)
         if signature_key is None and len(keys) != 1:
             raise ArgumentError(f"give one of the signature keys {keys}" if keys else "the model has no signatures")
         return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
@@ -206,12 +206,12 @@ class Interpreter:
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {
             s.key: {"inputs": dict(sorted(s.inputs.items())), "outputs": dict(sorted(s.outputs.items()))}
-            for s in self._runtime.model.signatures
+            for s in self._loaded.model.signatures
         }
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
-        entry = self._entry(subgraph_index)
-        return entry.details(entry.checked_index(tensor_index))
+        session = self._session(subgraph_index)
+        return session.details(session.checked_index(tensor_index))
 
     def _get_ops_details(self) -> list[Details]:
         return [op_details(self._main.subgraph, position) for position in range(len(self._main.subgraph.operators))]
@@ -224,16 +224,16 @@ class Interpreter:
 
     _interpreter = property(_native_handle)
 
-    def _entry(self, subgraph_index: Any) -> Entry:
+    def _session(self, subgraph_index: Any) -> Session:
         index = as_index(subgraph_index, self.num_subgraphs(), "subgraph")
         preserve_all_tensors = self._arguments["experimental_preserve_all_tensors"]
-        return self._entries.get(index) or self._entries.setdefault(
-            index, Entry(self._runtime, index, preserve_all_tensors)
+        return self._sessions.get(index) or self._sessions.setdefault(
+            index, Session(self._loaded, index, preserve_all_tensors)
         )
 
     @cached_property
     def _ports(self) -> Ports:
-        return Ports(self._main.subgraph, [s for s in self._runtime.model.signatures if s.subgraph == 0])
+        return Ports(self._main.subgraph, [s for s in self._loaded.model.signatures if s.subgraph == 0])
 
     def __copy__(self) -> Self:
         """Another handle on the same tensors. `copy.deepcopy` gives an independent interpreter."""
@@ -242,21 +242,26 @@ class Interpreter:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._runtime.lock, self._runtime.reading():
-            ours = ("_runtime", "_entries", "_main", "_ports")
+        with self._loaded.lock, self._loaded.reading():
+            ours = ("_loaded", "_sessions", "_main", "_ports")
             return {
-                "content": self._runtime.source.data.tobytes(),
-                "resources": self._runtime.snapshot(),
-                "entries": {index: entry.snapshot() for index, entry in self._entries.items()},
+                "content": self._loaded.source.data.tobytes(),
+                "resources": self._loaded.snapshot(),
+                "entries": {index: session.snapshot() for index, session in self._sessions.items()},
                 "attributes": {name: value for name, value in vars(self).items() if name not in ours},
             }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state["attributes"])
         Interpreter.__init__(self, model_content=state["content"], **self._arguments)
-        self._runtime.restore(state["resources"])
+        self._loaded.restore(state["resources"])
         for index, snapshot in state["entries"].items():
-            self._entry(index).restore(snapshot)
+            self._session(index).restore(snapshot)
+
+
+def session_of(interpreter: Interpreter, signature_key: str | None = None) -> Session:
+    """For flatlite's own tools: the session of a signature, or else of the main graph."""
+    return interpreter._main if signature_key is None else SignatureRunner(interpreter, signature_key)._session
 
 
 def _source(path: Any, content: Any, limits: Limits) -> ModelSource:

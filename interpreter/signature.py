@@ -1,23 +1,29 @@
 """Calling one of a model's named functions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from flatlite.interpreter.execute.arguments import as_array
 from flatlite.interpreter.execute.call import call
 from flatlite.interpreter.execute.details import Details
+from flatlite.interpreter.execute.loaded_model import LoadedModel
+from flatlite.interpreter.execute.session import Session
 from flatlite.schema.errors import ArgumentError, ArgumentTypeError, ModelError
 
-if TYPE_CHECKING:
-    from flatlite.interpreter.interpreter import Interpreter
+
+class HasSessions(Protocol):
+    """An `Interpreter`."""
+
+    _loaded: LoadedModel
+
+    def _session(self, subgraph_index: int) -> Session: ...
 
 
 class SignatureRunner:
     """Runs one signature. It shares its tensors with the interpreter, and may be called from many threads."""
 
-    def __init__(self, interpreter: "Interpreter | None" = None, signature_key: str | None = None) -> None:
+    def __init__(self, interpreter: HasSessions | None = None, signature_key: str | None = None) -> None:
         if interpreter is None:
             raise ArgumentError("a SignatureRunner needs an interpreter: call interpreter.get_signature_runner(key)")
-        signatures = {signature.key: signature for signature in interpreter._runtime.model.signatures}
+        signatures = {signature.key: signature for signature in interpreter._loaded.model.signatures}
         if not isinstance(signature_key, str) or signature_key not in signatures:
             raise ArgumentError(f"there is no signature {signature_key!r}: the model's are {sorted(signatures)}")
         signature = signatures[signature_key]
@@ -26,8 +32,8 @@ class SignatureRunner:
         self._subgraph_index = signature.subgraph
         self._inputs = dict(sorted(signature.inputs.items()))
         self._outputs = dict(sorted(signature.outputs.items()))
-        self._entry = interpreter._entry(signature.subgraph)
-        subgraph = self._entry.subgraph
+        self._session = interpreter._session(signature.subgraph)
+        subgraph = self._session.subgraph
         if not ({*self._inputs.values()} <= {*subgraph.inputs} and {*self._outputs.values()} <= {*subgraph.outputs}):
             raise ModelError(f"signature {signature_key!r} names a tensor that is not an input or output of its graph")
 
@@ -39,16 +45,15 @@ class SignatureRunner:
             raise ArgumentError(
                 f"signature {self._signature_key!r} takes {list(self._inputs)}, but was given {sorted(inputs)}"
             )
-        tensors = self._entry.subgraph.tensors
-        feed = {index: as_array(inputs[name], tensors[index]) for name, index in self._inputs.items()}
-        results = call(self._entry, feed, list(self._outputs.values()), resize_freely=True)
+        values = {index: inputs[name] for name, index in self._inputs.items()}
+        results = call(self._session, values, list(self._outputs.values()), resize_freely=True)
         return dict(zip(self._outputs, results, strict=True))
 
     def get_input_details(self) -> dict[str, Details]:
-        return {name: self._entry.details(index) for name, index in self._inputs.items()}
+        return {name: self._session.details(index) for name, index in self._inputs.items()}
 
     def get_output_details(self) -> dict[str, Details]:
-        return {name: self._entry.details(index) for name, index in self._outputs.items()}
+        return {name: self._session.details(index) for name, index in self._outputs.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._interpreter, self._signature_key)

@@ -1,4 +1,4 @@
-"""A small vector language, the kernels written in it, and the means to compile and run them."""
+"""A small vector language, and the means to compile, cache and run what is written in it. It knows no model."""
 
 import warnings
 from functools import cache

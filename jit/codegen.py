@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from llvmlite import binding, ir
 
-from flatlite.jit.kernel_spec import Bound
+from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.language import Builder
 from flatlite.jit.targets import Target
 
@@ -32,7 +33,7 @@ def target_machine(target: Target) -> binding.TargetMachine:
     )
 
 
-def build_module(kernels: Mapping[str, Bound], target: Target) -> ir.Module:
+def build_module(kernels: Mapping[str, KernelSpec], target: Target) -> ir.Module:
     module = ir.Module()
     for name, kernel in kernels.items():
         k = Builder(module, name, target)
@@ -42,7 +43,20 @@ def build_module(kernels: Mapping[str, Bound], target: Target) -> ir.Module:
     return module
 
 
-def generate(kernels: Mapping[str, Bound], target: Target) -> bytes:
+def generate(kernels: Mapping[str, KernelSpec], target: Target) -> bytes:
+    with _parsed(kernels, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(kernels: Mapping[str, KernelSpec], target: Target) -> str:
+    with _parsed(kernels, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _parsed(
+    kernels: Mapping[str, KernelSpec], target: Target
+) -> Iterator[tuple[binding.TargetMachine, binding.ModuleRef]]:
     """Kernels come tiled and vectorised, so LLVM's optimiser would only cost time: the IR goes straight to code."""
     text = str(build_module(kernels, target))
     with (
@@ -54,4 +68,4 @@ def generate(kernels: Mapping[str, Bound], target: Target) -> bytes:
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        return bytes(machine.emit_object(module))
+        yield machine, module

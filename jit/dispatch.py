@@ -11,8 +11,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from flatlite.jit.language import Builder, Variable
-    from flatlite.jit.memref import Array
+    from flatlite.jit.language import Builder, Local
+    from flatlite.jit.memref import MemRef
     from flatlite.jit.values import Value
 
 # Kinds of instruction, and what their subject is the address of.
@@ -85,7 +85,7 @@ def worker(k: Builder) -> None:
         again.value = (idle.value < IDLE_SPINS) & (k.atomic_load(pool, STOP) == 0)
 
 
-def _wait(k: Builder, pool: Array, spins: Variable) -> None:
+def _wait(k: Builder, pool: MemRef, spins: Local) -> None:
     """Spin once. Now and then give way, in case the thread that is awaited needs this very core."""
     k.pause()
     spins.value += 1
@@ -105,7 +105,7 @@ def _run_calls(k: Builder, first: Value) -> Value:
         return here.value
 
 
-def _fork(k: Builder, pool: Array, parts: Value) -> Value:
+def _fork(k: Builder, pool: MemRef, parts: Value) -> Value:
     epoch = pool[EPOCH] + 1
     pool[JOB] = parts
     k.atomic_store(pool, EPOCH, epoch)
@@ -120,7 +120,7 @@ def _fork(k: Builder, pool: Array, parts: Value) -> Value:
     return fault
 
 
-def _take_parts(k: Builder, pool: Array, epoch: Value, own: Value) -> None:
+def _take_parts(k: Builder, pool: MemRef, epoch: Value, own: Value) -> None:
     """Run this thread's part, then any that is still unclaimed: nobody waits for a thread that is asleep or gone."""
     threads = pool[THREADS]
     with k.loop(threads) as turn:

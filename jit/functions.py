@@ -87,6 +87,10 @@ def gelu(k: Builder, x: Value, *, approximate: bool) -> Value:
     return x * k.select(x < 0, tail, 1 - tail)
 
 
+def soft_threshold(k: Builder, x: Value, threshold: Value) -> Value:
+    return k.select(abs(x) <= threshold, 0, k.select(x > 0, x - threshold, x + threshold))
+
+
 def log(k: Builder, x: Value) -> Value:
     is_subnormal = x < 2**-126
     bits = k.select(is_subnormal, x * 2**23, x).view("int32")

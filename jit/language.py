@@ -1,24 +1,23 @@
-"""The kernel language: a kernel is a Python function that is given a `Builder` and `Array`s, and emits code.
+"""The kernel language: a kernel is a Python function that is given a `Builder` and `MemRef`s, and emits code.
 
 Shapes are Python integers. `with` emits a loop or a branch, and a plain `for` unrolls.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
-from flatlite.jit.memref import BYTE, Array, Index, Lanes, Position
-from flatlite.jit.operations import Arithmetic
+from flatlite.jit.memref import BYTE, Addressing, Index, Lanes, MemRef, Position
 from flatlite.jit.targets import Target
-from flatlite.jit.values import I64, Operand, Value, llvm_type
+from flatlite.jit.values import I64, Numeric, Value, llvm_type
 from flatlite.schema.model import Shape
 
 POINTER = ir.PointerType()
 
 
-class Variable:
+class Local:
     """A value that loops and branches may change."""
 
     __slots__ = ("_value",)
@@ -31,26 +30,25 @@ class Variable:
         return self._value
 
     @value.setter
-    def value(self, new: Operand) -> None:
+    def value(self, new: Numeric) -> None:
         new = self._value.k.unify(self._value, new)[1]
         if new.lanes != self._value.lanes:
             raise TypeError(f"a variable of {self._value.lanes} lanes cannot hold {new.lanes}")
         self._value = new
 
 
-class Builder(Arithmetic):
+class Builder(Addressing):
     """Emits one function, which takes the address of its 64-bit `arguments` and returns 0 unless it fails."""
 
     def __init__(self, module: ir.Module, name: str, target: Target) -> None:
         function = ir.Function(module, ir.FunctionType(llvm_type(I64), [POINTER]), name)
         function.attributes.add("nounwind")
         super().__init__(ir.IRBuilder(function.append_basic_block()), target)
-        self.arguments = Array(self, function.args[0], I64, (0,), (1,))
-        self._variables: list[Variable] = []
-        self._known: dict[Any, Any] = {}  # what was computed in the blocks that enclose this one
+        self.arguments = MemRef(self, function.args[0], I64, (0,), (1,))
+        self._variables: list[Local] = []
 
-    def variable(self, value: Value) -> Variable:
-        self._variables.append(variable := Variable(value))
+    def variable(self, value: Value) -> Local:
+        self._variables.append(variable := Local(value))
         return variable
 
     @contextmanager
@@ -61,7 +59,7 @@ class Builder(Arithmetic):
         del self._variables[count:]
         self._known = known
 
-    def _merge(self, variables: Sequence[Variable], earlier: Sequence[Value], source: ir.Block) -> list[ir.PhiInstr]:
+    def _merge(self, variables: Sequence[Local], earlier: Sequence[Value], source: ir.Block) -> list[ir.PhiInstr]:
         """Open the current block with a choice for each variable, which is `earlier` when coming from `source`."""
         choices = [self.emit.phi(value.code.type) for value in earlier]
         for variable, value, choice in zip(variables, earlier, choices, strict=True):
@@ -70,7 +68,7 @@ class Builder(Arithmetic):
         return choices
 
     @contextmanager
-    def repeat(self) -> Iterator[Variable]:
+    def repeat(self) -> Iterator[Local]:
         """Run the block, and again for as long as it leaves the variable that it is given true."""
         emit, variables = self.emit, list(self._variables)
         before, body = emit.block, emit.append_basic_block()
@@ -158,14 +156,6 @@ class Builder(Arithmetic):
         with self.loop(whole * width, extent) as position:
             yield self.span(position, 1)
 
-    def number(self, position: Position) -> Value:
-        """An index as a 64-bit value."""
-        index = Index.of(position)
-        parts = [value if factor == 1 else value * factor for value, factor in index.terms.values()]
-        if index.constant or not parts:
-            parts.append(self.constant(index.constant, I64))
-        return sum(parts[1:], parts[0])
-
     def divmod(self, position: Position, divisor: int) -> tuple[Index, Index]:
         """Quotient and remainder of a position that is not negative."""
         index = Index.of(position)
@@ -177,41 +167,25 @@ class Builder(Arithmetic):
             quotient = Index.of(number.like(self.emit.udiv(number.code, self.constant(divisor, I64).code)))
         return quotient, index - quotient * divisor
 
-    def address(self, base: ir.Value, offset: Index) -> ir.Value:
-        steps: list[tuple[Any, Position]] = [
-            ((code, term[1]), Index({code: term})) for code, term in offset.terms.items()
-        ]
-        for key, step in [*steps, (offset.constant, offset.constant)] if offset.constant else steps:
-            if (base, key) not in self._known:
-                self._known[base, key] = self.emit.gep(base, [self.number(step).code], source_etype=llvm_type(BYTE))
-            base = self._known[base, key]
-        return base
-
-    def remembered(self, key: object, make: Callable[[], Value]) -> Value:
-        """What `make` emits, unless it already did so in a block that encloses this one."""
-        if key not in self._known:
-            self._known[key] = make()
-        return self._known[key]  # type: ignore[no-any-return]
-
     def pointer(self, address: Value) -> ir.Value:
         return self.emit.inttoptr(address.code, POINTER)
 
-    def array(self, base: ir.Value, dtype: Any, shape: Any = (0,), strides: Any = (1,), offset: int = 0) -> Array:
-        return Array(self, base, dtype, shape, strides, offset)
+    def array(self, base: ir.Value, dtype: Any, shape: Any = (0,), strides: Any = (1,), offset: int = 0) -> MemRef:
+        return MemRef(self, base, dtype, shape, strides, offset)
 
-    def stack_array(self, shape: tuple[int, int], dtype: Any) -> Array:
+    def stack_array(self, shape: tuple[int, int], dtype: Any) -> MemRef:
         start = ir.IRBuilder(self.emit.function.entry_basic_block)
         start.position_at_start(start.block)
         slot = start.alloca(llvm_type(BYTE), shape[0] * shape[1] * dtype.itemsize)
         slot.type, slot.align = POINTER, self.target.vector_bytes
         self.emit.position_at_end(self.emit.block)
-        return Array(self, slot, dtype, shape, (shape[1], 1))
+        return MemRef(self, slot, dtype, shape, (shape[1], 1))
 
-    def words(self, address: Value) -> Array:
+    def words(self, address: Value) -> MemRef:
         """The 64-bit integers from `address` on."""
         return self.array(self.pointer(address), I64)
 
-    def finish(self, status: Operand = 0) -> None:
+    def finish(self, status: Numeric = 0) -> None:
         """Leave the function."""
         self.emit.ret(self._word(status))
         self.emit.position_at_end(self.emit.append_basic_block())
@@ -222,24 +196,24 @@ class Builder(Arithmetic):
             self.arguments[0] = 0 if culprit is None else culprit.astype(I64)
             self.finish(1)
 
-    def call_at(self, function: Value, arguments: Array) -> Value:
+    def call_at(self, function: Value, arguments: MemRef) -> Value:
         """Call another kernel by its address."""
         callee = self.emit.inttoptr(function.code, self.emit.function.type)
         return Value(self, self.emit.call(callee, [arguments.pointer()]), I64)
 
-    def atomic_load(self, words: Array, position: Position) -> Value:
+    def atomic_load(self, words: MemRef, position: Position) -> Value:
         return Value(self, self.emit.load_atomic(words.pointer(position), "acquire", 8, typ=llvm_type(I64)), I64)
 
-    def atomic_store(self, words: Array, position: Position, value: Operand) -> None:
+    def atomic_store(self, words: MemRef, position: Position, value: Numeric) -> None:
         self.emit.atomic_rmw("xchg", words.pointer(position), self._word(value), "release")
 
-    def atomic_add(self, words: Array, position: Position, value: Operand) -> None:
+    def atomic_add(self, words: MemRef, position: Position, value: Numeric) -> None:
         self.emit.atomic_rmw("add", words.pointer(position), self._word(value), "acq_rel")
 
-    def atomic_replace(self, words: Array, position: Position, old: Operand, new: Operand) -> Value:
+    def atomic_replace(self, words: MemRef, position: Position, old: Numeric, new: Numeric) -> Value:
         """Store `new` only if the word holds `old`, and say whether it did."""
         outcome = self.emit.cmpxchg(words.pointer(position), self._word(old), self._word(new), "acq_rel", "acquire")
         return Value(self, self.emit.extract_value(outcome, 1), bool)
 
-    def _word(self, value: Operand) -> ir.Value:
+    def _word(self, value: Numeric) -> ir.Value:
         return self.unify(self.constant(0, I64), value)[1].code

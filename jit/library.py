@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite
 
 from flatlite.jit import disk_cache
-from flatlite.jit.kernel_spec import Bound
+from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.linker import link
 from flatlite.jit.targets import MACHINE, Target
 
@@ -31,10 +31,16 @@ class Library:
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
 
-def load(kernels: dict[str, Bound], target: Target, *, store: bool = True) -> Library:
-    """The library of `kernels`, each under its repr: already loaded, or from the disk cache, or compiled now."""
+def load(kernels: dict[str, KernelSpec], target: Target, *, store: bool = True) -> Library:
+    """The library of `kernels`, each under its repr: already loaded, or from the disk cache, or compiled now.
+
+    A stored kernel may use only code that lies in the JIT or in the folder of its own function.
+    """
     names = [f"k{number}" for number in range(len(kernels))]
-    key = _digest([compiler_version(), repr(target), *kernels])
+    folders = {
+        os.path.dirname(sys.modules[kernel.function.__module__].__file__ or "") for kernel in kernels.values() if store
+    }
+    key = _digest([compiler_version(), *map(_sources, sorted(folders)), repr(target), *kernels])
     if library := _loaded.get(key):
         return library
     code = disk_cache.read(key) if store else None
@@ -48,7 +54,7 @@ def load(kernels: dict[str, Bound], target: Target, *, store: bool = True) -> Li
     return library
 
 
-def function(kernel: Bound, target: Target) -> Callable[..., int]:
+def function(kernel: KernelSpec, target: Target) -> Callable[..., int]:
     """One kernel as a function of the address of its arguments, which releases the GIL."""
     library = load({repr(kernel): kernel}, target)
     loaded = callable_at(library.addresses[0], target)
@@ -67,13 +73,15 @@ def _digest(texts: Iterable[str]) -> str:
 
 @cache
 def compiler_version() -> str:
-    """Changes with the system, with any code that shapes a kernel, and with the files of LLVM."""
+    """Changes with the system, with the JIT's own code, and with the files of LLVM."""
     here, llvm = os.path.dirname(__file__), os.path.join(os.path.dirname(llvmlite.__file__), "binding")
     sizes = [f"{entry.name} {entry.stat().st_size}" for entry in _files(llvm)]
-    sources = [
-        _text(entry) for folder in (here, os.path.join(here, "..", "compiler", "kernels")) for entry in _files(folder)
-    ]
-    return _digest([sys.platform, MACHINE, str(object.__basicsize__), llvmlite.__version__, *sizes, *sources])
+    return _digest([sys.platform, MACHINE, str(object.__basicsize__), llvmlite.__version__, *sizes, _sources(here)])
+
+
+@cache
+def _sources(folder: str) -> str:
+    return _digest(map(_text, _files(folder)))
 
 
 def _files(folder: str) -> Iterator[os.DirEntry[str]]:

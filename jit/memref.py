@@ -1,18 +1,17 @@
 """Memory in a kernel: arrays that know their strides, and the indices that address them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from flatlite.jit.values import BOOL, I32, I64, Operand, Value, llvm_list, llvm_type
+from flatlite.jit.operations import Operations
+from flatlite.jit.targets import Target
+from flatlite.jit.values import BOOL, I32, I64, Numeric, Value, llvm_list, llvm_type
 from flatlite.schema.model import Shape
-
-if TYPE_CHECKING:
-    from flatlite.jit.language import Builder
 
 Position = Union["Index", Value, int]
 BYTE = np.dtype(np.uint8)
@@ -70,19 +69,51 @@ class Lanes(NamedTuple):
 Subscript = Position | Lanes | tuple[Position | Lanes, ...]
 
 
-class Array:
+class Addressing(Operations):
+    """What a `MemRef` needs of its builder. An address is worked out once for all the blocks inside its own."""
+
+    def __init__(self, emit: ir.IRBuilder, target: Target) -> None:
+        super().__init__(emit, target)
+        self._known: dict[Any, Any] = {}  # what was computed in the blocks that enclose this one
+
+    def number(self, position: Position) -> Value:
+        """An index as a 64-bit value."""
+        index = Index.of(position)
+        parts = [value if factor == 1 else value * factor for value, factor in index.terms.values()]
+        if index.constant or not parts:
+            parts.append(self.constant(index.constant, I64))
+        return sum(parts[1:], parts[0])
+
+    def address(self, base: ir.Value, offset: Index) -> ir.Value:
+        steps: list[tuple[Any, Position]] = [
+            ((code, term[1]), Index({code: term})) for code, term in offset.terms.items()
+        ]
+        for key, step in [*steps, (offset.constant, offset.constant)] if offset.constant else steps:
+            if (base, key) not in self._known:
+                self._known[base, key] = self.emit.gep(base, [self.number(step).code], source_etype=llvm_type(BYTE))
+            base = self._known[base, key]
+        return base
+
+    def remembered(self, key: object, make: Callable[[], Value]) -> Value:
+        """What `make` emits, unless it already did so in a block that encloses this one."""
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]  # type: ignore[no-any-return]
+
+
+class MemRef:
     """Strided memory. Subscripts give a scalar, or a vector if one of them is `Lanes`; `at` gives a smaller array."""
 
     def __init__(
-        self, k: "Builder", base: ir.Value, dtype: DTypeLike, shape: Shape, strides: Shape, offset: Position = 0
+        self, k: Addressing, base: ir.Value, dtype: DTypeLike, shape: Shape, strides: Shape, offset: Position = 0
     ) -> None:
         self.k, self.base, self.dtype, self.shape, self.strides = k, base, np.dtype(dtype), shape, strides
         self.offset = Index.of(offset)  # in bytes; strides are in elements
 
-    def at(self, *positions: Position) -> "Array":
+    def at(self, *positions: Position) -> "MemRef":
         """The rest of the array, once its leading axes are fixed."""
         count = len(positions)
-        return Array(self.k, self.base, self.dtype, self.shape[count:], self.strides[count:], self._offset(positions))
+        return MemRef(self.k, self.base, self.dtype, self.shape[count:], self.strides[count:], self._offset(positions))
 
     def _offset(self, positions: Sequence[Position]) -> Index:
         offset = self.offset
@@ -139,7 +170,7 @@ class Array:
             value = k.vector([read(i * stride) for i in range(count)], width)
         return value.astype(dtype)
 
-    def __setitem__(self, subscript: Subscript, operand: Operand) -> None:
+    def __setitem__(self, subscript: Subscript, operand: Numeric) -> None:
         k = self.k
         offset, lanes, stride = self.locate(subscript)
         value = operand if isinstance(operand, Value) else k.constant(operand, self.dtype)
@@ -169,6 +200,6 @@ class Array:
         return k.masked("gather", zero, pointers, _mask(k, Lanes(self.offset, count, lanes)), zero).astype(self.dtype)
 
 
-def _mask(k: "Builder", lanes: Lanes) -> Value:
+def _mask(k: Addressing, lanes: Lanes) -> Value:
     flags: tuple[Any, ...] = tuple(int(lane < lanes.count) for lane in range(lanes.width))
     return Value(k, llvm_list(BOOL, flags), BOOL, lanes.width)

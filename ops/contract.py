@@ -18,21 +18,17 @@ reads the same record.
     context         a `Context`, for ops that call subgraphs or share resources
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from flatlite.schema.errors import OpError
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Model, Quantization, Shape
-
-if TYPE_CHECKING:
-    from flatlite.ops.graph import Graph
+from flatlite.schema.model import Array, Quantization, Shape
 
 
 def require(condition: object, problem: str) -> None:
@@ -155,33 +151,3 @@ class Prepared(NamedTuple):
     state: Sequence[Spec] = ()  # kept between runs, given as the list `state`; starts as `value`, or zero
     dynamic: bool = False  # the outputs' shapes depend on the data: `run` decides them
     work: int = 0  # multiply-adds or the like, where they can far outnumber the tensors' elements
-
-
-class Callee(Protocol):
-    """A subgraph, prepared for inputs of certain shapes. It can be called with others too, more slowly.
-
-    A record that holds one sets `calls_subgraphs = True`, which keeps its node from being folded.
-    """
-
-    @property
-    def graph(self) -> "Graph": ...
-
-    def __call__(self, *inputs: Array) -> list[Array]:
-        """Run it. Later calls leave the results alone, but one may be a constant, or one of `inputs`."""
-
-
-class Context(Protocol):
-    """The rest of the model, as seen from one node."""
-
-    model: Model
-    limits: Limits
-    resources: dict[Hashable, Any]  # variables and tables, shared by all subgraphs; each has a `reset()`
-
-    def subgraph(self, index: int, inputs: Sequence[Spec]) -> Callee:
-        """Prepare a subgraph. Inputs whose Specs have values are constants in it."""
-
-    def initialise_with(self, index: int) -> None:
-        """Run a subgraph now unless that was done before, and again after each reset of the resources."""
-
-    def check_time(self) -> None:
-        """Raise if this invoke has passed its time limit. An op that loops calls it on every turn."""

@@ -1,9 +1,11 @@
-"""A prepared subgraph: what back ends are given."""
+"""A prepared subgraph: what back ends are given, and what an op sees of the rest of its model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from flatlite.ops.contract import Prepared, Spec
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Array, Model
 
 
 class Node(NamedTuple):
@@ -40,3 +42,51 @@ class Graph(NamedTuple):
     @property
     def has_static_outputs(self) -> bool:
         return self.dynamic.isdisjoint(self.outputs)
+
+
+class Partition(NamedTuple):
+    """Consecutive nodes, all of fixed shapes, that one delegate claimed."""
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Spec]  # what they read from outside; constants are not listed, as their Specs hold their values
+    outputs: Sequence[Spec]  # what they write that is wanted afterwards
+    check_time: Callable[[], None]  # raises once the invoke has passed its time limit
+
+
+class Work(NamedTuple):
+    """A piece of a run, as the profiler reports it."""
+
+    ops: Sequence[tuple[int, str]]  # position and name
+    multiply_adds: int = 0
+    bytes_moved: int = 0
+    is_integer: bool = False
+
+
+class Callee(Protocol):
+    """A subgraph, prepared for inputs of certain shapes. It can be called with others too, more slowly.
+
+    A record that holds one sets `calls_subgraphs = True`, which keeps its node from being folded.
+    """
+
+    @property
+    def graph(self) -> Graph: ...
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """Run it. Later calls leave the results alone, but one may be a constant, or one of `inputs`."""
+
+
+class Context(Protocol):
+    """The rest of the model, as seen from one node."""
+
+    model: Model
+    limits: Limits
+    resources: dict[Hashable, Any]  # variables and tables, shared by all subgraphs; each has a `reset()`
+
+    def subgraph(self, index: int, inputs: Sequence[Spec]) -> Callee:
+        """Prepare a subgraph. Inputs whose Specs have values are constants in it."""
+
+    def initialise_with(self, index: int) -> None:
+        """Run a subgraph now unless that was done before, and again after each reset of the resources."""
+
+    def check_time(self) -> None:
+        """Raise if this invoke has passed its time limit. An op that loops calls it on every turn."""

@@ -7,7 +7,7 @@ from flatlite.schema.attachments import read_attachments
 from flatlite.schema.errors import ModelError
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model
-from flatlite.schema.wire.decoder import Decoder, text
+from flatlite.schema.wire.decoder import FlatBufferDecoder, text
 from flatlite.schema.wire.layout import Layout, Record
 
 _LAYOUT = Layout("metadata.fbs")
@@ -66,7 +66,7 @@ def _decode(data: memoryview | None, limits: Limits) -> Record:
     limits.check("metadata_bytes", len(data), "the model's metadata")
     if data[4:8].tobytes() != b"M001":
         raise ModelError("the model's TFLITE_METADATA is damaged: it lacks the identifier 'M001'")
-    return Decoder(_LAYOUT, data).root("ModelMetadata")
+    return FlatBufferDecoder(_LAYOUT, data).root("ModelMetadata")
 
 
 def _tensor(record: Record, files: Mapping[str, bytes], labels: dict[str, tuple[str, ...]]) -> TensorMetadata:

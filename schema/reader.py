@@ -17,7 +17,7 @@ from flatlite.schema.quantization import BLOCKWISE, MULTI_AXIS, read_affine, rea
 from flatlite.schema.sparsity import Sparsity, read_sparsity
 from flatlite.schema.storage import BITS, Array, Shape, stored_size, string_bounds
 from flatlite.schema.validator import validate
-from flatlite.schema.wire.decoder import Decoder, text
+from flatlite.schema.wire.decoder import FlatBufferDecoder, text
 from flatlite.schema.wire.flexbuffer import read_flexbuffer_map
 from flatlite.schema.wire.layout import MODEL, Record
 
@@ -74,7 +74,7 @@ class _Reader:
         self._limits = limits
         self._op_count = self._expanded_bytes = 0
         self._tables: dict[tuple[Any, ...], tuple[Array, Array]] = {}
-        self._decoder = Decoder(MODEL, data, self._count_ops)
+        self._decoder = FlatBufferDecoder(MODEL, data, self._count_ops)
         self._root = self._decoder.root("Model")
         self._codes = [read_operator_code(record) for record in self._root.get("operator_codes", [])]
         self._buffers = self._root.get("buffers", [])

@@ -2,6 +2,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import verifying  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(

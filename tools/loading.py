@@ -12,7 +12,8 @@ import numpy as np
 
 from flatlite.interpreter import Interpreter, OpResolverType
 from flatlite.interpreter.execute.call import call, output_names
-from flatlite.interpreter.execute.session import Entry
+from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.interpreter import session_of
 from flatlite.ops.user import is_custom_op
 from flatlite.schema.containers.unwrap import SUFFIXES
 from flatlite.schema.errors import ArgumentError, ModelError
@@ -110,13 +111,13 @@ def usable_metadata(model: Model, notes: list[str]) -> Metadata | None:
         return None
 
 
-class Function:
+class Endpoint:
     """The main graph of a model, or one of its signatures. It pickles, as its interpreter does."""
 
     def __init__(self, interpreter: Interpreter, signature: str | None, notes: list[str]) -> None:
-        self.interpreter = interpreter
-        self.subgraph_index = 0 if signature is None else interpreter.get_signature_runner(signature)._subgraph_index
-        subgraph = self.entry.subgraph
+        self.interpreter, self.signature = interpreter, signature
+        self.subgraph_index = self.session.index
+        subgraph = self.session.subgraph
         signatures = [s for s in self.model.signatures if s.subgraph == self.subgraph_index]
         signatures = [s for s in signatures if signature in (None, s.key)]
         metadata = usable_metadata(self.model, notes) if self.subgraph_index == 0 else None
@@ -139,18 +140,18 @@ class Function:
 
     @property
     def model(self) -> Model:
-        return self.interpreter._runtime.model
+        return self.session.loaded.model
 
     @property
-    def entry(self) -> Entry:
-        return self.interpreter._entry(self.subgraph_index)
+    def session(self) -> Session:
+        return session_of(self.interpreter, self.signature)
 
     def has_state(self) -> bool:
-        if not self.entry.program:
-            self.entry.allocate()
-        return self.entry.runtime.has_state()
+        if not self.session.program:
+            self.session.allocate()
+        return self.session.loaded.has_state()
 
     def __call__(self, feed: Mapping[Port, Array]) -> dict[Port, Array]:
         arrays = {port.index: array for port, array in feed.items()}
-        results = call(self.entry, arrays, [port.index for port in self.outputs])
+        results = call(self.session, arrays, [port.index for port in self.outputs])
         return {port: np.asarray(array, port.dtype) for port, array in zip(self.outputs, results, strict=True)}

@@ -13,7 +13,7 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A .tflite, .task or C file; FILE/NAME for one of several.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A .tflite, .task or C file; FILE/NAME for one of several.")]
 Inputs = Annotated[
     list[str] | None,
     Argument(
@@ -23,7 +23,7 @@ Inputs = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
-Signature = Annotated[str | None, Option(metavar="KEY", help="Use this signature, not the main graph.")]
+SignatureKey = Annotated[str | None, Option(metavar="KEY", help="Use this signature, not the main graph.")]
 Ops = Annotated[list[str] | None, Option(metavar="FILE.py", help="Run this file and use its custom ops. Repeatable.")]
 Delegates = Annotated[
     list[str] | None,
@@ -36,7 +36,7 @@ Threads = Annotated[int, Option(metavar="N", callback=positive, help="Threads fo
 Timeout = Annotated[float | None, Option(metavar="SECONDS", callback=positive, help="Stop a run that takes longer.")]
 
 Raw = Annotated[bool, Option("--raw", help="Neither quantise inputs nor dequantise outputs.")]
-Mean = Annotated[
+PixelMean = Annotated[
     str | None,
     Option(metavar="M[,M,M]", help="Subtracted from pixels (0-255). By default, from the model's metadata."),
 ]

@@ -1,48 +1,45 @@
-"""Tasks: what bridges make of nodes, and what passes rewrite.
+"""Tasks: what lowering rules make of nodes, and what passes rewrite.
 
-A task walks a grid of positions. At each, its core may compute results from its sources, and a chain of elementwise
+A task walks a grid of positions. At each, its kind may compute results from its sources, and an epilogue of elementwise
 steps takes those and any loads to its stores. Every view starts with the grid's axes, so one cut splits them all.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import StrEnum, auto
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from flatlite.compiler.ir.view import View, whole
-from flatlite.compiler.kernels import formulas
-from flatlite.compiler.kernels.epilogue import LOAD, RESULT, STORE, TABLE
-from flatlite.jit.kernel_spec import Bound
-from flatlite.jit.targets import Target
+from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Array, Shape
 
-SOURCE = "source"  # an array that the core reads for itself
-TARGET = "target"  # one that it writes
-
 
 class Unsupported(Exception):
-    """A bridge has no native form for this node."""
+    """There is no native form for this node."""
 
 
-class Step:
-    """One value of a chain: a formula of earlier steps, or one of the kinds named in `kernels.chain` and above."""
+def need(condition: object, reason: str) -> None:
+    """Leave the node to the next back end unless `condition` holds."""
+    if not condition:
+        raise Unsupported(reason)
 
-    __slots__ = ("inputs", "meaning", "number", "view", "what")
 
-    def __init__(
-        self, what: Bound | str, inputs: Sequence["Step"] = (), view: Any = None, number: int = 0,
-        meaning: "Meaning | None" = None,
-    ) -> None:  # fmt: skip
-        self.what, self.inputs, self.number, self.meaning = what, list(inputs), number, meaning
-        self.view: View = view  # None for formulas and results
+class Role(StrEnum):
+    """What a step does. The first two are for the task's kind, and the others make up its epilogue."""
 
-    @property
-    def writes(self) -> bool:
-        return self.what is STORE or self.what is TARGET
+    SOURCE = auto()  # an array that the kind reads
+    TARGET = auto()  # one that it writes
+    RESULT = auto()  # what it computed at this position
+    LOAD = auto()  # an array's element at this position
+    TABLE = auto()  # a function that indexes an array
+    FORMULA = auto()
+    STORE = auto()
+
+    __repr__ = str.__repr__  # it is part of a kernel's name
 
 
 class Meaning(NamedTuple):
@@ -52,41 +49,46 @@ class Meaning(NamedTuple):
     dtypes: list[np.dtype[Any]]
 
 
-Operand = Step | View | Spec
+class Step:
+    __slots__ = ("formula", "inputs", "meaning", "number", "role", "view", "writes")
+
+    def __init__(
+        self, role: Role, inputs: Sequence["Step"] = (), view: Any = None, formula: KernelSpec | None = None,
+        number: int = 0, meaning: Meaning | None = None,
+    ) -> None:  # fmt: skip
+        self.role, self.inputs, self.formula, self.meaning = role, list(inputs), formula, meaning
+        self.view: View = view  # None for formulas and results
+        self.number = number  # which of the kind's results it is
+        self.writes = role in (Role.STORE, Role.TARGET)
+
+    def copy(self, copies: Mapping["Step", "Step"]) -> "Step":
+        """The same step, taking the copies of its inputs."""
+        inputs = [copies[earlier] for earlier in self.inputs]
+        return Step(self.role, inputs, self.view, self.formula, self.number, self.meaning)
 
 
-def step(operand: Operand) -> Step:
-    if isinstance(operand, Step):
-        return operand
-    return Step(LOAD, view=whole(operand) if isinstance(operand, Spec) else operand)
+Expression = Step | View | Spec
 
 
-def apply(formula: Callable[..., Any], *operands: Operand, **parameters: Any) -> Step:
-    return Step(Bound(formula, parameters), [step(operand) for operand in operands])
+def step(value: Expression) -> Step:
+    if isinstance(value, Step):
+        return value
+    return Step(Role.LOAD, view=whole(value) if isinstance(value, Spec) else value)
 
 
-def literal(number: Any, dtype: Any) -> Step:
-    return apply(formulas.number, value=np.asarray(number).item(), dtype=np.dtype(dtype).name)
+def apply(formula: Callable[..., Any], *operands: Expression, **parameters: Any) -> Step:
+    return Step(Role.FORMULA, [step(operand) for operand in operands], formula=KernelSpec(formula, parameters))
 
 
 def result(number: int = 0) -> Step:
-    return Step(RESULT, number=number)
+    return Step(Role.RESULT, number=number)
 
 
 def table(view: View) -> Step:
-    return Step(TABLE, view=view.strided((), ()))
+    return Step(Role.TABLE, view=view.strided((), ()))
 
 
-class Specialised(NamedTuple):
-    """A core's kernel for one set of views, which all start with the axes `grid`."""
-
-    kernel: Bound
-    grid: Shape
-    inner: int  # how many of the grid's last axes the kernel walks itself
-    views: list[View]
-
-
-class Core(ABC):
+class Kind:
     """The part of a task that is not elementwise."""
 
     is_integer = False  # its multiply-adds are those of 8- or 16-bit numbers
@@ -103,59 +105,63 @@ class Core(ABC):
 
     def work(self, task: "Task") -> float:
         """Vector operations for each vector of results."""
-        return prod(task.sources[0].view.shape[len(task.grid) :])
+        return prod(task.operands[0].view.shape[len(task.grid) :])
 
     def multiply_adds(self, task: "Task") -> int:
         return 0
 
-    @abstractmethod
-    def specialise(self, task: "Task", grid: Shape, views: list[View], target: Target) -> Specialised: ...
-
 
 class Task:
     def __init__(
-        self, core: Core, grid: Shape, stores: Iterable[tuple[View, Operand]], sources: Iterable[View] = (),
+        self, kind: Kind, grid: Shape, stores: Mapping[View, Expression] = {}, *, sources: Iterable[View] = (),
         targets: Iterable[View] = (),
     ) -> None:  # fmt: skip
-        self.core, self.grid = core, grid
+        self.kind, self.grid = kind, grid
         self.nodes: list[Node] = []  # those whose work it does; the first is the one that made it
-        self.steps = [Step(SOURCE, view=view) for view in sources] + [Step(TARGET, view=view) for view in targets]
-        self.sources = list(self.steps)
-        self.steps += _copied(in_order(Step(STORE, [step(value)], view) for view, value in stores))
-        for chained in self.steps[len(self.sources) :]:
-            if chained.view:
-                chained.view = chained.view.broadcast(grid)
+        self.operands = [Step(Role.SOURCE, view=view) for view in sources]
+        self.operands += [Step(Role.TARGET, view=view) for view in targets]
+        epilogue = _copied(in_order(Step(Role.STORE, [step(value)], view) for view, value in stores.items()))
+        for each in epilogue:
+            each.view = each.view and each.view.broadcast(grid)
+        self.steps = self.operands + epilogue
+
+    @property
+    def epilogue(self) -> list[Step]:
+        return self.steps[len(self.operands) :]
 
     def accesses(self) -> list[Step]:
         return [step for step in self.steps if step.view]
 
+    def take_on(self, nodes: Iterable[Node]) -> None:
+        self.nodes += [node for node in nodes if all(node is not known for known in self.nodes)]
+
     def keep_only(self, stores: Iterable[Step]) -> None:
-        self.steps = self.sources + in_order(stores)
+        self.steps = self.operands + in_order(stores)
 
     @property
     def is_copy(self) -> bool:
         first, last = self.steps[0], self.steps[-1]
-        return len(self.steps) == 2 and first.what is LOAD and first.view.dtype == last.view.dtype
+        return len(self.steps) == 2 and first.role is Role.LOAD and first.view.dtype == last.view.dtype
 
     @property
     def cost(self) -> float:
         """Very roughly, cycles."""
         *outer, columns = self.grid
         is_short = columns < 8 and any(s.view.strides[len(outer) - 1] not in (0, columns) for s in self.accesses())
-        return prod(outer) * (8 if is_short else columns) * (self.core.work(self) + 2 * len(self.steps)) / 16
+        return prod(outer) * (8 if is_short else columns) * (self.kind.work(self) + 2 * len(self.steps)) / 16
 
     def row_axis(self) -> int | None:
         """The axis that can be cut and along which the task moves furthest through its activations."""
         views = [step.view for step in self.accesses() if step.view.buffer.value is None]
-        axes = [axis for axis, extent in enumerate(self.grid) if extent > self.core.granule(self, axis)]
+        axes = [axis for axis, extent in enumerate(self.grid) if extent > self.kind.granule(self, axis)]
         return max(axes, key=lambda axis: sum([view.strides[axis] for view in views]), default=None)
 
 
 def _copied(steps: Iterable[Step]) -> list[Step]:
-    """Bridges may give one expression to several tasks, and passes change steps in place."""
+    """Rules may give one expression to several tasks, and passes change steps in place."""
     copies: dict[Step, Step] = {}
     for old in steps:
-        copies[old] = Step(old.what, [copies[earlier] for earlier in old.inputs], old.view, old.number, old.meaning)
+        copies[old] = old.copy(copies)
     return list(copies.values())
 
 

@@ -152,7 +152,7 @@ def whole(spec: Spec) -> View:
 
 
 def temporary(shape: Sequence[int], dtype: DTypeLike, *, is_variable: bool = False) -> View:
-    """Each element must be written once, before any is read, unless it is a variable."""
+    """Each element must be written once, before it is read, unless it is a variable."""
     return whole(Spec(shape, dtype, is_variable=is_variable))
 
 

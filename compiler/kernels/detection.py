@@ -1,4 +1,4 @@
-"""Decoding an SSD's boxes, and suppressing those that overlap a better one, as in `ops.custom.detection`."""
+"""Decoding an SSD's boxes, and suppressing those that overlap a better one, as its NumPy op does."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from flatlite.jit.functions import exp64
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array
+    from flatlite.jit.memref import MemRef
     from flatlite.jit.values import Value
 
 
@@ -25,8 +25,8 @@ def edge(
 
 
 def suppress(
-    k: Builder, edges: Array, scores: Array, waiting: Array, boxes: Array, classes: Array, best: Array, count: Array,
-    *, score_threshold: float, iou_threshold: float,
+    k: Builder, edges: MemRef, scores: MemRef, waiting: MemRef, boxes: MemRef, classes: MemRef, best: MemRef,
+    count: MemRef, *, score_threshold: float, iou_threshold: float,
 ) -> None:  # fmt: skip
     """`edges` is [4, boxes]. `waiting` starts as each box's best score, and holds NaN for those that are out."""
     for columns in k.lanes(waiting.shape[0]):

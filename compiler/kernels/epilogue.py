@@ -4,46 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flatlite.compiler.ir.task import Role
 from flatlite.compiler.kernels.formulas import ANY_WIDTH, LIGHT
-from flatlite.jit.kernel_spec import Bound
+from flatlite.jit.kernel_spec import KernelSpec
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array, Lanes, Position
+    from flatlite.jit.memref import Lanes, MemRef, Position
     from flatlite.jit.values import Value
     from flatlite.schema.model import Shape
 
     Place = tuple[Position | Lanes, ...]
 
-# A step is (what, number, the earlier steps that it takes). `what` is a formula, or one of these.
-RESULT = "result"  # the kernel's result of that number
-LOAD = "load"  # an element of the array of that number
-TABLE = "table"  # a function that indexes that array
-STORE = "store"
-Steps = tuple[tuple[Bound | str, int, tuple[int, ...]], ...]
+
+class Instruction(NamedTuple):
+    """A step of an epilogue, as plain data."""
+
+    role: Role
+    formula: KernelSpec | None
+    number: int  # of the result, or of the array
+    inputs: tuple[int, ...]  # earlier instructions
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))  # short, as it is part of the kernel's name
 
 
-class Chain:
+class Epilogue:
     """Takes a kernel's results at a position of the output, while they are still in registers, and finishes them."""
 
-    def __init__(self, k: Builder, steps: Steps, arrays: Sequence[Array], shape: Shape) -> None:
+    def __init__(self, k: Builder, steps: Sequence[Instruction], arrays: Sequence[MemRef], shape: Shape) -> None:
         self.k, self.steps, self.arrays, self.shape = k, steps, arrays, shape
 
     def __call__(self, position: Place, *results: Value) -> None:
         values: list[Any] = []
         stores = []
-        for what, number, inputs in self.steps:
+        for role, formula, number, inputs in self.steps:
             value: Any = None
-            if isinstance(what, Bound):
+            if formula:
                 operands = [values[i] for i in inputs]
-                value = what(self.k, *(operands if what.function in ANY_WIDTH else map(_widened, operands)))
-            elif what == RESULT:
+                value = formula(self.k, *(operands if formula.function in ANY_WIDTH else map(_widened, operands)))
+            elif role is Role.RESULT:
                 value = results[number]
-            elif what == LOAD:
+            elif role is Role.LOAD:
                 value = self.arrays[number].load(position, once=self._is_per_channel(number))
-            elif what == TABLE:
+            elif role is Role.TABLE:
                 value = partial(_entries, self.arrays[number], position[-1])
             else:
                 stores.append((self.arrays[number], values[inputs[0]]))
@@ -52,9 +58,9 @@ class Chain:
             array[position] = value.astype(array.dtype)
 
     def tile(self, place: Callable[[Position], Place], columns: Lanes, results: Sequence[Sequence[Value]]) -> None:
-        """Finish rows of vectors. A long chain is a loop over the rows, which frees the registers and saves code."""
+        """Finish rows of vectors. A long epilogue is a loop over the rows, which frees the registers and saves code."""
         k, width = self.k, results[0][0].lanes
-        is_light = all(what.function in LIGHT for what, _, _ in self.steps if isinstance(what, Bound))
+        is_light = all(step.formula.function in LIGHT for step in self.steps if step.formula)
         if is_light or len(results) * columns.width <= 2 * k.target.lanes:
             for row, vectors in enumerate(results):
                 for first, vector in zip(range(0, columns.width, width), vectors, strict=True):
@@ -68,8 +74,8 @@ class Chain:
         parts = {
             first: columns.part(first, min(pair, columns.width - first)) for first in range(0, columns.width, pair)
         }
-        for what, number, _ in self.steps:
-            if what == LOAD and self._is_per_channel(number):
+        for role, _, number, _ in self.steps:
+            if role is Role.LOAD and self._is_per_channel(number):
                 for part in parts.values():
                     self.arrays[number].load((*place(0), part), once=True)
         with k.loop(len(results)) as turn:
@@ -81,7 +87,7 @@ class Chain:
         return len(strides) > 1 and not any(strides[:-1])
 
 
-def _entries(table: Array, columns: Any, codes: Value) -> Value:
+def _entries(table: MemRef, columns: Any, codes: Value) -> Value:
     return table.take(codes, columns.count) if codes.lanes else table.take(codes.spread(1), 1)[0]
 
 
@@ -91,11 +97,13 @@ def _widened(operand: Any) -> Any:
     return operand.astype("int32") if is_narrow else operand
 
 
-def chained(k: Builder, *arrays: Array, kernel: Bound, sources: int, steps: Steps, shape: Shape) -> None:
-    """The first arrays are the kernel's own; the rest belong to its chain."""
-    kernel(k, *arrays[:sources], Chain(k, steps, arrays, shape))
+def with_epilogue(
+    k: Builder, *arrays: MemRef, kernel: KernelSpec, sources: int, steps: Sequence[Instruction], shape: Shape
+) -> None:
+    """The first arrays are the kernel's own; the rest belong to its epilogue."""
+    kernel(k, *arrays[:sources], Epilogue(k, steps, arrays, shape))
 
 
-def elementwise(k: Builder, finish: Chain, *, width: int) -> None:
+def elementwise(k: Builder, finish: Epilogue, *, width: int) -> None:
     for columns in k.lanes(finish.shape[0], width):
         finish((columns,))

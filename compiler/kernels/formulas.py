@@ -103,10 +103,6 @@ def floor_divide(k: Builder, a: Value, b: Value) -> Value:
     return k.standard("floor", a.astype("float64") / b.astype("float64")).astype(a.dtype)
 
 
-def soft_threshold(k: Builder, x: Value, threshold: Value) -> Value:
-    return k.select(abs(x) <= threshold, 0, k.select(x > 0, x - threshold, x + threshold))
-
-
 def interpolate(k: Builder, a: Value, b: Value, weight_a: Value, weight_b: Value) -> Value:
     return k.fma(a.astype(weight_a.dtype), weight_a, b.astype(weight_b.dtype) * weight_b)
 

@@ -1,4 +1,4 @@
-"""Quantising float rows at run time, as `ops.hybrid` does."""
+"""Quantising float rows at run time, as `ops.numerics.hybrid` does."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from flatlite.compiler.kernels.reduce import reduced
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array
+    from flatlite.jit.memref import MemRef
     from flatlite.jit.values import Value
 
 
-def row_scales(k: Builder, x: Array, found: Array, *, asymmetric: bool) -> None:
+def row_scales(k: Builder, x: MemRef, found: MemRef, *, asymmetric: bool) -> None:
     """found = [the scale, its inverse, the zero point]"""
     if not asymmetric:
         reach = reduced(k, x, "max", "int32", lambda value, _: abs(value).view("int32")).view(

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flatlite.jit.targets import Dot, Target
+from flatlite.jit.targets import Dot
 
 if TYPE_CHECKING:
-    from flatlite.compiler.kernels.epilogue import Chain
+    from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array, Index, Lanes, Position
+    from flatlite.jit.memref import Index, Lanes, MemRef, Position
     from flatlite.jit.values import Value
-
-PREFETCH_BYTES = 2048  # how far ahead weights that are too large for the cache are asked for
-MOST_ROWS = 12  # each may need an address register
 
 
 def matmul(
-    k: Builder, x: Array, w: Array, bias: Array, finish: Chain,
-    *, dot: Dot, rows: int, panel: int, packed: bool, panels_first: bool,
+    k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue,
+    *, dot: Dot, rows: int, panel: int, packed: bool, panels_first: bool, ahead: int,
 ) -> None:  # fmt: skip
     """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `panel` channels.
 
     Every array starts with the axes [h, w, n], whether it varies along them or not. Packed weights hold each panel
-    as [*taps, d / group, panel, group]. Whichever comes first, panels or pixels, stays in cache.
+    as [*taps, d / group, panel, group]. Whichever comes first, panels or pixels, stays in cache. Weights are
+    prefetched `ahead` bytes before they are needed.
     """
     height, width, channels = finish.shape
 
@@ -35,7 +32,6 @@ def matmul(
 
     def tile(first: Index, count: int, columns: Lanes) -> None:
         inputs = [x.at(*pixel(first + row), 0) for row in range(count)]
-        ahead = PREFETCH_BYTES if packed and panels_first else 0
         totals = _multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel if packed else 0, ahead)
         finish.tile(lambda row: pixel(first + row), columns, totals)
 
@@ -50,7 +46,7 @@ def matmul(
 
 
 def _multiply(
-    k: Builder, inputs: list[Array], w: Array, bias: Array, columns: Lanes, dot: Dot, panel: int, ahead: int
+    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef, columns: Lanes, dot: Dot, panel: int, ahead: int
 ) -> list[list[Value]]:
     lanes, group = k.target.lanes, dot.group
     *taps, depth = inputs[0].shape
@@ -62,7 +58,7 @@ def _multiply(
         start = step * (panel * group) + vector * lanes * group
         return w.at(columns.start, *tap)[k.span(start, lanes * group)].astype(dot.w)
 
-    def broadcast(row: Array, step: Index) -> Value:
+    def broadcast(row: MemRef, step: Index) -> Value:
         if group == 1:
             return row[step].spread(lanes)
         return row.load(step * group, dtype=np.int32).spread(lanes).view(dot.x)
@@ -90,27 +86,3 @@ def _multiply(
 def _unrolling(steps: int, totals: int) -> int:
     """A divisor of `steps` that hides the loop's own work without making much code."""
     return max(count for count in range(1, max(32 // totals, 1) + 1) if steps % count == 0)
-
-
-@cache
-def best_tile(target: Target, dot: Dot, pixels: int, channels: int, vectors: int = 0) -> tuple[float, int, int]:
-    """The cycles for each step of depth, the rows and the vectors of the quickest tile that fits the registers."""
-    needed = -(-channels // target.lanes)
-    is_split = dot.group > 1 and not dot.accumulates  # the products need a register of their own
-    latency = 1 if is_split else 4
-
-    def cycles(rows: int, across: int) -> float:
-        # Two multiplies and two loads a cycle, with a little for the loop and for each load; weights come from further.
-        return max(rows * across / 2, (rows + across) / 2, latency) + 0.2 + 0.08 * rows + across * target.lanes / 64
-
-    def pieces(extent: int, size: int) -> list[tuple[int, int]]:
-        return [(times, piece) for times, piece in ((extent // size, size), (1, extent % size)) if times and piece]
-
-    return min(
-        (sum(m * n * cycles(r, v) for m, r in pieces(pixels, rows) for n, v in pieces(needed, across)), rows, across)
-        for across in ([vectors] if vectors else range(1, min(needed, 8 if pixels < 6 else 5) + 1))
-        for rows in range(1, min(pixels, MOST_ROWS) + 1)
-        if (rows * across + (across if rows > 1 else 1) + 1 + is_split) * np.dtype(dot.total).itemsize
-        <= 4 * target.registers
-        or rows * across <= 2
-    )

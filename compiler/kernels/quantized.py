@@ -1,4 +1,4 @@
-"""Elementwise formulas on codes. Each rounds exactly as its namesake in `ops.quantization` does."""
+"""Elementwise formulas on codes. Each rounds exactly as its namesake in `ops.numerics.quantization` does."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array
-    from flatlite.jit.values import Operand, Value
+    from flatlite.jit.memref import MemRef
+    from flatlite.jit.values import Numeric, Value
 
 
 class Factor(NamedTuple):
@@ -38,7 +38,7 @@ def round_half_away(k: Builder, x: Value, dtype: str = "int32") -> Value:
     return (x + k.standard("copysign", just_under_half, x)).astype(dtype)
 
 
-def rounding_shift(k: Builder, x: Value, shift: Operand) -> Value:
+def rounding_shift(k: Builder, x: Value, shift: Numeric) -> Value:
     """x / 2^shift, ties away from zero, for any x."""
     x, shift = k.unify(x, shift)
     mask = (k.constant(1, x.dtype) << shift) - 1
@@ -126,7 +126,7 @@ def look_up(k: Builder, table: Callable[[Value], Value], code: Value) -> Value:
     return table(code)
 
 
-def require_at_least(k: Builder, least: Array, passed: Array, *, low: int) -> None:
+def require_at_least(k: Builder, least: MemRef, passed: MemRef, *, low: int) -> None:
     passed[()] = is_enough = least[()].astype("int32") >= low
     k.require(is_enough)
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from flatlite.compiler.kernels.epilogue import Chain
+    from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array, Index, Lanes
+    from flatlite.jit.memref import Index, Lanes, MemRef
     from flatlite.jit.values import Value
 
 MOST_UNROLLED_TAPS = 9
@@ -40,7 +40,7 @@ def combiner(k: Builder, how: str) -> Callable[[Value, Value], Value]:
     return ways[how] if how != "greater" else lambda a, b: k.select(a > b, a, b)  # quicker, where NaNs do not matter
 
 
-def depthwise(k: Builder, x: Array, w: Array, bias: Array, finish: Chain, *, pixels: int, width: int) -> None:
+def depthwise(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, *, pixels: int, width: int) -> None:
     """out[p, c] = bias[c] + Σ x[p, c, *taps] × w[c, *taps]. Every array starts with the axes [p, c]."""
 
     def step(total: Value, value: Value, weight: Value) -> Value:
@@ -49,7 +49,7 @@ def depthwise(k: Builder, x: Array, w: Array, bias: Array, finish: Chain, *, pix
     _slide(k, x, w.at(0), finish, lambda columns: bias[0, columns], step, pixels, width)
 
 
-def reduce_columns(k: Builder, x: Array, finish: Chain, *, how: str, dtype: str, pixels: int, width: int) -> None:
+def reduce_columns(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str, pixels: int, width: int) -> None:
     """out[p, c] = the sum, or whatever `how` says, of x[p, c, ...], with neighbouring c in one vector."""
 
     def step(total: Value, value: Value, _: None) -> Value:
@@ -61,7 +61,7 @@ def reduce_columns(k: Builder, x: Array, finish: Chain, *, how: str, dtype: str,
 
 
 def _slide(
-    k: Builder, x: Array, w: Array | None, finish: Chain,
+    k: Builder, x: MemRef, w: MemRef | None, finish: Epilogue,
     start: Callable[[Lanes], Value], step: Callable[[Value, Value, Any], Value], pixels: int, width: int,
 ) -> None:  # fmt: skip
     taps = x.shape[2:]
@@ -85,16 +85,16 @@ def _slide(
             finish.tile(lambda pixel: (first + pixel,), columns, [[total.value] for total in totals])  # noqa: B023
 
 
-def reduce_rows(k: Builder, x: Array, finish: Chain, *, how: str, dtype: str) -> None:
+def reduce_rows(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str) -> None:
     """out[p] = the sum, or whatever `how` says, of x[p, ...], with vectors along the last axis."""
     _for_each_row(k, finish, dtype, lambda row: reduced(k, x.at(row), how, dtype))
 
 
-def arg_extreme(k: Builder, x: Array, finish: Chain, *, how: str) -> None:
+def arg_extreme(k: Builder, x: MemRef, finish: Epilogue, *, how: str) -> None:
     _for_each_row(k, finish, np.int32, lambda row: first_extreme(k, x.at(row), how))
 
 
-def first_extreme(k: Builder, row: Array, how: str) -> Value:
+def first_extreme(k: Builder, row: MemRef, how: str) -> Value:
     """The first position of the largest, or the smallest. NaNs are passed over, and with nothing else it is 0."""
     dtype, (extent,) = row.dtype if row.dtype.itemsize == 4 else np.dtype(np.int32), row.shape
 
@@ -110,8 +110,8 @@ def first_extreme(k: Builder, row: Array, how: str) -> Value:
     return k.select(first == extent, 0, first)
 
 
-def _for_each_row(k: Builder, finish: Chain, dtype: Any, result_of: Callable[[Index], Value]) -> None:
-    """Collect the rows' results in vectors, so that the chain need not run for each."""
+def _for_each_row(k: Builder, finish: Epilogue, dtype: Any, result_of: Callable[[Index], Value]) -> None:
+    """Collect the rows' results in vectors, so that the epilogue need not run for each."""
     lanes = k.target.lanes
     for first, count in k.tiles(finish.shape[0], lanes):
         results = k.variable(k.constant(0, dtype, lanes))
@@ -121,7 +121,7 @@ def _for_each_row(k: Builder, finish: Chain, dtype: Any, result_of: Callable[[In
         finish((k.span(first, count),), results.value)
 
 
-def reduced(k: Builder, x: Array, how: str, dtype: Any, each: Callable[[Value, Lanes], Value] | None = None) -> Value:
+def reduced(k: Builder, x: MemRef, how: str, dtype: Any, each: Callable[[Value, Lanes], Value] | None = None) -> Value:
     """All of `x` combined, or all that `each` makes of its vectors."""
     *outer, extent = x.shape
     combine, neutral, lanes = combiner(k, how), identity(how, dtype), k.target.lanes

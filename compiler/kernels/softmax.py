@@ -11,11 +11,11 @@ from flatlite.jit.functions import exp_negative
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array, Lanes
-    from flatlite.jit.values import Operand, Value
+    from flatlite.jit.memref import Lanes, MemRef
+    from flatlite.jit.values import Numeric, Value
 
 
-def softmax(k: Builder, x: Array, out: Array, *, beta: float) -> None:
+def softmax(k: Builder, x: MemRef, out: MemRef, *, beta: float) -> None:
     """Of one float row, which stays in cache for all three passes."""
     top = reduced(k, x, "greater", x.dtype)
 
@@ -28,7 +28,7 @@ def softmax(k: Builder, x: Array, out: Array, *, beta: float) -> None:
         out[columns] = out[columns] * scale
 
 
-# Of codes, as in `ops.builtin.softmax` and `ops.fixed_point`. `zeros` counts the leading zeros of a row's total.
+# Of codes, as in `ops.builtin.softmax`. `zeros` counts the leading zeros of a row's total.
 
 
 def leading_zeros(k: Builder, total: Value) -> Value:
@@ -36,7 +36,7 @@ def leading_zeros(k: Builder, total: Value) -> Value:
 
 
 def reciprocal_mantissa(k: Builder, total: Value, zeros: Value) -> Value:
-    def times(a: Operand, b: Operand) -> Value:
+    def times(a: Numeric, b: Numeric) -> Value:
         return k.multiply_high(a, b, 31)
 
     def doubled(x: Value, shift: int) -> Value:

@@ -7,28 +7,28 @@ from typing import Any
 
 from flatlite.compiler.kernels.reduce import reduced
 from flatlite.jit import functions
-from flatlite.jit.language import Builder, Variable
-from flatlite.jit.memref import Array, Index, Lanes, Position, Subscript
-from flatlite.jit.values import Operand, Value
+from flatlite.jit.language import Builder, Local
+from flatlite.jit.memref import Index, Lanes, MemRef, Position, Subscript
+from flatlite.jit.values import Numeric, Value
 from flatlite.schema.model import Shape
 
 
-class Tensor:
+class KernelTensor:
     """A dense array of an op. Subscripts are not checked when the kernel runs."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: MemRef) -> None:
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
         self.size = prod(array.shape)
 
     @property
-    def flat(self) -> "Tensor":
+    def flat(self) -> "KernelTensor":
         array = self._array
-        return Tensor(Array(array.k, array.base, array.dtype, (self.size,), (1,), array.offset))
+        return KernelTensor(MemRef(array.k, array.base, array.dtype, (self.size,), (1,), array.offset))
 
     def __getitem__(self, subscript: Subscript) -> Value:
         return self._array[subscript]
 
-    def __setitem__(self, subscript: Subscript, value: Operand) -> None:
+    def __setitem__(self, subscript: Subscript, value: Numeric) -> None:
         self._array[subscript] = value
 
 
@@ -51,19 +51,19 @@ class Language:
     def require(self, condition: Value, culprit: Value | None = None) -> None:
         self._k.require(_scalar(condition), culprit)
 
-    def variable(self, value: Value) -> Variable:
+    def variable(self, value: Value) -> Local:
         return self._k.variable(value)
 
     def constant(self, number: float, dtype: Any) -> Value:
         return self._k.constant(number, dtype)
 
-    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    def select(self, condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
         return self._k.select(condition, if_true, if_false)
 
-    def maximum(self, a: Operand, b: Operand) -> Value:
+    def maximum(self, a: Numeric, b: Numeric) -> Value:
         return self._k.maximum(a, b)
 
-    def minimum(self, a: Operand, b: Operand) -> Value:
+    def minimum(self, a: Numeric, b: Numeric) -> Value:
         return self._k.minimum(a, b)
 
     def sqrt(self, x: Value) -> Value:
@@ -78,11 +78,11 @@ class Language:
     def tanh(self, x: Value) -> Value:
         return functions.tanh(self._k, _float32(x))
 
-    def sum(self, x: Tensor, position: Sequence[Position] = ()) -> Value:
+    def sum(self, x: KernelTensor, position: Sequence[Position] = ()) -> Value:
         """Of `x[*position]`, whose remaining axes are all added up."""
         return reduced(self._k, x._array.at(*position), "sum", x.dtype)
 
-    def max(self, x: Tensor, position: Sequence[Position] = ()) -> Value:
+    def max(self, x: KernelTensor, position: Sequence[Position] = ()) -> Value:
         return reduced(self._k, x._array.at(*position), "max", x.dtype)
 
 

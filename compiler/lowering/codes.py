@@ -6,13 +6,12 @@ from functools import partial
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel
-from flatlite.compiler.ir.task import Meaning, Step, Task, Unsupported, apply, step
+from flatlite.compiler.ir.task import Meaning, Step, Task, Unsupported, apply, need, step
 from flatlite.compiler.ir.view import temporary, whole
 from flatlite.compiler.kernels import quantized
 from flatlite.compiler.lowering.common import encoding, factor, inputs
 from flatlite.compiler.lowering.reduction import reduction
-from flatlite.compiler.lowering.rules import need
-from flatlite.compiler.passes.tables import all_codes, lookup
+from flatlite.compiler.lowering.tables import all_codes, lookup
 from flatlite.ops.builtin.activation import QuantizedPrelu
 from flatlite.ops.builtin.arithmetic import QuantizedAdd, QuantizedMul
 from flatlite.ops.builtin.binary import QuantizedSquaredDifference
@@ -71,4 +70,4 @@ def checks(node: Node) -> Iterator[Task]:
         x, fault = whole(inputs(node, 1)[0]), "its input is negative, and a quantised root cannot be NaN"
         yield reduction("min", x.reshape(-1), (0,), least := temporary([1], x.dtype))
         kernel = Kernel(quantized.require_at_least, fault=fault, low=node.op.zero_point)
-        yield Task(kernel, (1,), [], sources=[least], targets=[temporary([1], bool)])
+        yield Task(kernel, (1,), sources=[least], targets=[temporary([1], bool)])

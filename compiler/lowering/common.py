@@ -1,4 +1,4 @@
-"""What many bridges share."""
+"""What many rules share."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -7,10 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Operand, Step, Task, apply, step
+from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
 from flatlite.compiler.ir.view import View, dense_strides, whole
 from flatlite.compiler.kernels import formulas, quantized
-from flatlite.compiler.lowering.rules import need
 from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.window import Window
@@ -27,22 +26,26 @@ def inputs(node: Node, count: int) -> list[Spec]:
     return cast(list[Spec], [*node.inputs, *[None] * count][:count])
 
 
-def operate(name: str, *operands: Operand) -> Step:
+def literal(number: Any, dtype: Any) -> Step:
+    return apply(formulas.number, value=np.asarray(number).item(), dtype=np.dtype(dtype).name)
+
+
+def operate(name: str, *operands: Expression) -> Step:
     return apply(formulas.operate, *operands, name=name)
 
 
-def converted(value: Operand, dtype: Any, offset: int = 0) -> Step:
+def converted(value: Expression, dtype: Any, offset: int = 0) -> Step:
     return apply(formulas.convert, value, dtype=np.dtype(dtype).name, offset=offset)
 
 
-def bounded(value: Operand, bounds: Bounds | None, dtype: Any = np.float32) -> Step:
+def bounded(value: Expression, bounds: Bounds | None, dtype: Any = np.float32) -> Step:
     """`value`, which is already within the range of `dtype`, held within a fused activation's bounds."""
     if bounds is None or bounds == Bounds.of("NONE", Spec((), dtype)):
         return step(value)
     return apply(formulas.clip, value, low=bounds.low, high=bounds.high)
 
 
-def pad_into(out: View, value: Operand, fill: Operand, margins: Margins) -> Iterator[Task]:
+def pad_into(out: View, value: Expression, fill: Expression, margins: Margins) -> Iterator[Task]:
     """Write `value` inside the margins of `out`, and `fill` around it."""
     for axis, (before, after) in enumerate(margins):
         inside = out.shape[axis] - before - after

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Step, Task, apply, literal, step
+from flatlite.compiler.ir.task import Step, Task, apply, step
 from flatlite.compiler.ir.view import constant, temporary, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.compiler.lowering import codes
-from flatlite.compiler.lowering.common import bounded, inputs, operate
-from flatlite.compiler.lowering.rules import Lowering, bridge
+from flatlite.compiler.lowering.common import bounded, inputs, literal, operate
+from flatlite.compiler.lowering.rules import rule
 from flatlite.jit import functions
 from flatlite.ops.builtin.logic import QuantizedComparison, RealComparison
 from flatlite.ops.graph import Node
@@ -62,14 +62,14 @@ ON_FLOATS: dict[str, Callable[..., Step]] = {
 WITH_OPTIONS = "LEAKY_RELU GELU FLOOR_DIV POW CAST QUANTIZE DEQUANTIZE SELECT SELECT_V2 COMPLEX_ABS REAL IMAG"
 
 
-@bridge(*ON_ANY_TYPE, *ON_WIDE_TYPES, *ON_FLOATS, *WITH_OPTIONS.split())
-def elementwise(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule(*ON_ANY_TYPE, *ON_WIDE_TYPES, *ON_FLOATS, *WITH_OPTIONS.split())
+def elementwise(node: Node) -> Iterator[Task]:
     yield from codes.checks(node)
     yield assign(node.outputs[0], codes.fixed_point(node) or _converting(node) or _plain(node) or codes.tabulated(node))
 
 
-@bridge("ADD_N")
-def add_n(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("ADD_N")
+def add_n(node: Node) -> Iterator[Task]:
     """A few terms at a time, in their order."""
     total, *terms = map(whole, inputs(node, len(node.inputs)))
     for start in range(0, len(terms), 8):

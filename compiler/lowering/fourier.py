@@ -8,12 +8,11 @@ from math import isqrt
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Task, literal, result
+from flatlite.compiler.ir.kinds import assign, matmul
+from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import constant, temporary, whole
-from flatlite.compiler.lowering.common import converted, inputs, pad_into
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
-from flatlite.compiler.selection.products import packed_product
+from flatlite.compiler.lowering.common import converted, inputs, literal, pad_into
+from flatlite.compiler.lowering.rules import rule
 from flatlite.jit.targets import DOUBLE_DOT
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Array
@@ -21,8 +20,8 @@ from flatlite.schema.model import Array
 MOST_WEIGHTS = 2**21
 
 
-@bridge("RFFT2D")
-def rfft2d(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("RFFT2D")
+def rfft2d(node: Node) -> Iterator[Task]:
     """With n = a × inner + b and k = c + outer × d, the sum over a needs only c; that over b then gives each d."""
     x, length = whole(inputs(node, 1)[0]), node.op.width
     need(node.op.height == 1 == x.shape[-2], "it transforms more than one row")
@@ -39,12 +38,12 @@ def rfft2d(node: Node, lowering: Lowering) -> Iterator[Task]:
     partial = temporary((rows, inner, outer, 2), np.float64)
     first = _parts(np.exp(-2j * np.pi / outer * (np.outer(c, a) % outer)), axis=1).reshape(2 * outer, outer)
     columns = signal.reshape(rows, outer, inner).transpose((0, 2, 1))
-    yield packed_product(lowering.target, DOUBLE_DOT, columns, first, zero, partial.reshape(rows, inner, -1), result())
+    yield matmul(DOUBLE_DOT, columns, constant(first), zero, partial.reshape(rows, inner, -1), result())
 
     turns = np.exp(-2j * np.pi / length * ((c[:, None, None] + outer * d[:, None]) * b % length))
     second = _parts(np.stack([turns, 1j * turns], axis=-1), axis=2).reshape(outer, 1, 2 * highs, inner, 2)
     spectrum, rounded = temporary((outer, rows, 2 * highs), np.float32), converted(result(), np.float32)
-    yield packed_product(lowering.target, DOUBLE_DOT, partial.transpose((2, 0, 1, 3)), second, zero, spectrum, rounded)
+    yield matmul(DOUBLE_DOT, partial.transpose((2, 0, 1, 3)), constant(second), zero, spectrum, rounded)
 
     # In order of frequency, moving each complex number as one element.
     scattered = spectrum._replace(dtype=np.dtype(np.int64)).strided((rows, highs, outer), (highs, 1, rows * highs))

@@ -6,33 +6,33 @@ from math import prod
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel, assign
-from flatlite.compiler.ir.task import Operand, Task, apply, literal, result
+from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels import formulas
 from flatlite.compiler.kernels.gather import gather, scatter
-from flatlite.compiler.lowering.common import converted, inputs, operate
+from flatlite.compiler.lowering.common import converted, inputs, literal, operate
 from flatlite.compiler.lowering.movement import elements, rearrange
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.geometry.rearrange import Rearrange
 from flatlite.ops.graph import Node
 
 
-def gathering(x: View, indices: View, out: View, value: Operand | None = None, noun: str = "index") -> Task:
+def gathering(x: View, indices: View, out: View, value: Expression | None = None, noun: str = "index") -> Task:
     """Result j is x[..., *indices[..., j, :]], where the dots stand for axes that broadcast against the output's."""
     axes, grid = indices.shape[-1], out.shape
     extents = x.shape[len(x.shape) - axes :]
     limits = f"0..{extents[0] - 1}" if axes == 1 else f"the shape {list(extents)}"
     sources = x.broadcast(grid + extents), indices.broadcast(grid + indices.shape[-2:])
-    return Task(Kernel(gather, 1, f"{noun} {{}} is outside {limits}"), grid, [(out, value or result())], sources)
+    return Task(Kernel(gather, 1, f"{noun} {{}} is outside {limits}"), grid, {out: value or result()}, sources=sources)
 
 
-def _rows(table: View, ids: View, out: View, value: Operand | None = None) -> Task:
+def _rows(table: View, ids: View, out: View, value: Expression | None = None) -> Task:
     """out[i, :] = table[ids[i], :]"""
     return gathering(table.transpose((1, 0)), ids.reshape(-1, 1, 1, 1), out, value)
 
 
-@bridge("GATHER")
-def gather_axis(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("GATHER")
+def gather_axis(node: Node) -> Iterator[Task]:
     x, indices = map(elements, inputs(node, 2))
     need(x.size, "its input is empty")
     axis, batches = node.op.axis, prod(x.shape[: node.op.batch_dims])
@@ -41,16 +41,16 @@ def gather_axis(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield gathering(x, indices.reshape(batches, 1, -1, 1, 1, 1), out)
 
 
-@bridge("GATHER_ND")
-def gather_nd(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("GATHER_ND")
+def gather_nd(node: Node) -> Iterator[Task]:
     (x, indices), depth = map(elements, inputs(node, 2)), node.op.depth
     need(x.size and depth, "its input or its indices are empty")
     x = x.reshape(*x.shape[:depth], -1).transpose((depth, *range(depth)))
     yield gathering(x, indices.reshape(-1, 1, 1, depth), elements(node.outputs[0]).reshape(-1, x.shape[0]))
 
 
-@bridge("EMBEDDING_LOOKUP")
-def embedding_lookup(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("EMBEDDING_LOOKUP")
+def embedding_lookup(node: Node) -> Iterator[Task]:
     ids, table = map(elements, inputs(node, 2))
     need(table.size, "its table is empty")
     table, out = table.reshape(table.shape[0], -1), elements(node.outputs[0]).reshape(ids.size, -1)
@@ -70,18 +70,18 @@ def _boxes(x: View, size: tuple[int, ...]) -> View:
     return x.strided((*size, *(whole - part + 1 for whole, part in zip(x.shape, size, strict=True))), x.strides * 2)
 
 
-@bridge("SLICE")
-def any_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("SLICE")
+def any_slice(node: Node) -> Iterator[Task]:
     if isinstance(node.op, Rearrange):
-        yield from rearrange(node, lowering)
+        yield from rearrange(node)
         return
     (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
     need(x.shape and all(map(int.__le__, out.shape, x.shape)), "its size does not fit its input")
     yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
 
 
-@bridge("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(node: Node) -> Iterator[Task]:
     (x, update, start), out = map(elements, inputs(node, 3)), elements(node.outputs[0])
     need(x.shape and update.size, "its update is a scalar, or empty")
     clamped = apply(
@@ -98,7 +98,6 @@ def updating(x: View, update: View, corner: View, out: View) -> Iterator[Task]:
     changing = temporary(x.shape, x.dtype, is_variable=True)  # it is written twice
     yield assign(changing, x)
     sources = update, corner.broadcast(update.shape + corner.shape)
-    yield Task(
-        Kernel(scatter, 1, "index {} is out of range"), update.shape, [], sources, [_boxes(changing, update.shape)]
-    )
+    kernel = Kernel(scatter, 1, "index {} is out of range")
+    yield Task(kernel, update.shape, sources=sources, targets=[_boxes(changing, update.shape)])
     yield assign(out, changing)

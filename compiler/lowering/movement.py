@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Operand, Task, apply, literal
+from flatlite.compiler.ir.task import Expression, Task, apply, need
 from flatlite.compiler.ir.view import View, dense_strides, temporary, whole
 from flatlite.compiler.kernels.quantized import rescale_byte
-from flatlite.compiler.lowering.common import bounded, inputs, pad_into
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.lowering.common import bounded, inputs, literal, pad_into
+from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.blocks import BatchToSpace, SpaceToBatch
 from flatlite.ops.builtin.joining import Concatenate
 from flatlite.ops.builtin.padding import padded_shape
@@ -28,8 +28,8 @@ def elements(spec: Spec) -> View:
     )
 
 
-@bridge(*REARRANGING.split())
-def rearrange(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule(*REARRANGING.split())
+def rearrange(node: Node) -> Iterator[Task]:
     need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
     return _walked(node.op, elements(inputs(node, node.op.source + 1)[-1]), list(map(elements, node.outputs)))
 
@@ -40,8 +40,8 @@ def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Ta
             yield assign(out.reshape(*walk.shape), source.strided(walk.shape, walk.strides, walk.offset))
 
 
-@bridge("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
-def blocks(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def blocks(node: Node) -> Iterator[Task]:
     op, x, out = node.op, elements(inputs(node, 1)[0]), elements(node.outputs[0])
     if isinstance(op, SpaceToBatch):
         need(node.outputs[0].dtype.kind != "c", "it pads complex numbers")
@@ -56,13 +56,13 @@ def blocks(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield from _walked(op, x, [out])
 
 
-@bridge("CONCATENATION", "PACK")
-def join(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("CONCATENATION", "PACK")
+def join(node: Node) -> Iterator[Task]:
     out, axis, start = elements(node.outputs[0]), node.op.axis, 0
     for number, spec in enumerate(inputs(node, len(node.inputs))):
         part = elements(spec)
         part = part.insert(axis) if len(part.shape) < len(out.shape) else part
-        value: Operand = part
+        value: Expression = part
         if isinstance(node.op, Concatenate):
             rescale = node.op.rescales[number]
             value = bounded(
@@ -72,16 +72,16 @@ def join(node: Node, lowering: Lowering) -> Iterator[Task]:
         start += part.shape[axis]
 
 
-@bridge("PAD", "PADV2")
-def pad(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("PAD", "PADV2")
+def pad(node: Node) -> Iterator[Task]:
     (x, _, given), out = inputs(node, 3), whole(node.outputs[0])
     need(x.dtype.kind != "c", "it pads complex numbers")
     fill = whole(given).reshape() if node.op.fill is None else literal(node.op.fill, x.dtype)
     return pad_into(out, x, fill, node.op.amounts)
 
 
-@bridge("MIRROR_PAD")
-def mirror_pad(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("MIRROR_PAD")
+def mirror_pad(node: Node) -> Iterator[Task]:
     """The middle, and each edge and corner as a copy that runs backwards along some axes."""
     pieces = [(elements(node.outputs[0]), elements(inputs(node, 1)[0]))]
     skipped = 0 if node.op.repeats_edge else 1
@@ -102,6 +102,6 @@ def mirror_pad(node: Node, lowering: Lowering) -> Iterator[Task]:
     return (assign(out, x) for out, x in pieces)
 
 
-@bridge("FILL")
-def fill(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("FILL")
+def fill(node: Node) -> Iterator[Task]:
     yield assign(elements(node.outputs[0]), elements(inputs(node, 2)[1]).reshape())

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Task, apply, literal, result
+from flatlite.compiler.ir.task import Task, apply, need, result
 from flatlite.compiler.ir.view import temporary, whole
 from flatlite.compiler.kernels import formulas
-from flatlite.compiler.lowering.common import inputs, is_mostly_padding, operate, pad_into, padded
+from flatlite.compiler.lowering.common import inputs, is_mostly_padding, literal, operate, pad_into, padded
 from flatlite.compiler.lowering.reduction import reduction
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.lowering.rules import rule
 from flatlite.jit import functions
 from flatlite.ops.builtin.normalization import SMALLEST_NORM
 from flatlite.ops.graph import Node
 
 
-@bridge("L2_NORMALIZATION")
-def l2_normalization(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("L2_NORMALIZATION")
+def l2_normalization(node: Node) -> Iterator[Task]:
     x = whole(inputs(node, 1)[0])
     need(x.dtype.kind == "f" and x.shape, "there is no native form for codes")
     yield assign(squares := temporary(x.shape, x.dtype), apply(formulas.square, x))
@@ -26,8 +26,8 @@ def l2_normalization(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield assign(node.outputs[0], operate("truediv", x, norms))
 
 
-@bridge("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_normalization(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(node: Node) -> Iterator[Task]:
     op, x = node.op, whole(inputs(node, 1)[0])
     need(op.bias > 0 and op.alpha >= 0 and not is_mostly_padding(op.window), "its options are unusual")
     margins = [*[(0, 0)] * (len(x.shape) - 1), (op.window.before[0], op.window.after[0])]

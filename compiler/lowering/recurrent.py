@@ -7,17 +7,15 @@ import numpy as np
 
 from flatlite.compiler.ir.control import Scan, block
 from flatlite.compiler.ir.kinds import assign, assign_all
-from flatlite.compiler.ir.task import Operand, Step, Task, apply, literal, result
+from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import formulas, lstm, quantized
-from flatlite.compiler.lowering.common import bounded, converted, factor, inputs, operate
+from flatlite.compiler.lowering.common import bounded, converted, factor, inputs, literal, operate
 from flatlite.compiler.lowering.matmul.dense import dense
 from flatlite.compiler.lowering.reduction import reduction
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
-from flatlite.compiler.passes import simplify
-from flatlite.compiler.passes.tables import lookup
+from flatlite.compiler.lowering.rules import rule
+from flatlite.compiler.lowering.tables import lookup
 from flatlite.jit import functions
-from flatlite.jit.targets import Target
 from flatlite.ops.builtin.recurrent.common import Product
 from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
 from flatlite.ops.builtin.recurrent.lstm_float import FloatCell
@@ -33,13 +31,12 @@ UNBOUNDED = Bounds(-np.inf, np.inf)
 INT16 = Bounds(-(2**15), 2**15 - 1)
 MOST_TURNS = 100_000
 
-Cell = Callable[
-    [Sequence[Step], View], tuple[Step, Step]
-]  # from the gates' sums and the cell state to it and the output
+# From the gates' sums and the cell state, to the next state and the output.
+Cell = Callable[[Sequence[Step], View], tuple[Step, Step]]
 
 
-@bridge("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def sequence_lstm(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def sequence_lstm(node: Node) -> Iterator[Task]:
     """The inputs' share of every gate is one product for all steps. Only the recurrent share is taken in turn."""
     x, t, cell = inputs(node, 1)[0], LstmTensors.of(node.inputs[1:]), node.op.cell
     gates = [gate for _, _, gate in t.named_gates()]
@@ -56,7 +53,7 @@ def sequence_lstm(node: Node, lowering: Lowering) -> Iterator[Task]:
 
     sums = np.float32 if x.dtype.kind == "f" else np.int32
     driven = temporary((*x.shape[:2], len(gates) * cells), sums)
-    yield from dense(lowering.target, driving, whole(x), joined("weights"), joined("bias").buffer, driven)
+    yield dense(driving, whole(x), joined("weights"), joined("bias").buffer, driven)
 
     hidden, state = whole(t.output_state).reshape(batch, outputs), whole(t.cell_state).reshape(batch, cells)
     sequence, recurred = (
@@ -68,35 +65,32 @@ def sequence_lstm(node: Node, lowering: Lowering) -> Iterator[Task]:
         for gate in range(len(gates))
     ]
     new_state, output = next_step(totals, state)
-    turn = list(dense(lowering.target, recurring, hidden, joined("recurrent"), None, recurred))
+    turn = [dense(recurring, hidden, joined("recurrent"), None, recurred)]
     if t.projection:
-        turn.append(assign_all([(state, new_state), (narrow := temporary(state.shape, np.float32), output)]))
-        turn += _projection(lowering.target, cell, t, narrow, hidden)
-        turn.append(assign(sequence.at(time, 0), hidden))
+        turn.append(assign_all({state: new_state, (narrow := temporary(state.shape, np.float32)): output}))
+        turn += [_projection(cell, t, narrow, hidden), assign(sequence.at(time, 0), hidden)]
     else:
-        turn.append(assign_all([(state, new_state), (hidden, output), (sequence.at(time, 0), output)]))
+        turn.append(assign_all({state: new_state, hidden: output, sequence.at(time, 0): output}))
     projecting = [whole(spec) for spec in (t.projection, t.projection_bias) if spec]
     yield _scan(node, turn, time, [driven, sequence], [hidden, state, *projecting])
     yield assign(node.outputs[0], sequence)
 
 
-@bridge("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
-def rnn(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+def rnn(node: Node) -> Iterator[Task]:
     (x, weights, recurrent, bias, state), cell, out = inputs(node, 5), node.op.cell, whole(node.outputs[0])
     time = 0 if getattr(node.op, "time_major", True) else 1
     shape = out.shape if x.ndim == 3 else (1, *out.shape)
     need(shape[time] <= MOST_TURNS, "its sequence is too long")
     driven, sequence = temporary(shape, np.float32), temporary(shape, np.float32, is_variable=True)
-    yield from dense(
-        lowering.target, _real_arithmetic([cell.weights], weights.shape), whole(x), whole(weights), bias, driven
-    )
+    yield dense(_real_arithmetic([cell.weights], weights.shape), whole(x), whole(weights), bias, driven)
 
     hidden = whole(state).reshape(-1, shape[2])
     recurred, arithmetic = temporary(hidden.shape, np.float32), _real_arithmetic([cell.recurrent], recurrent.shape)
     output = _activated(cell.activation, operate("add", driven.at(time, 0), recurred))
     turn = [
-        *dense(lowering.target, arithmetic, hidden, whole(recurrent), None, recurred),
-        assign_all([(hidden, output), (sequence.at(time, 0), output)]),
+        dense(arithmetic, hidden, whole(recurrent), None, recurred),
+        assign_all({hidden: output, sequence.at(time, 0): output}),
     ]
     yield _scan(node, turn, time, [driven, sequence], [hidden, whole(recurrent)])
     yield assign(out, sequence.reshape(*out.shape))
@@ -107,16 +101,14 @@ def _scan(
 ) -> Task:
     """`turn` is written for the first step of the sequences, along their axis `time`."""
     advances = {view.buffer: view.strides[time] * view.dtype.itemsize for view in sequences}
-    return block(
-        node, [Scan(simplify(turn, list(advances)), sequences[0].shape[time], advances)], [*sequences, *others]
-    )
+    return block(node, [Scan(turn, sequences[0].shape[time], advances)], [*sequences, *others])
 
 
-def _projection(target: Target, cell: FloatCell, t: LstmTensors, x: View, out: View) -> Iterator[Task]:
+def _projection(cell: FloatCell, t: LstmTensors, x: View, out: View) -> Task:
     assert cell.projection
     bounds = Bounds(-cell.projection_clip, cell.projection_clip) if cell.projection_clip else UNBOUNDED
     arithmetic = _real_arithmetic([cell.projection], t.projection.shape)._replace(bounds=bounds)
-    return dense(target, arithmetic, x, whole(t.projection), t.projection_bias, out)
+    return dense(arithmetic, x, whole(t.projection), t.projection_bias, out)
 
 
 def _real_arithmetic(products: Sequence[Product], shape: tuple[int, ...]) -> Arithmetic:
@@ -150,7 +142,7 @@ def _integer_arithmetic(
     )
 
 
-def _activated(name: str, value: Operand) -> Step:
+def _activated(name: str, value: Expression) -> Step:
     need(name in (*ACTIVATION_RANGES, "TANH"), f"its activation is {name}")
     return (
         apply(functions.tanh, value) if name == "TANH" else bounded(value, Bounds(*map(float, ACTIVATION_RANGES[name])))
@@ -160,7 +152,7 @@ def _activated(name: str, value: Operand) -> Step:
 def _float_cell(cell: FloatCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, Arithmetic, Cell]:
     gates, last = [gate for gate in cell.gates if gate], t.gates[-1]
 
-    def sigmoid(number: int, total: Step, state: Operand) -> Step:
+    def sigmoid(number: int, total: Step, state: Expression) -> Step:
         gate = cell.gates[number]
         if gate and gate.peephole:
             total = apply(
@@ -206,8 +198,8 @@ def _integer_cell(cell: IntegerCell, t: LstmTensors, x: Spec) -> tuple[Arithmeti
     )
 
 
-@bridge("SVDF")
-def svdf(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("SVDF")
+def svdf(node: Node) -> Iterator[Task]:
     (x, features, ages, bias, state), op, out = inputs(node, 5), node.op, whole(node.outputs[0])
     is_float = x.dtype.kind == "f"
     if is_float:
@@ -218,18 +210,12 @@ def svdf(node: Node, lowering: Lowering) -> Iterator[Task]:
         arithmetic, by_age = _integer_arithmetic([op.to_state], features, x, op.input_zero_point, INT16), whole(ages)
     memory = whole(state).reshape(x.shape[0], *ages.shape)
     newer, kept = temporary(memory.shape, memory.dtype), ages.shape[1] - 1
-    yield from dense(
-        lowering.target,
-        arithmetic,
-        whole(x),
-        whole(features),
-        None,
-        responses := temporary(memory.shape[:2], memory.dtype),
-    )
+    responses = temporary(memory.shape[:2], memory.dtype)
+    yield dense(arithmetic, whole(x), whole(features), None, responses)
     yield assign(newer.cut(2, 0, kept), memory.cut(2, 1, kept))
     yield assign(newer.at(2, kept), responses)
     products = temporary(memory.shape, np.float32 if is_float else np.int32)
-    yield assign_all([(memory, newer), (products, operate("mul", newer, by_age))])
+    yield assign_all({memory: newer, products: operate("mul", newer, by_age)})
     total = operate("add", result(), bias) if bias else result()
     if is_float:
         value = _activated(op.activation, total)

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel, Reduce, assign
-from flatlite.compiler.ir.task import Operand, Task, apply, literal, result
+from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import quantized
 from flatlite.compiler.kernels.reduce import arg_extreme, identity
@@ -17,31 +17,31 @@ from flatlite.compiler.lowering.common import (
     image_margins,
     inputs,
     is_mostly_padding,
+    literal,
     operate,
     pad_into,
     padded,
     windows,
 )
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
-from flatlite.ops.builtin.reduction import Mean, QuantizedSum
-from flatlite.ops.builtin.reduction import Reduce as ReduceOp
+from flatlite.compiler.lowering.rules import rule
+from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Shape
 
 WAYS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 
 
-def reduction(how: str, x: View, axes: Shape, out: View, value: Operand | None = None, dtype: object = None) -> Task:
+def reduction(how: str, x: View, axes: Shape, out: View, value: Expression | None = None, dtype: object = None) -> Task:
     """Combine `x` along `axes`, in `dtype` if that is not its own. `value` is what to store of the `result()`."""
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     grid = tuple(x.shape[axis] for axis in kept)
     source = x.transpose([*kept, *axes]).insert(len(kept)).insert(0)
-    core = Reduce(how, np.dtype(dtype or x.dtype).name)  # type: ignore[call-overload]
-    return Task(core, (1, *grid), [(out.reshape(1, *grid), result() if value is None else value)], [source])
+    kind = Reduce(how, np.dtype(dtype or x.dtype).name)  # type: ignore[call-overload]
+    return Task(kind, (1, *grid), {out.reshape(1, *grid): value or result()}, sources=[source])
 
 
-@bridge("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def pool(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def pool(node: Node) -> Iterator[Task]:
     x, out, window, bounds = inputs(node, 1)[0], whole(node.outputs[0]), node.op.window, node.op.bounds
     need(not is_mostly_padding(window), "it is mostly padding")
     how = "max" if node.name == "MAX_POOL_2D" else "sum"
@@ -63,8 +63,8 @@ def pool(node: Node, lowering: Lowering) -> Iterator[Task]:
         yield reduction(how, cells, (3, 4), out, bounded(mean, bounds, x.dtype), np.int32)
 
 
-@bridge("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
-def reduce(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
+def reduce(node: Node) -> Iterator[Task]:
     op, x, out = node.op, whole(inputs(node, 1)[0]), whole(node.outputs[0])
     match op:
         case Mean() if x.dtype.kind == "f":
@@ -75,16 +75,16 @@ def reduce(node: Node, lowering: Lowering) -> Iterator[Task]:
             zero_point = op.zero_point * op.over.terms
             codes = apply(quantized.requantize, result(), zero_point=zero_point, to=encoding(op.output), reach=reach)
             yield reduction("sum", x, op.over.axes, out, codes, np.int32)
-        case ReduceOp() if x.dtype != bool or op.function in (np.maximum, np.minimum):
+        case Reducer() if x.dtype != bool or op.function in (np.maximum, np.minimum):
             yield reduction(WAYS[op.function.__name__], x, op.over.axes, out)
         case _:
             need(False, f"it has no native form for {x.dtype}")
 
 
-@bridge("ARG_MAX", "ARG_MIN")
-def arg_max(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("ARG_MAX", "ARG_MIN")
+def arg_max(node: Node) -> Iterator[Task]:
     x, out, axis = whole(inputs(node, 1)[0]), whole(node.outputs[0]).insert(0), node.op.axis
     turned = x.transpose([*range(axis), *range(axis + 1, len(x.shape)), axis])
     yield assign(rows := temporary(turned.shape, x.dtype), turned)
     kernel = Kernel(arg_extreme, inner=1, how="max" if node.name == "ARG_MAX" else "min")
-    yield Task(kernel, out.shape, [(out, converted(result(), out.dtype))], [rows.insert(0)])
+    yield Task(kernel, out.shape, {out: converted(result(), out.dtype)}, sources=[rows.insert(0)])

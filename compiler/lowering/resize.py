@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Step, Task, apply, result
+from flatlite.compiler.ir.task import Step, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.compiler.lowering.common import inputs
 from flatlite.compiler.lowering.indexing import gathering
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.resize import WEIGHT_BITS, Sampling, Taps
 from flatlite.ops.graph import Node
 
@@ -29,8 +29,8 @@ def _pixels(x: View) -> View:
     return x.transpose((0, 3, 1, 2)).insert(1).insert(1)
 
 
-@bridge("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(node: Node) -> Iterator[Task]:
     x, out = whole(inputs(node, 1)[0]), whole(node.outputs[0])
     _check_size(out)
     down, across = _repeats(node.op.rows), _repeats(node.op.columns)
@@ -47,8 +47,8 @@ def _repeats(sampling: Sampling) -> int:
     return times if np.array_equal(sampling.nearest(), np.arange(sampling.source).repeat(times)) else 0
 
 
-@bridge("RESIZE_BILINEAR")
-def resize_bilinear(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("RESIZE_BILINEAR")
+def resize_bilinear(node: Node) -> Iterator[Task]:
     x, out, op = whole(inputs(node, 1)[0]), whole(node.outputs[0]), node.op
     _check_size(out)
     if x.dtype == np.uint8:
@@ -65,7 +65,7 @@ def resize_bilinear(node: Node, lowering: Lowering) -> Iterator[Task]:
     yield gathering(x.transpose((0, 1, 3, 2)).insert(2), _pairs(columns, 1), wide, _blend(columns, 1, one, dtype))
     blend = _blend(rows, 2, one, dtype)
     value = blend if is_float else apply(quantized.shift_rounding, blend, shift=2 * WEIGHT_BITS)
-    lines = out.reshape(*out.shape[:2], 1, -1) if out.shape[-1] % lowering.target.lanes else out
+    lines = out.reshape(*out.shape[:2], 1, -1) if out.shape[-1] % 16 else out  # whole vectors, on any target
     yield gathering(
         wide.reshape(*x.shape[:2], *lines.shape[2:]).transpose((0, 2, 3, 1)).insert(1), _pairs(rows, 2), lines, value
     )

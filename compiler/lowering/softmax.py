@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel, assign, assign_all
-from flatlite.compiler.ir.task import Step, Task, apply, result, step, table
+from flatlite.compiler.ir.task import Step, Task, apply, need, result, step, table
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import quantized, softmax
 from flatlite.compiler.lowering.common import factor, inputs, operate
 from flatlite.compiler.lowering.reduction import reduction
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
-from flatlite.compiler.passes.tables import all_codes, lookup
+from flatlite.compiler.lowering.rules import rule
+from flatlite.compiler.lowering.tables import all_codes, lookup
 from flatlite.jit import functions
 from flatlite.ops.builtin.softmax import SUM_BITS
 from flatlite.ops.graph import Node
@@ -20,11 +20,11 @@ from flatlite.ops.numerics.tabulate import InterpolatedTable
 
 def float_softmax(x: View, out: View, beta: float) -> Task:
     """Along the last axis."""
-    return Task(Kernel(softmax.softmax, beta=beta), (1, *x.shape[:-1]), [], [x.insert(0)], [out.insert(0)])
+    return Task(Kernel(softmax.softmax, beta=beta), (1, *x.shape[:-1]), sources=[x.insert(0)], targets=[out.insert(0)])
 
 
-@bridge("SOFTMAX")
-def any_softmax(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("SOFTMAX")
+def any_softmax(node: Node) -> Iterator[Task]:
     op, x, out = node.op, whole(inputs(node, 1)[0]), whole(node.outputs[0])
     if x.dtype.kind == "f":
         need(op.beta >= 0, "its beta is negative")
@@ -49,9 +49,9 @@ def any_softmax(node: Node, lowering: Lowering) -> Iterator[Task]:
         inverse = apply(softmax.reciprocal_mantissa, total, zeros)
         codes, shift = np.iinfo(out.dtype), SUM_BITS + 31 - 8 * out.dtype.itemsize
         share = apply(softmax.share, exps, inverses, shifts, shift=shift, low=codes.min, high=codes.max)
-    yield assign_all([(exps, exp), (terms, term)])
+    yield assign_all({exps: exp, terms: term})
     yield reduction("sum", terms, last, total)
-    yield assign_all([(inverses, inverse), (shifts, zeros)])
+    yield assign_all({inverses: inverse, shifts: zeros})
     yield assign(out, share)
 
 
@@ -60,8 +60,8 @@ def _through(function: InterpolatedTable, code: Step) -> Step:
     return lookup(function.run(all_codes(int16)), code, int16)
 
 
-@bridge("LOG_SOFTMAX")
-def log_softmax(node: Node, lowering: Lowering) -> Iterator[Task]:
+@rule("LOG_SOFTMAX")
+def log_softmax(node: Node) -> Iterator[Task]:
     x = whole(inputs(node, 1)[0])
     need(x.dtype.kind == "f", "there is no native form for codes")
     last, per_row = (len(x.shape) - 1,), (*x.shape[:-1], 1)

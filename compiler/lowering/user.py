@@ -5,26 +5,29 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from flatlite.compiler.ir.kinds import Kernel
-from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.ir.task import Step, Task, need
 from flatlite.compiler.ir.view import View, whole
-from flatlite.compiler.lowering.rules import Lowering, need
-from flatlite.interpreter.execute.numpy_step import blame
+from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Node
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
 
 
-def user_kernel(node: Node, lowering: Lowering) -> Iterator[Task]:
+def user_kernel(node: Node) -> Iterator[Task]:
     need(all(spec.size for spec in (*node.scratch, *node.state)), "its scratch or state is empty")
     given = [spec for spec in node.inputs if spec]
     written = [*node.outputs, *node.scratch, *node.state, *(spec for spec in given if spec.is_variable)]
     kernel = UserKernel(_call, fault="its kernel refused the value {}", node=Unique(node))
-    yield Task(kernel, (1,), [], [whole(spec).insert(0) for spec in given], [whole(spec).insert(0) for spec in written])
+    sources, targets = ([whole(spec).insert(0) for spec in specs] for specs in (given, written))
+    yield Task(kernel, (1,), sources=sources, targets=targets)
 
 
 class UserKernel(Kernel):
     is_cacheable = False
+
+    def __str__(self) -> str:
+        return "a user's kernel"
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
         return view.strides[1:] == step.view.strides[1:]  # its tensors are dense
@@ -41,9 +44,9 @@ class Unique:
 
 
 def _call(k: "Builder", *arrays: Any, node: Unique) -> None:
-    from flatlite.compiler.kernels.user_language import Language, Tensor
+    from flatlite.compiler.kernels.user_language import KernelTensor, Language
 
-    op, remaining = node.node, map(Tensor, arrays)
+    op, remaining = node.node, map(KernelTensor, arrays)
     operands = [spec and next(remaining) for spec in op.inputs] + [next(remaining) for _ in op.outputs]
     memory = {
         name: [next(remaining) for _ in specs]

@@ -1,4 +1,4 @@
-"""Elementwise tasks move into the chains of the tasks that produce their input.
+"""Elementwise tasks move into the epilogues of the tasks that produce their input.
 
 That fuses activations and residual adds. A copy is elementwise too, so it also makes producers write straight into a
 concatenation, a padded image or an output.
@@ -7,22 +7,21 @@ concatenation, a padded image or an output.
 from collections.abc import Collection, Sequence
 
 from flatlite.compiler.ir.kinds import ELEMENTWISE
-from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.compiler.ir.view import View
-from flatlite.compiler.kernels.epilogue import LOAD, STORE, TABLE
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
 
-MOST_STEPS = 160  # in one chain
-MOST_COPIES = 16  # of one chain, for a buffer that is written in pieces
+MOST_STEPS = 160  # in one epilogue
+MOST_COPIES = 16  # of one epilogue, for a buffer that is written in pieces
 
 
 def fuse_into_producers(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     usage = Usage(tasks, shared)
     for task in tasks:
-        if task.core is ELEMENTWISE:
-            written = [step for step in task.steps if step.what is LOAD and usage.writers[step.view.buffer]]
+        if task.kind is ELEMENTWISE:
+            written = [step for step in task.steps if step.role is Role.LOAD and usage.writers[step.view.buffer]]
             written.sort(key=lambda load: max(usage.time[t] for t in usage.writers[load.view.buffer].values()))
             if written and (order := written[-1].view.dense_order()) is not None:
                 _fuse(usage, task, written[-1].view, order)
@@ -37,7 +36,7 @@ def _fuse(usage: Usage, task: Task, link: View, order: list[int]) -> None:
     others = {step: reader for step, reader in usage.readers[link.buffer].items() if reader is not task}
     additions = []
     for store, producer in stores.items():
-        fits = store.what is STORE and store.view.dtype == link.dtype
+        fits = store.role is Role.STORE and store.view.dtype == link.dtype
         steps = _grafted(usage, task, order, store, producer, bool(others)) if fits else None
         if steps is None or len(producer.steps) + len(steps) > MOST_STEPS:
             return
@@ -46,7 +45,7 @@ def _fuse(usage: Usage, task: Task, link: View, order: list[int]) -> None:
     usage.drop(task)
     for producer, steps in additions:
         producer.steps += steps
-        producer.nodes += [node for node in task.nodes if all(node is not known for known in producer.nodes)]
+        producer.take_on(task.nodes)
         for step in steps:
             if step.view:
                 usage.add(step, producer)
@@ -77,19 +76,19 @@ def _grafted(
     at_hand = {
         _place(step.view): step.inputs[0] if step.writes else step
         for step in producer.steps
-        if step.what is LOAD or (step.what is STORE and not step.view.buffer.is_variable)
+        if step.role is Role.LOAD or (step.role is Role.STORE and not step.view.buffer.is_variable)
     }
     copies: dict[Step, Step] = {}
     steps = []
     for step in task.steps:
-        copy = Step(step.what, [copies[earlier] for earlier in step.inputs], None, step.number, step.meaning)
-        if step.what is TABLE:
+        copy = step.copy(copies)
+        if step.role is Role.TABLE:
             copy.view = step.view.strided((), ()).broadcast(producer.grid)
         elif step.view:
             view = store.view.through(step.view.transpose(order))
             if view is None:
                 return None
-            if step.what is LOAD and _place(view) in at_hand:
+            if step.role is Role.LOAD and _place(view) in at_hand:
                 copies[step] = at_hand[_place(view)]
                 continue
             copy.view = view
@@ -105,9 +104,9 @@ def _grafted(
 
 
 def _may_store(producer: Task, store: Step, view: View, has_other_readers: bool) -> bool:
-    if producer.core is ELEMENTWISE and has_other_readers:  # it walks in one order, which must suit both stores
+    if producer.kind is ELEMENTWISE and has_other_readers:  # it walks in one order, which must suit both stores
         return [abs(stride) == 1 for stride in _place(view)[2]] == [abs(s) == 1 for s in _place(store.view)[2]]
-    return producer.core.accepts(producer, store, view)
+    return producer.kind.accepts(producer, store, view)
 
 
 def _is_ready(usage: Usage, load: Step, task: Task, producer: Task) -> bool:

@@ -12,7 +12,7 @@ def reuse_inputs(tasks: Sequence[Task], shared: Collection[Spec], spared: Collec
     """For each buffer that can, the one whose memory it takes. The `spared` tasks keep their buffers apart."""
     usage, homes = Usage(tasks, shared), dict[Spec, Spec]()
     for task in tasks:
-        if task.core is not ELEMENTWISE or task in spared:
+        if task.kind is not ELEMENTWISE or task in spared:
             continue
         loads = [step for step in task.accesses() if not step.writes]
         for store in (step for step in task.steps if step.writes and step.view.dense_order() is not None):

@@ -3,21 +3,19 @@
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, constant
-
-SHORT = 64  # a longer row wastes few lanes
-MOST_REPEATED = 1024  # elements
+from flatlite.compiler.tuning import Tuning
 
 
-def join_short_rows(task: Task) -> Task:
-    if task.core is not ELEMENTWISE or len(task.grid) < 2:
+def join_short_rows(tuning: Tuning, task: Task) -> Task:
+    if task.kind is not ELEMENTWISE or len(task.grid) < 2:
         return task
     *outer, rows, columns = task.grid
-    if columns >= SHORT or columns % 16 == 0:
+    if columns >= tuning.short_row or columns % 16 == 0:
         return task
     apart = [step for step in task.accesses() if step.view.strides[-2] != step.view.strides[-1] * columns]
     if not apart or not all(_is_per_channel(step.view) for step in apart):
         return task
-    together = max(count for count in range(1, MOST_REPEATED // columns + 1) if rows % count == 0)
+    together = max(count for count in range(1, tuning.most_repeated // columns + 1) if rows % count == 0)
     task.grid = (*outer, rows // together, together * columns)
     for step in task.accesses():
         view = step.view

@@ -1,4 +1,4 @@
-"""Finding the tasks that should take turns on bands of rows, so that the wide tensors between them stay in cache."""
+"""Finding the tasks that should take turns on row tiles, so that the wide tensors between them stay in cache."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -6,20 +6,17 @@ from typing import NamedTuple
 from flatlite.compiler.ir.control import Block
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.usage import Usage
+from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
 
-BAND_BYTES = 128 * 1024  # of activations, in each turn
-WIDE_BYTES = 96 * 1024  # a smaller tensor stays in cache anyway
-WEIGHT_BYTES = 288 * 1024  # all are read again in each turn
-MOST_KERNELS = 4  # besides elementwise ones
 MOST_TASKS = 32
-MOST_BANDS = 128
+MOST_ROW_TILES = 128
 
 
 class Group(NamedTuple):
     tasks: Sequence[Task]
     windowed: list[Spec]  # the buffers that nobody else uses
-    bands: int
+    tiles: int
 
 
 class Sweep(NamedTuple):
@@ -45,37 +42,37 @@ def sweeps_of(task: Task) -> list[Sweep]:
     return found
 
 
-def find_groups(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Group]:
+def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Group]:
     """The runs of tasks that keep the most bytes out of memory."""
     usage = Usage(tasks, shared)
     spans: dict[int, list[tuple[int, Spec]]] = {}  # by the last task that uses them: the first one, and the buffer
     for buffer, writers in usage.writers.items():
-        if buffer.nbytes >= WIDE_BYTES and usage.is_private(buffer) and _streams(buffer, usage):
+        if buffer.nbytes >= tuning.wide_bytes and usage.is_private(buffer) and _streams(buffer, usage):
             times = [usage.time[task] for task in (*writers.values(), *usage.readers[buffer].values())]
             spans.setdefault(max(times), []).append((min(times), buffer))
     if not spans:
         return []
 
-    weights = [sum(s.view.bytes_touched() for s in task.sources if s.view.buffer.value is not None) for task in tasks]
-    is_stateful = [isinstance(t.core, Block) or any(s.view.buffer.is_variable for s in t.accesses()) for t in tasks]
+    weights = [sum(s.view.bytes_touched() for s in task.operands if s.view.buffer.value is not None) for task in tasks]
+    is_stateful = [isinstance(t.kind, Block) or any(s.view.buffer.is_variable for s in t.accesses()) for t in tasks]
     best: list[tuple[int, list[Group]]] = [(0, [])]  # for each number of leading tasks
     for last in range(len(tasks)):
         best.append(best[-1])
         inner: list[tuple[int, Spec]] = []
         kernels = weight_bytes = 0
         for first in range(last, max(last - MOST_TASKS, -1), -1) if last in spans else ():
-            kernels += bool(tasks[first].sources)
+            kernels += bool(tasks[first].operands)
             weight_bytes += weights[first]
-            if kernels > MOST_KERNELS or weight_bytes > WEIGHT_BYTES or is_stateful[first]:
+            if kernels > tuning.group_kernels or weight_bytes > tuning.group_weight_bytes or is_stateful[first]:
                 break
             inner += spans.get(first, [])
             windowed = [buffer for start, buffer in inner if start >= first]
             size = sum(buffer.nbytes for buffer in windowed)
             saved = best[first][0] + size - 2 * weight_bytes
             # A kernel that writes for itself may write twice, so two threads must never share its rows.
-            is_safe = all(s.view.buffer in windowed for t in tasks[first:last] for s in t.sources if s.writes)
-            if is_safe and size > BAND_BYTES and saved > best[-1][0]:
-                group = Group(tasks[first : last + 1], windowed, min(-(-size // BAND_BYTES), MOST_BANDS))
+            is_safe = all(s.view.buffer in windowed for t in tasks[first:last] for s in t.operands if s.writes)
+            if is_safe and size > tuning.row_tile_bytes and saved > best[-1][0]:
+                group = Group(tasks[first : last + 1], windowed, min(-(-size // tuning.row_tile_bytes), MOST_ROW_TILES))
                 best[-1] = saved, [*best[first][1], group]
     return best[-1][1]
 

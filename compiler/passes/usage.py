@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from flatlite.compiler.ir.task import Step, Task
-from flatlite.compiler.kernels.epilogue import STORE
+from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.ops.contract import Spec
 
 
 class Usage:
-    """Each element of a buffer is written once, before any is read, unless the buffer is a variable."""
+    """Each element of a buffer is written once, before it is read, unless the buffer is a variable."""
 
     def __init__(self, tasks: Sequence[Task], shared: Collection[Spec]) -> None:
         self.time = {task: time for time, task in enumerate(tasks)}
@@ -45,7 +44,7 @@ def drop_unused(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     """Remove the stores that nothing reads, and the tasks that are left with none."""
     wanted, kept = set(shared), []
     for task in reversed(tasks):
-        stores = [step for step in task.steps if step.what is STORE]
+        stores = [step for step in task.steps if step.role is Role.STORE]
         task.keep_only([step for step in stores if step.view.buffer in wanted or step.view.buffer.is_variable])
         if any(step.writes for step in task.steps):
             wanted.update(step.view.buffer for step in task.accesses() if not step.writes)

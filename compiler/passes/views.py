@@ -21,7 +21,7 @@ def read_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> list
         if not usage.any_between(usage.writers[source.buffer], usage.time[copy], last_read + 1):
             moved = redirected(readers, result, source.transpose(order))
             if moved is not None:
-                next(iter(readers.values())).nodes += copy.nodes
+                next(iter(readers.values())).take_on(copy.nodes)
                 usage.drop(copy)
                 redirect(usage, readers, moved)
     return usage.tasks()
@@ -32,7 +32,7 @@ def redirected(users: dict[Step, Task], old: View, home: View) -> dict[Step, Vie
     moved = {}
     for step, task in users.items():
         view = step.view.through(home) if step.view.dtype == old.dtype else None
-        if view is None or not task.core.accepts(task, step, view):
+        if view is None or not task.kind.accepts(task, step, view):
             return None
         moved[step] = view
     return moved

@@ -8,18 +8,16 @@ from flatlite.compiler.ir.control import Block, Jump, Label, Part, Scan
 from flatlite.compiler.ir.kinds import MatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.row_tiles import Group
-from flatlite.compiler.schedule.calls import Call, Caller
+from flatlite.compiler.schedule.calls import Caller, KernelCall
 from flatlite.compiler.schedule.stripes import Stripes
+from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
-from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
-
-FORK_COST = 6_000  # cheaper work is not worth sharing
 
 
 class Stage(NamedTuple):
     tasks: Sequence[Task]
-    parts: list[list[Call]]  # one for each thread, or only one
+    parts: list[list[KernelCall]]  # one for each thread, or only one
     share: float  # of the tasks' work
 
     @property
@@ -33,40 +31,40 @@ class Touch(NamedTuple):
     buffers: list[Spec]
 
 
-Item = Stage | Jump | Label | Touch
+Slot = Stage | Jump | Label | Touch
 
 
-def schedule(tasks: Sequence[Part], groups: Sequence[Group], target: Target, threads: int) -> Iterator[Item]:
-    banded = {task: group for group in groups for task in group.tasks if sum(t.cost for t in group.tasks) < PAUSE_COST}
+def schedule(tasks: Sequence[Part], groups: Sequence[Group], tuning: Tuning, threads: int) -> Iterator[Slot]:
+    tiled = {task: group for group in groups for task in group.tasks if sum(t.cost for t in group.tasks) < PAUSE_COST}
     for task in tasks:
         if isinstance(task, Scan):
-            yield from _scanned(task, target)
+            yield from _scanned(task, tuning)
         elif not isinstance(task, Task):
             yield task
-        elif group := banded.get(task):
+        elif group := tiled.get(task):
             if task is group.tasks[0]:
-                yield Stage(group.tasks, Stripes(group, target).calls(threads), 1)
-        elif isinstance(task.core, Block):
-            shared = Touch([step.view.buffer for step in task.sources])
-            yield from (shared, *schedule(task.core.parts, (), target, threads), shared)
+                yield Stage(group.tasks, Stripes(group, tuning).calls(threads), 1)
+        elif isinstance(task.kind, Block):
+            shared = Touch([step.view.buffer for step in task.operands])
+            yield from (shared, *schedule(task.kind.parts, (), tuning, threads), shared)
         else:
-            yield from _stages(task, target, threads)
+            yield from _stages(task, tuning, threads)
 
 
-def _stages(task: Task, target: Target, threads: int) -> Iterator[Stage]:
+def _stages(task: Task, tuning: Tuning, threads: int) -> Iterator[Stage]:
     cost = task.cost
-    width = threads if cost > FORK_COST else 1
+    width = threads if cost > tuning.fork_cost else 1
     count = 1 + int(cost // PAUSE_COST)
-    caller = Caller(task, _best_axis(task, width * count), target)
-    bands = list(pairwise(caller.boundaries(width * count)))
-    for first in range(0, len(bands), width):
-        parts = [[caller.call(start, stop)] if start < stop else [] for start, stop in bands[first : first + width]]
+    caller = Caller(task, _best_axis(task, width * count), tuning)
+    tiles = list(pairwise(caller.boundaries(width * count)))
+    for first in range(0, len(tiles), width):
+        parts = [[caller.call(start, stop)] if start < stop else [] for start, stop in tiles[first : first + width]]
         if any(parts):
             yield Stage([task], parts if any(parts[1:]) else parts[:1], 1 / count)
 
 
-def _scanned(scan: Scan, target: Target) -> Iterator[Stage]:
-    first = [Caller(task, None, target).call(0, task.grid[0]) for task in scan.tasks]
+def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
+    first = [Caller(task, None, tuning).call(0, task.grid[0]) for task in scan.tasks]
     count = max(int(PAUSE_COST // sum(task.cost for task in scan.tasks)), 1)
     for start in range(0, scan.turns, count):
         turns = range(start, min(start + count, scan.turns))
@@ -81,20 +79,20 @@ def _best_axis(task: Task, parts: int) -> int | None:
         return None
     preferred = task.row_axis()
     if (
-        isinstance(task.core, MatMul)
-        and task.sources[1].view.bytes_touched() > 4 * task.sources[0].view.bytes_touched()
+        isinstance(task.kind, MatMul)
+        and task.operands[1].view.bytes_touched() > 4 * task.operands[0].view.bytes_touched()
     ):
         preferred = len(task.grid) - 1  # then each thread reads only its share of the weights
 
     def largest_share(axis: int) -> float:
-        extent, granule = task.grid[axis], task.core.granule(task, axis)
+        extent, granule = task.grid[axis], task.kind.granule(task, axis)
         share = min(-(-extent // (granule * parts)) * granule / extent, 1)
         return share * (1 if axis == preferred else 1.15)
 
     return min(range(len(task.grid)), key=largest_share)
 
 
-def buffers_of(item: Item) -> list[Spec]:
+def buffers_of(item: Slot) -> list[Spec]:
     if isinstance(item, Stage):
         return list({argument.buffer: None for part in item.parts for call in part for argument in call.arguments})
     return item.buffers if isinstance(item, Touch) else [item.condition.buffer] if isinstance(item, Jump) else []

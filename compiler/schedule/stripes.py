@@ -1,6 +1,6 @@
-"""The calls for a group of tasks that take turns on bands of rows. Each thread takes one stripe of bands.
+"""The calls for a group of tasks that take turns on row tiles. Each thread takes one stripe of tiles.
 
-A tensor inside the group is never whole. It lives in a window, which slides along it: before each band, the rows that
+A tensor inside the group is never whole. It lives in a window, which slides along it: before each tile, the rows that
 are still needed move to the window's start.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.view import temporary
 from flatlite.compiler.passes.row_tiles import Group, Sweep, sweeps_of
-from flatlite.compiler.schedule.calls import Argument, Call, Caller
-from flatlite.jit.targets import Target
+from flatlite.compiler.schedule.calls import Argument, Caller, KernelCall
+from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
 
 SLIDE_BYTES = 128  # windows move in pieces of this size
@@ -23,21 +23,21 @@ SLIDE_BYTES = 128  # windows move in pieces of this size
 Rows = list[int]  # a row of each task
 
 
-class Window(NamedTuple):
+class SlidingBuffer(NamedTuple):
     buffer: Spec
-    spans: list[tuple[int, int]]  # the bytes of the tensor that it holds in each band
+    spans: list[tuple[int, int]]  # the bytes of the tensor that it holds in each row tile
 
 
 class Stripes:
-    def __init__(self, group: Group, target: Target) -> None:
-        self.group, self.target = group, target
-        self.callers = [Caller(task, task.row_axis(), target) for task in group.tasks]
+    def __init__(self, group: Group, tuning: Tuning) -> None:
+        self.group, self.tuning = group, tuning
+        self.callers = [Caller(task, task.row_axis(), tuning) for task in group.tasks]
         self.sweeps = [sweeps_of(task) for task in group.tasks]
 
-    def calls(self, threads: int) -> list[list[Call]]:
+    def calls(self, threads: int) -> list[list[KernelCall]]:
         """For each thread. Where stripes meet, both threads compute the rows that both need."""
-        last, bands = self.callers[-1], -(-self.group.bands // threads) * threads
-        height = -(-last.extent // (last.granule * bands)) * last.granule
+        last, tiles = self.callers[-1], -(-self.group.tiles // threads) * threads
+        height = -(-last.extent // (last.granule * tiles)) * last.granule
         stripes = []
         for top, bottom in pairwise(last.boundaries(threads)):
             marks = [self._first_rows(top), *map(self._rows_before, (*range(top + height, bottom, height), bottom))]
@@ -79,20 +79,20 @@ class Stripes:
             rows.append(first)
         return rows[::-1]
 
-    def _stripe(self, marks: list[Rows]) -> Iterator[Call]:
+    def _stripe(self, marks: list[Rows]) -> Iterator[KernelCall]:
         windows = {buffer: self._window(buffer, marks) for buffer in self.group.windowed}
-        for band, (starts, stops) in enumerate(pairwise(marks)):
-            for buffer, spans in windows.values() if band else ():
-                (old_low, old_high), (low, _) = spans[band - 1 : band + 1]
+        for tile, (starts, stops) in enumerate(pairwise(marks)):
+            for buffer, spans in windows.values() if tile else ():
+                (old_low, old_high), (low, _) = spans[tile - 1 : tile + 1]
                 if old_low < low < old_high:
                     arguments = [Argument(buffer, low - old_low, SLIDE_BYTES), Argument(buffer, 0, SLIDE_BYTES)]
                     yield self._slide._replace(repeats=(old_high - low) // SLIDE_BYTES, arguments=arguments)
-            homes = {tensor: (window.buffer, -window.spans[band][0]) for tensor, window in windows.items()}
+            homes = {tensor: (window.buffer, -window.spans[tile][0]) for tensor, window in windows.items()}
             for caller, start, stop in zip(self.callers, starts, stops, strict=True):
                 if start < stop:
                     yield caller.call(start, stop).moved(homes)
 
-    def _window(self, buffer: Spec, marks: list[Rows]) -> Window:
+    def _window(self, buffer: Spec, marks: list[Rows]) -> SlidingBuffer:
         users = [(i, sweep) for i, sweeps in enumerate(self.sweeps) for sweep in sweeps if sweep.buffer is buffer]
         spans, low, high = [], 0, 0
         for starts, stops in pairwise(marks):
@@ -101,10 +101,10 @@ class Stripes:
             reached = [s.stop + (stops[i] - 1) * s.stride for i, s in users if starts[i] < stops[i]]
             high = -(-max(high, low, *reached) // SLIDE_BYTES) * SLIDE_BYTES
             spans.append((low, high))
-        return Window(Spec([max(high - low for low, high in spans)], np.uint8), spans)
+        return SlidingBuffer(Spec([max(high - low for low, high in spans)], np.uint8), spans)
 
     @cached_property
-    def _slide(self) -> Call:
+    def _slide(self) -> KernelCall:
         """A copy of one piece. No shift is shorter, so none overlaps itself."""
         source, target = (temporary([SLIDE_BYTES], np.uint8) for _ in range(2))
-        return Caller(assign(target, source), None, self.target).call(0, SLIDE_BYTES)
+        return Caller(assign(target, source), None, self.tuning).call(0, SLIDE_BYTES)

@@ -1,4 +1,4 @@
-"""A schedule as the table of words that `ops.native.dispatch` runs, before it has any addresses."""
+"""A schedule as the table of words that `jit.dispatch` runs, before it has any addresses."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from flatlite.compiler.ir.control import Jump, Label
 from flatlite.compiler.runner import NUMBER, TABLE
-from flatlite.compiler.schedule.calls import Call
-from flatlite.compiler.schedule.stages import Item, Stage
+from flatlite.compiler.schedule.calls import KernelCall
+from flatlite.compiler.schedule.stages import Slot, Stage
 from flatlite.jit import dispatch
 from flatlite.ops.contract import Spec
 from flatlite.schema.model import Array
@@ -15,10 +15,10 @@ from flatlite.schema.model import Array
 JUMP_COST = 100
 
 
-class Table:
+class CallTable:
     """Each word is a number, to which the address of its base is still to be added."""
 
-    def __init__(self, items: Sequence[Item], kernels: Sequence[str], buffers: Sequence[Spec]) -> None:
+    def __init__(self, items: Sequence[Slot], kernels: Sequence[str], buffers: Sequence[Spec]) -> None:
         self.stages: list[int] = []  # the word at which each stage's instruction starts
         self.faults: dict[int, str] = {}  # the message for each call that can fail, by the word at which it starts
         self._base_of = {key: base for base, key in enumerate([*kernels, *buffers], TABLE + 1)}
@@ -65,9 +65,9 @@ class Table:
                 self._link(previous, previous := len(self._words))
                 self._call(call)
 
-    def _call(self, call: Call) -> None:
-        if call.task.core.fault:
-            self.faults[len(self._words)] = f"{call.task.nodes[0]}: {call.task.core.fault}"
+    def _call(self, call: KernelCall) -> None:
+        if call.task.kind.fault:
+            self.faults[len(self._words)] = f"{call.task.nodes[0]}: {call.task.kind.fault}"
         self._words += [(0, NUMBER), (0, self._base_of[call.key]), (0, NUMBER), (call.repeats, NUMBER)]
         for buffer, offset, step in call.arguments:
             self._words += [(offset, self._base_of[buffer]), (step, NUMBER)]

@@ -1,1 +1,1 @@
-"""Choosing for a target: how each contraction's numbers are held, its algorithm, and how its weights are packed."""
+"""Choosing, for one target, how each contraction is computed: its number format, its algorithm and its packing."""

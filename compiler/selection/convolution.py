@@ -5,71 +5,62 @@ from math import gcd, prod
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import Reduce, assign
-from flatlite.compiler.ir.task import Task, result
-from flatlite.compiler.ir.view import View, constant, temporary, whole
-from flatlite.compiler.kernels.matmul import best_tile
-from flatlite.compiler.lowering.common import image_margins, inputs, is_mostly_padding, windows
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.ir.contractions import Conv, Depthwise, Factors
+from flatlite.compiler.ir.kinds import Reduce, assign, matmul
+from flatlite.compiler.ir.task import Task, need, result
+from flatlite.compiler.ir.view import View, constant, temporary
+from flatlite.compiler.lowering.common import image_margins, is_mostly_padding, windows
 from flatlite.compiler.selection import winograd
 from flatlite.compiler.selection.formats import Format, format_of
-from flatlite.compiler.selection.products import packed_product, product, staged
-from flatlite.jit.targets import FLOAT_DOT, Target
+from flatlite.compiler.selection.products import product, staged
+from flatlite.compiler.tuning import Tuning, best_tile
+from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
-from flatlite.ops.graph import Node
 from flatlite.schema.model import Array
 
 
-@bridge("CONV_2D")
-def conv_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
-    x, weights, bias = inputs(node, 3)
-    form = format_of(node.op.arithmetic, whole(x), whole(weights), bias, lowering.target)
-    if node.op.groups == 1:
-        return _convolution(lowering.target, form, node.op.window, x.shape, whole(weights), whole(node.outputs[0]))
-    need(weights.value is not None, "its weights are not constant")
-    return _grouped(lowering.target, form, node.op.window, x.shape, weights.constant(), whole(node.outputs[0]))
-
-
-@bridge("CONV_3D")
-def conv_3d(node: Node, lowering: Lowering) -> Iterator[Task]:
-    (x, weights, bias), op = inputs(node, 3), node.op.convolution
-    filters = whole(weights).transpose((4, 0, 1, 2, 3))
-    form = format_of(op.arithmetic, whole(x), filters, bias, lowering.target)
-    return _convolution(lowering.target, form, op.window, x.shape, filters, whole(node.outputs[0]))
+def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:
+    x, weights, bias, out = factors
+    form = format_of(kind.arithmetic, x, weights, bias, tuning.target)
+    if weights.shape[-1] == x.shape[-1]:
+        return _convolution(tuning, form, kind.window, x.shape, weights, out)
+    need(weights.buffer.value is not None, "its weights are not constant")
+    return _grouped(form, kind.window, x.shape, weights.array(), out)
 
 
 def _convolution(
-    target: Target, form: Format, window: Window, shape: tuple[int, ...], weights: View, out: View
+    tuning: Tuning, form: Format, window: Window, shape: tuple[int, ...], weights: View, out: View
 ) -> Iterator[Task]:
     need(not is_mostly_padding(window), "it is mostly padding")
     if weights.buffer.value is not None and (form.bias is None or form.bias.value is not None) and len(shape) == 4:
-        if winograd.pays(target, form, window, weights):
-            yield from winograd.convolution(target, form, window, shape, weights.array(), out)
+        if winograd.pays(tuning, form, window, weights):
+            yield from winograd.convolution(form, window, shape, weights.array(), out)
             return
-        if (together := _pixels_together(target, form, window, out.shape[-1])) > 1:
-            yield from _side_by_side(target, form, window, shape, weights.array(), out, together)
+        if (together := _pixels_together(tuning, form, window, out.shape[-1])) > 1:
+            yield from _side_by_side(form, window, shape, weights.array(), out, together)
             return
     image, tasks = staged(form, shape, image_margins(window))
     yield from tasks
-    yield from product(target, form, windows(image, window), weights, out)
+    yield from product(form, windows(image, window), weights, out)
 
 
-def _pixels_together(target: Target, form: Format, window: Window, channels: int) -> int:
+def _pixels_together(tuning: Tuning, form: Format, window: Window, channels: int) -> int:
     """How many neighbouring pixels to treat as the channels of one, so that few channels still fill a tile."""
 
     def cost(count: int) -> float:
         taps, columns = window.kernel[1] + (count - 1) * window.strides[1], -(-window.output[1] // count)
-        cycles = best_tile(target, form.dot, 24, count * channels)[0]
+        cycles = best_tile(tuning, form.dot, 24, count * channels).cycles
         return taps * columns * cycles * (1.1 if count > 1 else 1)
 
-    # The zeros between the pixels' taps carry a NaN to its neighbours, so floats do this only where it matters.
-    is_large = form.dot != FLOAT_DOT or prod(window.output) * prod(window.kernel) * channels >= 2**17
-    is_narrow = is_large and channels < 2 * target.lanes and window.dilations[1] == 1
+    is_large = (
+        form.dot != FLOAT_DOT or prod(window.output) * prod(window.kernel) * channels >= tuning.narrow_float_least_work
+    )
+    is_narrow = is_large and channels < tuning.narrow_channels and window.dilations[1] == 1
     return min((1, 2, 4, 8, 16, 32), key=cost) if is_narrow else 1
 
 
 def _side_by_side(
-    target: Target, form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View, count: int
+    form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View, count: int
 ) -> Iterator[Task]:
     (rows, taps), (down, across) = window.kernel, window.strides
     channels, columns = out.shape[-1], -(-out.shape[2] // count)
@@ -87,13 +78,11 @@ def _side_by_side(
     yield from tasks
     sums = temporary((*out.shape[:2], columns, count * channels), out.dtype)
     start, value = form.start(spread, 3, count), form.finish(result(), count)
-    yield packed_product(target, form.dot, windows(image, wide), spread, start, sums, value)
+    yield matmul(form.dot, windows(image, wide), constant(spread), start, sums, value)
     yield assign(out, sums.reshape(*out.shape[:2], -1, channels).cut(2, 0, out.shape[2]))
 
 
-def _grouped(
-    target: Target, form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View
-) -> Iterator[Task]:
+def _grouped(form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View) -> Iterator[Task]:
     """One product for each group, and then their ends together."""
     need(not is_mostly_padding(window), "it is mostly padding")
     depth = weights.shape[-1]
@@ -106,39 +95,35 @@ def _grouped(
     sums = temporary(out.shape, form.dot.total)
     by_group = sums.reshape(*out.shape[:-1], groups, -1).transpose((3, 0, 1, 2, 4))
     start = form.start(centred, 3).broadcast(out.shape[-1:]).reshape(groups, 1, 1, 1, -1)
-    yield packed_product(
-        target, form.dot, x, centred.reshape(groups, 1, 1, 1, -1, *weights.shape[1:]), start, by_group, result()
-    )
+    filters = constant(centred).reshape(groups, 1, 1, 1, -1, *weights.shape[1:])
+    yield matmul(form.dot, x, filters, start, by_group, result())
     yield assign(out, form.finish(sums))
 
 
-@bridge("DEPTHWISE_CONV_2D")
-def depthwise_conv_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
-    (x, weights, bias), out = inputs(node, 3), whole(node.outputs[0])
-    window, target = node.op.window, lowering.target
-    filters = whole(weights).transpose((3, 1, 2, 0))
-    form = format_of(node.op.arithmetic, whole(x), filters, bias, target, depthwise=x.shape[-1] > 1)
-    if x.shape[-1] == 1:  # then it is a plain convolution
-        yield from _convolution(target, form, window, x.shape, filters, out)
+def depthwise(tuning: Tuning, kind: Depthwise, factors: Factors) -> Iterator[Task]:
+    (x, filters, bias, out), window, target = factors, kind.window, tuning.target
+    if x.shape[-1] == 1:
+        yield from convolution(tuning, kind, factors)
         return
+    form = format_of(kind.arithmetic, x, filters, bias, target, depthwise=True)
     need(not is_mostly_padding(window), "it is mostly padding")
     image, tasks = staged(form, x.shape, image_margins(window))
     yield from tasks
-    if node.op.depth_multiplier > 1:
-        repeated = temporary((*image.shape, node.op.depth_multiplier), image.dtype)
+    if (multiplier := out.shape[-1] // x.shape[-1]) > 1:
+        repeated = temporary((*image.shape, multiplier), image.dtype)
         yield assign(repeated, image.insert(4))
         image = repeated.reshape(*image.shape[:3], -1)
 
     # Neighbouring pixels can share a vector where there are too few channels to fill it.
-    channels, taps = out.shape[-1], whole(weights).at(0, 0)
-    is_constant = weights.value is not None and (bias is None or bias.value is not None)
+    channels, given = out.shape[-1], filters.at(3, 0).transpose((1, 2, 0))
+    is_constant = filters.buffer.value is not None and (bias is None or bias.value is not None)
     count = gcd(target.lanes // gcd(channels, target.lanes), out.shape[2])
     count = count if is_constant and window.strides[1] == 1 and 2 * channels <= target.lanes else 1
     centred = None
-    if weights.value is None:
-        yield assign(taps := temporary(taps.shape, form.dot.w), form.weight(whole(weights).at(0, 0)))
+    if filters.buffer.value is None:
+        yield assign(taps := temporary(given.shape, form.dot.w), form.weight(given))
     else:
-        taps = constant(centred := np.tile(form.centred(taps.array()), count), form.dot.w)
+        taps = constant(centred := np.tile(form.centred(given.array()), count), form.dot.w)
         centred = centred.transpose(2, 0, 1)
     out = out.reshape(*out.shape[:2], -1, count * channels)
     cells = windows(image, window)
@@ -150,4 +135,4 @@ def depthwise_conv_2d(node: Node, lowering: Lowering) -> Iterator[Task]:
         taps.transpose((2, 0, 1)).broadcast(cells.shape),
         form.start(centred, 2, count).broadcast(out.shape),
     )
-    yield Task(Reduce("dot", form.dot.total), out.shape, [(out, form.finish(result(), count))], sources)
+    yield Task(Reduce("dot", form.dot.total), out.shape, {out: form.finish(result(), count)}, sources=sources)

@@ -6,11 +6,10 @@ from math import prod
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel
-from flatlite.compiler.ir.task import Operand, Step, Task, apply, literal, step
+from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import hybrid
-from flatlite.compiler.lowering.common import bounded, converted, operate
-from flatlite.compiler.lowering.rules import need
+from flatlite.compiler.lowering.common import bounded, converted, literal, operate
 from flatlite.compiler.selection.rescaling import codes, tiled
 from flatlite.jit.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
 from flatlite.ops.contract import Spec
@@ -36,7 +35,7 @@ class Format:
     def centred(self, weights: Array) -> Array:
         return weights
 
-    def weight(self, weights: View) -> Operand:
+    def weight(self, weights: View) -> Expression:
         """Weights that are not constant, as the dot takes them."""
         return weights
 
@@ -44,7 +43,7 @@ class Format:
         """Each sum's first value. The last `axes` of `weights` are summed over, and channels come `repeat` times."""
         return self._per_channel(self.bias, repeat) if self.bias else constant(0, np.float32)
 
-    def finish(self, total: Operand, repeat: int = 1) -> Step:
+    def finish(self, total: Expression, repeat: int = 1) -> Step:
         return bounded(total, self.bounds)
 
     def insert_axis(self, axis: int) -> None:
@@ -107,7 +106,7 @@ class IntegerFormat(Format):
             return weights.astype(np.int16) - np.int16(zero_point)
         return weights
 
-    def weight(self, weights: View) -> Operand:
+    def weight(self, weights: View) -> Expression:
         return converted(weights, self.dot.w, -self.arithmetic.weight_zero_point)
 
     def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
@@ -116,7 +115,7 @@ class IntegerFormat(Format):
             starts = starts - self.zero_point * _weight_sums(weights, axes)
         return constant(starts, self.dot.total)  # 32 bits may wrap here, and wrap back in the sum
 
-    def finish(self, total: Operand, repeat: int = 1) -> Step:
+    def finish(self, total: Expression, repeat: int = 1) -> Step:
         if self.dot.total == "float32":
             total = converted(total, np.int32)
         if not self.starts_with_bias:
@@ -139,7 +138,7 @@ class HybridFormat(Format):
         outer = x.shape[: -arithmetic.row_axes]
         found = temporary((*outer, 3), np.float32)
         kernel = Kernel(hybrid.row_scales, asymmetric=arithmetic.asymmetric)
-        self.tasks = [Task(kernel, (1, *outer), [], [x.insert(0)], [found.insert(0)])]
+        self.tasks = [Task(kernel, (1, *outer), sources=[x.insert(0)], targets=[found.insert(0)])]
         shape = (*outer, *[1] * arithmetic.row_axes)
         self.row_scales, inverses, self.zero_points = (found.at(-1, i).reshape(*shape) for i in range(3))
         rounded = apply(hybrid.quantize, x, inverses, self.zero_points, asymmetric=arithmetic.asymmetric)
@@ -158,12 +157,12 @@ class HybridFormat(Format):
         self.weight_sums = _weight_sums(weights, axes) if self.offset or self.arithmetic.asymmetric else np.zeros(1)
         return constant(-self.offset * self.weight_sums, self.dot.total)
 
-    def real(self, total: Operand, repeat: int = 1) -> Step:
+    def real(self, total: Expression, repeat: int = 1) -> Step:
         if self.arithmetic.asymmetric:
             total = apply(hybrid.recentre, total, self.zero_points, constant(self.weight_sums, self.dot.total))
         return apply(hybrid.dequantize, total, self.row_scales, constant(tiled(self.weight_scales, repeat)))
 
-    def finish(self, total: Operand, repeat: int = 1) -> Step:
+    def finish(self, total: Expression, repeat: int = 1) -> Step:
         return self.biased(self.real(total, repeat), repeat)
 
     def biased(self, real: Step, repeat: int = 1) -> Step:

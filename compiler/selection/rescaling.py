@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from flatlite.compiler.ir.task import Operand, Step, apply
+from flatlite.compiler.ir.task import Expression, Step, apply, need
 from flatlite.compiler.ir.view import constant
 from flatlite.compiler.kernels import quantized
-from flatlite.compiler.lowering.rules import need
 from flatlite.ops.numerics.arithmetic import IntegerArithmetic
 from flatlite.schema.model import Array
 
@@ -14,7 +13,7 @@ def tiled(per_channel: Array, repeat: int) -> Array:
     return np.tile(per_channel, repeat) if repeat > 1 and per_channel.size > 1 else np.atleast_1d(per_channel)
 
 
-def codes(arithmetic: IntegerArithmetic, total: Operand, reach: int, repeat: int, *, is_float64: bool) -> Step:
+def codes(arithmetic: IntegerArithmetic, total: Expression, reach: int, repeat: int, *, is_float64: bool) -> Step:
     """`reach` bounds the total, and the channels come `repeat` times."""
     zero_point, (low, high) = arithmetic.output_zero_point, arithmetic.bounds
     factor, mantissa, shift = (tiled(part, repeat) for part in (arithmetic.factor, *arithmetic.multiplier))

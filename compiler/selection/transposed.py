@@ -5,25 +5,21 @@ from itertools import product
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Task, result
-from flatlite.compiler.ir.view import constant, temporary, whole
-from flatlite.compiler.lowering.common import image_margins, inputs, is_mostly_padding, windows
-from flatlite.compiler.lowering.rules import Lowering, bridge, need
+from flatlite.compiler.ir.contractions import Factors, Transposed
+from flatlite.compiler.ir.kinds import assign, matmul
+from flatlite.compiler.ir.task import Task, need, result
+from flatlite.compiler.ir.view import constant, temporary
+from flatlite.compiler.lowering.common import image_margins, is_mostly_padding, windows
 from flatlite.compiler.selection.formats import format_of
-from flatlite.compiler.selection.products import packed_product, staged
+from flatlite.compiler.selection.products import staged
+from flatlite.compiler.tuning import Tuning
 from flatlite.ops.geometry.window import Window
-from flatlite.ops.graph import Node
 
 
-@bridge("TRANSPOSE_CONV", "Convolution2DTransposeBias")
-def transpose_conv(node: Node, lowering: Lowering) -> Iterator[Task]:
-    if node.name == "TRANSPOSE_CONV":
-        op, (_, weights, x, bias) = node.op, inputs(node, 4)
-    else:
-        op, (x, weights, bias) = node.op.convolution, inputs(node, 3)
-    need(weights.value is not None, "its weights are not constant")
-    window, out, (channels, *_, depth) = op.window, whole(node.outputs[0]), weights.shape
+def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[Task]:
+    x, weights, bias, out = factors
+    need(weights.buffer.value is not None, "its weights are not constant")
+    window, (channels, *_, depth) = kind.window, weights.shape
     need(max(window.strides) <= 32, "its strides are too long")
     kernel = tuple(-(-taps // stride) for taps, stride in zip(window.kernel, window.strides, strict=True))
     output = tuple(-(-(b + n) // s) for b, n, s in zip(window.before, window.image, window.strides, strict=True))
@@ -31,11 +27,11 @@ def transpose_conv(node: Node, lowering: Lowering) -> Iterator[Task]:
     plain = Window(x.shape[1:3], kernel, (1, 1), (1, 1), tuple(taps - 1 for taps in kernel), after, output)
     need(not is_mostly_padding(plain), "it is mostly padding")
 
-    form = format_of(op.arithmetic, whole(x), whole(weights), bias, lowering.target)
+    form = format_of(kind.arithmetic, x, weights, bias, tuning.target)
     image, tasks = staged(form, x.shape, image_margins(plain))
     yield from tasks
     form.insert_axis(2)
-    centred, (down, across) = form.centred(weights.constant()), window.strides
+    centred, (down, across) = form.centred(weights.array()), window.strides
     sums = temporary((x.shape[0], output[0], down, output[1], across * channels), out.dtype)
     # Phases with as many taps as each other make one product, in which those along a row count as channels.
     for rows, columns in product(*map(_phases, window.kernel, window.strides)):
@@ -47,7 +43,7 @@ def transpose_conv(node: Node, lowering: Lowering) -> Iterator[Task]:
         taps = taps.reshape(height, 1, width * channels, tall, wide, depth)
         part = sums.cut(2, int(rows.min()), height).cut(4, int(columns.min()) * channels, width * channels)
         start, value = form.start(taps, 3, width), form.finish(result(), width)
-        yield packed_product(lowering.target, form.dot, cells.insert(2, height), taps, start, part, value)
+        yield matmul(form.dot, cells.insert(2, height), constant(taps), start, part, value)
     full = sums.reshape(x.shape[0], output[0] * down, -1, channels)
     yield assign(out, full.cut(1, window.before[0], out.shape[1]).cut(2, window.before[1], out.shape[2]))
 

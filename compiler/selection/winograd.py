@@ -8,39 +8,37 @@ from itertools import product
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import assign_all
-from flatlite.compiler.ir.task import Step, Task, apply, literal, result, step
+from flatlite.compiler.ir.kinds import assign_all, matmul
+from flatlite.compiler.ir.task import Step, Task, apply, result, step
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels.formulas import signed_sum
-from flatlite.compiler.lowering.common import image_margins, operate, windows
+from flatlite.compiler.lowering.common import image_margins, literal, operate, windows
 from flatlite.compiler.selection.formats import Format
-from flatlite.compiler.selection.products import packed_product, staged
-from flatlite.jit.targets import FLOAT_DOT, Target
+from flatlite.compiler.selection.products import staged
+from flatlite.compiler.tuning import Tuning
+from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
 from flatlite.schema.model import Array
 
 INPUT = [1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]
 OUTPUT = [1, 1, 1, 0], [0, 1, -1, -1]
-FEWEST_TILES = 16  # with fewer, or with large weights and not many more, reading those costs more than is saved
 
 
-def pays(target: Target, form: Format, window: Window, weights: View) -> bool:
+def pays(tuning: Tuning, form: Format, window: Window, weights: View) -> bool:
     channels, depth = weights.shape[0], weights.shape[-1]
     tiles = -(-window.output[0] // 2) * -(-window.output[1] // 2)
-    is_exact = form.dot == target.word_dot and form.has_byte_operands and 8 * form.reach < 2**31
+    is_exact = form.dot == tuning.target.word_dot and form.has_byte_operands and 8 * form.reach < 2**31
     return (
         (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
         and (form.dot == FLOAT_DOT or is_exact)
-        and tiles >= FEWEST_TILES * (1 if channels * depth <= 128 * 128 else 2)
+        and tiles >= tuning.winograd_least_tiles * (1 if channels * depth <= tuning.winograd_small_weights else 2)
         and min(window.output) > 3
         and depth % form.dot.group == 0
-        and depth * channels / (depth + channels) >= 0.9 * target.lanes  # the transforms cost by the sum
+        and depth * channels / (depth + channels) >= tuning.winograd_least_width
     )
 
 
-def convolution(
-    target: Target, form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View
-) -> Iterator[Task]:
+def convolution(form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View) -> Iterator[Task]:
     tiles = tuple(-(-extent // 2) for extent in window.output)
     after = tuple(2 * t + 2 - b - n for t, b, n in zip(tiles, window.before, window.image, strict=True))
     tiling = window._replace(kernel=(4, 4), strides=(2, 2), after=after, output=tiles)
@@ -50,29 +48,29 @@ def convolution(
     cells, turned = windows(image, tiling), _planes((shape[0], *tiles, shape[-1]), form.dot.x)
     values = _both_ways(INPUT, [[step(cells.at(3, row).at(3, column)) for column in range(4)] for row in range(4)])
     yield assign_all(
-        [(turned.at(0, 4 * row + column), values[row][column]) for row, column in product(range(4), repeat=2)]
+        {turned.at(0, 4 * row + column): values[row][column] for row, column in product(range(4), repeat=2)}
     )
 
     centred, sums = form.centred(weights), _planes((shape[0], *tiles, out.shape[-1]), form.dot.total)
     start, zero = form.start(centred, 3), constant(0, form.dot.total)
-    yield packed_product(target, form.dot, turned, _turned_weights(centred), zero, sums, result())
+    yield matmul(form.dot, turned, constant(_turned_weights(centred)), zero, sums, result())
 
     # An odd size leaves a last row or column of tiles with one output each way.
     spans = [[(0, extent // 2, 2), (extent // 2, extent % 2, 1)] for extent in window.output]
     for (top, rows, height), (left, columns, width) in product(*spans):
         part = sums.cut(2, top, rows).cut(3, left, columns)
         totals = _both_ways(OUTPUT, [[step(part.at(0, 4 * row + column)) for column in range(4)] for row in range(4)])
-        stores = []
+        stores = {}
         for row, column in product(range(height), range(width)):
             total = totals[row][column]
             total = total if form.dot == FLOAT_DOT else operate("rshift", total, literal(2, np.int32))
             place = out.cut(1, 2 * top + row, rows, 2).cut(2, 2 * left + column, columns, 2)
-            stores.append((place, form.finish(operate("add", total, start))))
+            stores[place] = form.finish(operate("add", total, start))
         yield assign_all(stores)
 
 
 def _planes(shape: tuple[int, ...], dtype: str) -> View:
-    """[16, *shape], with each tile's planes together, so that a band of tiles is one piece of memory."""
+    """[16, *shape], with each tile's planes together, so that a row of tiles is one piece of memory."""
     spare = 1 if shape[-1] * np.dtype(dtype).itemsize % 64 == 0 else 0  # keeps tiles off each other's cache sets
     return temporary((*shape[:-1], 16 + spare, shape[-1]), dtype).cut(3, 0, 16).transpose((3, 0, 1, 2, 4))
 

@@ -5,37 +5,19 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node
+from flatlite.ops.graph import Node, Partition
 from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array
 
-Step = Callable[[], object]
+Runnable = Callable[[], object]
 Bridge = TypeVar("Bridge")
-
-
-class Partition(NamedTuple):
-    """Consecutive nodes, all of fixed shapes, that one delegate claimed."""
-
-    nodes: Sequence[Node]
-    inputs: Sequence[Spec]  # what they read from outside; constants are not listed, as their Specs hold their values
-    outputs: Sequence[Spec]  # what they write that is wanted afterwards
-    check_time: Callable[[], None]  # raises once the invoke has passed its time limit
-
-
-class Work(NamedTuple):
-    """A piece of a run, as the profiler reports it."""
-
-    ops: Sequence[tuple[int, str]]  # position and name
-    multiply_adds: int = 0
-    bytes_moved: int = 0
-    is_integer: bool = False
 
 
 class Executable(NamedTuple):
     """A compiled partition that has no memory yet."""
 
     # Given an array for each input, output and requested buffer, returns the step that runs the partition.
-    bind: Callable[[Mapping[Spec, Array]], Step]
+    bind: Callable[[Mapping[Spec, Array]], Runnable]
     # For each moment of a run, the tensors that it touches. A Spec that the delegate made itself requests a buffer,
     # which the planner keeps from its first moment to its last. By default there is one moment, and no buffer.
     moments: Sequence[Collection[Spec]] = ()

@@ -5,13 +5,13 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from flatlite.compiler.runner import Image, Runner
-from flatlite.interpreter.delegates.contract import Delegate, Executable, Partition, Step
+from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
 from flatlite.jit import is_usable
 from flatlite.jit.library import compiler_version
 from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node
+from flatlite.ops.graph import Node, Partition
 from flatlite.schema.model import Array
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ class NativeDelegate(Delegate):
         return is_usable()
 
     def declines(self, node: Node) -> str | None:
-        return self._compiler.lower(node)
+        return self.compiler.declines(node)
 
     def compile(self, partition: Partition) -> Executable:
-        image, moments = self._compiler.compile(partition)
+        image, moments = self.compiler.compile(partition)
         return Executable(partial(self._bind, image, partition.check_time), moments)
 
     def peak_rate(self, is_integer: bool) -> float:
@@ -40,11 +40,11 @@ class NativeDelegate(Delegate):
 
         return peak_rate(self.target, is_integer)
 
-    def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Step:
+    def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Runnable:
         return Runner(image, planned, self.target, self._pool if image.forks else None, check_time).step()
 
     @cached_property
-    def _compiler(self) -> "Compiler":
+    def compiler(self) -> "Compiler":
         from flatlite.compiler.pipeline import Compiler
 
         return Compiler(self.target, self.threads)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flatlite.interpreter.execute.arguments import ResizeError, as_array, wrong_shape
-from flatlite.interpreter.execute.session import Entry, copy_out
+from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.prepare.batch import is_free
 from flatlite.schema.errors import ArgumentError, OpError
 from flatlite.schema.model import Array, Shape, Signature, Subgraph
@@ -49,7 +49,7 @@ class Ports:
         names = dict(zip(subgraph.outputs, self._outputs, strict=True))
         self._aliases = {alias: names[i] for s in signatures for alias, i in s.outputs.items() if i in names}
 
-    def feed(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Feed:
+    def by_index(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> dict[int, Any]:
         inputs, tensors = self._subgraph.inputs, self._subgraph.tensors
         if len(by_position) > len(inputs):
             raise ArgumentError(f"{len(by_position)} arrays were given, but {self._expected()}")
@@ -60,9 +60,9 @@ class Ports:
             if self._inputs[name] in values:
                 raise ArgumentError(f"input {name!r} was given twice")
             values[self._inputs[name]] = value
-        if missing := [tensors[index].name for index in inputs if index not in values]:
+        if len(values) < len(inputs) and (missing := [tensors[index].name for index in inputs if index not in values]):
             raise ArgumentError(f"no array was given for {missing}: {self._expected()}")
-        return {index: as_array(value, tensors[index]) for index, value in values.items()}
+        return values
 
     def results(self, arrays: Sequence[Any]) -> Results:
         results = Results(zip(self._outputs, arrays, strict=True))
@@ -74,39 +74,44 @@ class Ports:
         return f"the model's inputs are {', '.join(map(' or '.join, names)) or 'none'}"
 
 
-def call(entry: Entry, feed: Feed, outputs: Sequence[int], *, resize_freely: bool = False) -> list[Any]:
+def call(
+    session: Session, values: Mapping[int, Any], outputs: Sequence[int], *, resize_freely: bool = False
+) -> list[Any]:
     """Copies of `outputs`. Unless `resize_freely`, sizes that the file fixes may not change, a batch of 1 excepted."""
-    with entry.runtime.lock:
-        if all(array.shape == entry.shape(index) for index, array in feed.items()):
-            return _run(entry, feed, outputs)
+    with session.loaded.lock:
+        if session.fits(values):
+            return session.call(values, outputs)
+        tensors = session.subgraph.tensors
+        feed = {index: as_array(value, tensors[index]) for index, value in values.items()}
+        if all(array.shape == session.shape(index) for index, array in feed.items()):
+            return session.call(feed, outputs)
         if not resize_freely:
             for index, array in feed.items():
-                _check_fits(entry, index, array.shape)
-        tensors = entry.subgraph.tensors
-        batched = _batched_inputs(entry, feed)
+                _check_fits(session, index, array.shape)
+        batched = _batched_inputs(session, feed)
         is_fixed = not resize_freely and any(feed[i].ndim > 1 and not is_free(tensors[i], 0) for i in batched)
         # Only the file can vouch that its ops keep samples apart. Without that, each one runs alone.
-        if is_fixed and _can_run_singly(entry, feed, batched):
-            return _run_singly(entry, feed, batched, outputs)
-        if is_fixed and entry.runtime.assigns_variables:
+        if is_fixed and _can_run_singly(session, feed, batched):
+            return _run_singly(session, feed, batched, outputs)
+        if is_fixed and session.loaded.assigns_variables:
             raise ResizeError(ONE_STATE)
         try:
-            program = entry.allocate(_shapes(feed))
+            program = session.allocate(_shapes(feed))
         except OpError as error:
-            if batched and _can_run_singly(entry, feed, batched):
-                return _run_singly(entry, feed, batched, outputs)
-            entry.runtime.ops.require_all(entry.subgraph)
+            if batched and _can_run_singly(session, feed, batched):
+                return _run_singly(session, feed, batched, outputs)
+            session.loaded.ops.require_all(session.subgraph)
             given = ", ".join(
                 f"{tensors[i].name!r} as {list(x.shape)} for {list(tensors[i].shape)}" for i, x in feed.items()
             )
             raise ResizeError(f"the model cannot take {given}: {error}") from error
         if is_fixed and any(program.shapes[index] == tensors[index].shape for index in outputs):
             raise ResizeError(ONE_STATE)
-        return _run(entry, feed, outputs)
+        return session.call(feed, outputs)
 
 
-def _check_fits(entry: Entry, index: int, shape: Shape) -> None:
-    tensor, now = entry.subgraph.tensors[index], entry.shape(index)
+def _check_fits(session: Session, index: int, shape: Shape) -> None:
+    tensor, now = session.subgraph.tensors[index], session.shape(index)
     for known in (now, tensor.shape):
         if len(shape) == len(known) and all(
             size == known[axis] or is_free(tensor, axis) or (axis == 0 and tensor.shape[:1] == (1,))
@@ -116,9 +121,9 @@ def _check_fits(entry: Entry, index: int, shape: Shape) -> None:
     raise wrong_shape(tensor, tensor.shape_signature or tensor.shape, shape)
 
 
-def _batched_inputs(entry: Entry, feed: Feed) -> list[int]:
+def _batched_inputs(session: Session, feed: Feed) -> list[int]:
     """The inputs that hold several samples where the model has one. The others are shared by all samples."""
-    tensors = entry.subgraph.tensors
+    tensors = session.subgraph.tensors
     sizes = {i: len(x) for i, x in feed.items() if x.ndim and len(x) > 1 and tensors[i].shape[:1] == (1,)}
     fixed = {tensors[i].name: size for i, size in sizes.items() if not is_free(tensors[i], 0)}
     if len(set(fixed.values())) > 1:
@@ -126,18 +131,18 @@ def _batched_inputs(entry: Entry, feed: Feed) -> list[int]:
     return list(sizes) if len(set(sizes.values())) == 1 else []
 
 
-def _can_run_singly(entry: Entry, feed: Feed, batched: Sequence[int]) -> bool:
+def _can_run_singly(session: Session, feed: Feed, batched: Sequence[int]) -> bool:
     """State would leak from each sample into the next, and an op only declares its state once it is prepared."""
-    if not entry.runtime.has_state():
-        entry.allocate(_shapes(_sample(feed, batched, 0)))
-    return not entry.runtime.has_state()
+    if not session.loaded.has_state():
+        session.allocate(_shapes(_sample(feed, batched, 0)))
+    return not session.loaded.has_state()
 
 
-def _run_singly(entry: Entry, feed: Feed, batched: Sequence[int], outputs: Sequence[int]) -> list[Any]:
-    results = [_run(entry, _sample(feed, batched, number), outputs) for number in range(len(feed[batched[0]]))]
+def _run_singly(session: Session, feed: Feed, batched: Sequence[int], outputs: Sequence[int]) -> list[Any]:
+    results = [session.call(_sample(feed, batched, number), outputs) for number in range(len(feed[batched[0]]))]
     joined = []
     for index, parts in zip(outputs, zip(*results, strict=True), strict=True):
-        tensor, shapes = entry.subgraph.tensors[index], {np.shape(part) for part in parts}
+        tensor, shapes = session.subgraph.tensors[index], {np.shape(part) for part in parts}
         if len(shapes) > 1:
             raise ArgumentError(f"output {tensor.name!r} has another shape for each sample: run them one at a time")
         stacked = np.stack(parts)
@@ -151,17 +156,3 @@ def _sample(feed: Feed, batched: Sequence[int], number: int) -> Feed:
 
 def _shapes(feed: Feed) -> dict[int, Shape]:
     return {index: array.shape for index, array in feed.items()}
-
-
-def _run(entry: Entry, feed: Feed, outputs: Sequence[int]) -> list[Any]:
-    """Run at the entry's present shapes."""
-    program = entry.program or entry.allocate()
-    entry.is_fresh = False
-    for index, array in feed.items():
-        program.array(index)[...] = array
-    entry.run()
-    entry.is_fresh = True
-    try:
-        return [entry.copiers[index]() for index in outputs]
-    except MemoryError:
-        return [copy_out(program.array(index)) for index in outputs]  # which raises our own error

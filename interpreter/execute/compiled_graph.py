@@ -10,7 +10,7 @@ from flatlite.ops.graph import Graph, Node
 from flatlite.schema.model import Shape
 
 
-class Blueprint(NamedTuple):
+class CompiledGraph(NamedTuple):
     """It holds only those constants that a NumPy op reads."""
 
     inputs: tuple[Spec, ...]
@@ -27,9 +27,9 @@ class Blueprint(NamedTuple):
     moments: list[Collection[Spec]]  # what the run touches, in order
 
 
-def draw_up(
+def compile_graph(
     graph: Graph, delegates: Sequence[Delegate], check_time: Callable[[], None], keep: Collection[int] = ()
-) -> Blueprint:
+) -> CompiledGraph:
     """Inputs, outputs, variables and the tensors numbered in `keep` stay readable after a run."""
     assignments = [assign(node, delegates) for node in graph.nodes]
     kept = dict.fromkeys([*graph.inputs, *graph.outputs])
@@ -56,7 +56,7 @@ def draw_up(
     moments.append(list(kept))
 
     lasting = {*kept, *state, *graph.dynamic}
-    return Blueprint(
+    return CompiledGraph(
         graph.inputs,
         graph.outputs,
         state,

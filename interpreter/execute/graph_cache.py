@@ -1,4 +1,4 @@
-"""Whole blueprints in the compile cache, so that a warm start need not prepare, lower or pack anything.
+"""Whole compiled graphs in the compile cache, so that a warm start need not prepare, lower or pack anything.
 
 An entry is a pickle followed by its arrays, each aligned, so that one read puts the weights in their final place.
 A pickle is code, but so is every other entry of that cache.
@@ -18,10 +18,9 @@ import numpy as np
 
 from flatlite import compiler, jit, ops, schema
 from flatlite.interpreter.delegates.contract import Delegate
-from flatlite.interpreter.execute.compiled_graph import Blueprint
-from flatlite.interpreter.memory.arena import aligned_bytes
-from flatlite.interpreter.memory.planner import ALIGNMENT
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.jit import disk_cache
+from flatlite.jit.memory import ALIGNMENT, aligned_bytes
 
 MOST_BYTES = disk_cache.MOST_BYTES // 4  # of a model, and of an entry
 
@@ -36,7 +35,7 @@ def key_of(model: memoryview, delegates: Sequence[Delegate], *settings: object) 
     return digest.hexdigest()
 
 
-def store(key: str, blueprint: Blueprint, delegates: Sequence[Delegate]) -> None:
+def store(key: str, compiled: CompiledGraph, delegates: Sequence[Delegate]) -> None:
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
             return delegates.index(value) if isinstance(value, Delegate) else None
@@ -46,7 +45,7 @@ def store(key: str, blueprint: Blueprint, delegates: Sequence[Delegate]) -> None
             return (np.dtype, (value.str,)) if is_standard else NotImplemented  # NumPy's own object, not a copy
 
     arrays: list[pickle.PickleBuffer] = []
-    Pickler(file := io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(blueprint)
+    Pickler(file := io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(compiled)
     pieces = [file.getbuffer(), *(array.raw() for array in arrays)]
     sizes = np.array([len(pieces), *map(len, pieces)], np.int64)
     if sizes.sum() <= MOST_BYTES:
@@ -54,7 +53,7 @@ def store(key: str, blueprint: Blueprint, delegates: Sequence[Delegate]) -> None
         disk_cache.write(key, *(chunk for pair in padded for chunk in pair))
 
 
-def load(key: str, delegates: Sequence[Delegate]) -> Blueprint | None:
+def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Delegate:
             return delegates[number]
@@ -66,8 +65,8 @@ def load(key: str, delegates: Sequence[Delegate]) -> Blueprint | None:
     sizes = [8 + 8 * count, *entry[8 : 8 + 8 * count].cast("q")]
     starts = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
     _, pickled, *arrays = (entry[start : start + size] for start, size in zip(starts, sizes, strict=False))
-    blueprint: Blueprint = Unpickler(io.BytesIO(pickled), buffers=arrays).load()
-    return blueprint
+    compiled: CompiledGraph = Unpickler(io.BytesIO(pickled), buffers=arrays).load()
+    return compiled
 
 
 @cache

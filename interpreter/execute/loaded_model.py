@@ -4,37 +4,35 @@ import copy
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from flatlite.interpreter.delegates.contract import Delegate, ready
-from flatlite.interpreter.execute.called_subgraph import Callee
-from flatlite.interpreter.execute.compiled_graph import Blueprint, draw_up
+from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph, compile_graph
 from flatlite.interpreter.execute.program import Program
-from flatlite.interpreter.memory.arena import enough_memory, guard_mode
+from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.batch import Batch
-from flatlite.interpreter.prepare.budget import Budget
+from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.graph import prepare_graph
 from flatlite.interpreter.prepare.node import declared
-from flatlite.interpreter.prepare.op_finder import OpFinder
+from flatlite.jit.memory import guard_mode
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.deadline import check_time, run_within
+from flatlite.ops.deadline import check_time
 from flatlite.ops.graph import Graph
 from flatlite.ops.resolver import Registration
-from flatlite.schema.errors import OpError
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Array, Model, Shape, Tensor
 from flatlite.schema.source import ModelSource
 
 NO_SOURCE = ModelSource(memoryview(b""))
 
-T = TypeVar("T")
 Resources = tuple[dict[Hashable, Any], list[int]]
 
 
-class Runtime:
+class LoadedModel(ModelContext):
     """Makes a model's programs, and is the `Context` that its ops see.
 
     Programs refer to it, so it holds none of them: with no cycle, dropping an interpreter frees its memory at once.
@@ -48,27 +46,18 @@ class Runtime:
         limits: Limits,
         source: ModelSource = NO_SOURCE,
     ) -> None:
-        self.model = model
-        self.ops = OpFinder(model, user_ops)
+        super().__init__(model, user_ops, limits)
         self._delegates = delegates
-        self.limits = limits
         self.source = source
         self.resources: dict[Hashable, Any] = {}
         self.lock = threading.RLock()
-        self.budget: Budget | None = None  # of the preparation under way, with all that it calls
         self._initialisers: list[int] = []  # the subgraphs that have been run once
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
-        _RUNTIMES.add(self)
+        _LOADED.add(self)
 
     @property
     def delegates(self) -> list[Delegate]:
         return ready(self._delegates)
-
-    def check_size(self, spec: Spec, subject: str) -> None:
-        if min(spec.shape, default=0) < 0:
-            raise OpError(f"{subject} has a negative dimension: {list(spec.shape)}")
-        self.limits.check("rank", spec.ndim, subject)
-        self.limits.check("tensor_bytes", max((spec.nbytes, *spec.shape)), subject)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -95,38 +84,45 @@ class Runtime:
 
     def program(self, graph: Graph, *, delegated: bool = True) -> Program:
         delegates = self.delegates if delegated else ()
-        return self._bound(draw_up(graph, delegates, check_time), delegates)
+        return self._bound(compile_graph(graph, delegates, check_time), delegates)
 
-    def entry_program(
+    def session_program(
         self, index: int, shapes: Mapping[int, Shape], keep: Collection[int], memory: Mapping[int, Array] | None
     ) -> Program:
         """The program for a subgraph that a user runs, from the cache if it is there."""
         key, delegates = None, self.delegates
         if self.source.is_file and not self.ops.given and delegates and not guard_mode():
-            from flatlite.interpreter.execute import graph_cache as blueprint_cache
+            from flatlite.interpreter.execute import graph_cache
 
             settings = index, sorted(shapes.items()), sorted(keep), self.limits
-            key = blueprint_cache.key_of(self.source.data, delegates, *settings)
-            if key and (blueprint := blueprint_cache.load(key, delegates)):
-                return self._bound(blueprint, delegates, memory)
+            key = graph_cache.key_of(self.source.data, delegates, *settings)
+            if key and (compiled := graph_cache.load(key, delegates)):
+                return self._bound(compiled, delegates, memory)
         graph = self.prepare(index, {i: Spec(shape) for i, shape in shapes.items()}, keep, carry_batch=True)
-        blueprint = draw_up(graph, delegates, check_time, keep)
-        program = self._bound(blueprint, delegates, memory)
+        compiled = compile_graph(graph, delegates, check_time, keep)
+        program = self._bound(compiled, delegates, memory)
         # Only preparing a graph sets up its resources, its NumPy ops, and those that a package supplies.
         operators = (operator for subgraph in self.model.subgraphs for operator in subgraph.operators)
-        if key and "numpy" not in blueprint.backends and not self.resources and all(map(self.ops.is_stock, operators)):
-            blueprint_cache.store(key, blueprint, delegates)
+        if key and "numpy" not in compiled.backends and not self.resources and all(map(self.ops.is_stock, operators)):
+            graph_cache.store(key, compiled, delegates)
         return program
 
     def _bound(
-        self, blueprint: Blueprint, delegates: Sequence[Delegate], memory: Mapping[int, Array] | None = None
+        self, compiled: CompiledGraph, delegates: Sequence[Delegate], memory: Mapping[int, Array] | None = None
     ) -> Program:
-        self._programs.add(program := Program(blueprint, delegates, self.limits, check_time, memory))
+        self._programs.add(program := Program(compiled, delegates, self.limits, check_time, memory))
         return program
 
-    def subgraph(self, index: int, inputs: Sequence[Spec]) -> Callee:
+    def subgraph(self, index: int, inputs: Sequence[Spec]) -> CalledSubgraph:
         require(0 <= index < len(self.model.subgraphs), f"there is no subgraph {index}")
-        return Callee(self, index, inputs)
+        return CalledSubgraph(inputs, partial(self._prepare_call, index), self.program, self.reading)
+
+    def _prepare_call(self, index: int, inputs: Sequence[Spec]) -> Graph:
+        subgraph = self.model.subgraphs[index]
+        expected = [str(subgraph.tensors[number].dtype) for number in subgraph.inputs]
+        given = [str(spec.dtype) for spec in inputs]
+        require(given == expected, f"subgraph {index} takes {expected}, but is given {given}")
+        return self.prepare(index, dict(zip(subgraph.inputs, inputs, strict=True)))
 
     def initialise_with(self, index: int) -> None:
         if index not in self._initialisers:
@@ -156,24 +152,19 @@ class Runtime:
         return copy.deepcopy((self.resources, self._initialisers))
 
     def restore(self, snapshot: Resources) -> None:
-        """Take over another runtime's resources, before any op has been prepared."""
+        """Take over another loaded model's resources, before any op has been prepared."""
         self.resources, self._initialisers = snapshot
-
-    def timed(self, step: Callable[[], T]) -> Callable[[], T]:
-        """The step under the time limit, which costs nothing where there is none."""
-        seconds = self.limits.invoke_seconds
-        return step if seconds is None else partial(run_within, seconds, step)
 
     check_time = staticmethod(check_time)
 
 
-_RUNTIMES: weakref.WeakSet[Runtime] = weakref.WeakSet()
+_LOADED: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
 
 
 def _renew_locks() -> None:
     """A lock that another thread held during a fork would never be released in the child."""
-    for runtime in _RUNTIMES:
-        runtime.lock = threading.RLock()
+    for loaded in _LOADED:
+        loaded.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

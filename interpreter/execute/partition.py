@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from flatlite.interpreter.delegates.contract import Delegate, Partition
-from flatlite.interpreter.execute.numpy_step import blame
+from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node
+from flatlite.ops.evaluate import blame
+from flatlite.ops.graph import Node, Partition
 
 
 class Assignment(NamedTuple):

@@ -1,15 +1,15 @@
 """Where a run's time goes. Nothing here is touched unless a profile is asked for."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import prod
 from statistics import median
 from typing import NamedTuple
 
-from flatlite.interpreter.delegates.contract import Step, Work
+from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.numpy_step import NumpyStep
-from flatlite.interpreter.execute.program import Program
-from flatlite.ops.graph import Node
+from flatlite.interpreter.execute.session import Session
+from flatlite.ops.graph import Node, Work
 
 # For each op that sums products: the input that holds its weights, and their axis of output channels.
 WEIGHTS = {
@@ -50,8 +50,10 @@ def multiply_adds(node: Node) -> int:
     return 0
 
 
-def profile(program: Program, runs: int, peak_rate: Callable[[bool], float] | None) -> list[Timing]:
+def profile(session: Session, runs: int) -> list[Timing]:
     """The median of `runs` runs. Pieces that do the same ops, such as the turns of a loop, are added up."""
+    program = session.allocate()
+    peak_rate = next((d.peak_rate for d in session.loaded.delegates if hasattr(d, "peak_rate")), None)
     samples: dict[tuple[tuple[int, str], ...], list[tuple[float, int, int, bool]]] = {}
     for _ in range(runs):
         totals: dict[tuple[tuple[int, str], ...], tuple[float, int, int, bool]] = {}
@@ -76,7 +78,7 @@ def profile(program: Program, runs: int, peak_rate: Callable[[bool], float] | No
     return timings
 
 
-def _timed(step: Step, ops: list[tuple[int, str]]) -> Iterator[tuple[Work, float]]:
+def _timed(step: Runnable, ops: list[tuple[int, str]]) -> Iterator[tuple[Work, float]]:
     if hasattr(step, "timed"):
         yield from step.timed()
         return

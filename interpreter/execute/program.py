@@ -1,14 +1,15 @@
-"""A blueprint made ready to run: planned, given memory and bound."""
+"""A compiled graph made ready to run: planned, given memory and bound."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from flatlite.interpreter.delegates.contract import Delegate, Executable, Step, ready
-from flatlite.interpreter.execute.compiled_graph import Blueprint, draw_up
+from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable, ready
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph, compile_graph
 from flatlite.interpreter.execute.numpy_step import Arrays, LateStep, NumpyStep, initial_value
-from flatlite.interpreter.memory.arena import allocate, plan_moments, side_by_side
+from flatlite.interpreter.memory.arena import allocate, plan_moments
+from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node
 from flatlite.schema.limits import Limits
@@ -20,17 +21,17 @@ class Program:
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        compiled: CompiledGraph,
         delegates: Sequence[Delegate],
         limits: Limits,
         check_time: Callable[[], None],
         memory: Mapping[int, Array] | None = None,
     ) -> None:
         """`memory` holds arrays for those readable tensors that already have a place."""
-        self.inputs, self.outputs, self.state = blueprint.inputs, blueprint.outputs, blueprint.state
-        self.dynamic, self.readable, self.shapes = blueprint.dynamic, blueprint.readable, blueprint.shapes
-        self.constants, self.backends, self.refusals = blueprint.constants, blueprint.backends, blueprint.refusals
-        self.step_ops, moments = blueprint.part_ops, blueprint.moments
+        self.inputs, self.outputs, self.state = compiled.inputs, compiled.outputs, compiled.state
+        self.dynamic, self.readable, self.shapes = compiled.dynamic, compiled.readable, compiled.shapes
+        self.constants, self.backends, self.refusals = compiled.constants, compiled.backends, compiled.refusals
+        self.step_ops, moments = compiled.part_ops, compiled.moments
 
         strings = {spec for moment in moments for spec in moment if spec.dtype == object and spec.value is None}
         limits.check("arena_bytes", sum(spec.nbytes for spec in {*self.state, *strings}), "the state and the strings")
@@ -49,9 +50,9 @@ class Program:
         self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
         self.arrays |= allocate(self.planned, self.plan, limits)
         alone = partial(_alone, delegates, limits, check_time)
-        self.steps = [_bind(part, self.arrays, alone) for part in blueprint.parts]
+        self.steps = [_bind(part, self.arrays, alone) for part in compiled.parts]
         # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
-        self.run: Step = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, check_time)
+        self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, check_time)
 
     def array(self, index: int) -> Array:
         return self.arrays[self.readable[index]]
@@ -87,7 +88,7 @@ class Program:
         return given[spec] if spec in given and not spec.is_variable else self.arrays[spec].copy()
 
 
-def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Program]) -> Step:
+def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Program]) -> Runnable:
     if isinstance(part, Executable):
         return part.bind(arrays)
     return LateStep(part, arrays, alone) if part.prepare_later else NumpyStep(part, arrays)
@@ -96,10 +97,10 @@ def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Progr
 def _alone(delegates: Sequence[Delegate], limits: Limits, check_time: Callable[[], None], node: Node) -> Program:
     graph = Graph(tuple(spec for spec in node.inputs if spec), node.outputs, (node,), {}, frozenset())
     delegates = ready(delegates)
-    return Program(draw_up(graph, delegates, check_time), delegates, limits, check_time)
+    return Program(compile_graph(graph, delegates, check_time), delegates, limits, check_time)
 
 
-def _run_all(steps: Sequence[Step], check_time: Callable[[], None]) -> None:
+def _run_all(steps: Sequence[Runnable], check_time: Callable[[], None]) -> None:
     for step in steps:
         step()
         check_time()

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.interpreter.delegates.contract import Step
+from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.arguments import ResizeError, as_array, as_index, as_shape, wrong_shape
 from flatlite.interpreter.execute.details import Details, tensor_details
-from flatlite.interpreter.execute.loaded_model import Runtime
+from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.numpy_step import Arrays
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.memory.arena import enough_memory
@@ -30,11 +30,11 @@ class Snapshot(NamedTuple):
     memory: list[Array] | None  # None before allocation
 
 
-class Entry:
-    def __init__(self, runtime: Runtime, index: int, preserve_all_tensors: bool) -> None:
-        self.runtime = runtime
+class Session:
+    def __init__(self, loaded: LoadedModel, index: int, preserve_all_tensors: bool) -> None:
+        self.loaded = loaded
         self.index = index
-        self.subgraph = runtime.model.subgraphs[index]
+        self.subgraph = loaded.model.subgraphs[index]
         self.resized: Shapes = {}  # the inputs and variables whose shapes are not the file's
         self.program: Program | None = None  # None while an allocation is due
         self._keep = set(range(len(self.subgraph.tensors)) if preserve_all_tensors else ())
@@ -43,7 +43,7 @@ class Entry:
         self._last_run_saw: list[tuple[Array, Array]] = []  # each viewed input, and a copy
 
         # The interpreter's hot path reads these. The lists go by tensor index, with None for the slow path.
-        self.run: Step = _not_allocated
+        self.run: Runnable = _not_allocated
         self.targets: list[Any] = []  # (array, dtype, shape)
         self.copiers: list[Any] = []
         self.is_fresh = False  # no tensor was set since the last run
@@ -61,7 +61,7 @@ class Entry:
     def details(self, index: int) -> Details:
         tensor = self.subgraph.tensors[index]
         if tensor.quantization and tensor.quantization.stored_scales is not None:
-            self.runtime.source.check()  # these lie in the file
+            self.loaded.source.check()  # these lie in the file
         return tensor_details(tensor, index, self.shape(index))
 
     def resize(self, index: Any, sizes: Any, strict: bool) -> None:
@@ -97,6 +97,27 @@ class Entry:
         self._bind(program, self._viewed, resized=resized, is_fresh=False, _recent=dict([*others, (key, program)]))
         return program
 
+    def fits(self, values: Mapping[int, Any]) -> bool:
+        """Whether each value is an array of just the type and shape that its tensor has memory for."""
+        for index, value in values.items():
+            target = self.targets and self.targets[index]
+            if not target or type(value) is not np.ndarray or (value.dtype, value.shape) != target[1:]:
+                return False
+        return True
+
+    def call(self, feed: Mapping[int, Array], outputs: Sequence[int]) -> list[Any]:
+        """Set, invoke and read, at the present shapes."""
+        program = self.program or self.allocate()
+        self.is_fresh = False
+        for index, array in feed.items():
+            program.arrays[program.readable[index]][...] = array
+        self.run()
+        self.is_fresh = True
+        try:
+            return [self.copiers[index]() for index in outputs]
+        except MemoryError:
+            return [copy_out(program.array(index)) for index in outputs]  # which raises our own error
+
     def write(self, index: Any, value: Any) -> None:
         index = self.checked_index(index)
         tensor = self.subgraph.tensors[index]
@@ -115,16 +136,16 @@ class Entry:
         """The tensor's own memory, or else a constant, which must be copied before it is given out."""
         tensor = self.subgraph.tensors[index]
         if tensor.data is not None and index not in self.subgraph.inputs:
-            return self.runtime.constant(tensor)
+            return self.loaded.constant(tensor)
         program = self._allocated(index)
         if index in program.readable:
             return program.array(index)
         if index in program.constants:
-            with self.runtime.reading():
-                return folded_value(self.runtime, self.subgraph, self.resized, index)
+            with self.loaded.reading():
+                return folded_value(self.loaded, self.subgraph, self.resized, index)
         if index not in program.shapes:
             raise ArgumentError(f"tensor {index} ({tensor.name!r}) has no value, as no op writes it")
-        with self.runtime.lock:
+        with self.loaded.lock:
             return self._recomputed(program, index)
 
     def view(self, index: Any) -> Any:
@@ -164,8 +185,8 @@ class Entry:
         return self.program
 
     def _build(self, resized: Shapes, memory: Mapping[int, Array] | None = None) -> Program:
-        with self.runtime.reading():
-            return self.runtime.entry_program(self.index, resized, self._keep, memory)
+        with self.loaded.reading():
+            return self.loaded.session_program(self.index, resized, self._keep, memory)
 
     def _become(self, **attributes: Any) -> None:
         """Change them all in one step, which no signal handler can cut in two."""
@@ -183,7 +204,7 @@ class Entry:
             if array.flags.writeable and array.dtype != object:
                 targets[index] = (array, array.dtype, array.shape)
 
-        run = self.runtime.timed(program.run)
+        run = self.loaded.timed(program.run)
         # Nothing tells us of a write through a view, so an input that has one is compared with what the run saw.
         watched = [program.array(index) for index in viewed.intersection(self.subgraph.inputs)]
         saw = [(array, array.copy()) for array in watched]
@@ -198,7 +219,7 @@ class Entry:
     def _recomputed(self, old: Program, index: int) -> Array:
         """Repeat the last run on a program that keeps this tensor, and use that program from now on."""
         reason = None
-        if self.runtime.has_state():
+        if self.loaded.has_state():
             reason = "the model has state"
         elif not self.is_fresh or self._was_written_through_view():
             reason = "there was no invoke since the inputs were set"
@@ -214,7 +235,7 @@ class Entry:
         saved = {i: array.copy() for i, array in fixed.items()}  # a caller may have edited an output
         program = self._build(self.resized, fixed if self._viewed else None)  # views must stay attached
         _copy_inputs(old, program)
-        self.runtime.timed(program.run)()
+        self.loaded.timed(program.run)()
         for i, array in saved.items():
             program.array(i)[...] = array
         self._bind(program, self._viewed, _recent={frozenset(self.resized.items()): program})

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-ALIGNMENT = 64
+from flatlite.jit.memory import ALIGNMENT
+
 GOOD_ENOUGH = 1.02  # times the lower bound
 
 

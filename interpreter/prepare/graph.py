@@ -4,35 +4,36 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flatlite.interpreter.execute.numpy_step import blame, evaluate
 from flatlite.interpreter.prepare.batch import Batch
 from flatlite.interpreter.prepare.budget import Budget
+from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.node import declared, prepare_op
 from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
+from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
 
-if TYPE_CHECKING:
-    from flatlite.interpreter.execute.loaded_model import Runtime
-
 
 def prepare_graph(
-    runtime: "Runtime", subgraph: Subgraph, inputs: Mapping[int, Spec], batch: Batch | None, keep: Collection[int] = ()
+    context: ModelContext,
+    subgraph: Subgraph,
+    inputs: Mapping[int, Spec],
+    batch: Batch | None,
+    keep: Collection[int] = (),
 ) -> Graph:
     """`inputs` gives the shapes, and maybe the values, of those tensors that differ from the file's.
 
     The tensors numbered in `keep` are computed even where the outputs do not need them.
     """
-    prepare = partial(_Preparation, runtime, subgraph, inputs, batch, keep)
-    if runtime.budget:  # it is a called subgraph
-        return prepare(runtime.budget).graph()
+    prepare = partial(_Preparation, context, subgraph, inputs, batch, keep)
+    if context.budget:  # it is a called subgraph
+        return prepare(context.budget).graph()
     try:
-        runtime.budget = survey = Budget(runtime.limits, is_survey=True)
+        context.budget = survey = Budget(context.limits, is_survey=True)
         try:
             graph = prepare(survey).graph()
             if not survey.only_counts:
@@ -40,13 +41,13 @@ def prepare_graph(
         except OpError:
             if not survey.only_counts:  # otherwise an op may only have missed a constant
                 raise
-        runtime.budget = Budget(runtime.limits)
-        return prepare(runtime.budget).graph()
+        context.budget = Budget(context.limits)
+        return prepare(context.budget).graph()
     finally:
-        runtime.budget = None
+        context.budget = None
 
 
-def folded_value(runtime: "Runtime", subgraph: Subgraph, resized: Mapping[int, Shape], index: int) -> Array:
+def folded_value(context: ModelContext, subgraph: Subgraph, resized: Mapping[int, Shape], index: int) -> Array:
     """Fold one tensor again, from only the ops that lead to it."""
     wanted, operators = {index}, []
     for operator in reversed(subgraph.operators):
@@ -55,13 +56,13 @@ def folded_value(runtime: "Runtime", subgraph: Subgraph, resized: Mapping[int, S
             operators.append(operator)
     part = replace(subgraph, operators=tuple(reversed(operators)), outputs=(index,))
     inputs = {i: Spec(shape) for i, shape in resized.items()}
-    return prepare_graph(runtime, part, inputs, Batch.of(subgraph, inputs)).outputs[0].constant()
+    return prepare_graph(context, part, inputs, Batch.of(subgraph, inputs)).outputs[0].constant()
 
 
 class _Preparation:
     def __init__(
         self,
-        runtime: "Runtime",
+        context: ModelContext,
         subgraph: Subgraph,
         inputs: Mapping[int, Spec],
         batch: Batch | None,
@@ -71,7 +72,7 @@ class _Preparation:
         budget.spend("ops", len(subgraph.operators), "preparing each call of a subgraph")
         self.budget = budget
         self.unmade: set[Spec] = set()  # constants that a survey only counted
-        self.runtime = runtime
+        self.context = context
         self.subgraph = subgraph
         self.batch = batch
         self.wanted = {*subgraph.outputs, *keep}
@@ -102,7 +103,7 @@ class _Preparation:
         graph = Graph(inputs, outputs, tuple(self.nodes), self.specs, frozenset(self.dynamic))
         if self.budget.only_counts:  # the arena would be refused too, but only after all the folding
             ports = {spec for spec in (*inputs, *outputs) if not self.is_constant(spec)} - self.dynamic
-            self.runtime.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
+            self.context.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
         if self.batch and self.has_carried_batch:
             self.batch.check_survives(self.subgraph, graph)
         return graph
@@ -121,7 +122,7 @@ class _Preparation:
         return self.specs[index]
 
     def checked(self, spec: Spec, index: int) -> Spec:
-        self.runtime.check_size(spec, f"tensor {index}")
+        self.context.check_size(spec, f"tensor {index}")
         return spec
 
     def count_expansion(self, nbytes: int) -> None:
@@ -133,12 +134,12 @@ class _Preparation:
             inputs.pop()
         outputs = tuple(declared(self.subgraph.tensors[index]) for index in operator.outputs)
         intermediates = [declared(self.subgraph.tensors[index]) for index in operator.intermediates]
-        is_stock = self.runtime.ops.is_stock(operator)
+        is_stock = self.context.ops.is_stock(operator)
         node = Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
         sparse = [
             n for n, index in enumerate(operator.inputs) if index != ABSENT and self.subgraph.tensors[index].sparsity
         ]
-        prepare = partial(prepare_op, self.runtime, operator, outputs, intermediates, sparse)
+        prepare = partial(prepare_op, self.context, operator, outputs, intermediates, sparse)
         with blame(node):
             if operator.name == "RESHAPE" and is_stock:
                 inputs = self.with_batch_carried(operator, inputs)
@@ -222,7 +223,7 @@ class _Preparation:
             return node
         scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
         values = [spec.value if spec else None for spec in node.inputs]
-        results = self.runtime.timed(partial(evaluate, node, values, scratch, []))()
+        results = self.context.timed(partial(evaluate, node, values, scratch, []))()
         if node.dynamic:
             self.count_expansion(sum(result.nbytes for result in results))
         outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))

@@ -1,16 +1,14 @@
 """Running one op's prepare step, and holding its answer against the file."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
+from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Operator, Tensor
-
-if TYPE_CHECKING:
-    from flatlite.interpreter.execute.loaded_model import Runtime
 
 
 def declared(tensor: Tensor) -> Spec:
@@ -19,7 +17,7 @@ def declared(tensor: Tensor) -> Spec:
 
 
 def ask_op(
-    runtime: "Runtime",
+    context: ModelContext,
     operator: Operator,
     inputs: Sequence[Spec | None],
     outputs: Sequence[Spec],
@@ -27,7 +25,7 @@ def ask_op(
     sparse_inputs: Collection[int] = (),
 ) -> Prepared:
     """The op's own answer, unchecked."""
-    op = runtime.ops.resolve(operator)
+    op = context.ops.resolve(operator)
 
     def prepare(inputs: Sequence[Spec | None], outputs: Sequence[Spec]) -> Prepared:
         return op.prepare(
@@ -37,7 +35,7 @@ def ask_op(
             outputs=outputs,
             intermediates=intermediates,
             sparse_inputs=sparse_inputs,
-            context=runtime,
+            context=context,
             all_options=operator.options,
             raw_options=operator.custom_options,
         )
@@ -51,14 +49,14 @@ def ask_op(
 
 
 def prepare_op(
-    runtime: "Runtime",
+    context: ModelContext,
     operator: Operator,
     outputs: Sequence[Spec],
     intermediates: Sequence[Spec],
     sparse_inputs: Collection[int],
     inputs: Sequence[Spec | None],
 ) -> Prepared:
-    prepared = ask_op(runtime, operator, inputs, outputs, intermediates, sparse_inputs)
+    prepared = ask_op(context, operator, inputs, outputs, intermediates, sparse_inputs)
     require(isinstance(prepared, Prepared), f"its prepare step returned {type(prepared).__name__}, not a Prepared")
     found = prepared.outputs
     for field in ("outputs", "scratch", "state"):
@@ -73,8 +71,8 @@ def prepare_op(
         if spec.dtype != out.dtype:
             raise OpError(f"its output {number} is {spec.dtype}, but the model declares {out.dtype}")
     for spec in (*found, *prepared.scratch, *prepared.state):
-        runtime.check_size(spec, "its result")
-    runtime.limits.check("op_work", prepared.work, "its arithmetic")
+        context.check_size(spec, "its result")
+    context.limits.check("op_work", prepared.work, "its arithmetic")
     # Fresh Specs, since an op may hand back its input's, and a Spec stands for one tensor.
     return prepared._replace(
         outputs=tuple(
@@ -82,5 +80,5 @@ def prepare_op(
             for spec, out in zip(found, outputs, strict=True)
         ),
         scratch=[spec.shaped(spec.shape) for spec in prepared.scratch],
-        state=[spec.shaped(spec.shape, spec.value) for spec in prepared.state],
+        state=[replace(spec, is_variable=True) for spec in prepared.state],
     )

@@ -8,7 +8,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Encoder, Requantize, broadcast_shape, centred, scale32, zero_point
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, clip16, quantize, rounding_shift, saturate
 from flatlite.ops.numerics.sigmoid_int16 import Sigmoid16
-from flatlite.ops.numerics.tabulate import Table, byte_codes, in_c, tabulated
+from flatlite.ops.numerics.tabulate import ByteTable, byte_codes, in_c, tabulated
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 
@@ -133,7 +133,7 @@ def _hard_swish(x: Array) -> Array:
     return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
 
 
-def _hard_swish_table(x: Spec, out: Spec) -> Table:
+def _hard_swish_table(x: Spec, out: Spec) -> ByteTable:
     """x × gate in LiteRT's 16-bit arithmetic, where the gate rises from 0 at x = −3 to 1 at x = 3."""
     fine, fine_scale = byte_codes(x) << 7, scale32(x) / 128
     to_output, to_thirds = Multiplier.of(fine_scale / scale32(out)), Multiplier.of(fine_scale / (3 / 2**15))
@@ -146,7 +146,7 @@ def _hard_swish_table(x: Spec, out: Spec) -> Table:
     gate = (thirds + 2**15) >> 1
 
     product = np.trunc(gate * _times_mantissa(fine, to_output) / 2**15)
-    return Table(saturate(rounding_shift(product, -to_output.shift) + zero_point(out), out.dtype))
+    return ByteTable(saturate(rounding_shift(product, -to_output.shift) + zero_point(out), out.dtype))
 
 
 def _times_mantissa(x: Array, factor: Multiplier) -> Array:

@@ -1,11 +1,10 @@
 """The rarer functions of two numbers."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import (
     Clamped,
     Decoder,
@@ -13,6 +12,7 @@ from flatlite.ops.numerics.elementwise import (
     broadcast,
     centred,
     common_scale,
+    elementwise,
     is_quantized,
     zero_point,
 )
@@ -23,10 +23,6 @@ from flatlite.schema.model import Array
 
 INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
 STABLEHLO_TYPES = f"float32 float16 float64 {INTEGERS} int64 uint64 bool"
-
-
-def _formula(function: Callable[[Array, Array], Array], a: Spec, b: Spec) -> Prepared:
-    return Prepared(Formula(function), [broadcast(a, b)])
 
 
 def _divisor(b: Array) -> Array:
@@ -70,12 +66,12 @@ def _divide_towards_zero(a: Array, b: Array) -> Array:
 
 @stock("FLOOR_DIV", version=3, types="float32 int8 int16 int32")
 def floor_div(a: Spec, b: Spec) -> Prepared:
-    return _formula(lambda a, b: np.floor(np.divide(a, _divisor(b), dtype=np.float64)).astype(a.dtype), a, b)
+    return elementwise(lambda a, b: np.floor(np.divide(a, _divisor(b), dtype=np.float64)).astype(a.dtype), a, b)
 
 
 @stock("FLOOR_MOD", version=2, types="float32 int8 int16 int32 int64")
 def floor_mod(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.mod if a.dtype == np.float32 else lambda a, b: np.mod(a, _divisor(b)), a, b)
+    return elementwise(np.mod if a.dtype == np.float32 else lambda a, b: np.mod(a, _divisor(b)), a, b)
 
 
 class QuantizedSquaredDifference(NamedTuple):
@@ -90,7 +86,7 @@ class QuantizedSquaredDifference(NamedTuple):
 @stock("SQUARED_DIFFERENCE", version=2, types="float32 int8 int32")
 def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
     if not is_quantized(a):
-        return _formula(lambda a, b: np.square(a - b), a, b)
+        return elementwise(lambda a, b: np.square(a - b), a, b)
     result = broadcast(a, b)
     first, second, scale = common_scale(a, b, left_shift=7)
     return Prepared(QuantizedSquaredDifference(first, second, Encoder.of(scale**2 / out.scale, out)), [result])
@@ -99,17 +95,17 @@ def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
 @stock("MAXIMUM", version=4, types="float32 float16 bfloat16 int8 uint8 int16 int32 int64")
 def maximum(a: Spec, b: Spec) -> Prepared:
     """Codes are compared as they are, as in LiteRT: the converter gives all three tensors one scale."""
-    return _formula(np.maximum, a, b)
+    return elementwise(np.maximum, a, b)
 
 
 @stock("MINIMUM", version=4, types="float32 float16 bfloat16 int8 uint8 int16 int32 int64")
 def minimum(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.minimum, a, b)
+    return elementwise(np.minimum, a, b)
 
 
 @stock("POW", version=1, types="float32 int32")
 def power(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.power if a.dtype == np.float32 else _integer_power, a, b)
+    return elementwise(np.power if a.dtype == np.float32 else _integer_power, a, b)
 
 
 def _integer_power(a: Array, b: Array) -> Array:
@@ -119,45 +115,45 @@ def _integer_power(a: Array, b: Array) -> Array:
 
 @stock("ATAN2", version=1, types="float32 float16 bfloat16 float64")
 def atan2(y: Spec, x: Spec) -> Prepared:
-    return _formula(np.arctan2, y, x)
+    return elementwise(np.arctan2, y, x)
 
 
 @stock("BITWISE_XOR", version=1, types=INTEGERS)
 def bitwise_xor(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.bitwise_xor, a, b)
+    return elementwise(np.bitwise_xor, a, b)
 
 
 @stock("RIGHT_SHIFT", version=1, types=INTEGERS)
 def right_shift(a: Spec, b: Spec) -> Prepared:
-    return _formula(lambda a, b: a >> np.clip(b, 0, 8 * a.itemsize - 1), a, b)
+    return elementwise(lambda a, b: a >> np.clip(b, 0, 8 * a.itemsize - 1), a, b)
 
 
 @stock("STABLEHLO_SHIFT_LEFT", version=1, types="int8 int16 int32")
 def stablehlo_shift_left(a: Spec, b: Spec) -> Prepared:
     """A count that is negative, or past the type's width, gives 0."""
-    return _formula(np.left_shift, a, b)
+    return elementwise(np.left_shift, a, b)
 
 
 @stock("STABLEHLO_ADD", version=1, types=STABLEHLO_TYPES)
 def stablehlo_add(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.add, a, b)
+    return elementwise(np.add, a, b)
 
 
 @stock("STABLEHLO_MULTIPLY", version=1, types=STABLEHLO_TYPES)
 def stablehlo_multiply(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.multiply, a, b)
+    return elementwise(np.multiply, a, b)
 
 
 @stock("STABLEHLO_MAXIMUM", version=1, types=STABLEHLO_TYPES)
 def stablehlo_maximum(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.maximum, a, b)
+    return elementwise(np.maximum, a, b)
 
 
 @stock("STABLEHLO_MINIMUM", version=1, types=STABLEHLO_TYPES)
 def stablehlo_minimum(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.minimum, a, b)
+    return elementwise(np.minimum, a, b)
 
 
 @stock("STABLEHLO_AND", version=1, types=f"{INTEGERS} int64 uint64 bool")
 def stablehlo_and(a: Spec, b: Spec) -> Prepared:
-    return _formula(np.bitwise_and, a, b)
+    return elementwise(np.bitwise_and, a, b)

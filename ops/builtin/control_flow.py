@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flatlite.ops.contract import Callee, Context, Prepared, Spec, require
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.graph import Callee, Context
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Subgraph

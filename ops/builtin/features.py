@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
     as_rows,
@@ -15,6 +15,7 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
     sizes,
 )
+from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import fingerprint64
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array

@@ -39,7 +39,7 @@ class Reduction(NamedTuple):
         return np.asarray(function.reduce(x, self.axes, dtype, keepdims=self.keep_dims))
 
 
-class Reduce(NamedTuple):
+class Reducer(NamedTuple):
     """In the input's own type, so integers wrap."""
 
     function: np.ufunc
@@ -111,7 +111,7 @@ def reduce_sum(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     over = Reduction.of(x, axes, keep_dims)
     if is_quantized(x):
         return _prepared(x, over, zero_point(out), lambda: _quantized_sum(x, out, over, divisor=1))
-    return _prepared(x, over, 0, lambda: Reduce(np.add, over))
+    return _prepared(x, over, 0, lambda: Reducer(np.add, over))
 
 
 def _quantized_sum(x: Spec, out: Spec, over: Reduction, divisor: int) -> QuantizedSum:
@@ -127,7 +127,7 @@ def _quantized_sum(x: Spec, out: Spec, over: Reduction, divisor: int) -> Quantiz
 def reduce_prod(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     over = Reduction.of(x, axes, keep_dims)
     if x.quantization is None or not is_quantized(x):
-        return _prepared(x, over, 1, lambda: Reduce(np.multiply, over))
+        return _prepared(x, over, 1, lambda: Reducer(np.multiply, over))
     require_symmetric_int16(x, out)
     output = Encoder.of(x.scale / out.scale ** (1 / max(over.terms, 1)), out)
     require(output.multiplier.shift < 15, f"its scales {x.scale} and {out.scale} are too far apart")
@@ -160,7 +160,7 @@ def _extreme(function: np.ufunc, x: Spec, out: Spec, over: Reduction) -> Prepare
         given, wanted = (x.scale, x.zero_point), (out.scale, out.zero_point)
         require(given == wanted, f"its output has scale and zero point {wanted}, expected its input's {given}")
     lowest, highest = _range(x.dtype)
-    return _prepared(x, over, lowest if function is np.maximum else highest, lambda: Reduce(function, over))
+    return _prepared(x, over, lowest if function is np.maximum else highest, lambda: Reducer(function, over))
 
 
 def _range(dtype: np.dtype[Any]) -> tuple[Any, Any]:

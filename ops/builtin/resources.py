@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.graph import Context
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape

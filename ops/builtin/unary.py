@@ -7,71 +7,67 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
-from flatlite.ops.numerics.elementwise import Encoder, centred, is_quantized, scale32, zero_point
+from flatlite.ops.numerics.elementwise import Encoder, centred, elementwise, is_quantized, scale32, zero_point
 from flatlite.ops.numerics.fixed_point import inverse_sqrt
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, saturate
-from flatlite.ops.numerics.tabulate import Function, Table, byte_codes, in_c, tabulated
+from flatlite.ops.numerics.tabulate import ByteTable, Function, byte_codes, in_c, tabulated
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 
 
-def _formula(function: Function, x: Spec) -> Prepared:
-    return Prepared(Formula(function), [x])
-
-
 @stock("NEG", version=1, types="float32 float16 bfloat16 int8 int16 int32 int64")
 def negative(x: Spec) -> Prepared:
-    return _formula(np.negative, x)
+    return elementwise(np.negative, x)
 
 
 @stock("SIGN", version=2, types="float32 float64 int32")
 def sign(x: Spec) -> Prepared:
-    return _formula(np.sign, x)
+    return elementwise(np.sign, x)
 
 
 @stock("CEIL", version=1, types="float32 float16")
 def ceil(x: Spec) -> Prepared:
-    return _formula(np.ceil, x)
+    return elementwise(np.ceil, x)
 
 
 @stock("FLOOR", version=1, types="float32 float16 bfloat16")
 def floor(x: Spec) -> Prepared:
-    return _formula(np.floor, x)
+    return elementwise(np.floor, x)
 
 
 @stock("ROUND", version=1, types="float32 float16 bfloat16")
 def round_half_even(x: Spec) -> Prepared:
-    return _formula(np.rint, x)
+    return elementwise(np.rint, x)
 
 
 @stock("SIN", version=2, types="float32 float16")
 def sin(x: Spec) -> Prepared:
-    return _formula(np.sin, x)
+    return elementwise(np.sin, x)
 
 
 @stock("COS", version=2, types="float32 float16")
 def cos(x: Spec) -> Prepared:
-    return _formula(np.cos, x)
+    return elementwise(np.cos, x)
 
 
 @stock("SQUARE", version=1, types="float32")
 def square(x: Spec) -> Prepared:
-    return _formula(np.square, x)
+    return elementwise(np.square, x)
 
 
 @stock("REAL", version=1, types="complex64 complex128")
 def real(x: Spec) -> Prepared:
-    return _formula(np.real, _component(x))
+    return elementwise(np.real, _component(x))
 
 
 @stock("IMAG", version=1, types="complex64 complex128")
 def imag(x: Spec) -> Prepared:
-    return _formula(np.imag, _component(x))
+    return elementwise(np.imag, _component(x))
 
 
 @stock("COMPLEX_ABS", version=1, types="complex64 complex128")
 def complex_abs(x: Spec) -> Prepared:
-    return _formula(np.abs, _component(x))
+    return elementwise(np.abs, _component(x))
 
 
 def _component(x: Spec) -> Spec:
@@ -81,20 +77,20 @@ def _component(x: Spec) -> Spec:
 @stock("ABS", version=5, types="float32 int8 int16 int32")
 def absolute(x: Spec, *, out: Spec) -> Prepared:
     if not is_quantized(x):
-        return _formula(np.abs, x)
+        return elementwise(np.abs, x)
     zero, output = zero_point(x), Encoder.of(x.scale / out.scale, out)
-    return _formula(lambda codes: output.apply(np.abs(centred(codes, zero))), x)
+    return elementwise(lambda codes: output.apply(np.abs(centred(codes, zero))), x)
 
 
 @stock("EXP", version=2, types="float32 int8 int16")
 def exponential(x: Spec, *, out: Spec) -> Prepared:
-    return _formula(np.exp, x) if x.dtype == np.float32 else tabulated(partial(in_c, "expf"), x, out)
+    return elementwise(np.exp, x) if x.dtype == np.float32 else tabulated(partial(in_c, "expf"), x, out)
 
 
 @stock("LOG", version=2, types="float32 int8 int16")
 def log(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
-        return _formula(np.log, x)
+        return elementwise(np.log, x)
     lowest = scale32(out) * (np.iinfo(x.dtype).min - out.zero_point)
     return tabulated(lambda real: np.where(real > 0, in_c("logf", real), lowest), x, out)
 
@@ -113,7 +109,7 @@ class NotNegative(NamedTuple):
 @stock("SQRT", version=2, types="float32 int8 int16")
 def square_root(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
-        return _formula(np.sqrt, x)
+        return elementwise(np.sqrt, x)
     scale, zero, out_scale, out_zero = scale32(x), zero_point(x), scale32(out), zero_point(out)
 
     def truncated_root(codes: Array) -> Array:
@@ -126,7 +122,7 @@ def square_root(x: Spec, *, out: Spec) -> Prepared:
 @stock("RSQRT", version=3, types="float32 int8 int16")
 def inverse_square_root(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
-        return _formula(lambda real: 1 / np.sqrt(real), x)
+        return elementwise(lambda real: 1 / np.sqrt(real), x)
     if x.dtype == np.int8:
         return Prepared(NotNegative(zero_point(x), _inverse_square_root_table(x, out)), [x])
     highest = scale32(out) * 32767
@@ -135,18 +131,18 @@ def inverse_square_root(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(NotNegative(0, table), [x])
 
 
-def _inverse_square_root_table(x: Spec, out: Spec) -> Table:
+def _inverse_square_root_table(x: Spec, out: Spec) -> ByteTable:
     steps, fraction_bits = byte_codes(x).clip(0), 20
     mantissa, shift = inverse_sqrt(steps)
     roots = Multiplier(mantissa, shift + fraction_bits).apply(1)
     output = Encoder.of(1 / (sqrt(x.scale) * out.scale) / 2**fraction_bits, out)
-    return Table(np.where(steps > 0, output.apply(roots), output.bounds.high))
+    return ByteTable(np.where(steps > 0, output.apply(roots), output.bounds.high))
 
 
 @stock("ELU", version=1, types="float32 int8")
 def elu(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
-        return _formula(lambda real: np.where(real < 0, np.expm1(real), real), x)
+        return elementwise(lambda real: np.where(real < 0, np.expm1(real), real), x)
     return tabulated(lambda real: np.where(real < 0, in_c("expm1f", real), real), x, out)
 
 
@@ -157,7 +153,9 @@ def gelu(x: Spec, *, out: Spec, approximate: bool) -> Prepared:
         in_library = partial(in_c, "tanhf" if approximate else "erfcf")
         return tabulated(lambda real: function(real, in_library), x, out)
     precise = partial(_in_float64, np.tanh if approximate else _erfc)
-    return _formula(lambda real: function(real.astype(np.float32, copy=False), precise).astype(x.dtype, copy=False), x)
+    return elementwise(
+        lambda real: function(real.astype(np.float32, copy=False), precise).astype(x.dtype, copy=False), x
+    )
 
 
 def _in_float64(function: Function, x: Array) -> Array:
@@ -216,4 +214,4 @@ def bucketize(x: Spec, *, boundaries: tuple[float, ...]) -> Prepared:
     def bucket(values: Array) -> Array:
         return np.asarray(np.searchsorted(edges, values.astype(compared_as), side="right"), np.int32)
 
-    return _formula(bucket, Spec(x.shape, np.int32))
+    return elementwise(bucket, Spec(x.shape, np.int32))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from flatlite.ops.contract import Context, Formula, Prepared, Spec, require
+from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
     REAL_TYPES,
@@ -17,6 +17,7 @@ from flatlite.ops.geometry.indexing import (
     require_single,
     view_at,
 )
+from flatlite.ops.graph import Context
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape

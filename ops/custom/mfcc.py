@@ -1,32 +1,16 @@
-"""TensorFlow's audio front end: spectrograms and mel-frequency cepstral coefficients, worked out in float64."""
+"""TensorFlow's Mfcc: mel-frequency cepstral coefficients, worked out in float64."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flatlite.ops.contract import Context, Prepared, Spec, require
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.graph import Context
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 
 ENERGY_FLOOR = 1e-12
-
-
-class AudioSpectrogram(NamedTuple):
-    """From [samples, channels] to [channels, frames, bins], through a periodic Hann window."""
-
-    window_size: int
-    stride: int
-    fft_length: int
-    squared: bool
-
-    def run(self, audio: Array) -> Array:
-        if len(audio) < self.window_size:
-            return np.empty((audio.shape[1], 0, self.fft_length // 2 + 1), np.float32)
-        frames = np.lib.stride_tricks.sliding_window_view(audio.T, self.window_size, axis=1)[:, :: self.stride]
-        spectrum = np.fft.rfft(frames * np.hanning(self.window_size + 1)[:-1], self.fft_length)
-        power: Array = (spectrum.real**2 + spectrum.imag**2).astype(np.float32)
-        return power if self.squared else np.sqrt(power)
 
 
 class Mfcc(NamedTuple):
@@ -55,17 +39,6 @@ class Mfcc(NamedTuple):
         low, high = _mels([self.lowest_hertz, self.highest_hertz])
         places = (_mels(hertz) - low) / (high - low) * (self.bands + 1)
         return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(1, self.bands + 1)), 0))
-
-
-@stock("AudioSpectrogram", types="float32")
-def audio_spectrogram(audio: Spec, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Prepared:
-    window_size, stride = int(window_size), int(stride)
-    require(audio.ndim == 2, f"its input is {audio}, expected [samples, channels]")
-    require(window_size >= 2 and stride >= 1, f"it cannot slide a window of {window_size} samples by {stride}")
-    fft_length = 1 << (window_size - 1).bit_length()
-    frames = max((audio.shape[0] - window_size) // stride + 1, 0)
-    op = AudioSpectrogram(window_size, stride, fft_length, bool(magnitude_squared))
-    return Prepared(op, [Spec((audio.shape[1], frames, fft_length // 2 + 1))])
 
 
 @stock("Mfcc", types="float32")

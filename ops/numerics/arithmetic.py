@@ -1,6 +1,6 @@
 """The number formats of ops that sum products of inputs and weights.
 
-Such an op's record is its geometry and one of the three records here. The geometry is a `Product`, which knows which
+Such an op's record is its geometry and one of the three records here. The geometry is a `Multiply`, which knows which
 elements meet; the arithmetic readies the operands for it, and turns its sums into the output.
 """
 
@@ -17,7 +17,7 @@ from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Quantization
 
 # From an input and weights of one type to their sums of products, with output channels last. Padding counts as 0.
-Product = Callable[[Array, Array], Array]
+Multiply = Callable[[Array, Array], Array]
 
 # How sum × factor is rounded: by `Multiplier.apply`, by `Multiplier.apply_wide`, or in float64, halves away from zero.
 Rounding = Literal["twice", "once", "float64"]
@@ -33,7 +33,7 @@ class FloatArithmetic(NamedTuple):
         _check_bias(bias, weights.shape[axis], "float32")
         return cls(Bounds.of(activation, out))
 
-    def apply(self, product: Product, x: Array, weights: Array, bias: Array | None) -> Array:
+    def apply(self, product: Multiply, x: Array, weights: Array, bias: Array | None) -> Array:
         return self.bounds.apply(_biased(product(x, weights), bias))
 
 
@@ -91,7 +91,7 @@ class IntegerArithmetic(NamedTuple):
         one, bounds = np.ones(1), Bounds.of("NONE", out)
         return cls(0, 0, 0, one, Multiplier.of(one), "float64", bounds, out.dtype, depth * 128 * 128, wraps=True)
 
-    def apply(self, product: Product, x: Array, weights: Array, bias: Array | None) -> Array:
+    def apply(self, product: Multiply, x: Array, weights: Array, bias: Array | None) -> Array:
         exact = exact_type(self.largest_sum)
         sums = product(_centred(x, self.input_zero_point, exact), _centred(weights, self.weight_zero_point, exact))
         sums = _biased(sums.astype(np.int64), bias)
@@ -140,7 +140,7 @@ class HybridArithmetic(NamedTuple):
         scales = _block_scales(weights, axis) if block_size else _channel_scales(weights, axis)
         return cls(asymmetric, row_axes, scales, block_size, Bounds.of(activation, out), depth * 255 * 128)
 
-    def apply(self, product: Product, x: Array, weights: Array, bias: Array | None) -> Array:
+    def apply(self, product: Multiply, x: Array, weights: Array, bias: Array | None) -> Array:
         outer = x.shape[: -self.row_axes]
         rows = x.reshape(*outer, prod(x.shape[-self.row_axes :]))
         codes, scales, zero_points = quantize_asymmetric(rows) if self.asymmetric else (*quantize_symmetric(rows), 0)

@@ -1,6 +1,7 @@
 """What ops that work element by element share: broadcasting, and turning integer results into codes."""
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import zip_longest
 from math import log2
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flatlite.ops.contract import Spec, require
+from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
 from flatlite.schema.model import Array, Shape
 
@@ -26,6 +27,11 @@ def broadcast(a: Spec, b: Spec) -> Spec:
     """The result of combining two tensors of one type."""
     require(a.dtype == b.dtype, f"its inputs are {a} and {b}, expected one type")
     return a.shaped(broadcast_shape(a, b))
+
+
+def elementwise(function: Callable[..., Any], *operands: Spec) -> Prepared:
+    """An op that is just a NumPy function of tensors of one type."""
+    return Prepared(Formula(function), [reduce(broadcast, operands)])
 
 
 def is_quantized(x: Spec) -> bool:

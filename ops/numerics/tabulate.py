@@ -18,7 +18,7 @@ Function = Callable[[Array], Array]
 SEGMENTS = 512  # of an int16 table, each 128 codes long
 
 
-class Table(NamedTuple):
+class ByteTable(NamedTuple):
     """A function of 8-bit codes."""
 
     entries: Array  # [256], indexed by the input's byte
@@ -48,7 +48,7 @@ class InterpolatedTable(NamedTuple):
 
 
 def byte_codes(x: Spec) -> Array:
-    """Every code of an 8-bit tensor less its zero point, in the order of a `Table`."""
+    """Every code of an 8-bit tensor less its zero point, in the order of a `ByteTable`."""
     return np.arange(256, dtype=np.uint8).view(x.dtype).astype(np.int64) - zero_point(x)
 
 
@@ -70,9 +70,9 @@ def tabulated(function: Function, x: Spec, out: Spec) -> Prepared:
     return Prepared(table, [x])
 
 
-def _table(function: Function, x: Spec, out: Spec) -> Table:
+def _table(function: Function, x: Spec, out: Spec) -> ByteTable:
     real = function(scale32(x) * byte_codes(x).astype(np.float32))
-    return Table(saturate(round_half_away(real * (1 / scale32(out))) + zero_point(out), out.dtype))
+    return ByteTable(saturate(round_half_away(real * (1 / scale32(out))) + zero_point(out), out.dtype))
 
 
 def _interpolated_table(function: Function, x: Spec, out: Spec) -> InterpolatedTable:

@@ -82,7 +82,7 @@ def plain_col_max(data: Array) -> Array:
 
 
 def plain_decay_l1(src: Array, lambda_: float, lr: Array | None = None) -> Array:
-    from flatlite.ops.custom.sparse_output_fully_connected import DecayL1
+    from flatlite.ops.custom.decay_l1 import DecayL1
 
     return DecayL1(lambda_).run(src, lr)
 
@@ -106,8 +106,8 @@ def _kernel(name: str, **parameters: bool) -> Callable[..., int] | None:
     if not is_usable():
         return None
     from flatlite.jit.host import chosen_target
-    from flatlite.jit.kernel_spec import Bound
+    from flatlite.jit.kernel_spec import KernelSpec
     from flatlite.jit.library import function
     from flatlite.ops.simd import kernels as vectors
 
-    return function(Bound(getattr(vectors, name), parameters), chosen_target())
+    return function(KernelSpec(getattr(vectors, name), parameters), chosen_target())

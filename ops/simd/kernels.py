@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from flatlite.compiler.kernels.formulas import soft_threshold
+from flatlite.jit.functions import soft_threshold
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Array, Index, Position
+    from flatlite.jit.memref import Index, MemRef, Position
 
 # NumPy's ABI puts an array's data pointer right after Python's object header. Reading it here saves a microsecond for
 # each array, which is as long as adding a few thousand numbers takes.
 DATA = object.__basicsize__ // 8
 
 
-def _floats(k: Builder, argument: Position) -> Array:
+def _floats(k: Builder, argument: Position) -> MemRef:
     return k.array(k.pointer(k.words(k.arguments[argument])[DATA]), "float32")
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache, partial
 
-from flatlite.schema.containers.unwrap import Member
+from flatlite.schema.containers.member import Member
 from flatlite.schema.errors import ModelError
 from flatlite.schema.limits import Limits
 

@@ -4,13 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
 
+from flatlite.schema.containers.member import HEAD_BYTES
 from flatlite.schema.errors import ModelError
 from flatlite.schema.limits import Limits
 
-# A container's module has `members(data, limits)`, which gives the name, the first bytes and a reader of each member.
-Member = tuple[str, bytes, Callable[[], memoryview]]
-
-HEAD_BYTES = 512
 # How each kind of container starts. MediaPipe puts a few zeros before its zips, and text may be UTF-16.
 KINDS = {".zips": rb"\0{0,15}PK[\3\5]", ".c_arrays": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]+\Z"}
 SUFFIXES = ".tflite", ".lite", ".task", ".c", ".cc", ".cpp", ".h", ".hpp"  # only where a name must tell

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from flatlite.schema.containers.unwrap import Member
+from flatlite.schema.containers.member import Member
 from flatlite.schema.errors import FlatliteError, ModelError
 from flatlite.schema.limits import Limits
 

@@ -25,7 +25,7 @@ class _DamageError(Exception):
     path = ""
 
 
-class Decoder:
+class FlatBufferDecoder:
     """Decodes one buffer, in time proportional to its size however its parts alias each other."""
 
     def __init__(self, layout: Layout, data: memoryview, check_count: Callable[[str, int], None] | None = None) -> None:

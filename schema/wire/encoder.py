@@ -1,32 +1,38 @@
-"""Records to FlatBuffers bytes, through flatc's bindings."""
+"""Records to FlatBuffers bytes, by the same table of fields that the decoder reads."""
 
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
-from flatlite.schema import model_generated
 from flatlite.schema.errors import ModelError
 from flatlite.schema.wire.layout import MODEL, Field, Record
+
+# The builder's names for the format characters of scalars.
+SCALAR_NAMES = {
+    "?": "Bool", "b": "Int8", "B": "Uint8", "H": "Uint16", "i": "Int32", "I": "Uint32", "q": "Int64", "Q": "Uint64",
+    "f": "Float32",
+}  # fmt: skip
 
 
 def encode_model(record: Record) -> bytearray:
     builder = flatbuffers.Builder(sum(len(buffer.get("data", b"")) + 64 for buffer in record["buffers"]) + 1024)
-    builder.ForceDefaults(True)  # a record holds exactly the fields to write
-    builder.Finish(_table(builder, "Model", record), file_identifier=b"TFL3")
+    builder.Finish(write_table(builder, "Model", record), file_identifier=b"TFL3")
     return bytearray(memoryview(builder.Bytes)[builder.Head() :])
 
 
-def _table(builder: Any, table: str, record: Record) -> Any:
-    for field in MODEL.fields(table):
+def write_table(builder: Any, table: str, record: Record) -> Any:
+    fields = MODEL.fields(table)
+    for field in fields:
         if field.kind == "union" and (tag := record.get(f"{field.name}_type", 0)) >= len(MODEL.members(field.type)):
             raise ModelError(f"cannot rewrite the model: its {field.type} number {tag} is newer than flatlite's schema")
-    present = [field for field in MODEL.fields(table) if record.get(field.name) is not None]
-    values = [_value(builder, field, record) for field in present]
-    getattr(model_generated, f"{table}Start")(builder)
-    for field, value in zip(present, values, strict=True):
-        getattr(model_generated, f"{table}Add{field.name.title().replace('_', '')}")(builder, value)
-    return getattr(model_generated, f"{table}End")(builder)
+    values = {slot: _value(builder, f, record) for slot, f in enumerate(fields) if record.get(f.name) is not None}
+    builder.StartObject(len(fields))
+    for slot, value in values.items():  # defaults too: a record holds exactly the fields to write
+        kind = SCALAR_NAMES[fields[slot].format] if fields[slot].kind == "scalar" else "UOffsetTRelative"
+        getattr(builder, f"Prepend{kind}")(value)
+        builder.Slot(slot)
+    return builder.EndObject()
 
 
 def _value(builder: Any, field: Field, record: Record) -> Any:
@@ -38,11 +44,11 @@ def _value(builder: Any, field: Field, record: Record) -> Any:
         case "string":
             return builder.CreateString(value)
         case "table":
-            return _table(builder, field.type, value)
+            return write_table(builder, field.type, value)
         case "union":
-            return _table(builder, MODEL.members(field.type)[record[f"{field.name}_type"]], value)
+            return write_table(builder, MODEL.members(field.type)[record[f"{field.name}_type"]], value)
         case "tables":
-            offsets = [_table(builder, field.type, item) for item in value]
+            offsets = [write_table(builder, field.type, item) for item in value]
             builder.StartVector(4, len(offsets), 4)
             for offset in reversed(offsets):
                 builder.PrependUOffsetTRelative(offset)

@@ -26,7 +26,7 @@ def read_flexbuffer(data: bytes, *, raw_strings: bool = False) -> Any:
     if len(data) < 3 or data[-1] not in (1, 2, 4, 8):
         return None
     try:
-        return _Reader(data, raw_strings).value(len(data) - 2 - data[-1], data[-1], data[-2], 0)
+        return _FlexReader(data, raw_strings).value(len(data) - 2 - data[-1], data[-1], data[-2], 0)
     except _MalformedError:
         return None
 
@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-class _Reader:
+class _FlexReader:
     def __init__(self, data: bytes, raw_strings: bool) -> None:
         self._data = data
         self._raw_strings = raw_strings

@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 import re
 from importlib import import_module
+from typing import get_args, get_type_hints
 
 import pytest
 import typer
@@ -100,17 +101,17 @@ MEMBERS = {
     "flatlite.schema:Tensor": "name shape type quantization shape_signature is_variable data dtype array()",
     "flatlite.schema:Quantization": "scales zero_points axis block_size",
     "flatlite.schema:Signature": "key subgraph inputs outputs",
-    "flatlite.schema.metadata:Metadata": "name description version author license files inputs outputs",
-    "flatlite.schema.metadata:TensorMetadata": """
+    "metadata": "name description version author license files inputs outputs",
+    "a tensor's metadata": """
         name description mean std sample_rate channels labels labels_name_values""",
-    "flatlite.interpreter.execute.profile:Timing": """
+    "a timing": """
         positions names backend seconds multiply_adds bytes_moved share_of_peak""",
-    "flatlite.compiler.kernels.user_language:Tensor": "shape size dtype flat",
-    "flatlite.compiler.kernels.user_language:Language": """
+    "a kernel's tensor": "shape size dtype flat",
+    "a kernel's k": """
         lanes(extent) grid(shape) loop(start, stop=None) when(condition) require(condition, culprit=None)
         variable(value) constant(number, dtype) select(condition, if_true, if_false) maximum(a, b) minimum(a, b)
         sqrt(x) exp(x) log(x) tanh(x) sum(x, position=()) max(x, position=())""",
-    "flatlite.jit.language:Variable": "value",
+    "a kernel's variable": "value",
 }
 
 # What other modules of flatlite use of those classes. These may change.
@@ -142,7 +143,7 @@ ERRORS = {
 SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
 COMMANDS = {
     "run": "model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=",
-    "inspect": "model --html=",
+    "inspect": "model --html= --dump=",
     "bench": "model inputs* --profile --vs=* --seconds= --timeout=",
     "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout=",
 }
@@ -165,6 +166,33 @@ def members(cls):
     return {spelled(name, value) if inspect.isfunction(value) else name for name, value in values.items()}
 
 
+@pytest.fixture(scope="module")
+def handed():
+    """The classes that have no public name, found as users meet them."""
+    found = {}
+
+    @flatlite.custom_op("Spy")
+    class Spy:
+        @classmethod
+        def prepare(cls, x):
+            return flatlite.Prepared(cls(), [x])
+
+        def run(self, x):
+            return x
+
+        def kernel(self, k, x, out):
+            out[0] = x[0]
+            seen = {"k": k, "tensor": x, "value": x[0], "variable": k.variable(x[0])}
+            found.update({f"a kernel's {name}": type(thing) for name, thing in seen.items()})
+
+    builder = flatlite.ModelBuilder()
+    builder.output(builder.custom("Spy", [builder.input("x", [1])]))
+    (timing,) = flatlite.Interpreter(model_content=builder.build(), ops=[Spy]).profile(1)
+    metadata = get_type_hints(flatlite.schema.read_metadata)["return"]
+    tensor_metadata = get_args(get_type_hints(metadata)["inputs"])[0]
+    return found | {"a timing": type(timing), "metadata": metadata, "a tensor's metadata": tensor_metadata}
+
+
 def code_in(*pages):
     """The words that the pages set as code, outside their examples."""
     text = re.sub(r"(?s)```.*?```", "", "".join((DOCS / page).read_text("utf-8") for page in pages))
@@ -182,7 +210,7 @@ def test_a_module_offers_these_names_and_the_reference_lists_them(name):
 
 def test_no_other_module_offers_names():
     root = DOCS.parent
-    folders = "flatlite", "schema", "ops", "interpreter", "tools"
+    folders = "flatlite", "schema", "jit", "ops", "compiler", "interpreter", "tools"
     files = [path for folder in folders for path in (root / folder).rglob("*.py")]
     offering = [path.relative_to(root) for path in files if re.search(r"(?m)^__all__", path.read_text("utf-8"))]
     names = [[part for part in path.with_suffix("").parts if part not in ("flatlite", "__init__")] for path in offering]
@@ -197,16 +225,16 @@ def test_functions_and_constructors_keep_their_parameters(module):
 
 
 @pytest.mark.parametrize("name", MEMBERS)
-def test_a_class_has_these_members_and_they_are_documented(name):
+def test_a_class_has_these_members_and_they_are_documented(name, handed):
     expected = set(re.findall(r"\w+(?:\((?:\(\)|[^()])*\))?", MEMBERS[name]))
-    found, internal = members(pkgutil.resolve_name(name)), INTERNAL.get(name, "").split()
+    found, internal = members(handed.get(name) or pkgutil.resolve_name(name)), INTERNAL.get(name, "").split()
     assert {member for member in found if member.partition("(")[0] not in internal} == expected
     documented = code_in("python-api.md", "delegates.md", "custom-ops.md")
     assert {member.partition("(")[0] for member in expected} <= documented
 
 
-def test_a_kernel_s_values_keep_their_operators():
-    value = pkgutil.resolve_name("flatlite.jit.values:Value")
+def test_a_kernel_s_values_keep_their_operators(handed):
+    value = handed["a kernel's value"]
     assert {f"__{operator}__" for operator in KERNEL_OPERATORS.split()} <= vars(value).keys()
     assert spelled("astype", value.astype) == "astype(dtype)"
 

@@ -114,9 +114,9 @@ def test_dropping_an_interpreter_frees_its_arena_without_the_collector(model):
     try:
         interpreter = load(model(), limits=Limits(invoke_seconds=60))
         interpreter.run(interpreter.get_tensor(0))
-        arena, runtime = weakref.ref(interpreter.tensor(0)().base), weakref.ref(interpreter._runtime)
+        arena, loaded = weakref.ref(interpreter.tensor(0)().base), weakref.ref(interpreter._loaded)
         del interpreter
-        assert (arena(), runtime()) == (None, None)
+        assert (arena(), loaded()) == (None, None)
     finally:
         gc.enable()
 

@@ -8,7 +8,7 @@ import pytest
 from small_models import chain, load
 
 from flatlite import ArgumentError
-from flatlite.interpreter.memory.arena import aligned_bytes
+from flatlite.jit.memory import aligned_bytes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need POSIX")
 

@@ -230,5 +230,5 @@ def test_the_reader_imports_nothing_that_only_writing_needs():
     code = "import sys, flatlite.schema; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "flatlite.schema.reader" in loaded
-    unwanted = ("writer", "builder", "metadata", "attachments", "model_generated")
+    unwanted = ("writer", "builder", "metadata", "attachments", "wire.encoder")
     assert not {"flatbuffers", *(f"flatlite.schema.{name}" for name in unwanted)} & set(loaded)

@@ -2,19 +2,18 @@
 
 import os
 import zlib
-from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
 import emulated
 import numpy as np
+import verifying  # noqa: F401
 from layers import choice, random_scale
 from oracle import assert_same, random_array
 
 import flatlite
-from flatlite.compiler.ir import kinds as cores
-from flatlite.compiler.passes import row_tiles as bands
-from flatlite.compiler.schedule import stages as schedule
+from flatlite.compiler import pipeline
+from flatlite.compiler.tuning import tuning_for
 from flatlite.interpreter.delegates.native import NativeDelegate
 from flatlite.jit.guard import poison
 from flatlite.schema import ModelBuilder
@@ -46,15 +45,10 @@ def load(model, target=HOST, threads=1, **arguments):
     return interpreter
 
 
-@contextmanager
 def low_thresholds():
-    """Small graphs then take the paths of large ones: bands, forks and weights that do not stay in cache."""
-    with (
-        mock.patch.multiple(bands, BAND_BYTES=2048, WIDE_BYTES=1024),
-        mock.patch.multiple(schedule, FORK_COST=0),
-        mock.patch.multiple(cores, CACHED_WEIGHT_BYTES=4096),
-    ):
-        yield
+    """Small graphs then take the paths of large ones: row tiles, forks and weights that do not stay in cache."""
+    low = {"row_tile_bytes": 2048, "wide_bytes": 1024, "fork_cost": 0, "cached_weight_bytes": 4096}
+    return mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**low))
 
 
 def program_of(interpreter):

@@ -2,14 +2,14 @@
 
 import importlib
 
-from flatlite.compiler.lowering import rules as lowering
+from flatlite.compiler.lowering.rules import RULES
 from flatlite.interpreter import Interpreter, OpResolverType
 from flatlite.ops.resolver import STOCK
 
 __all__ = ["Interpreter", "OpResolverType"]
 
 list(STOCK)
-list(lowering.BRIDGES)
+list(RULES)
 for module in "compiler.pipeline", "interpreter.delegates.native":
     importlib.import_module(f"flatlite.{module}")
 importlib.import_module("flatlite.jit.codegen")

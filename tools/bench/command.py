@@ -1,6 +1,5 @@
 """`flatlite bench`: how fast is it, and where does the time go?"""
 
-import copy
 import os
 from importlib.util import find_spec
 from typing import Annotated, Any
@@ -13,7 +12,7 @@ from flatlite.tools import options
 from flatlite.tools.io.conversion import Settings
 from flatlite.tools.io.inputs import one_feed
 from flatlite.tools.io.writing import to_json
-from flatlite.tools.loading import Function, open_interpreter
+from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.terminal import print_table, report, say, size_text, time_text
 
 LITERT = "ai_edge_litert"
@@ -21,7 +20,7 @@ MOST_PROFILED_RUNS = 200
 
 
 def bench(
-    model: options.Model,
+    model: options.ModelPath,
     inputs: options.Inputs = None,
     json: options.Json = False,
     profile: Annotated[bool, Option("--profile", help="Also time each op, or each group of fused ops.")] = False,
@@ -29,7 +28,7 @@ def bench(
         list[str] | None, Option(metavar="RIVAL", help="Also time litert, numpy, native or a delegate. Repeatable.")
     ] = None,
     seconds: Annotated[float, Option(metavar="S", callback=options.positive, help="How long to time each.")] = 1.0,
-    signature: options.Signature = None,
+    signature: options.SignatureKey = None,
     ops: options.Ops = None,
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
@@ -44,6 +43,7 @@ def bench(
       flatlite bench model.tflite --vs litert
       flatlite bench model.tflite x.npy --threads 4 --profile
     """
+    from flatlite.interpreter.execute.profile import profile as profile_of
     from flatlite.tools.bench.race import Contender, race
 
     def ours(delegates: list[str] | None) -> Contender:
@@ -63,17 +63,14 @@ def bench(
             raise ArgumentError("--vs litert needs pip install ai-edge-litert")
 
     notes: list[str] = []
-    function = Function(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
-    feed = one_feed(inputs or [], function, Settings(), notes)
-    function(feed)  # finds any fault here, and fills the cache of compiled code
+    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
+    feed = one_feed(inputs or [], endpoint, Settings(), notes)
+    endpoint(feed)  # finds any fault here, and fills the cache of compiled code
     runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)
     result: dict[str, Any] = {"model": model, "threads": threads, "runtimes": runtimes}
     if profile:
-        handle = copy.copy(function.interpreter)
-        handle._main = function.entry  # the signature's graph, in the place of the main one
-        result["profile"] = [
-            timing._asdict() for timing in handle.profile(min(runtimes[0]["runs"], MOST_PROFILED_RUNS))
-        ]
+        timings = profile_of(endpoint.session, min(runtimes[0]["runs"], MOST_PROFILED_RUNS))
+        result["profile"] = [timing._asdict() for timing in timings]
 
     for note in notes:
         report(note)

@@ -12,10 +12,10 @@ from flatlite.schema.errors import ArgumentError
 from flatlite.tools import options
 from flatlite.tools.compare.layers import Gap, gap, layers, paired, real_values
 from flatlite.tools.io.conversion import Numbers, Settings, dequantized, fit
-from flatlite.tools.io.inputs import Feed, one_feed
+from flatlite.tools.io.inputs import PortArrays, one_feed
 from flatlite.tools.io.sources import find_port
 from flatlite.tools.io.writing import to_json
-from flatlite.tools.loading import Function, Port, load_ops, names_model, open_interpreter
+from flatlite.tools.loading import Endpoint, Port, load_ops, names_model, open_interpreter
 from flatlite.tools.terminal import print_table, report, say
 
 ROUNDING = 1e-4  # what the order of a float sum can explain
@@ -23,7 +23,7 @@ QUANTIZING = 0.5  # what eight bits can, deep in a model
 
 
 def compare(
-    model: options.Model,
+    model: options.ModelPath,
     inputs: options.Inputs = None,
     json: options.Json = False,
     vs: Annotated[
@@ -34,10 +34,10 @@ def compare(
         float | None,
         Option(metavar="ERROR", help="The relative error at which a layer departs. By default, as the types allow."),
     ] = None,
-    mean: options.Mean = None,
+    mean: options.PixelMean = None,
     std: options.Std = None,
     rate: options.Rate = None,
-    signature: options.Signature = None,
+    signature: options.SignatureKey = None,
     ops: options.Ops = None,
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
@@ -62,17 +62,17 @@ def compare(
     needed = [op for op in custom if not STOCK.find(registration(op).name)]  # a builtin's override is under test
     is_twin = names_model(vs)
 
-    def both(keep_tensors: bool) -> tuple[Function, Function]:
+    def both(keep_tensors: bool) -> tuple[Endpoint, Endpoint]:
         tested = open_interpreter(model, custom, delegate, threads, timeout, keep_tensors)
         path, delegates = (vs, delegate) if is_twin else (model, [vs])
         reference = open_interpreter(path, needed, delegates, threads, timeout, keep_tensors)
-        return Function(reference, signature, notes), Function(tested, signature, notes)
+        return Endpoint(reference, signature, notes), Endpoint(tested, signature, notes)
 
     reference, tested = both(keep_tensors=True)
     feeds = _same_feeds(inputs or [], reference, tested, Settings.parse(False, mean, std, rate), notes)
-    for function, feed in zip((reference, tested), feeds, strict=True):
-        function(feed)
-        if any(array.shape != function.entry.shape(port.index) for port, array in feed.items()):
+    for endpoint, feed in zip((reference, tested), feeds, strict=True):
+        endpoint(feed)
+        if any(array.shape != endpoint.session.shape(port.index) for port, array in feed.items()):
             notes.append("the model runs a batch sample by sample, so only the last one is compared")
     is_exact = tolerance is None and _types(reference) == _types(tested)
     limit = tolerance if tolerance is not None else ROUNDING if is_exact else QUANTIZING
@@ -98,9 +98,9 @@ def compare(
     # Keeping every tensor keeps ops from being fused, so the outputs are those of an ordinary run.
     twins = {ours.tensor_index: theirs.tensor_index for theirs, ours in pairs}
     reference, tested = both(keep_tensors=False)
-    for function, feed in zip((reference, tested), feeds, strict=True):
+    for endpoint, feed in zip((reference, tested), feeds, strict=True):
         by_index = {port.index: array for port, array in feed.items()}
-        function({port: by_index[port.index] for port in function.inputs})
+        endpoint({port: by_index[port.index] for port in endpoint.inputs})
     outputs = [
         {"name": ours.name}
         | judged(gap(real_values(reference, theirs.index), real_values(tested, ours.index)), ours.dtype)
@@ -118,8 +118,8 @@ def compare(
     return options.FOUND_A_PROBLEM if any(row["departs"] for row in (*rows, *outputs)) else 0
 
 
-def _types(function: Function) -> set[str]:
-    return {tensor.type for tensor in function.entry.subgraph.tensors}
+def _types(endpoint: Endpoint) -> set[str]:
+    return {tensor.type for tensor in endpoint.session.subgraph.tensors}
 
 
 def _twin_ports(ours: list[Port], theirs: list[Port]) -> dict[Port, Port]:
@@ -128,15 +128,15 @@ def _twin_ports(ours: list[Port], theirs: list[Port]) -> dict[Port, Port]:
     return named if len(set(named.values())) == len(ours) else dict(zip(ours, theirs, strict=False))
 
 
-def _twin_outputs(tested: Function, reference: Function, twins: Mapping[int, int]) -> dict[Port, Port]:
+def _twin_outputs(tested: Endpoint, reference: Endpoint, twins: Mapping[int, int]) -> dict[Port, Port]:
     by_index = {port.index: port for port in reference.outputs}
     ports = _twin_ports(tested.outputs, reference.outputs)
     return {ours: by_index.get(twins.get(ours.index, -1), theirs) for ours, theirs in ports.items()}
 
 
 def _same_feeds(
-    arguments: list[str], reference: Function, tested: Function, settings: Settings, notes: list[str]
-) -> tuple[Feed, Feed]:
+    arguments: list[str], reference: Endpoint, tested: Endpoint, settings: Settings, notes: list[str]
+) -> tuple[PortArrays, PortArrays]:
     """The inputs are read for the quantised model, and the other one gets the real values that it saw."""
     if len(reference.inputs) != len(tested.inputs):
         raise ArgumentError(f"the model has {len(tested.inputs)} inputs, but the reference has {len(reference.inputs)}")

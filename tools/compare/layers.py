@@ -9,7 +9,7 @@ import numpy as np
 
 from flatlite.schema.model import Array, Shape, Tensor
 from flatlite.tools.io.conversion import dequantized
-from flatlite.tools.loading import Function, affine
+from flatlite.tools.loading import Endpoint, affine
 
 
 class Layer(NamedTuple):
@@ -30,13 +30,13 @@ class Gap(NamedTuple):
     size: int
 
 
-def layers(function: Function) -> list[Layer]:
-    """Of a function that has run, keeping its tensors."""
-    entry = function.entry
-    tensors, backends = entry.subgraph.tensors, entry.allocate().backends
+def layers(endpoint: Endpoint) -> list[Layer]:
+    """Of an endpoint that has run, keeping its tensors."""
+    session = endpoint.session
+    tensors, backends = session.subgraph.tensors, session.allocate().backends
     return [
-        Layer(position, operator.name, backends[position], index, tensors[index], entry.read(index).shape)
-        for position, operator in enumerate(entry.subgraph.operators)
+        Layer(position, operator.name, backends[position], index, tensors[index], session.read(index).shape)
+        for position, operator in enumerate(session.subgraph.operators)
         for index in operator.outputs
         if backends[position] != "folded" and tensors[index].type not in ("RESOURCE", "VARIANT")
     ]
@@ -58,8 +58,8 @@ def paired(reference: list[Layer], tested: list[Layer]) -> Iterator[tuple[Layer,
     return ((twins[layer], layer) for layer in tested if layer in twins)
 
 
-def real_values(function: Function, index: int) -> Array:
-    array, (scale, zero_point) = function.entry.read(index), affine(function.entry.subgraph.tensors[index])
+def real_values(endpoint: Endpoint, index: int) -> Array:
+    array, (scale, zero_point) = endpoint.session.read(index), affine(endpoint.session.subgraph.tensors[index])
     return dequantized(array, scale, zero_point)
 
 

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.interpreter import session_of
+from flatlite.schema.errors import ArgumentError, OpError
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json, whole_file
 from flatlite.tools.loading import names_model, open_interpreter
@@ -12,12 +14,15 @@ from flatlite.tools.terminal import print_table, report, say
 
 
 def inspect(
-    model: options.Model,
+    model: options.ModelPath,
     json: options.Json = False,
     html: Annotated[
         str | None, Option(metavar="[FILE]", help="Write one page, with a map of the arena. With no FILE, print it.")
     ] = None,
-    signature: options.Signature = None,
+    dump: Annotated[
+        str | None, Option(metavar="ir|asm", help="Print the compiler's tasks, or their machine code, instead.")
+    ] = None,
+    signature: options.SignatureKey = None,
     ops: options.Ops = None,
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
@@ -30,6 +35,7 @@ def inspect(
     Examples:
       flatlite inspect model.tflite
       flatlite inspect model.tflite --html model.html
+      flatlite inspect model.tflite --dump ir
     """
     from flatlite.tools.inspect.page import render
     from flatlite.tools.inspect.sections import facts, tables
@@ -39,8 +45,13 @@ def inspect(
         raise ArgumentError("--json and --html cannot both be printed: give --html a FILE")
     if html and names_model(html):
         raise ArgumentError(f"--html {html} would write a page in a model's place")
+    if dump is not None and (dump.lower() not in ("ir", "asm") or json or html):
+        raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
     notes: list[str] = []
-    summary = summarize(model, open_interpreter(model, ops, delegate, threads), signature, notes)
+    session = session_of(open_interpreter(model, ops, delegate, threads), signature)
+    if dump:
+        return _print_dump(model, session, dump.lower())
+    summary = summarize(model, session, notes)
     if html == "-":
         print(render(summary), end="")
     elif html:
@@ -56,3 +67,15 @@ def inspect(
         for table in tables(summary):
             say()
             print_table(table.columns, table.rows)
+
+
+def _print_dump(model: str, session: Session, form: str) -> None:
+    from flatlite.tools.inspect.dump import Dump
+    from flatlite.tools.inspect.summary import summarize
+
+    dump = Dump(session, form)
+    if problem := summarize(model, session, [])["problem"]:
+        raise OpError(problem)
+    for lines in dump.partitions or [["# no op is native"]]:
+        for line in lines:
+            say(line)

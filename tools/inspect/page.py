@@ -4,8 +4,8 @@ import os
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from flatlite.tools.inspect.sections import Table, facts, tables
-from flatlite.tools.inspect.summary import Record
+from flatlite.tools.inspect.sections import Section, facts, tables
+from flatlite.tools.inspect.summary import Summary
 from flatlite.tools.terminal import printable, size_text
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -28,7 +28,7 @@ LEFT, TOP, RIGHT, BOTTOM = 80, 12, 12, 44  # the margins of the map
 TICKS = 4
 
 
-def render(summary: Record) -> str:
+def render(summary: Summary) -> str:
     name = os.path.basename(summary["model"])
     html = Element("html", lang="en")
     head, body = _add(html, "head"), _add(html, "body")
@@ -65,7 +65,7 @@ def _section(body: Element, title: str) -> Element:
     return _add(body, "section")
 
 
-def _table(parent: Element, table: Table) -> None:
+def _table(parent: Element, table: Section) -> None:
     element = _add(parent, "table")
     classes = ["amount" if column.startswith(">") else None for column in table.columns]
     for tag, cells in [("th", [column.lstrip(">") for column in table.columns]), *(("td", row) for row in table.rows)]:
@@ -74,7 +74,7 @@ def _table(parent: Element, table: Table) -> None:
             _add(row, tag, cell, class_=class_)
 
 
-def _arena_map(parent: Element, arena: Record) -> None:
+def _arena_map(parent: Element, arena: Summary) -> None:
     legend = _add(parent, "p")
     _add(legend, "span", "■ ", class_="tensor").tail = "A tensor of the model. "
     _add(legend, "span", "■ ", class_="own").tail = "Scratch, or a back end's own buffer. Point at one for its name."

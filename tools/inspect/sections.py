@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from flatlite.schema.model import ACCELERATORS
-from flatlite.tools.inspect.summary import Record
+from flatlite.tools.inspect.summary import Summary
 from flatlite.tools.io.conversion import affine_text
 from flatlite.tools.terminal import size_text
 
 
-class Table(NamedTuple):
+class Section(NamedTuple):
     title: str
     columns: Sequence[str]  # one that starts with > holds amounts
     rows: list[Sequence[Any]]
 
 
-def facts(summary: Record) -> Iterator[tuple[str, str]]:
+def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     for name, value in summary["metadata"].items():
         yield name.capitalize(), ", ".join(value) if name == "files" else " ".join(value.split())
     yield "Size", f"{size_text(summary['file_bytes'])}, with {size_text(summary['weight_bytes'])} of weights"
@@ -34,12 +34,12 @@ def facts(summary: Record) -> Iterator[tuple[str, str]]:
         yield "Cannot run", summary["problem"]
 
 
-def tables(summary: Record) -> Iterator[Table]:
+def tables(summary: Summary) -> Iterator[Section]:
     for side in ("Input", "Output"):
         rows: list[Sequence[Any]] = [
             (tensor["name"], _typed(tensor), "; ".join(_remarks(tensor))) for tensor in summary[f"{side.lower()}s"]
         ]
-        yield Table(f"{side}s", (side, "Type", ""), rows)
+        yield Section(f"{side}s", (side, "Type", ""), rows)
     if summary["signatures"]:
         rows = [
             (key, side[:-1], name, _typed(tensor))
@@ -47,7 +47,7 @@ def tables(summary: Record) -> Iterator[Table]:
             for side, tensors in sides.items()
             for name, tensor in tensors.items()
         ]
-        yield Table("Signatures", ("Signature", "", "Name", "Type"), rows)
+        yield Section("Signatures", ("Signature", "", "Name", "Type"), rows)
     rows = [
         (
             op["index"],
@@ -61,14 +61,14 @@ def tables(summary: Record) -> Iterator[Table]:
         )
         for op in summary["ops"]
     ]
-    yield Table("Ops", (">#", "Op", "Output", ">Weights", ">Multiply-adds", "Back end"), rows)
+    yield Section("Ops", (">#", "Op", "Output", ">Weights", ">Multiply-adds", "Back end"), rows)
 
 
-def _typed(tensor: Record) -> str:
+def _typed(tensor: Summary) -> str:
     return f"{tensor['type']}{list(tensor['shape_signature'] or tensor['shape'])}"
 
 
-def _remarks(tensor: Record) -> Iterator[str]:
+def _remarks(tensor: Summary) -> Iterator[str]:
     about = tensor["metadata"]
     if quantization := tensor["quantization"]:
         yield affine_text(**quantization)

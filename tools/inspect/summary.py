@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from flatlite.interpreter import Interpreter
 from flatlite.interpreter.execute.profile import multiply_adds
 from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.prepare.op_finder import compiled_elsewhere
 from flatlite.ops.contract import Formula, Prepared, Spec
 from flatlite.ops.graph import Graph
@@ -15,18 +15,17 @@ from flatlite.schema.metadata import Metadata, TensorMetadata
 from flatlite.schema.model import ABSENT, ACCELERATORS, Subgraph, Tensor
 from flatlite.tools.loading import affine, usable_metadata
 
-Record = dict[str, Any]
+Summary = dict[str, Any]
 
 
-def summarize(path: str, interpreter: Interpreter, signature: str | None, notes: list[str]) -> Record:
-    runtime = interpreter._runtime
-    model, missing = runtime.model, runtime.ops.missing()
-    index = 0 if signature is None else interpreter.get_signature_runner(signature)._subgraph_index
+def summarize(path: str, session: Session, notes: list[str]) -> Summary:
+    loaded, index = session.loaded, session.index
+    model, missing = loaded.model, loaded.ops.missing()
     subgraph = model.subgraphs[index]
     metadata = usable_metadata(model, notes)
-    absent = {op.name for graph in model.subgraphs for op in graph.operators if not runtime.ops.find(op)}
+    absent = {op.name for graph in model.subgraphs for op in graph.operators if not loaded.ops.find(op)}
     for name in absent:
-        runtime.ops.given[name] = Registration(name, _stand_in)
+        loaded.ops.given[name] = Registration(name, _stand_in)
 
     ops = [_op(subgraph, position) for position in range(len(subgraph.operators))]
     shapes = {position: tensor.shape for position, tensor in enumerate(subgraph.tensors)}
@@ -34,9 +33,9 @@ def summarize(path: str, interpreter: Interpreter, signature: str | None, notes:
     try:
         if compiled := next((op for op in subgraph.operators if op.name in ACCELERATORS and op.name in absent), None):
             raise compiled_elsewhere(compiled.name)
-        with runtime.reading():
-            graph = runtime.prepare(index, {})
-            program = runtime.program(graph)
+        with loaded.reading():
+            graph = loaded.prepare(index, {})
+            program = loaded.program(graph)
     except FlatliteError as error:
         problem = str(error)
     else:
@@ -49,7 +48,7 @@ def summarize(path: str, interpreter: Interpreter, signature: str | None, notes:
         if operator.name in absent:
             op |= {"backend": "missing", "declined": {}, "multiply_adds": None}
 
-    def ports(side: str) -> list[Record]:
+    def ports(side: str) -> list[Summary]:
         described = getattr(metadata, side) if metadata and index == 0 else ()
         return [
             _tensor(subgraph.tensors[i], shapes[i]) | {"metadata": _about(described[n]) if described else {}}
@@ -59,7 +58,7 @@ def summarize(path: str, interpreter: Interpreter, signature: str | None, notes:
     constants = [tensor for graph in model.subgraphs for tensor in graph.tensors]
     return {
         "model": path,
-        "file_bytes": len(runtime.source.data),
+        "file_bytes": len(loaded.source.data),
         "description": model.description,
         "metadata": _metadata(metadata) if metadata else {},
         "subgraphs": len(model.subgraphs),
@@ -86,7 +85,7 @@ def _stand_in(*_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
     return Prepared(Formula(_stand_in), outputs, dynamic=not all(out.shape for out in outputs))
 
 
-def _op(subgraph: Subgraph, position: int) -> Record:
+def _op(subgraph: Subgraph, position: int) -> Summary:
     operator = subgraph.operators[position]
     return {
         "index": position,
@@ -104,7 +103,7 @@ def _weight_bytes(tensors: Sequence[Tensor]) -> int:
     return sum({t.stored.get("buffer", t): len(t.data) for t in tensors if t.data is not None}.values())
 
 
-def _tensor(tensor: Tensor, shape: Sequence[int] | None = None) -> Record:
+def _tensor(tensor: Tensor, shape: Sequence[int] | None = None) -> Summary:
     scale, zero_point = affine(tensor) if tensor.quantization and "INT" in tensor.type else (None, None)
     return {
         "name": tensor.name,
@@ -115,17 +114,17 @@ def _tensor(tensor: Tensor, shape: Sequence[int] | None = None) -> Record:
     }
 
 
-def _about(about: TensorMetadata) -> Record:
+def _about(about: TensorMetadata) -> Summary:
     fields = {name: getattr(about, name) for name in ("name", "description", "mean", "std", "sample_rate", "labels")}
     return {name: value for name, value in fields.items() if value}
 
 
-def _metadata(metadata: Metadata) -> Record:
+def _metadata(metadata: Metadata) -> Summary:
     fields = {name: getattr(metadata, name) for name in ("name", "description", "version", "author", "license")}
     return {name: value for name, value in (fields | {"files": list(metadata.files)}).items() if value}
 
 
-def _arena(subgraph: Subgraph, graph: Graph, program: Program) -> Record:
+def _arena(subgraph: Subgraph, graph: Graph, program: Program) -> Summary:
     """Time counts the steps of a run. A buffer with no tensor is an op's scratch, or a back end's own."""
     indices = {spec: index for index, spec in graph.tensors.items()}
     plan = program.plan

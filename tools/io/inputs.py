@@ -8,9 +8,9 @@ from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array
 from flatlite.tools.io.conversion import Numbers, Settings, fit, made_up
 from flatlite.tools.io.sources import Source, about, find_port, is_literal, listing, no_such_input, read_arrays
-from flatlite.tools.loading import Function, Port
+from flatlite.tools.loading import Endpoint, Port
 
-Feed = dict[Port, Array]
+PortArrays = dict[Port, Array]
 
 
 class Media(NamedTuple):
@@ -70,9 +70,9 @@ def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
         raise ArgumentError(f"nothing was given for input {', '.join(map(str, missing))}")
 
 
-def to_feeds(given: Mapping[Port, Given], function: Function, settings: Settings, notes: list[str]) -> list[Feed]:
+def to_feeds(given: Mapping[Port, Given], endpoint: Endpoint, settings: Settings, notes: list[str]) -> list[PortArrays]:
     """One feed, or one for each window of a long clip."""
-    require_all(given, function.inputs)
+    require_all(given, endpoint.inputs)
     windows: dict[Port, list[Array]] = {}
     for port, (origin, value) in given.items():
         with about(origin):
@@ -85,7 +85,7 @@ def to_feeds(given: Mapping[Port, Given], function: Function, settings: Settings
             else:
                 from flatlite.tools.io.sound import read_sound
 
-                windows[port] = read_sound(value.source.content(), port, settings, function.has_state(), notes)
+                windows[port] = read_sound(value.source.content(), port, settings, endpoint.has_state(), notes)
     kinds = {value.kind for _, value in given.values() if isinstance(value, Media)}
     if (settings.mean or settings.std) and "picture" not in kinds:
         raise ArgumentError("--mean and --std are for pictures, and no input is one")
@@ -104,14 +104,14 @@ def read_arguments(arguments: Sequence[str], ports: Sequence[Port], notes: list[
     return gather([(port, Source.of(text)) for port, text in pairs], ports, notes)
 
 
-def one_feed(arguments: Sequence[str], function: Function, settings: Settings, notes: list[str]) -> Feed:
+def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: Settings, notes: list[str]) -> PortArrays:
     """For commands that can do without real data: whatever is not given is made up."""
-    given = read_arguments(arguments, function.inputs, notes)
-    for port in function.inputs:
+    given = read_arguments(arguments, endpoint.inputs, notes)
+    for port in endpoint.inputs:
         if port not in given:
             notes.append(f"{port.name}: made up, as no input was given")
             given[port] = Given("the made-up input", Numbers(made_up(port)))
-    first, *rest = to_feeds(given, function, settings, notes)
+    first, *rest = to_feeds(given, endpoint, settings, notes)
     if rest:
         notes.append("only the first window is used")
     return first

@@ -9,8 +9,8 @@ from unittest import mock
 
 from flatlite.schema.errors import ArgumentError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Taken = TypeVar("Taken")
+Made = TypeVar("Made")
 
 LARGEST_CHUNK = 16  # items in one call
 CHUNKS_AHEAD = 2  # for each actor
@@ -26,8 +26,8 @@ class Actor:
 
 
 def map_on_ray(
-    function: Callable[[Item], Result], items: Iterable[Item], count: int, address: str
-) -> Generator[Result, None, None]:
+    function: Callable[[Taken], Made], items: Iterable[Taken], count: int, address: str
+) -> Generator[Made, None, None]:
     ray = connect(address)
     try:
         actor_count = max(1, min(count, int(ray.available_resources().get("CPU", 1))))

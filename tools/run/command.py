@@ -12,7 +12,7 @@ from flatlite.tools import options
 from flatlite.tools.io.conversion import Settings
 from flatlite.tools.io.inputs import read_arguments
 from flatlite.tools.io.writing import CsvWriter, plain, to_json, whole_file, write_npy, write_npz
-from flatlite.tools.loading import Function, open_interpreter
+from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.run.job import Job, Result
 from flatlite.tools.run.labels import read_labels
 from flatlite.tools.terminal import report, say
@@ -22,7 +22,7 @@ MOST_SHOWN = 12  # values of an output
 
 
 def run(
-    model: options.Model,
+    model: options.ModelPath,
     inputs: options.Inputs = None,
     output: Annotated[
         str | None,
@@ -40,10 +40,10 @@ def run(
         str | None, Option(metavar="[ADDRESS]", help="Run --each on Ray: on this machine, or on that cluster.")
     ] = None,
     raw: options.Raw = False,
-    mean: options.Mean = None,
+    mean: options.PixelMean = None,
     std: options.Std = None,
     rate: options.Rate = None,
-    signature: options.Signature = None,
+    signature: options.SignatureKey = None,
     ops: options.Ops = None,
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
@@ -68,20 +68,20 @@ def run(
         raise ArgumentError(f"-o {output}: {'with --each, ' * each}the name must end in one of {', '.join(allowed)}")
 
     notes: list[str] = []
-    function = Function(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
-    function.entry.runtime.ops.require_all(function.entry.subgraph)
-    if suffix == ".npy" and len(function.outputs) != 1:
-        raise ArgumentError(f"-o {output}: the model has {len(function.outputs)} outputs, so write an .npz")
+    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
+    endpoint.session.loaded.ops.require_all(endpoint.session.subgraph)
+    if suffix == ".npy" and len(endpoint.outputs) != 1:
+        raise ArgumentError(f"-o {output}: the model has {len(endpoint.outputs)} outputs, so write an .npz")
     is_summary = not (json or output or each)
-    if top is None and (labels or (is_summary and any(port.about.labels for port in function.outputs))):
+    if top is None and (labels or (is_summary and any(port.about.labels for port in endpoint.outputs))):
         top = DEFAULT_TOP
-    job = Job(function, Settings.parse(raw, mean, std, rate), None if labels is None else read_labels(labels), top)
+    job = Job(endpoint, Settings.parse(raw, mean, std, rate), None if labels is None else read_labels(labels), top)
     if each:
         from flatlite.tools.run.each import run_each
 
         return run_each(job, inputs or [], output, suffix == ".jsonl" if output else json, ray, notes)
 
-    result = job(read_arguments(inputs or [], function.inputs, notes), notes)
+    result = job(read_arguments(inputs or [], endpoint.inputs, notes), notes)
     if output:
         with whole_file(output, binary=suffix in (".npz", ".npy")) as file:
             _write(file, suffix, result)

@@ -45,14 +45,14 @@ class Worker:
     target: Port | None  # the input that the files were named for
 
     def __call__(self, item: Item) -> Outcome:
-        function, notes = self.job.function, list[str]()
+        endpoint, notes = self.job.endpoint, list[str]()
         try:
             if isinstance(item.content, Source):
-                given = gather([(self.target, item.content)], function.inputs, notes, self.shared)
+                given = gather([(self.target, item.content)], endpoint.inputs, notes, self.shared)
             else:
-                given = {port: item.content.get(port.index) or self.shared[port] for port in function.inputs}
-            if function.entry.runtime.has_state():  # no result may depend on the order of the items
-                function.entry.runtime.reset()
+                given = {port: item.content.get(port.index) or self.shared[port] for port in endpoint.inputs}
+            if endpoint.session.loaded.has_state():  # no result may depend on the order of the items
+                endpoint.session.loaded.reset()
             return Outcome(item.key, self.job(given, notes).values(), notes)
         except (FlatliteError, OSError, MemoryError) as error:
             return Outcome(item.key, {}, [], describe(error))
@@ -115,7 +115,7 @@ def _portable(item: Item) -> Item:
 
 
 def _plan(job: Job, arguments: Sequence[str], notes: list[str]) -> tuple[Worker, Iterator[Item], int]:
-    ports = job.function.inputs
+    ports = job.endpoint.inputs
     named = {argument: split_name(argument, ports) for argument in arguments}
     many = [argument for argument in arguments if _is_collection(named[argument][1])]
     unnamed = [argument for argument in arguments if named[argument][0] is None]
@@ -149,7 +149,7 @@ def _files(text: str) -> list[str]:
 
 def _plan_rows(job: Job, given: dict[Port, Given]) -> tuple[Worker, Iterator[Item], int]:
     """An array that holds just one sample is shared by all rows."""
-    require_all(given, job.function.inputs)
+    require_all(given, job.endpoint.inputs)
     split = {
         port: (origin, value)
         for port, (origin, value) in given.items()

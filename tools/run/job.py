@@ -10,7 +10,7 @@ from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array
 from flatlite.tools.io.conversion import Settings, affine_text, dequantized
 from flatlite.tools.io.inputs import Given, to_feeds
-from flatlite.tools.loading import Function, Port
+from flatlite.tools.loading import Endpoint, Port
 from flatlite.tools.run.labels import Labels, rank_outputs
 
 
@@ -24,15 +24,15 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    function: Function
+    endpoint: Endpoint
     settings: Settings
     labels: Labels | None
     top: int | None
 
     def __call__(self, given: Mapping[Port, Given], notes: list[str]) -> Result:
-        runs = [self.function(feed) for feed in to_feeds(given, self.function, self.settings, notes)]
+        runs = [self.endpoint(feed) for feed in to_feeds(given, self.endpoint, self.settings, notes)]
         arrays, scores = {}, {}
-        for port in self.function.outputs:
+        for port in self.endpoint.outputs:
             windows = [run[port] for run in runs]
             if port.scale is not None and not self.settings.raw:
                 notes.append(f"{port.name}: dequantised from {port.dtype} ({affine_text(port.scale, port.zero_point)})")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from flatlite.interpreter.delegates import Bridges, Delegate, Executable, Node, Partition
 from flatlite.interpreter.delegates.onnxruntime import session
-from flatlite.interpreter.delegates.onnxruntime.bridges import BRIDGES, Bridge
+from flatlite.interpreter.delegates.onnxruntime.bridges import BRIDGES, OnnxBridge
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph
 from flatlite.ops.contract import NotConstant, Spec
 from flatlite.ops.resolver import STOCK
@@ -20,7 +20,7 @@ class OnnxRuntime(Delegate):
     """Runs float ops on an execution provider, such as "cpu" or "cuda". `options` are that provider's own."""
 
     name = "onnxruntime"
-    bridges: ClassVar[Bridges[Bridge]] = BRIDGES
+    bridges: ClassVar[Bridges[OnnxBridge]] = BRIDGES
 
     def __init__(self, provider: str = "cpu", *, options: Mapping[str, object] | None = None, threads: int = 1) -> None:
         if not isinstance(provider, str):

@@ -14,7 +14,7 @@ IR_VERSION = 8  # the one that came with that opset; `onnx` would write its newe
 
 # A tensor of the model, the name of a result, a constant, or an omitted input.
 # Plain numbers take the types that ONNX mostly asks for: float32, and int64 for shapes and axes.
-Value = Spec | str | Array | float | Sequence[int] | None
+OnnxValue = Spec | str | Array | float | Sequence[int] | None
 
 
 class _OnnxNode(NamedTuple):
@@ -34,17 +34,17 @@ class OnnxGraph:
         self._nodes: list[_OnnxNode] = []
         self.checks: dict[str, Callable[[Array], None]] = {}
 
-    def add(self, op_type: str, /, *inputs: Value, **attributes: Any) -> str:
+    def add(self, op_type: str, /, *inputs: OnnxValue, **attributes: Any) -> str:
         """Add an ONNX operator, and return the name of its output."""
         output = f"value{len(self._nodes)}"
         self._nodes.append(_OnnxNode(op_type, [self.name(value) for value in inputs], output, attributes))
         return output
 
-    def check(self, value: Value, test: Callable[[Array], None]) -> None:
+    def check(self, value: OnnxValue, test: Callable[[Array], None]) -> None:
         """Have `test` see a value after each run. It is how to refuse data, as an ONNX graph cannot raise."""
         self.checks[self.add("Identity", value)] = test
 
-    def name(self, value: Value) -> str:
+    def name(self, value: OnnxValue) -> str:
         if value is None or isinstance(value, str):
             return value or ""
         if isinstance(value, Spec):

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 from flatlite.ops.contract import ResizeVariable, Spec, require
 from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
 from flatlite.ops.numerics.quantization import Multiplier
+from flatlite.ops.numerics.tabulate import Function
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape
 
-Function = Callable[[Array], Array]
 T = TypeVar("T")
 
 

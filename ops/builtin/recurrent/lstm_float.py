@@ -7,7 +7,6 @@ import numpy as np
 
 from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
-    Function,
     Product,
     expect,
     expect_state,
@@ -18,6 +17,7 @@ from flatlite.ops.builtin.recurrent.common import (
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.deadline import check_time
+from flatlite.ops.numerics.tabulate import Function
 from flatlite.schema.model import Array
 
 NORM_EPSILON = 1e-8

@@ -1,10 +1,13 @@
 """Users' ops that bring a kernel."""
 
+import copy
+
 import numpy as np
 import pytest
 from compiled import Cases, invoke, load, program_of, seeded
 from layers import FLOAT
 
+import flatlite
 from flatlite import OpError, Prepared, Spec, custom_op
 
 
@@ -28,8 +31,8 @@ class Counter:
     """Adds its input to a running total, and gives that."""
 
     @classmethod
-    def prepare(cls, x):
-        return Prepared(cls(), [Spec((1,))], state=[Spec((1,))])
+    def prepare(cls, x, *, start=None):
+        return Prepared(cls(), [Spec((1,))], state=[Spec((1,), value=start and np.float32([start]))])
 
     def run(self, x, *, state):
         state[0] += x
@@ -91,12 +94,23 @@ def test_a_kernel_can_refuse_its_data():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_kernel_with_state_runs_once_among_banded_ops(threads):
+def test_a_kernel_with_state_runs_once_among_row_tiles(threads):
     cases = Cases(seeded("once"))
     wide = cases.convolution(FLOAT, cases.input((1, 120, 120, 4)), 32)
     count = cases.op("Counter", [cases.given(np.float32([1]))], (1,), custom=True)
     cases.op("ADD", [cases.depthwise(FLOAT, wide), count])
     cases.check(threads=threads, runs=3, ops=[Counter])
+
+
+def test_a_kernel_s_state_with_a_first_value_is_reset_and_copied():
+    cases = Cases(seeded("first value"))
+    cases.op("Counter", [cases.given(np.float32([1]))], custom=True, start=5)
+    interpreter = flatlite.Interpreter(model_content=cases.build(), ops=[Counter])
+    assert interpreter.backends() == ["native"]
+    assert [invoke(interpreter, cases.values) for _ in range(2)] == [[6], [7]]
+    assert invoke(copy.deepcopy(interpreter), cases.values) == [8]
+    interpreter.reset_all_variables()
+    assert invoke(interpreter, cases.values) == [6]
 
 
 def test_a_kernel_is_never_stored(tmp_path, monkeypatch):

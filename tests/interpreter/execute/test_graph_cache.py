@@ -7,7 +7,7 @@ import pytest
 
 import flatlite
 from flatlite.interpreter.delegates import Delegate, Executable
-from flatlite.interpreter.execute.loaded_model import Runtime
+from flatlite.interpreter.execute.loaded_model import LoadedModel
 
 X = np.random.default_rng(0).normal(size=(2, 24)).astype(np.float32)
 
@@ -30,8 +30,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def preparations(folder, monkeypatch):
-    seen, prepare = [], Runtime.prepare
-    monkeypatch.setattr(Runtime, "prepare", lambda *args, **keywords: seen.append(1) or prepare(*args, **keywords))
+    seen, prepare = [], LoadedModel.prepare
+    monkeypatch.setattr(LoadedModel, "prepare", lambda *args, **keywords: seen.append(1) or prepare(*args, **keywords))
     return seen
 
 

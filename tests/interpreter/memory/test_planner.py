@@ -3,7 +3,8 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flatlite.interpreter.memory.planner import ALIGNMENT, Lifetime, plan
+from flatlite.interpreter.memory.planner import Lifetime, plan
+from flatlite.jit.memory import ALIGNMENT
 
 lifetimes = st.builds(
     lambda size, first, length: Lifetime(size, first, first + length),

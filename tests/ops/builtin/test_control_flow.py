@@ -3,7 +3,7 @@ import pytest
 from oracle import assert_matches_litert, assert_same, run
 
 import flatlite
-from flatlite.interpreter.execute.loaded_model import Runtime
+from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.schema import ModelBuilder
 from flatlite.schema.errors import LimitError, OpError
 from flatlite.schema.limits import Limits
@@ -12,7 +12,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 def prepared(builder):
-    return Runtime(builder.model(), {}, (), Limits()).prepare(0, {})
+    return LoadedModel(builder.model(), {}, (), Limits()).prepare(0, {})
 
 
 def loop(step, increment=1):

@@ -1,12 +1,12 @@
-"""model.fbs against the bindings that LiteRT ships."""
+"""model.fbs, the decoder and the encoder against the bindings that LiteRT ships."""
 
 import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as oracle
 
-from flatlite.schema import model_generated
-from flatlite.schema.wire.decoder import Decoder
+from flatlite.schema.wire.decoder import FlatBufferDecoder
+from flatlite.schema.wire.encoder import write_table
 from flatlite.schema.wire.layout import MODEL
 
 CLASSES = [name for name, value in vars(oracle).items() if isinstance(value, type)]
@@ -29,7 +29,7 @@ def numbering(enum):
 @pytest.mark.parametrize("enum", ENUMS)
 def test_enums_and_unions_are_numbered_as_in_litert(enum):
     ours = {name: number for number, name in enumerate(MODEL.members(enum))}
-    assert ours == numbering(getattr(oracle, enum)) == numbering(getattr(model_generated, enum))
+    assert ours == numbering(getattr(oracle, enum))
 
 
 def test_every_field_has_litert_s_name_default_slot_and_type():
@@ -39,8 +39,7 @@ def test_every_field_has_litert_s_name_default_slot_and_type():
         assert [attribute(field.name) for field in fields] == list(vars(theirs))
         expected = {}
         for number, field in enumerate(fields, 2):
-            assert hasattr(model_generated, f"{table}Add{camel(field.name)}"), "run `make bindings`"
-            if field.kind == "scalar":
+            if field.kind == "scalar" and not any(f"{f.name}_type" == field.name for f in fields if f.kind == "union"):
                 assert field.default == getattr(theirs, attribute(field.name))
                 expected[field.name] = not field.default if field.type == "bool" else number + 100
             elif field.kind == "string":
@@ -51,7 +50,11 @@ def test_every_field_has_litert_s_name_default_slot_and_type():
             setattr(theirs, attribute(name), value)
         builder = flatbuffers.Builder()
         builder.Finish(theirs.Pack(builder))
-        decoded = Decoder(MODEL, memoryview(builder.Output())).root(table)
+        decoded = FlatBufferDecoder(MODEL, memoryview(builder.Output())).root(table)
         np.testing.assert_equal(
             {k: v if isinstance(v, int | float | bytes) else list(v) for k, v in decoded.items()}, expected
         )
+        builder = flatbuffers.Builder()
+        builder.Finish(write_table(builder, table, decoded))
+        read_back = getattr(oracle, f"{table}T").InitFromPackedBuf(builder.Output())
+        np.testing.assert_equal({name: getattr(read_back, attribute(name)) for name in expected}, expected)

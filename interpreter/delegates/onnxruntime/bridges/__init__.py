@@ -2,4 +2,4 @@
 
 from flatlite.interpreter.delegates.onnxruntime.bridges import elementwise, layers, mediapipe, movement, reduction  # noqa: F401 (each registers its bridges)
 from flatlite.interpreter.delegates.onnxruntime.bridges.common import BRIDGES as BRIDGES
-from flatlite.interpreter.delegates.onnxruntime.bridges.common import Bridge as Bridge
+from flatlite.interpreter.delegates.onnxruntime.bridges.common import OnnxBridge as OnnxBridge

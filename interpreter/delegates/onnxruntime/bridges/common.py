@@ -9,12 +9,12 @@ import numpy as np
 from onnx import TensorProto
 
 from flatlite.interpreter.delegates import Bridges, Node
-from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.numerics.quantization import Bounds
 
-Bridge = Callable[[OnnxGraph, Node], str | Sequence[str]]
-BRIDGES: Bridges[Bridge] = Bridges()
+OnnxBridge = Callable[[OnnxGraph, Node], str | Sequence[str]]
+BRIDGES: Bridges[OnnxBridge] = Bridges()
 bridge = BRIDGES.register
 
 
@@ -34,16 +34,16 @@ def clamped(g: OnnxGraph, x: str, bounds: Bounds) -> str:
     return g.add("Relu", x) if bounds == (0, np.inf) else g.add("Clip", x, float(bounds.low), float(bounds.high))
 
 
-def channels_first(g: OnnxGraph, x: Value) -> str:
+def channels_first(g: OnnxGraph, x: OnnxValue) -> str:
     """ONNX's images are NCHW. ONNX Runtime cancels the transposes between one layer and the next."""
     return g.add("Transpose", x, perm=(0, 3, 1, 2))
 
 
-def channels_last(g: OnnxGraph, x: Value) -> str:
+def channels_last(g: OnnxGraph, x: OnnxValue) -> str:
     return g.add("Transpose", x, perm=(0, 2, 3, 1))
 
 
-def keeping_nans(g: OnnxGraph, x: Value, extreme: Callable[[Value], str], sign: float = 1.0) -> str:
+def keeping_nans(g: OnnxGraph, x: OnnxValue, extreme: Callable[[OnnxValue], str], sign: float = 1.0) -> str:
     """A maximum (or with `sign` −1 a minimum) that is NaN where a term is, which ONNX Runtime's own may not be."""
     marks = g.add("Mul", g.add("Cast", g.add("IsNaN", x), to=TensorProto.FLOAT), sign)
     return g.add("Where", g.add("Equal", extreme(marks), sign), np.nan, extreme(x))

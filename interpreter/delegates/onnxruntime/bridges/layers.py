@@ -11,7 +11,7 @@ from flatlite.interpreter.delegates.onnxruntime.bridges.common import (
     keeping_nans,
     operands,
 )
-from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
 from flatlite.ops.builtin.convolution import TransposedConvolution
 from flatlite.ops.builtin.matmul import FullyConnected
 from flatlite.ops.contract import Spec
@@ -50,7 +50,9 @@ def transpose_conv(g: OnnxGraph, node: Node) -> str:
     return transposed_convolution(g, node.op, x, weights, bias)
 
 
-def transposed_convolution(g: OnnxGraph, op: TransposedConvolution, x: Value, weights: Value, bias: Spec | None) -> str:
+def transposed_convolution(
+    g: OnnxGraph, op: TransposedConvolution, x: OnnxValue, weights: OnnxValue, bias: Spec | None
+) -> str:
     window = op.window
     axes = zip(window.image, window.output, window.strides, window.kernel, strict=True)
     unreached = [max(size - (cells - 1) * stride - taps, 0) for size, cells, stride, taps in axes]

@@ -13,7 +13,7 @@ from flatlite.interpreter.delegates.onnxruntime.bridges.common import (
     operands,
 )
 from flatlite.interpreter.delegates.onnxruntime.bridges.layers import transposed_convolution
-from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
 from flatlite.schema.model import Array
 
 
@@ -27,11 +27,11 @@ def _floats(*numbers: object) -> Array:
     return np.array(numbers, np.float32)
 
 
-def _columns(g: OnnxGraph, x: Value, start: int, stop: int) -> str:
+def _columns(g: OnnxGraph, x: OnnxValue, start: int, stop: int) -> str:
     return g.add("Slice", x, [start], [stop], [-1])
 
 
-def _affine(g: OnnxGraph, frames: Value) -> tuple[str, str]:
+def _affine(g: OnnxGraph, frames: OnnxValue) -> tuple[str, str]:
     """Each frame's matrix and shift, for points that are rows of (x, y): [batch, 2, 2] and [batch, 1, 2]."""
     columns = _columns(g, g.add("Transpose", g.add("Reshape", frames, [-1, 4, 4]), perm=(0, 2, 1)), 0, 2)
     return g.add("Gather", columns, [0, 1], axis=1), g.add("Gather", columns, [3], axis=1)

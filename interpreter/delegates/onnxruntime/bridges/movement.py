@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from flatlite.interpreter.delegates import Node
 from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, clamped, operands, require_floats
-from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.geometry.indexing import check_indices
 from flatlite.ops.geometry.rearrange import Rearrange, Walk
@@ -117,7 +117,7 @@ def gather_nd(g: OnnxGraph, node: Node) -> str:
     return g.add("GatherND", x, _checked(g, node, indices, x.shape[: node.op.depth]))
 
 
-def _checked(g: OnnxGraph, node: Node, indices: Spec, lengths: Shape) -> Value:
+def _checked(g: OnnxGraph, node: Node, indices: Spec, lengths: Shape) -> OnnxValue:
     """ONNX counts a negative index from the end. So one outside is read as 0, and refused after the run."""
     test = partial(_refuse_outside, str(node), lengths)
     if indices.value is not None:

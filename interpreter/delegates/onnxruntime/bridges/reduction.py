@@ -2,13 +2,13 @@
 
 from flatlite.interpreter.delegates import Node
 from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, keeping_nans, require_floats
-from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, Value
+from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
 
 TOTALS = {"MEAN": "ReduceMean", "SUM": "ReduceSum", "REDUCE_PROD": "ReduceProd"}
 EXTREMES = {"REDUCE_MAX": ("ReduceMax", 1.0), "REDUCE_MIN": ("ReduceMin", -1.0)}
 
 
-def _reduced(g: OnnxGraph, node: Node, op_type: str, x: Value) -> str:
+def _reduced(g: OnnxGraph, node: Node, op_type: str, x: OnnxValue) -> str:
     require_floats(node)
     over = node.op.over
     return g.add(op_type, x, over.axes, keepdims=int(over.keep_dims)) if over.axes else g.name(x)

@@ -1,10 +1,17 @@
+import re
+import sys
 from html.parser import HTMLParser
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+import pytest
+from compiled import TESTED_TARGETS, load
+from guides import DOCS, run_guide
 
 from flatlite import ModelBuilder
+from flatlite.compiler.ir.printer import printed
+from flatlite.compiler.pipeline import Compiler, Observer
 
 
 class Page(HTMLParser):
@@ -69,3 +76,46 @@ def test_metadata(cli, shared):
     assert found["inputs"][0]["quantization"] == {"scale": 1 / 128, "zero_point": 128}
     assert found["inputs"][0]["metadata"]["mean"] == [127.5]
     assert found["outputs"][0]["metadata"]["labels"][89] == "macaw"
+
+
+def test_the_architecture_page_shows_what_the_compiler_does(cli, monkeypatch):
+    if "avx2-plain" not in TESTED_TARGETS or sys.platform != "linux":
+        pytest.skip("the page shows x86-64 Linux's code")
+    monkeypatch.setenv("FLATLITE_TARGET", "avx2-plain")
+    Path("m.tflite").write_bytes(model := run_guide("architecture.md").model)
+    page = (DOCS / "architecture.md").read_text("utf-8")
+    lowered, selected, final, code = re.findall(r"(?s)```(?:text|asm)\n(.*?)```", page)
+
+    seen = {}
+
+    class Watcher(Observer):
+        def tasks(self, after, tasks, *_):
+            seen.setdefault(after, printed(tasks))
+
+    monkeypatch.setattr(Compiler, "observer", Watcher())
+    load(model, TESTED_TARGETS["avx2-plain"])
+    assert (seen["lowering"], seen["selection"]) == (lowered.splitlines(), selected.splitlines())
+    assert cli("inspect", "m.tflite", "--dump", "ir").out == f"# partition 0, for avx2-plain\n{final}"
+    assert code in re.sub(r"(?m)^ +", "", cli("inspect", "m.tflite", "--dump", "ASM").out)
+
+
+def test_a_dump_has_each_partition_and_shows_loops(cli):
+    builder = ModelBuilder()
+    cond, body = builder.subgraph(), builder.subgraph()
+    cond.output(cond.op("LESS", [cond.input("i", [1]), np.float32([9])], cond.tensor([1], bool)))
+    body.output(body.op("ADD", [body.input("i", [1]), np.float32([1])]))
+    x = builder.custom("Missing", [builder.op("NEG", [builder.input("x", [1])])], builder.tensor([1]))
+    builder.output(builder.op("WHILE", [x], cond_subgraph_index=cond.index, body_subgraph_index=body.index))
+    builder.save("m.tflite")
+    lines = cli("inspect", "m.tflite", "--dump", "ir").out.splitlines()
+    assert sum(line.startswith("# partition") for line in lines) == 2
+    assert {"block over [1]  # op 2 (WHILE)", "  label0:", "  unless v1 go to label1"} <= set(lines)
+
+
+def test_dumps_that_cannot_be_made(cli):
+    builder = ModelBuilder()
+    builder.output(builder.op("NEG", [builder.input("x", [1])]))
+    builder.save(model := "m.tflite")
+    assert "ir or asm" in cli("inspect", model, "--dump", "llvm").error
+    assert "--json" in cli("inspect", model, "--dump", "ir", "--json").error
+    assert "native compiler" in cli("inspect", model, "--dump", "ir", "--delegate", "numpy").error

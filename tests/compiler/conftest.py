@@ -1,4 +1,4 @@
-"""Each kernel test runs on every target, with cases of its own for each, and between guard pages."""
+"""A test that takes these fixtures runs on every target, with cases of its own for each, and between guard pages."""
 
 import os
 

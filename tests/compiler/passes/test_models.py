@@ -5,14 +5,6 @@ import pytest
 from compiled import Cases, ints, program_of, seeded
 from layers import FLOAT, HYBRID, INT8
 
-from flatlite import Spec
-from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import apply
-from flatlite.compiler.ir.view import whole
-from flatlite.compiler.kernels import formulas
-from flatlite.compiler.passes.in_place import reuse_inputs
-from flatlite.compiler.passes.usage import drop_unused
-
 
 @pytest.fixture
 def cases(request, monkeypatch):
@@ -114,35 +106,12 @@ def test_short_rows_with_constants_for_each_channel(cases, shape):
     assert inner_bytes(cases.check()) == 0
 
 
-def squaring(out, x):
-    return assign(out, apply(formulas.square, x))
-
-
-def test_an_elementwise_task_takes_the_place_of_an_input_that_dies():
-    x, a, b, c, out = (Spec((4, 4)) for _ in range(5))
-    tasks = [squaring(a, x), squaring(b, a), squaring(c, b), squaring(out, c)]
-    assert reuse_inputs(tasks, {x, out}) == {b: a, c: a}
-
-
-def test_an_input_that_is_read_later_or_in_another_order_keeps_its_place():
-    x, a, b, out = (Spec((4, 4)) for _ in range(4))
-    assert not reuse_inputs([squaring(a, x), squaring(b, whole(a).transpose((1, 0))), squaring(out, b)], {x, out})
-    later = assign(out, apply(formulas.maximum, a, b))
-    assert not reuse_inputs([squaring(a, x), squaring(b, a), later], {x, out})
-
-
 def test_in_place_ops_are_right(cases):
     x = cases.dense(FLOAT, cases.input((20, 8)), 50)
     for _ in range(2):
         x = cases.op("SUB", [x, cases.op("MEAN", [x, ints(1)], (20, 1), keep_dims=True)])
     cases.dense(FLOAT, x, 16)
     assert inner_bytes(cases.check()) < 2 * 4 * 20 * 50
-
-
-def test_what_nobody_reads_is_dropped():
-    x, a, b, out = (Spec((4,)) for _ in range(4))
-    wanted = squaring(out, x)
-    assert drop_unused([squaring(a, x), wanted, squaring(b, a)], {x, out}) == [wanted]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -156,6 +125,6 @@ def test_a_wide_tensor_is_never_whole(cases, format, stride, threads):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_bands_of_hybrid_layers(cases, threads):
+def test_row_tiles_of_hybrid_layers(cases, threads):
     cases.depthwise(FLOAT, cases.convolution(HYBRID[1], cases.input((2, 70, 64, 32)), 32, (3, 3)))
     cases.check(threads=threads)

@@ -1,0 +1,121 @@
+"""Choosing a task's kernel and its tile, for the strides that the passes left it."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from flatlite.compiler.ir.kinds import Elementwise, Kernel, MatMul, Reduce
+from flatlite.compiler.ir.task import Task
+from flatlite.compiler.ir.view import View, merge_axes
+from flatlite.compiler.kernels import reduce
+from flatlite.compiler.kernels.epilogue import elementwise
+from flatlite.compiler.kernels.matmul import matmul
+from flatlite.compiler.tuning import Tuning, best_tile
+from flatlite.jit.kernel_spec import KernelSpec, bind
+from flatlite.schema.model import Shape
+
+
+class Specialised(NamedTuple):
+    """A kernel for one set of views, which all start with the axes `grid`."""
+
+    kernel: KernelSpec
+    grid: Shape
+    inner: int  # how many of the grid's last axes the kernel walks itself
+    views: list[View]
+
+
+def specialise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Specialised:
+    """`grid` and `views` are the task's own, or those of one of its row tiles."""
+    match kind := task.kind:
+        case Elementwise():
+            return _elementwise(tuning, task, grid, views)
+        case MatMul():
+            return _matmul(tuning, kind, grid, views)
+        case Reduce():
+            return _reduce(tuning, kind, grid, views)
+    assert isinstance(kind, Kernel), f"a {kind} has no kernel of its own"
+    grid, views = regrid(grid, views, 0, len(grid) - kind.inner)
+    return Specialised(kind.kernel, grid, kind.inner, views)
+
+
+def _elementwise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Specialised:
+    order = sorted(range(len(grid)), key=lambda axis: -abs(views[-1].strides[axis]))  # that of the output
+    views = [view.transpose(order) for view in views]
+    grid, views = regrid(views[-1].shape, views, 0, len(grid))
+    narrowest = min(view.dtype.itemsize for view in views)
+    if any(view.strides[-1] not in (0, 1) for view in views):
+        vectors = 1
+    elif task.is_copy:
+        vectors = max(8 // narrowest, 1)
+    else:
+        vectors = 2 if len(task.steps) < 16 or narrowest < 4 else 1
+    return Specialised(bind(elementwise, width=vectors * tuning.target.lanes), grid, 1, views)
+
+
+def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Specialised:
+    rank, (x, w, bias), dot, panel, packed = len(grid), views[:3], kind.dot, kind.panel, kind.packed
+    if not packed:
+        views = [*merge_taps(rank, [x, w]), *views[2:]]
+    elif dot.group == 1:
+        # The last stride of packed weights counts within a panel, so it is scaled to compare with the others.
+        cells, weights = merge_taps(rank, [x, w._replace(strides=(*w.strides[:-1], panel))])
+        views = [cells, weights._replace(strides=(*weights.strides[:-1], 1)), *views[2:]]
+    # The pixel axes are the last one or two along which the weights stay the same.
+    varying = [axis for axis in range(rank - 1) if grid[axis] > 1 and (w.strides[axis] or bias.strides[axis])]
+    first = max([rank - 3, 0, *(axis + 1 for axis in varying)])
+    grid, views = regrid(grid, views, first, rank - 1, at_least=2)
+    height, width, channels = grid[-3:]
+    panels_first = channels * prod(x.shape[rank:]) * w.dtype.itemsize > tuning.cached_weight_bytes or not packed
+    tile, of_a_row = (
+        best_tile(tuning, dot, n, channels, panel // tuning.target.lanes) for n in (height * width, width)
+    )
+    if height > 1 and not panels_first and of_a_row.cycles * height < 1.04 * tile.cycles:
+        # Row by row is as quick, needs no division, and lets one kernel serve any number of rows.
+        grid, views, tile = (*grid[:-2], 1, *grid[-2:]), [view.insert(len(grid) - 2) for view in views], of_a_row
+    ahead = tuning.prefetch_bytes if packed and panels_first else 0
+    kernel = bind(matmul, dot=dot, rows=tile.rows, panel=panel, packed=packed, panels_first=panels_first, ahead=ahead)
+    return Specialised(kernel, grid, 3, views)
+
+
+def _reduce(tuning: Tuning, kind: Reduce, grid: Shape, views: list[View]) -> Specialised:
+    rank = len(grid)
+    if kind.how != "dot":
+        views = [*merge_taps(rank, views[:1]), *views[1:]]
+    if kind.goes_by_rows(grid, views[0]):
+        grid, views = regrid(grid, views, 0, rank)
+        return Specialised(bind(reduce.reduce_rows, how=kind.how, dtype=kind.dtype), grid, 1, views)
+    grid, views = regrid(grid, views, 0, rank - 1)
+    tile = _sliding_tile(tuning, grid[-2], grid[-1], kind.dtype)
+    if kind.how == "dot":
+        return Specialised(bind(reduce.depthwise, **tile), grid, 2, views)
+    return Specialised(bind(reduce.reduce_columns, how=kind.how, dtype=kind.dtype, **tile), grid, 2, views)
+
+
+def _sliding_tile(tuning: Tuning, pixels: int, channels: int, dtype: str) -> dict[str, int]:
+    """Enough independent totals to hide the latency, in tiles of equal size."""
+    target, totals = tuning.target, tuning.sliding_totals
+    if dtype.endswith("int8"):
+        return {"pixels": min(pixels, 2), "width": target.vector_bytes}
+    tiles = -(-pixels // totals)
+    rows = next((n for n in range(totals, totals * 2 // 3, -1) if pixels % n == 0), -(-pixels // tiles))
+    vectors = 4 if pixels == 1 and channels % (4 * target.lanes) == 0 else 2 if 2 * rows <= totals else 1
+    return {"pixels": rows, "width": vectors * target.lanes}
+
+
+def regrid(grid: Shape, views: Sequence[View], start: int, stop: int, at_least: int = 1) -> tuple[Shape, list[View]]:
+    """Merge what can be merged of the grid's axes from `start` to `stop`, leaving at least so many."""
+    extents, merged = merge_axes(grid[start:stop], [view.strides[start:stop] for view in views])
+    spare = max(at_least - len(extents), 0)
+    extents = (1,) * spare + extents
+    return grid[:start] + extents + grid[stop:], [
+        view.strided(
+            view.shape[:start] + extents + view.shape[stop:],
+            view.strides[:start] + (0,) * spare + strides + view.strides[stop:],
+        )
+        for view, strides in zip(views, merged, strict=True)
+    ]
+
+
+def merge_taps(rank: int, views: Sequence[View]) -> list[View]:
+    """Merge what can be merged of the axes after the grid's."""
+    return regrid(views[0].shape, views, rank, len(views[0].shape))[1]

@@ -1,0 +1,96 @@
+"""The numbers behind every choice of algorithm, tile and packing. None changes an integer result."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from flatlite.jit.targets import Dot, Target
+
+KB = 1024
+
+
+class Tuning(NamedTuple):
+    target: Target
+
+    # Choosing an algorithm.
+    narrow_channels: int  # with fewer, neighbouring pixels count as the channels of one
+    winograd_least_width: float  # of depth × channels / (depth + channels), as its transforms cost by the sum
+    winograd_least_tiles: int  # with fewer, reading its larger weights costs more than is saved
+    winograd_small_weights: int  # with more for each tap, it needs twice as many tiles
+    narrow_float_least_work: int  # the zeros between pixels' taps spread a NaN, so floats join pixels only when large
+
+    # Tiles and packing.
+    most_tile_rows: int  # each may need an address register
+    sliding_totals: int  # enough independent sums to hide the latency of a depthwise convolution or a pool
+    widened_at_rows: int  # with fewer rows, a product waits for memory, so int8 weights stay bytes until loaded
+    cached_weight_bytes: int  # weights up to this size stay in the L2 cache while the pixels go by
+    prefetch_bytes: int  # how far ahead larger ones are asked for
+    short_row: int  # a longer row of an elementwise task wastes few lanes
+    most_repeated: int  # elements of a per-channel constant, where short rows are joined
+
+    # Tasks that take turns on row tiles.
+    row_tile_bytes: int  # of activations, in each turn
+    wide_bytes: int  # a smaller tensor stays in cache anyway
+    group_weight_bytes: int  # all are read again in each turn
+    group_kernels: int  # besides elementwise ones
+
+    # Threads.
+    fork_cost: int  # in cycles; cheaper work is not worth sharing
+
+
+def tuning_for(target: Target) -> Tuning:
+    """Measured on x86-64. A number that should differ between targets follows their lanes or their registers."""
+    return Tuning(
+        target,
+        narrow_channels=2 * target.lanes,
+        winograd_least_width=0.9 * target.lanes,
+        winograd_least_tiles=16,
+        winograd_small_weights=128 * 128,
+        narrow_float_least_work=2**17,
+        most_tile_rows=12,
+        sliding_totals=target.registers // 2 + 1,
+        widened_at_rows=8,
+        cached_weight_bytes=160 * KB,
+        prefetch_bytes=2 * KB,
+        short_row=64,
+        most_repeated=1024,
+        row_tile_bytes=128 * KB,
+        wide_bytes=96 * KB,
+        group_weight_bytes=288 * KB,
+        group_kernels=4,
+        fork_cost=6_000,
+    )
+
+
+class Tile(NamedTuple):
+    cycles: float  # for each step of depth, over all pixels and channels
+    rows: int
+    vectors: int
+
+
+@cache
+def best_tile(tuning: Tuning, dot: Dot, pixels: int, channels: int, vectors: int = 0) -> Tile:
+    """The quickest tile of a matrix product that fits the registers."""
+    target = tuning.target
+    needed = -(-channels // target.lanes)
+    is_split = dot.group > 1 and not dot.accumulates  # the products need a register of their own
+    latency = 1 if is_split else 4
+
+    def cycles(rows: int, across: int) -> float:
+        # Two multiplies and two loads a cycle, with a little for the loop and for each load; weights come from further.
+        return max(rows * across / 2, (rows + across) / 2, latency) + 0.2 + 0.08 * rows + across * target.lanes / 64
+
+    def pieces(extent: int, size: int) -> list[tuple[int, int]]:
+        return [(times, piece) for times, piece in ((extent // size, size), (1, extent % size)) if times and piece]
+
+    return min(
+        Tile(
+            sum(m * n * cycles(r, v) for m, r in pieces(pixels, rows) for n, v in pieces(needed, across)), rows, across
+        )
+        for across in ([vectors] if vectors else range(1, min(needed, 8 if pixels < 6 else 5) + 1))
+        for rows in range(1, min(pixels, tuning.most_tile_rows) + 1)
+        if (rows * across + (across if rows > 1 else 1) + 1 + is_split) * np.dtype(dot.total).itemsize
+        <= 4 * target.registers
+        or rows * across <= 2
+    )

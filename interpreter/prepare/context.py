@@ -1,0 +1,35 @@
+"""What preparing a graph needs of its model."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from flatlite.interpreter.prepare.budget import Budget
+from flatlite.interpreter.prepare.op_finder import OpFinder
+from flatlite.ops.contract import Spec
+from flatlite.ops.deadline import run_within
+from flatlite.ops.resolver import Registration
+from flatlite.schema.errors import OpError
+from flatlite.schema.limits import Limits
+from flatlite.schema.model import Model
+
+T = TypeVar("T")
+
+
+class ModelContext:
+    def __init__(self, model: Model, user_ops: Mapping[str, Registration], limits: Limits) -> None:
+        self.model = model
+        self.ops = OpFinder(model, user_ops)
+        self.limits = limits
+        self.budget: Budget | None = None  # of the preparation under way, with all that it calls
+
+    def check_size(self, spec: Spec, subject: str) -> None:
+        if min(spec.shape, default=0) < 0:
+            raise OpError(f"{subject} has a negative dimension: {list(spec.shape)}")
+        self.limits.check("rank", spec.ndim, subject)
+        self.limits.check("tensor_bytes", max((spec.nbytes, *spec.shape)), subject)
+
+    def timed(self, step: Callable[[], T]) -> Callable[[], T]:
+        """The step under the time limit, which costs nothing where there is none."""
+        seconds = self.limits.invoke_seconds
+        return step if seconds is None else partial(run_within, seconds, step)

@@ -1,0 +1,37 @@
+"""AVERAGE_POOL_2D_NCHW, from Aidge."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flatlite.ops.builtin.pooling import AveragePool
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.geometry.window import Window
+from flatlite.ops.numerics.quantization import Bounds
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array, Shape
+
+
+class ChannelsFirstAveragePool(NamedTuple):
+    pool: AveragePool
+
+    def run(self, x: Array) -> Array:
+        return np.moveaxis(self.pool.run(np.moveaxis(x, 1, -1)), -1, 1)
+
+
+@stock("AVERAGE_POOL_2D_NCHW", types="float32")
+def average_pool_2d_nchw(x: Spec, *, kernel: Sequence[int], stride: Sequence[int] = (1, 1)) -> Prepared:
+    require(x.ndim == 4, f"its input is {x}, expected rank 4")
+    window = Window.of(x.shape[2:], _pair(kernel, "kernel"), _pair(stride, "stride"), "VALID")
+    op = ChannelsFirstAveragePool(AveragePool(window, Bounds.of("NONE", x)))
+    return Prepared(op, [x.shaped((*x.shape[:2], *window.output))])
+
+
+def _pair(option: Any, name: str) -> Shape:
+    is_pair = isinstance(option, list | tuple) and len(option) == 2
+    require(
+        is_pair and all(isinstance(size, int) and size < 2**31 for size in option),
+        f"its {name} is {option!r}, expected [height, width]",
+    )
+    return tuple(option)

@@ -1,0 +1,27 @@
+"""DECAY_L1, from PaddlePaddle."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
+
+
+class DecayL1(NamedTuple):
+    """The soft threshold at `strength`, times each element's learning rate if there is one."""
+
+    strength: float
+
+    def run(self, x: Array, rates: Array | None = None) -> Array:
+        threshold = np.float32(self.strength) if rates is None else rates * np.float32(self.strength)
+        return np.where(np.abs(x) <= threshold, np.float32(0), np.where(x > 0, x - threshold, x + threshold))
+
+
+@stock("DECAY_L1", types="float32")
+def decay_l1(x: Spec, rates: Spec | None = None, *, lambda_: float) -> Prepared:
+    require(isinstance(lambda_, int | float), f"its lambda is {lambda_!r}, expected a number")
+    fits = rates is None or (rates.shape, rates.dtype) == (x.shape, x.dtype)
+    require(fits, f"its learning rates are {rates}, expected {x}")
+    return Prepared(DecayL1(lambda_), [x])

@@ -1,0 +1,35 @@
+"""FLATTEN_FULLY_CONNECTED, from Paddle-Lite."""
+
+from math import prod
+from typing import NamedTuple
+
+from flatlite.ops.builtin.matmul import FullyConnected
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.numerics.arithmetic import FloatArithmetic
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
+
+
+class FlattenFullyConnected(NamedTuple):
+    """Weights are [depth, channels]."""
+
+    dense: FullyConnected
+
+    def run(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        return self.dense.run(x, weights.T, bias)
+
+
+@stock("FLATTEN_FULLY_CONNECTED", types="float32")
+def flatten_fully_connected(
+    x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, in_num_col_dims: int = 1
+) -> Prepared:
+    """Despite its name, `in_num_col_dims` counts the leading axes that become rows."""
+    require(
+        isinstance(in_num_col_dims, int) and 0 <= in_num_col_dims < x.ndim,
+        f"its in_num_col_dims is {in_num_col_dims!r}, expected a whole number under the rank of its input {x}",
+    )
+    outer, depth = x.shape[:in_num_col_dims], prod(x.shape[in_num_col_dims:])
+    require(weights.ndim == 2 and weights.shape[0] == depth, f"its weights are {weights}, expected [{depth}, channels]")
+    shape = (*outer, weights.shape[1])
+    dense = FullyConnected(prod(outer), depth, shape, FloatArithmetic.of(weights, bias, out, 1, "NONE"))
+    return Prepared(FlattenFullyConnected(dense), [out.shaped(shape)])

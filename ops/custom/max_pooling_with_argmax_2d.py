@@ -1,0 +1,40 @@
+"""MediaPipe's MaxPoolingWithArgmax2D."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.custom.mediapipe import fields, padding_and_strides
+from flatlite.ops.geometry.window import Window
+from flatlite.ops.numerics.quantization import Bounds
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
+
+ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
+TAP_OFFSET = 0.1  # added to a tap's number, so that truncating the float gives it back
+
+
+class MaxPoolWithArgmax(NamedTuple):
+    """The second output numbers the first tap that holds the maximum, row by row in the window."""
+
+    window: Window
+    bounds: Bounds
+
+    def run(self, x: Array) -> tuple[Array, Array]:
+        largest = self.window.pool(np.maximum, x)
+        numbers = np.full(largest.shape, np.inf, np.float32)
+        for (row, column), outputs, cells in self.window.taps():
+            found = (x[cells] == largest[outputs]) | np.isnan(x[cells])
+            np.minimum(numbers[outputs], row * self.window.kernel[1] + column, out=numbers[outputs], where=found)
+        return self.bounds.apply(largest), numbers + TAP_OFFSET
+
+
+@stock("MaxPoolingWithArgmax2D", types="float32")
+def max_pooling_with_argmax_2d(x: Spec, *, raw_options: bytes) -> Prepared:
+    require(x.ndim == 4, f"its input is {x}, expected rank 4")
+    padding, strides = padding_and_strides(raw_options)
+    *_, width, height, activation = fields(raw_options, 6)
+    window = Window.of(x.shape[1:3], (height, width), strides, padding)
+    bounds = Bounds.of(ACTIVATIONS.get(activation, str(activation)), x)
+    return Prepared(MaxPoolWithArgmax(window, bounds), [x.shaped((x.shape[0], *window.output, x.shape[3]))] * 2)

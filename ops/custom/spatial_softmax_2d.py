@@ -1,0 +1,35 @@
+"""SPATIAL_SOFTMAX_2D, from Poplibs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array, Shape
+
+
+class SpatialSoftmax(NamedTuple):
+    """Each field's expected position, as (y, x) from −1 to 1."""
+
+    normalised_axes: Shape  # none to leave out the softmax
+
+    def run(self, fields: Array, temperature: Array) -> Array:
+        mass = fields * (1 / temperature.reshape(()))
+        if axes := self.normalised_axes:
+            mass = np.exp(mass - mass.max(axis=axes, keepdims=True, initial=-np.inf))
+            mass /= mass.sum(axis=axes, keepdims=True)
+        ys, xs = (np.linspace(-1, 1, size, dtype=np.float32) for size in fields.shape[1:])
+        return np.stack([mass.sum(axis=2) @ ys, mass.sum(axis=1) @ xs], axis=1)
+
+
+@stock("SPATIAL_SOFTMAX_2D", types="float32")
+def spatial_softmax_2d(
+    fields: Spec, temperature: Spec, *, disable_softmax: bool = False, joint: bool = False
+) -> Prepared:
+    require(fields.ndim == 3, f"its input is {fields}, expected [fields, height, width]")
+    is_scalar = temperature.dtype == np.float32 and temperature.size == 1
+    require(is_scalar, f"its temperature is {temperature}, expected one float32")
+    require(disable_softmax in (0, 1) and joint in (0, 1), "its options disable_softmax and joint must be booleans")
+    axes = () if disable_softmax else (0, 1, 2) if joint else (1, 2)
+    return Prepared(SpatialSoftmax(axes), [Spec((fields.shape[0], 2))])

@@ -1,0 +1,35 @@
+"""MediaPipe's TransformLandmarks: from a crop's coordinates back to the image's."""
+
+from typing import NamedTuple
+
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.custom.mediapipe import check_frames
+from flatlite.ops.resolver import stock
+from flatlite.schema.model import Array
+
+
+class TransformLandmarks(NamedTuple):
+    """Maps each landmark's x and y, and keeps its z."""
+
+    dimensions: int
+    shift_scale: float
+
+    def run(self, landmarks: Array, frames: Array) -> Array:
+        frames = frames.reshape(-1, 4, 4)
+        points = landmarks.reshape(len(frames), -1, self.dimensions).copy()
+        points[..., :2] = points[..., :2] @ frames[:, :2, :2].mT + frames[:, None, :2, 3] * self.shift_scale
+        return points.reshape(landmarks.shape)
+
+
+@stock("TransformLandmarks", version=2, types="float32")
+def transform_landmarks(landmarks: Spec, frames: Spec, *, dimensions: int = 3, scale: float = 1) -> Prepared:
+    """Version 1 takes four axes, with the landmarks run together in the last; version 2 takes three."""
+    require(landmarks.ndim in (3, 4) and landmarks.shape[0], f"its input is {landmarks}, expected 3 or 4 dimensions")
+    depth = landmarks.shape[-1]
+    op = TransformLandmarks(depth, 1) if landmarks.ndim == 3 else TransformLandmarks(int(dimensions), float(scale))
+    require(
+        op.dimensions in (2, 3) and depth % op.dimensions == 0,
+        f"its input {landmarks} does not hold landmarks in 2 or 3 dimensions",
+    )
+    check_frames(frames, landmarks.shape[0])
+    return Prepared(op, [landmarks])

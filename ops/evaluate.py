@@ -1,0 +1,66 @@
+"""Calling an op's NumPy code, and naming the op in whatever goes wrong."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.graph import Node
+from flatlite.schema.errors import FlatliteError, LimitError, ModelError, OpError
+from flatlite.schema.model import Array
+
+
+@contextmanager
+def blame(node: Node) -> Iterator[None]:
+    """Turn whatever goes wrong inside into flatlite's own error, which names the op."""
+    try:
+        yield
+    except Exception as error:
+        raise_blamed(node, error)
+
+
+def raise_blamed(node: Node, error: Exception) -> NoReturn:
+    if isinstance(error, LimitError | ModelError):
+        raise type(error)(f"{node}: {error}") from None
+    if isinstance(error, MemoryError):
+        raise LimitError(f"{node}: there is not enough memory: {error}") from None
+    if isinstance(error, FlatliteError):
+        raise OpError(f"{node}: {error}") from error.__cause__
+    inputs = ", ".join(map(str, node.inputs))
+    hint = "; an op must not change its inputs, so work on a copy" if "read-only" in str(error) else ""
+    raise OpError(f"{node} failed on ({inputs}): {type(error).__name__}: {error}{hint}") from error
+
+
+def evaluate(node: Node, inputs: Sequence[Array | None], scratch: list[Array], state: list[Array]) -> list[Array]:
+    """Call the op, and check its results against what its prepare step promised."""
+    memory = ({"scratch": scratch} if scratch else {}) | ({"state": state} if state else {})
+    with np.errstate(all="ignore"):
+        returned = node.op.run(*inputs, **memory)
+    results = returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+    if len(results) != len(node.outputs):
+        given = "None, as if it lacked a return" if returned is None else f"{len(results)} arrays"
+        raise OpError(f"it returned {given}, expected {len(node.outputs)}")
+    arrays = [_converted(result, spec) for result, spec in zip(results, node.outputs, strict=True)]
+    for array, spec in zip(arrays, node.outputs, strict=True):
+        if array.shape != spec.shape and not node.dynamic:
+            raise OpError(
+                f"it returned shape {list(array.shape)}, expected {list(spec.shape)}; "
+                "an op whose shapes depend on the data must say dynamic=True"
+            )
+    return arrays
+
+
+def _converted(result: Any, spec: Spec) -> Array:
+    """A float result is rounded to the declared float type; any other must keep every value."""
+    array = np.asarray(result)
+    if array.dtype == spec.dtype:
+        return array
+    if spec.dtype == object and array.dtype.kind in "SU":
+        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
+    problem = f"it returned {array.dtype} for an output that the model declares {spec.dtype}; convert it with astype"
+    require(array.dtype.kind in {"f": "f", "c": "c", "i": "iu", "u": "iu"}.get(spec.dtype.kind, ""), problem)
+    converted = array.astype(spec.dtype)
+    require(spec.dtype.kind in "fc" or np.array_equal(converted, array), problem)
+    return converted
