@@ -31,9 +31,7 @@ def harvest(folder: Path) -> None:
         return data
 
     with mock.patch.object(ModelBuilder, "build", build_and_keep):
-        pytest.main(
-            ["-q", *(str(TESTS / part) for part in ("ops/builtin", "ops/custom", "interpreter/prepare"))]
-        )
+        pytest.main(["-q", *(str(TESTS / part) for part in ("ops/builtin", "ops/custom", "interpreter/prepare"))])
 
 
 if __name__ == "__main__":
