@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from flatlite.compiler.ir.control import Jump, Pass, everywhere
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
-from flatlite.compiler.ir.view import Deferred
+from flatlite.compiler.ir.view import Deferred, whole
 from flatlite.compiler.lowering.rules import lower
 from flatlite.compiler.passes.fusion import fuse_into_producers
 from flatlite.compiler.passes.in_place import reuse_inputs
@@ -22,6 +24,7 @@ from flatlite.compiler.schedule.table import CallTable
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import Tuning, tuning_for
+from flatlite.compiler.weights import Filling, Shelved, WeightStore
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.jit.library import load
 from flatlite.jit.memory import side_by_side
@@ -31,7 +34,7 @@ from flatlite.ops.graph import Node, Partition, Work
 from flatlite.schema.model import Array
 
 
-def passes(tuning: Tuning) -> list[tuple[str, Pass]]:
+def passes(tuning: Tuning, store: WeightStore) -> list[tuple[str, Pass]]:
     return [
         ("views", read_through_copies),
         ("fusion", fuse_into_producers),
@@ -39,7 +42,7 @@ def passes(tuning: Tuning) -> list[tuple[str, Pass]]:
         ("tables", _each(compose_tables)),
         ("unused stores", drop_unused),
         ("short rows", _each(partial(join_short_rows, tuning))),
-        ("packing", _each(partial(pack_weights, tuning))),
+        ("packing", _each(partial(pack_weights, tuning, store))),
     ]
 
 
@@ -60,8 +63,9 @@ class Observer:
 class Compiler:
     observer = Observer()
 
-    def __init__(self, target: Target, threads: int) -> None:
+    def __init__(self, target: Target, threads: int, store: WeightStore) -> None:
         self.target, self.tuning, self.threads = target, tuning_for(target), threads
+        self._store = store
         self._accepted: dict[int, tuple[Node, list[Task]]] = {}  # by the node's id, until it is compiled
 
     def declines(self, node: Node) -> str | None:
@@ -79,7 +83,7 @@ class Compiler:
         shared = {*partition.inputs, *partition.outputs}
         tasks = [task for node in partition.nodes for task in self._accepted.pop(id(node))[1]]
         self.observer.tasks("selection", tasks, partition.inputs, partition.outputs)
-        for name, rewrite in passes(self.tuning):
+        for name, rewrite in passes(self.tuning, self._store):
             tasks = everywhere(rewrite, tasks, shared)
             self.observer.tasks(name, tasks, partition.inputs, partition.outputs)
         groups = find_groups(self.tuning, tasks, shared)
@@ -92,14 +96,16 @@ class Compiler:
         stages = [item for item in items if isinstance(item, Stage)]
         calls = [call for stage in stages for part in stage.parts for call in part]
         self.observer.calls(calls)
-        cached, fresh = ({c.key: c.kernel for c in calls if c.task.kind.is_cacheable is flag} for flag in (True, False))
+        kernels = {call.key: call.kernel for call in calls}
         touched = list(map(buffers_of, items))
         buffers = list(dict.fromkeys(buffer for moment in touched for buffer in moment))
-        resident = _resident([buffer for buffer in buffers if buffer.value is not None and buffer not in shared])
-        table = CallTable(items, [*cached, *fresh], buffers)
+        resident = _resident(
+            self._store, [buffer for buffer in buffers if buffer.value is not None and buffer not in shared]
+        )
+        table = CallTable(items, list(kernels), buffers)
         image = Image(
             *table.arrays(),
-            libraries=[load(kernels, self.target, store=kernels is cached) for kernels in (cached, fresh) if kernels],
+            kernels=load(kernels, self.target, opaque={call.key for call in calls if call.task.kind.is_opaque}),
             buffers=[resident[b] if b in resident else homes.get(b, b) for b in buffers],
             faults=table.faults,
             work=dict(zip(table.stages, _work(stages), strict=True)),
@@ -110,15 +116,23 @@ class Compiler:
         return image, [moment for moment in moments if moment]
 
 
-def _resident(buffers: Sequence[Spec]) -> dict[Spec, Array]:
-    """Constants go in one block, in order of use. After this, neither the file nor a folded original is needed."""
-    arrays = side_by_side([buffer for buffer in buffers if not buffer.is_variable])
-    for constant, array in arrays.items():
-        if isinstance(constant, Deferred):
-            constant.write(array)
-        else:
-            array[...] = constant.value
-    return arrays | {buffer: buffer.constant() for buffer in buffers if buffer.is_variable}
+def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array | Shelved]:
+    """Constants are copied, in order of use. After this, neither the file nor a folded original is needed."""
+    keys = {b: b.key if isinstance(b, Deferred) else store.key_of(whole(b)) for b in buffers if not b.is_variable}
+    shelved = store.places({key: Filling(b.nbytes, partial(_write, b)) for b, key in keys.items() if key})
+    small = side_by_side([buffer for buffer, key in keys.items() if not key])
+    for buffer, array in small.items():
+        _write(buffer, array)
+    variables = {buffer: buffer.constant() for buffer in buffers if buffer.is_variable}
+    return {**small, **variables, **{buffer: shelved[key] for buffer, key in keys.items() if key}}
+
+
+def _write(constant: Spec, memory: Array) -> None:
+    array = np.ndarray(constant.shape, constant.dtype, memory)
+    if isinstance(constant, Deferred):
+        constant.write(array)
+    else:
+        array[...] = constant.value
 
 
 def _work(stages: Sequence[Stage]) -> Iterator[Work]:

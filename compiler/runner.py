@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.compiler.weights import Shelved
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
-from flatlite.jit.library import Library, function
+from flatlite.jit.library import Code, function
 from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
@@ -27,8 +28,8 @@ class Image(NamedTuple):
 
     numbers: Array  # the words of the entry function's table
     bases: Array  # for each, whose address is added to it
-    libraries: list[Library]
-    buffers: list[Spec | Array]  # a Spec for each that the planner places
+    kernels: list[Code]
+    buffers: list[Spec | Array | Shelved]  # a Spec for each that the planner places
     faults: dict[int, str]  # by the word at which a call starts
     work: dict[int, Work]  # by the word at which a stage starts
     forks: bool
@@ -46,15 +47,18 @@ class Runner:
         check_time: Callable[[], None],
     ) -> None:  # fmt: skip
         self._image, self._entry, self._pool, self._check_time = image, _entry(target), pool, check_time
-        self._arrays = [planned[buffer] if isinstance(buffer, Spec) else buffer for buffer in image.buffers]
+        self._arrays = [
+            planned[buffer] if isinstance(buffer, Spec) else buffer.array() if isinstance(buffer, Shelved) else buffer
+            for buffer in image.buffers
+        ]
         self._table = image.numbers.copy()
         self._start = self._table.ctypes.data
-        kernels = [address for library in image.libraries for address in library.addresses]
+        kernels = [kernel.address for kernel in image.kernels]
         self._table += np.array([0, self._start, *kernels, *(array.ctypes.data for array in self._arrays)])[image.bases]
         self._arguments = Arguments(0, self._start, pool.address if pool else 0, dispatch.PAUSE_COST)
 
     def step(self) -> Callable[[], object]:
-        """The leanest callable that runs it. Its `timed` attribute is for the profiler, and keeps all this alive."""
+        """The leanest callable that runs it. It has `timed` for the profiler, and lists the `memory` that it keeps."""
         start = partial(self._entry, self._arguments)
         wake, finish = self._pool and self._pool.wake, self._finish
 
@@ -65,7 +69,9 @@ class Runner:
                 finish(status)
 
         step = careful if self._image.may_pause or self._image.faults or wake else start
-        vars(step)["timed"] = self._timed
+        vars(step).update(
+            timed=self._timed, memory=[*self._arrays, self._table, self._image.numbers, self._image.bases]
+        )
         return step
 
     def _finish(self, status: int) -> None:

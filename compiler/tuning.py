@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.jit.targets import Dot, Target
+from flatlite.ops.varying import varies
 
 KB = 1024
+MANY = 840  # it has many divisors
 
 
 class Tuning(NamedTuple):
@@ -22,6 +24,7 @@ class Tuning(NamedTuple):
 
     # Tiles and packing.
     most_tile_rows: int  # each may need an address register
+    most_overlap: float  # the share of pixels that may be done twice, to save the code for a shorter last tile
     sliding_totals: int  # enough independent sums to hide the latency of a depthwise convolution or a pool
     widened_at_rows: int  # with fewer rows, a product waits for memory, so int8 weights stay bytes until loaded
     cached_weight_bytes: int  # weights up to this size stay in the L2 cache while the pixels go by
@@ -49,6 +52,7 @@ def tuning_for(target: Target) -> Tuning:
         winograd_small_weights=128 * 128,
         narrow_float_least_work=2**17,
         most_tile_rows=12,
+        most_overlap=0.025,
         sliding_totals=target.registers // 2 + 1,
         widened_at_rows=8,
         cached_weight_bytes=160 * KB,
@@ -63,6 +67,11 @@ def tuning_for(target: Target) -> Tuning:
     )
 
 
+def typical(extent: int) -> int:
+    """What to tune for: a kernel for an extent that varies should not depend on its present value."""
+    return MANY if varies(extent) and extent > 1 else int(extent)
+
+
 class Tile(NamedTuple):
     cycles: float  # for each step of depth, over all pixels and channels
     rows: int
@@ -70,8 +79,8 @@ class Tile(NamedTuple):
 
 
 @cache
-def best_tile(tuning: Tuning, dot: Dot, pixels: int, channels: int, vectors: int = 0) -> Tile:
-    """The quickest tile of a matrix product that fits the registers."""
+def best_tile(tuning: Tuning, dot: Dot, pixels: int, channels: int, vectors: tuple[int, ...] = ()) -> Tile:
+    """The quickest tile of a matrix product that fits the registers, and is one of `vectors` wide if any are given."""
     target = tuning.target
     needed = -(-channels // target.lanes)
     is_split = dot.group > 1 and not dot.accumulates  # the products need a register of their own
@@ -88,7 +97,7 @@ def best_tile(tuning: Tuning, dot: Dot, pixels: int, channels: int, vectors: int
         Tile(
             sum(m * n * cycles(r, v) for m, r in pieces(pixels, rows) for n, v in pieces(needed, across)), rows, across
         )
-        for across in ([vectors] if vectors else range(1, min(needed, 8 if pixels < 6 else 5) + 1))
+        for across in vectors or range(1, min(needed, 8 if pixels < 6 else 5) + 1)
         for rows in range(1, min(pixels, tuning.most_tile_rows) + 1)
         if (rows * across + (across if rows > 1 else 1) + 1 + is_split) * np.dtype(dot.total).itemsize
         <= 4 * target.registers

@@ -90,7 +90,7 @@ class Interpreter:
         source = _source(model_path, model_content, limits)
         model = with_output_types(read_model(source.data, limits), user_ops)
         if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
-            delegates = [*delegates, *default_delegates(num_threads or 1)]
+            delegates = [*delegates, *default_delegates(num_threads or 1, source.is_file)]
         self._loaded = LoadedModel(model, user_ops, delegates, limits, source)
         self._sessions: dict[int, Session] = {}
         self._main = self._session(0)

@@ -1,15 +1,21 @@
-"""From kernels to object code. Only a cold start imports this, and with it LLVM."""
+"""From IR to object code. Only a cold start imports this, and with it LLVM."""
 
+import ctypes
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import cache
+from queue import Empty, SimpleQueue
+from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import binding
+from llvmlite.binding import ffi
 
-from flatlite.jit.kernel_spec import KernelSpec
-from flatlite.jit.language import Builder
-from flatlite.jit.targets import Target
+from flatlite.jit.targets import Target, usable_cores
+
+MOST_HELPERS = 7
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -19,6 +25,9 @@ binding.initialize_native_asmparser()
 LLVM_LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+
+# LLVM can compile modules of separate contexts at once, so this one call goes past llvmlite's lock.
+_emit_unlocked = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
 
 def target_machine(target: Target) -> binding.TargetMachine:
@@ -33,39 +42,78 @@ def target_machine(target: Target) -> binding.TargetMachine:
     )
 
 
-def build_module(kernels: Mapping[str, KernelSpec], target: Target) -> ir.Module:
-    module = ir.Module()
-    for name, kernel in kernels.items():
-        k = Builder(module, name, target)
-        kernel(k)
-        k.finish()
-        k.emit.unreachable()
+def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] = lambda: None) -> list[bytes]:
+    """An object for each module of IR. Other cores compile the first ones while this thread still writes the rest.
+
+    Kernels come tiled and vectorised, so LLVM's optimiser would only cost time: the IR goes straight to code.
+    """
+    waiting: SimpleQueue[tuple[int, binding.ModuleRef] | None] = SimpleQueue()
+    buffers: dict[int, Any] = {}
+    working: set[int] = set()
+
+    def work(machine: binding.TargetMachine) -> None:
+        while job := waiting.get():
+            buffers[job[0]] = _emit_unlocked(machine, job[1], 1, ctypes.byref(ctypes.c_char_p()))
+            on_done()
+
+    def assist(number: int, machine: binding.TargetMachine) -> None:
+        working.add(number)
+        try:
+            work(machine)
+        finally:
+            working.discard(number)
+
+    with LLVM_LOCK, ExitStack() as owned:
+        count, helpers = 0, min(usable_cores() - 1, MOST_HELPERS)
+        try:
+            for count, text in enumerate(texts, 1):
+                if 0 < count - 1 <= helpers:
+                    with suppress(RuntimeError):  # where no thread can start, this one does it all
+                        threading.Thread(target=assist, args=[count, _machine(target, count)]).start()
+                waiting.put((count, _parsed(text, _machine(target, 0), owned)))
+            for _ in range(helpers + 1):
+                waiting.put(None)
+            work(_machine(target, 0))
+        finally:
+            _stop(working, waiting)
+            objects = {number: _taken(buffer) for number, buffer in buffers.items()}
+    return [objects[number] for number in range(1, count + 1)]
+
+
+def assembly(text: str, target: Target) -> str:
+    with LLVM_LOCK, ExitStack() as owned:
+        return str(_machine(target, 0).emit_assembly(_parsed(text, _machine(target, 0), owned)))
+
+
+@cache
+def _machine(target: Target, thread: int) -> binding.TargetMachine:
+    """Each thread needs its own, and setting one up takes as long as compiling a small kernel."""
+    return target_machine(target)
+
+
+def _parsed(text: str, machine: binding.TargetMachine, owned: ExitStack) -> binding.ModuleRef:
+    head = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = owned.enter_context(binding.parse_assembly(head + text, owned.enter_context(binding.create_context())))
+    module.verify()
     return module
 
 
-def generate(kernels: Mapping[str, KernelSpec], target: Target) -> bytes:
-    with _parsed(kernels, target) as (machine, module):
-        return bytes(machine.emit_object(module))
+def _stop(working: set[int], waiting: SimpleQueue[Any]) -> None:
+    """No more modules are begun, and not even Ctrl-C lets one be freed while LLVM is at work on it."""
+    try:
+        with suppress(Empty):
+            while True:
+                waiting.get_nowait()
+        for _ in range(MOST_HELPERS):
+            waiting.put(None)
+        while working:  # an interrupted `join` would take its thread for finished
+            time.sleep(0.001)
+    except BaseException:
+        _stop(working, waiting)
+        raise
 
 
-def assembly(kernels: Mapping[str, KernelSpec], target: Target) -> str:
-    with _parsed(kernels, target) as (machine, module):
-        return str(machine.emit_assembly(module))
-
-
-@contextmanager
-def _parsed(
-    kernels: Mapping[str, KernelSpec], target: Target
-) -> Iterator[tuple[binding.TargetMachine, binding.ModuleRef]]:
-    """Kernels come tiled and vectorised, so LLVM's optimiser would only cost time: the IR goes straight to code."""
-    text = str(build_module(kernels, target))
-    with (
-        LLVM_LOCK,
-        target_machine(target) as machine,
-        binding.create_context() as context,
-        binding.parse_assembly(text, context) as module,
-    ):
-        module.triple = machine.triple
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        yield machine, module
+def _taken(buffer: Any) -> bytes:
+    code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code

@@ -1,14 +1,25 @@
-"""The disk cache of compiled code. It is only ever a shortcut: whatever goes wrong with it, code is compiled again."""
+"""The disk cache. It is only ever a shortcut: whatever goes wrong with it, what it held is made again.
+
+An entry is its content and then a checksum.
+"""
 
 import hashlib
+import mmap
 import os
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-MOST_BYTES = 256 * 2**20
+import numpy as np
+
+from flatlite.jit.memory import aligned_bytes
+from flatlite.schema.errors import ArgumentError
+
+DEFAULT_BYTES = 2**33
+MAPPED_BYTES = 2**24  # a smaller entry is read, since private memory can have huge pages
 SUFFIX = ".flatlite-code"
 _CHECK_BYTES = 32
+_PAGE = 4096
+_SWEEPS = 16  # while as many bytes are written as the cache holds
 
 
 def folder() -> Path:
@@ -19,43 +30,61 @@ def folder() -> Path:
     return user_cache_path("flatlite", appauthor=False)
 
 
-def read(
-    key: str, allocate: Callable[[int], memoryview] = lambda size: memoryview(bytearray(size))
-) -> memoryview | None:
-    """The entry, if it is whole, is the one asked for, and could have been written by nobody else."""
+def most_bytes() -> int:
+    text = os.environ.get("FLATLITE_CACHE_BYTES", "").strip() or str(DEFAULT_BYTES)
+    if not (text.isascii() and text.isdigit()):
+        raise ArgumentError(f"FLATLITE_CACHE_BYTES={text!r} cannot be used: it is a whole number of bytes, such as 0")
+    return int(text)
+
+
+def read(key: str) -> memoryview | None:
+    """The entry, aligned, if it is whole, is the one asked for, and could have been written by nobody else."""
     path = folder() / f"{key}{SUFFIX}"
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
-            if not _is_private(status) or not _CHECK_BYTES < status.st_size <= MOST_BYTES:
+            if not _is_private(status) or status.st_size <= _CHECK_BYTES:
                 return None
-            check = file.read(_CHECK_BYTES)
-            file.readinto(content := allocate(status.st_size - _CHECK_BYTES))
-    except OSError:
+            if status.st_size >= MAPPED_BYTES:
+                entry = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            else:
+                file.readinto(entry := aligned_bytes(status.st_size).data)
+    except (OSError, ValueError):  # the latter if it has just been emptied
         return None
     with suppress(OSError):
         os.utime(path)  # eviction goes by time of last use
-    return content if check == _check(key, [content]) else None
+    return entry[:-_CHECK_BYTES] if entry[-_CHECK_BYTES:] == _check(key, entry[:-_CHECK_BYTES]) else None
 
 
-def write(key: str, *chunks: bytes | memoryview) -> None:
-    path = folder() / f"{key}{SUFFIX}"
+def write(key: str, content: bytes | memoryview) -> bool:
+    """Whether the cache now has the entry."""
+    path, size, bound = folder() / f"{key}{SUFFIX}", len(content) + _CHECK_BYTES, most_bytes()
+    if size > bound:
+        return False
     draft = path.with_stem(os.urandom(16).hex())  # with the suffix, so that one left by a crash is evicted too
-    with suppress(OSError):
+    try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         try:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines([_check(key, chunks), *chunks])
-            draft.replace(path)
+                file.writelines([content, _check(key, memoryview(content))])
+            if size < MAPPED_BYTES or read(key) is None:  # others may have mapped one that they wrote meanwhile
+                draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        _evict(path.parent)
+    except OSError:
+        return False
+    # Listing the folder takes long, so a write does it with a chance in proportion to its size.
+    if int.from_bytes(os.urandom(8)) % bound < _SWEEPS * max(size, _PAGE):
+        _evict(path.parent, bound)
+    return True
 
 
-def _check(key: str, chunks: Sequence[bytes | memoryview]) -> bytes:
+def _check(key: str, content: memoryview) -> bytes:
+    """A large entry is weights, and its pages are summed first: SHA-256 would take as long as packing them."""
+    whole = len(content) // _PAGE * _PAGE if len(content) >= MAPPED_BYTES // 4 else 0
     digest = hashlib.sha256(key.encode())
-    for chunk in chunks:
-        digest.update(chunk)
+    digest.update(np.frombuffer(content[:whole], np.uint64).reshape(-1, _PAGE // 8).sum(axis=1).data)
+    digest.update(content[whole:])
     return digest.digest()
 
 
@@ -63,11 +92,15 @@ def _is_private(status: os.stat_result) -> bool:
     return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
-def _evict(directory: Path) -> None:
-    with os.scandir(directory) as listing:
-        entries = [(entry.stat(), entry.path) for entry in listing if entry.name.endswith(SUFFIX)]
+def _evict(directory: Path, bound: int) -> None:
+    entries = []
+    with suppress(OSError), os.scandir(directory) as listing:
+        for entry in listing:
+            with suppress(OSError):  # another process may be doing the same
+                entries += [(entry.stat(), entry.path)] if entry.name.endswith(SUFFIX) else []
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += status.st_size
-        if total > MOST_BYTES:
-            os.unlink(path)
+        if total > bound:
+            with suppress(OSError):
+                os.unlink(path)

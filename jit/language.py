@@ -1,20 +1,17 @@
 """The kernel language: a kernel is a Python function that is given a `Builder` and `MemRef`s, and emits code.
 
-Shapes are Python integers. `with` emits a loop or a branch, and a plain `for` unrolls.
+A size is a Python integer, or a value if it is known only at run time.
+`with` emits a loop or a branch, and a plain `for` unrolls.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
-
-from flatlite.jit.memref import BYTE, Addressing, Index, Lanes, MemRef, Position
+from flatlite.jit.memref import Addressing, Index, Lanes, MemRef, Position, Size
 from flatlite.jit.targets import Target
-from flatlite.jit.values import I64, Numeric, Value, llvm_type
-from flatlite.schema.model import Shape
-
-POINTER = ir.PointerType()
+from flatlite.jit.text import FunctionText
+from flatlite.jit.values import I64, Numeric, Value
 
 
 class Local:
@@ -40,11 +37,9 @@ class Local:
 class Builder(Addressing):
     """Emits one function, which takes the address of its 64-bit `arguments` and returns 0 unless it fails."""
 
-    def __init__(self, module: ir.Module, name: str, target: Target) -> None:
-        function = ir.Function(module, ir.FunctionType(llvm_type(I64), [POINTER]), name)
-        function.attributes.add("nounwind")
-        super().__init__(ir.IRBuilder(function.append_basic_block()), target)
-        self.arguments = MemRef(self, function.args[0], I64, (0,), (1,))
+    def __init__(self, target: Target) -> None:
+        super().__init__(FunctionText(), target)
+        self.arguments = MemRef(self, "%arguments", I64, (0,), (1,))
         self._variables: list[Local] = []
 
     def variable(self, value: Value) -> Local:
@@ -59,11 +54,10 @@ class Builder(Addressing):
         del self._variables[count:]
         self._known = known
 
-    def _merge(self, variables: Sequence[Local], earlier: Sequence[Value], source: ir.Block) -> list[ir.PhiInstr]:
+    def _merge(self, variables: Sequence[Local], earlier: Sequence[Value], source: str) -> list[str]:
         """Open the current block with a choice for each variable, which is `earlier` when coming from `source`."""
-        choices = [self.emit.phi(value.code.type) for value in earlier]
+        choices = [self.emit.value(f"phi {value.type} [{value.code}, %{source}]") for value in earlier]
         for variable, value, choice in zip(variables, earlier, choices, strict=True):
-            choice.add_incoming(value.code, source)
             variable.value = value.like(choice)
         return choices
 
@@ -71,32 +65,34 @@ class Builder(Addressing):
     def repeat(self) -> Iterator[Local]:
         """Run the block, and again for as long as it leaves the variable that it is given true."""
         emit, variables = self.emit, list(self._variables)
-        before, body = emit.block, emit.append_basic_block()
-        emit.branch(body)
-        emit.position_at_end(body)
+        before, body = emit.block, emit.new_block()
+        emit.do(f"br label %{body}")
+        emit.open(body)
         choices = self._merge(variables, [variable.value for variable in variables], before)
         with self.scope():
             yield (again := self.variable(self.constant(1, bool)))
         for variable, choice in zip(variables, choices, strict=True):
-            choice.add_incoming(variable.value.code, emit.block)
-        emit.cbranch(again.value.code, body, after := emit.append_basic_block())
-        emit.position_at_end(after)
+            emit.add_source(choice, variable.value.code, emit.block)
+        after = emit.new_block()
+        emit.do(f"br {again.value.typed}, label %{body}, label %{after}")
+        emit.open(after)
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         emit, variables = self.emit, list(self._variables)
         before, earlier = emit.block, [variable.value for variable in variables]
-        emit.cbranch(condition.code, body := emit.append_basic_block(), after := emit.append_basic_block())
-        emit.position_at_end(body)
+        body, after = emit.new_block(), emit.new_block()
+        emit.do(f"br {condition.typed}, label %{body}, label %{after}")
+        emit.open(body)
         with self.scope():
             yield
         changed = [(v, old, v.value) for v, old in zip(variables, earlier, strict=True) if v.value is not old]
         last = emit.block
-        emit.branch(after)
-        emit.position_at_end(after)
+        emit.do(f"br label %{after}")
+        emit.open(after)
         choices = self._merge([v for v, _, _ in changed], [old for _, old, _ in changed], before)
         for choice, (_, _, new) in zip(choices, changed, strict=True):
-            choice.add_incoming(new.code, last)
+            emit.add_source(choice, new.code, last)
 
     @contextmanager
     def loop(self, start: Position, stop: Position | None = None) -> Iterator[Index]:
@@ -120,7 +116,7 @@ class Builder(Addressing):
                 counter.value += 1
                 again.value = counter.value != end
 
-    def grid(self, shape: Shape) -> Iterator[tuple[Index, ...]]:
+    def grid(self, shape: Sequence[Size]) -> Iterator[tuple[Index, ...]]:
         """Nested loops, as `for position in k.grid(shape)`."""
         if not shape:
             yield ()
@@ -129,8 +125,19 @@ class Builder(Addressing):
             for rest in self.grid(shape[1:]):
                 yield first, *rest
 
-    def tiles(self, extent: int, size: int) -> Iterator[tuple[Index, int]]:
-        """Cover `extent` with (start, count): the `for` body is emitted as a loop of whole tiles, then for the rest."""
+    def tiles(self, extent: Size, size: int) -> Iterator[tuple[Index, int]]:
+        """Cover `extent` with (start, count): the `for` body is emitted as a loop of whole tiles, then for the rest.
+
+        The rest of a run-time extent goes in smaller tiles.
+        """
+        if not isinstance(extent, int):
+            done = Index.of(0)
+            for count in sorted({size, max(size // 2, 1) if size > 3 else 1, 1}, reverse=True):
+                turns = self.divmod(Index.of(extent) - done, count)[0]
+                with self.loop(turns) as tile:
+                    yield done + tile * count, count
+                done += turns * count
+            return
         whole, rest = divmod(extent, size)
         if whole:
             with self.loop(whole) as tile:
@@ -143,42 +150,42 @@ class Builder(Addressing):
         """`count` positions from `start`, in as few whole vectors as hold them."""
         return Lanes(Index.of(start), count, -(-count // self.target.lanes) * self.target.lanes)
 
-    def lanes(self, extent: int | Value, width: int | None = None) -> Iterator[Lanes]:
-        """Cover `extent` with vectors, as `for columns in k.lanes(n)`; the last may be shorter or partly filled."""
-        width = width or self.target.lanes
+    def lanes(self, extent: Size, width: int | None = None) -> Iterator[Lanes]:
+        """Cover `extent` with vectors, as `for columns in k.lanes(n)`; the last may be shorter or partly filled.
+
+        The rest of a run-time extent goes one vector at a time.
+        """
+        width, lanes = width or self.target.lanes, self.target.lanes
         if isinstance(extent, int):
             for start, count in self.tiles(extent, width):
                 yield self.span(start, count)
             return
-        whole, _ = self.divmod(extent, width)
+        whole, rest = self.divmod(extent, width)
         with self.loop(whole) as tile:
             yield self.span(tile * width, width)
-        with self.loop(whole * width, extent) as position:
-            yield self.span(position, 1)
+        with self.loop(self.divmod(rest + (lanes - 1), lanes)[0]) as vector:
+            left = self.minimum(self.number(rest - vector * lanes), lanes)
+            yield Lanes(whole * width + vector * lanes, left, lanes)
 
-    def divmod(self, position: Position, divisor: int) -> tuple[Index, Index]:
+    def divmod(self, position: Position, divisor: Size) -> tuple[Index, Index]:
         """Quotient and remainder of a position that is not negative."""
         index = Index.of(position)
-        if all(factor % divisor == 0 for _, factor in index.terms.values()):
+        if isinstance(divisor, int) and all(factor % divisor == 0 for _, factor in index.terms.values()):
             terms = {code: (value, factor // divisor) for code, (value, factor) in index.terms.items()}
             quotient = Index(terms, index.constant // divisor)
         else:
             number = self.number(index)
-            quotient = Index.of(number.like(self.emit.udiv(number.code, self.constant(divisor, I64).code)))
-        return quotient, index - quotient * divisor
+            quotient = Index.of(number.like(self.emit.value(f"udiv {number.typed}, {self.number(divisor).code}")))
+        return quotient, index - self.times(quotient, divisor)
 
-    def pointer(self, address: Value) -> ir.Value:
-        return self.emit.inttoptr(address.code, POINTER)
+    def pointer(self, address: Value) -> str:
+        return self.emit.value(f"inttoptr {address.typed} to ptr")
 
-    def array(self, base: ir.Value, dtype: Any, shape: Any = (0,), strides: Any = (1,), offset: int = 0) -> MemRef:
+    def array(self, base: str, dtype: Any, shape: Any = (0,), strides: Any = (1,), offset: Position = 0) -> MemRef:
         return MemRef(self, base, dtype, shape, strides, offset)
 
     def stack_array(self, shape: tuple[int, int], dtype: Any) -> MemRef:
-        start = ir.IRBuilder(self.emit.function.entry_basic_block)
-        start.position_at_start(start.block)
-        slot = start.alloca(llvm_type(BYTE), shape[0] * shape[1] * dtype.itemsize)
-        slot.type, slot.align = POINTER, self.target.vector_bytes
-        self.emit.position_at_end(self.emit.block)
+        slot = self.emit.stack_slot(shape[0] * shape[1] * dtype.itemsize, self.target.vector_bytes)
         return MemRef(self, slot, dtype, shape, (shape[1], 1))
 
     def words(self, address: Value) -> MemRef:
@@ -187,8 +194,8 @@ class Builder(Addressing):
 
     def finish(self, status: Numeric = 0) -> None:
         """Leave the function."""
-        self.emit.ret(self._word(status))
-        self.emit.position_at_end(self.emit.append_basic_block())
+        self.emit.do(f"ret {self._word(status)}")
+        self.emit.open(self.emit.new_block())
 
     def require(self, condition: Value, culprit: Value | None = None) -> None:
         """Stop the run with an error unless `condition` holds; `culprit` is a number to report."""
@@ -198,22 +205,29 @@ class Builder(Addressing):
 
     def call_at(self, function: Value, arguments: MemRef) -> Value:
         """Call another kernel by its address."""
-        callee = self.emit.inttoptr(function.code, self.emit.function.type)
-        return Value(self, self.emit.call(callee, [arguments.pointer()]), I64)
+        return Value(self, self.emit.value(f"call i64 {self.pointer(function)}(ptr {arguments.pointer()})"), I64)
 
     def atomic_load(self, words: MemRef, position: Position) -> Value:
-        return Value(self, self.emit.load_atomic(words.pointer(position), "acquire", 8, typ=llvm_type(I64)), I64)
+        return Value(self, self.emit.value(f"load atomic i64, ptr {words.pointer(position)} acquire, align 8"), I64)
 
     def atomic_store(self, words: MemRef, position: Position, value: Numeric) -> None:
-        self.emit.atomic_rmw("xchg", words.pointer(position), self._word(value), "release")
+        self.emit.value(f"atomicrmw xchg ptr {words.pointer(position)}, {self._word(value)} release")
 
     def atomic_add(self, words: MemRef, position: Position, value: Numeric) -> None:
-        self.emit.atomic_rmw("add", words.pointer(position), self._word(value), "acq_rel")
+        self.emit.value(f"atomicrmw add ptr {words.pointer(position)}, {self._word(value)} acq_rel")
 
     def atomic_replace(self, words: MemRef, position: Position, old: Numeric, new: Numeric) -> Value:
         """Store `new` only if the word holds `old`, and say whether it did."""
-        outcome = self.emit.cmpxchg(words.pointer(position), self._word(old), self._word(new), "acq_rel", "acquire")
-        return Value(self, self.emit.extract_value(outcome, 1), bool)
+        operands = f"ptr {words.pointer(position)}, {self._word(old)}, {self._word(new)}"
+        outcome = self.emit.value(f"cmpxchg {operands} acq_rel acquire")
+        return Value(self, self.emit.value(f"extractvalue {{i64, i1}} {outcome}, 1"), bool)
 
-    def _word(self, value: Numeric) -> ir.Value:
-        return self.unify(self.constant(0, I64), value)[1].code
+    def _word(self, value: Numeric) -> str:
+        return self.unify(self.constant(0, I64), value)[1].typed
+
+
+def module_text(kernel: Any, name: str, target: Target) -> str:
+    """`kernel` is a `KernelSpec`, or any function of a builder."""
+    kernel(k := Builder(target))
+    k.finish()
+    return k.emit.module(name)

@@ -5,60 +5,93 @@ import hashlib
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import llvmlite
 
 from flatlite.jit import disk_cache
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.linker import link
+from flatlite.jit.progress import progress
 from flatlite.jit.targets import MACHINE, Target
 
 
 class Library:
-    """The code of some kernels. It is freed with this object."""
+    """The code of some kernels, by their keys. It is freed with this object."""
 
-    def __init__(self, code: bytes, names: list[str], target: Target) -> None:
-        self._recipe = code, names, target
-        self._memory, self.addresses = link(code, names, target)
+    def __init__(self, objects: dict[str, bytes], target: Target) -> None:
+        self._recipe = objects, target
+        self._memory, addresses = link(list(objects.values()), list(map(_symbol, objects)), target)
+        self.addresses = dict(zip(objects, addresses, strict=True))
+        _loaded.update(dict.fromkeys(objects, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Library, self._recipe
 
 
+class Code(NamedTuple):
+    """One kernel, ready to call for as long as this lives."""
+
+    library: Library
+    key: str
+
+    @property
+    def address(self) -> int:
+        return self.library.addresses[self.key]
+
+
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
 
-def load(kernels: dict[str, KernelSpec], target: Target, *, store: bool = True) -> Library:
-    """The library of `kernels`, each under its repr: already loaded, or from the disk cache, or compiled now.
+def load(kernels: Mapping[str, KernelSpec], target: Target, opaque: Collection[str] = ()) -> list[Code]:
+    """Each of `kernels`, which are given under their reprs: already loaded, or from the disk cache, or compiled now.
 
-    A stored kernel may use only code that lies in the JIT or in the folder of its own function.
+    A kernel may use only code that lies in the JIT or in the folder of its own function. Any other is named in
+    `opaque`, and is known by the IR that it writes.
     """
-    names = [f"k{number}" for number in range(len(kernels))]
-    folders = {
-        os.path.dirname(sys.modules[kernel.function.__module__].__file__ or "") for kernel in kernels.values() if store
-    }
-    key = _digest([compiler_version(), *map(_sources, sorted(folders)), repr(target), *kernels])
-    if library := _loaded.get(key):
-        return library
-    code = disk_cache.read(key) if store else None
-    if code is None:
+    specs, version = {}, compiler_version() + repr(target)
+    keys = []
+    for name, kernel in kernels.items():
+        text = _written(kernel, target) if name in opaque else ""
+        keys.append(_digest([version, text] if text else [version, source_version(kernel.function.__module__), name]))
+        specs[keys[-1]] = text or kernel
+    libraries = {key: library for key in specs if (library := _loaded.get(key))}
+    objects = {key: disk_cache.read(key) for key in specs if key not in libraries}
+    if missing := [key for key, code in objects.items() if code is None]:
         from flatlite.jit.codegen import generate
 
-        code = memoryview(generate(dict(zip(names, kernels.values(), strict=True)), target))
-        if store:
+        texts = (_written(specs[key], target).replace(_UNNAMED, _symbol(key), 1) for key in missing)
+        done, report = count(1), progress.get()
+        report(0, len(missing))
+        for key, code in zip(missing, generate(texts, target, lambda: report(next(done), len(missing))), strict=True):
             disk_cache.write(key, code)
-    _loaded[key] = library = Library(bytes(code), names, target)
-    return library
+            objects[key] = memoryview(code)
+    if objects:
+        libraries |= dict.fromkeys(objects, Library({key: bytes(code or b"") for key, code in objects.items()}, target))
+    return [Code(libraries[key], key) for key in keys]
+
+
+_UNNAMED = "unnamed_kernel"
+
+
+def _written(kernel: KernelSpec | str, target: Target) -> str:
+    from flatlite.jit.language import module_text
+
+    return kernel if isinstance(kernel, str) else module_text(kernel, _UNNAMED, target)
+
+
+def _symbol(key: str) -> str:
+    return f"k{key[:16]}"
 
 
 def function(kernel: KernelSpec, target: Target) -> Callable[..., int]:
     """One kernel as a function of the address of its arguments, which releases the GIL."""
-    library = load({repr(kernel): kernel}, target)
-    loaded = callable_at(library.addresses[0], target)
-    vars(loaded)["library"] = library
+    (code,) = load({repr(kernel): kernel}, target)
+    loaded = callable_at(code.address, target)
+    vars(loaded)["code"] = code
     return loaded
 
 
@@ -77,6 +110,12 @@ def compiler_version() -> str:
     here, llvm = os.path.dirname(__file__), os.path.join(os.path.dirname(llvmlite.__file__), "binding")
     sizes = [f"{entry.name} {entry.stat().st_size}" for entry in _files(llvm)]
     return _digest([sys.platform, MACHINE, str(object.__basicsize__), llvmlite.__version__, *sizes, _sources(here)])
+
+
+@cache
+def source_version(module: str) -> str:
+    """Changes with any file in the folder of a module that has been imported."""
+    return _sources(os.path.dirname(sys.modules[module].__file__ or ""))
 
 
 @cache

@@ -12,23 +12,28 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from flatlite.jit.targets import MACHINE, Target
 
 ELF_X86_64 = b"\x7fELF\x02\x01", 62  # 64-bit little-endian, and the machine's number
-SYMBOL = np.dtype([("name", "<u4"), ("kind", "<u2"), ("section", "<u2"), ("value", "<i8"), ("size", "<i8")])
-RELOCATION = np.dtype([("offset", "<i8"), ("kind", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+SYMBOL = "<I2xHq8x"  # its name, section and value
+RELOCATION = "<qIIq"  # its offset, kind, symbol and addend
 SYMBOL_TABLE, RELOCATIONS = 2, 4  # kinds of section
 IS_LOADED = 2  # a section's flag
 PC32 = 2  # the kind of relocation that stores a 32-bit distance
 
 
-def link(code: bytes, names: Sequence[str], target: Target) -> tuple[object, list[int]]:
-    """An object that keeps the code in memory, and the address of each named function."""
-    check_executable_memory()  # LLVM's linker would not tell, and the first call would crash
-    is_known = (code[:6], int.from_bytes(code[18:20], "little")) == ELF_X86_64 and hasattr(mmap, "PROT_EXEC")
-    return (_link_elf(code, names) if is_known else None) or _link_with_llvm(code, names, target)
+def link(objects: Sequence[bytes], names: Sequence[str], target: Target) -> tuple[object, list[int]]:
+    """Something that keeps the code in memory, and the address of the named function of each object."""
+    image, starts = bytearray(), []
+    for code, name in zip(objects, names, strict=True):
+        is_known = (code[:6], int.from_bytes(code[18:20], "little")) == ELF_X86_64 and hasattr(mmap, "PROT_EXEC")
+        if not is_known or (start := _place_elf(code, name.encode(), image)) is None:
+            check_executable_memory()  # LLVM's linker would not tell, and the first call would crash
+            engine = _Engine(objects, names, target)
+            return engine, engine.addresses
+        starts.append(start)
+    memory, base = _executable(image)
+    return memory, [base + start for start in starts]
 
 
 def check_executable_memory() -> None:
@@ -56,10 +61,11 @@ def _mprotect() -> Callable[..., int]:
     return ctypes.CDLL(None).mprotect
 
 
-def _link_elf(code: bytes, names: Sequence[str]) -> tuple[object, list[int]] | None:
+def _place_elf(code: bytes, name: bytes, image: bytearray) -> int | None:
+    """Add an object to the image, and give the place of its function. None if it needs anything from outside."""
     table, count = struct.unpack_from("<Q12xH", code, 40)
     sections = list(struct.iter_unpack("<4xIQ8xQQIIQ8x", code[table : table + 64 * count]))
-    image, places = bytearray(), np.full(count, -1)
+    places = {}
     for number, (_, flags, start, size, _, _, alignment) in enumerate(sections):
         if flags & IS_LOADED:
             image += bytes(-len(image) % max(alignment, 1))
@@ -67,28 +73,23 @@ def _link_elf(code: bytes, names: Sequence[str]) -> tuple[object, list[int]] | N
             image += code[start : start + size]
 
     _, _, start, size, strings, _, _ = next(section for section in sections if section[0] == SYMBOL_TABLE)
-    symbols = np.frombuffer(code[start : start + size], SYMBOL)
-    homes = places.take(symbols["section"], mode="clip")
-    offsets = homes + symbols["value"]
+    symbols = list(struct.iter_unpack(SYMBOL, code[start : start + size]))
     for kind, _, start, size, _, patched, _ in sections:
-        if kind == RELOCATIONS:
-            entries = np.frombuffer(code[start : start + size], RELOCATION)
-            if np.any((entries["kind"] != PC32) | (homes[entries["symbol"]] < 0)):
+        entries = struct.iter_unpack(RELOCATION, code[start : start + size]) if kind == RELOCATIONS else ()
+        for offset, how, symbol, addend in entries:
+            _, home, value = symbols[symbol]
+            if how != PC32 or home not in places:
                 return None  # such as a call of the C library
-            sites = places[patched] + entries["offset"]
-            distances = (offsets[entries["symbol"]] + entries["addend"] - sites).astype("<i4")
-            np.frombuffer(image, np.uint8)[sites[:, None] + np.arange(4)] = distances.view(np.uint8).reshape(-1, 4)
-
-    memory, base = _executable(image)
-    starts = (sections[strings][2] + symbols["name"]).tolist()
-    found = {code[start : code.index(0, start)]: offset for start, offset in zip(starts, offsets.tolist(), strict=True)}
-    return memory, [base + found[name.encode()] for name in names]
+            site = places[patched] + offset
+            struct.pack_into("<i", image, site, places[home] + value + addend - site)
+    names = sections[strings][2]
+    return next(int(places[home] + value) for at, home, value in symbols if code.startswith(name + b"\0", names + at))
 
 
 class _Engine:
     """LLVM's own linker, whose memory is freed with this object."""
 
-    def __init__(self, code: bytes, names: Sequence[str], target: Target) -> None:
+    def __init__(self, objects: Sequence[bytes], names: Sequence[str], target: Target) -> None:
         from llvmlite import binding
 
         from flatlite.jit.codegen import LLVM_LOCK, target_machine
@@ -98,15 +99,11 @@ class _Engine:
             # llvmlite would choose its allocator for Arm by the computer's name, and on x86-64 that one aborts.
             empty = binding.parse_assembly("", context)
             engine = binding.create_mcjit_compiler(empty, target_machine(target), use_lmm=MACHINE == "aarch64")
-            engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            for code in objects:
+                engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
             self.addresses: list[int] = [engine.get_function_address(name) for name in names]
         weakref.finalize(self, _close, engine, context, LLVM_LOCK).atexit = False
-
-
-def _link_with_llvm(code: bytes, names: Sequence[str], target: Target) -> tuple[object, list[int]]:
-    linked = _Engine(code, names, target)
-    return linked, linked.addresses
 
 
 def _close(engine: Any, context: Any, lock: Any) -> None:

@@ -43,19 +43,18 @@ def aligned_bytes(size: int) -> Array:
         with suppress(OSError):
             pages.madvise(mmap.MADV_HUGEPAGE)
         block, alignment = np.frombuffer(pages, np.uint8), HUGE_PAGE
-    return block[-block.ctypes.data % alignment :][:size]
+    return np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % alignment)
 
 
 def side_by_side(specs: Sequence[S]) -> dict[S, Array]:
     """Memory for arrays that are all alive together, in their order."""
     *offsets, size = accumulate((-(-spec.nbytes // ALIGNMENT) * ALIGNMENT for spec in specs), initial=0)
-    return in_one_block(specs, offsets, size)
+    return in_one_block(specs, offsets, aligned_bytes(size))
 
 
-def in_one_block(specs: Sequence[S], offsets: Sequence[int], size: int) -> dict[S, Array]:
+def in_one_block(specs: Sequence[S], offsets: Sequence[int], block: Array) -> dict[S, Array]:
     if guard_mode():
         return {spec: np.ndarray(spec.shape, spec.dtype, aligned_bytes(spec.nbytes)) for spec in specs}
-    block = aligned_bytes(size)
     return {spec: np.ndarray(spec.shape, spec.dtype, block, at) for spec, at in zip(specs, offsets, strict=True)}
 
 

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any, NamedTuple, Union
 
 import numpy as np
-from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from flatlite.jit.operations import Operations
 from flatlite.jit.targets import Target
+from flatlite.jit.text import FunctionText
 from flatlite.jit.values import BOOL, I32, I64, Numeric, Value, llvm_list, llvm_type
-from flatlite.schema.model import Shape
 
 Position = Union["Index", Value, int]
+Size = int | Value  # an extent or a stride, which may be known only at run time
 BYTE = np.dtype(np.uint8)
 
 
@@ -25,7 +25,7 @@ class Index:
 
     __slots__ = ("constant", "terms")
 
-    def __init__(self, terms: dict[ir.Value, tuple[Value, int]], constant: int = 0) -> None:
+    def __init__(self, terms: dict[str, tuple[Value, int]], constant: int = 0) -> None:
         self.terms, self.constant = terms, constant
 
     @classmethod
@@ -59,11 +59,13 @@ class Lanes(NamedTuple):
     """`count` neighbouring positions, held in a vector of `width` lanes. A store leaves out the spare ones."""
 
     start: Index
-    count: int  # type: ignore[assignment]
+    count: Size  # type: ignore[assignment]
     width: int
 
     def part(self, first: int, width: int) -> "Lanes":
-        return Lanes(self.start + first, min(width, self.count - first), width)
+        """A run-time count may be less than 0 or more than the width."""
+        rest = self.count - first if first else self.count
+        return Lanes(self.start + first, min(width, rest) if isinstance(rest, int) else rest, width)
 
 
 Subscript = Position | Lanes | tuple[Position | Lanes, ...]
@@ -72,7 +74,7 @@ Subscript = Position | Lanes | tuple[Position | Lanes, ...]
 class Addressing(Operations):
     """What a `MemRef` needs of its builder. An address is worked out once for all the blocks inside its own."""
 
-    def __init__(self, emit: ir.IRBuilder, target: Target) -> None:
+    def __init__(self, emit: FunctionText, target: Target) -> None:
         super().__init__(emit, target)
         self._known: dict[Any, Any] = {}  # what was computed in the blocks that enclose this one
 
@@ -84,13 +86,30 @@ class Addressing(Operations):
             parts.append(self.constant(index.constant, I64))
         return sum(parts[1:], parts[0])
 
-    def address(self, base: ir.Value, offset: Index) -> ir.Value:
+    def times(self, position: Position, size: Size) -> Index:
+        """The product, whose terms each take one multiplication for all that share them."""
+        index = Index.of(position)
+        if isinstance(size, int):
+            return index * size
+        product = Index.of(size) * index.constant
+        for code, (value, factor) in index.terms.items():
+            product += Index.of(self.remembered((code, "*", size.code), partial(value.__mul__, size))) * factor
+        return product
+
+    def mask(self, lanes: Lanes) -> Value:
+        """True in the lanes that hold a position."""
+        count, width = lanes.count, lanes.width
+        if isinstance(count, int):
+            return Value(self, llvm_list(BOOL, tuple(int(lane < count) for lane in range(width))), BOOL, width)
+        return self.remembered((count.code, "mask", width), lambda: self.iota(width) < count.astype(I32))
+
+    def address(self, base: str, offset: Index) -> str:
         steps: list[tuple[Any, Position]] = [
             ((code, term[1]), Index({code: term})) for code, term in offset.terms.items()
         ]
         for key, step in [*steps, (offset.constant, offset.constant)] if offset.constant else steps:
             if (base, key) not in self._known:
-                self._known[base, key] = self.emit.gep(base, [self.number(step).code], source_etype=llvm_type(BYTE))
+                self._known[base, key] = self.emit.value(f"getelementptr i8, ptr {base}, {self.number(step).typed}")
             base = self._known[base, key]
         return base
 
@@ -102,10 +121,19 @@ class Addressing(Operations):
 
 
 class MemRef:
-    """Strided memory. Subscripts give a scalar, or a vector if one of them is `Lanes`; `at` gives a smaller array."""
+    """Strided memory. Subscripts give a scalar, or a vector if one of them is `Lanes`; `at` gives a smaller array.
+
+    Its extents and strides are `Size`s.
+    """
 
     def __init__(
-        self, k: Addressing, base: ir.Value, dtype: DTypeLike, shape: Shape, strides: Shape, offset: Position = 0
+        self,
+        k: Addressing,
+        base: str,
+        dtype: DTypeLike,
+        shape: tuple[Any, ...],
+        strides: tuple[Size, ...],
+        offset: Position = 0,
     ) -> None:
         self.k, self.base, self.dtype, self.shape, self.strides = k, base, np.dtype(dtype), shape, strides
         self.offset = Index.of(offset)  # in bytes; strides are in elements
@@ -118,12 +146,14 @@ class MemRef:
     def _offset(self, positions: Sequence[Position]) -> Index:
         offset = self.offset
         for position, stride in zip(positions, self.strides, strict=False):
-            if stride:
+            if not isinstance(stride, int):
+                offset += self.k.times(position, stride) * self.dtype.itemsize
+            elif stride:
                 scale = stride * self.dtype.itemsize
                 offset += position * scale if isinstance(position, int) else Index.of(position) * scale
         return offset
 
-    def locate(self, subscript: Subscript) -> tuple[Index, Lanes | None, int]:
+    def locate(self, subscript: Subscript) -> tuple[Index, Lanes | None, Size]:
         """The first element's byte offset, the lanes if there are any, and the stride between them."""
         parts = subscript if type(subscript) is tuple else (subscript,)
         if len(parts) != len(self.shape):
@@ -134,7 +164,7 @@ class MemRef:
                 return offset, part, stride
         return offset, None, 0
 
-    def pointer(self, *positions: Position) -> ir.Value:
+    def pointer(self, *positions: Position) -> str:
         return self.k.address(self.base, self._offset(positions))
 
     def __getitem__(self, subscript: Subscript) -> Value:
@@ -146,29 +176,41 @@ class MemRef:
         load = partial(self._load, offset, lanes, stride, np.dtype(self.dtype if dtype is None else dtype))
         if not once:
             return load()
-        return self.k.remembered((self.k.address(self.base, offset), lanes and lanes[1:], stride, self.dtype), load)
+        sizes = [size.code if isinstance(size, Value) else size for size in (stride, *(lanes or ())[1:])]
+        return self.k.remembered((self.k.address(self.base, offset), *sizes, self.dtype), load)
 
-    def _load(self, offset: Index, lanes: Lanes | None, stride: int, dtype: np.dtype[Any]) -> Value:
+    def _load(self, offset: Index, lanes: Lanes | None, stride: Size, dtype: np.dtype[Any]) -> Value:
         k, stored = self.k, BYTE if dtype == BOOL else dtype
 
-        def read(step: int, count: int = 0) -> Value:
-            pointer = k.address(self.base, offset + step * dtype.itemsize)
-            return Value(k, k.emit.load(pointer, typ=llvm_type(stored, count), align=1), stored, count)
+        def read(step: Position, count: int = 0) -> Value:
+            pointer = k.address(self.base, offset + Index.of(step) * dtype.itemsize)
+            return Value(k, k.emit.value(f"load {llvm_type(stored, count)}, ptr {pointer}, align 1"), stored, count)
 
         if lanes is None:
             return read(0).astype(dtype)
-        count, width = lanes.count, lanes.width
-        if stride == 0:
+        count, width, step = lanes.count, lanes.width, stride if isinstance(stride, int) else None
+        if step == 0:
             value = read(0).spread(width)
-        elif stride == 1 and count < width and k.target.has_masks:
-            zero = k.constant(0, stored, width)
-            value = k.masked("load", zero, k.address(self.base, offset), _mask(k, lanes), zero)
-        elif abs(stride) <= 4 and (stride == 1 or count > 2):
-            low, span = min(0, stride * (count - 1)), abs(stride) * (count - 1) + 1
-            value = read(low, span).pick([i * stride - low if i < count else span for i in range(width)])
+        elif not isinstance(count, int) or (step == 1 and count < width and k.target.has_masks):
+            zero, place = k.constant(0, stored, width), self._place(offset, lanes, stride)
+            value = k.masked("load" if step == 1 else "gather", zero, place, k.mask(lanes), zero)
+        elif step and abs(step) <= 4 and (step == 1 or count > 2):
+            low, span = min(0, step * (count - 1)), abs(step) * (count - 1) + 1
+            value = read(low, span).pick([i * step - low if i < count else span for i in range(width)])
         else:
-            value = k.vector([read(i * stride) for i in range(count)], width)
+            value = k.vector([read(k.times(i, stride)) for i in range(count)], width)
         return value.astype(dtype)
+
+    def _place(self, offset: Index, lanes: Lanes, stride: Size) -> tuple[str, str]:
+        """The address of neighbouring elements, or else that of each one."""
+        start = self.k.address(self.base, offset)
+        if isinstance(stride, int) and stride == 1:
+            return "ptr", start
+        return self._pointers(start, self.k.iota(lanes.width).astype(I64) * stride)
+
+    def _pointers(self, start: str, indices: Value) -> tuple[str, str]:
+        element = llvm_type(BYTE if self.dtype == BOOL else self.dtype)
+        return f"<{indices.lanes} x ptr>", self.k.emit.value(f"getelementptr {element}, ptr {start}, {indices.typed}")
 
     def __setitem__(self, subscript: Subscript, operand: Numeric) -> None:
         k = self.k
@@ -178,28 +220,29 @@ class MemRef:
             raise TypeError(f"a {value.dtype} value cannot be stored in a {self.dtype} array without astype")
         value = value.astype(BYTE if self.dtype == BOOL else self.dtype).spread(lanes.width if lanes else 0)
 
-        def write(part: Value, step: int = 0) -> None:
-            k.emit.store(part.code, k.address(self.base, offset + step * self.dtype.itemsize), align=1)
+        def write(part: Value, step: Position = 0) -> None:
+            pointer = k.address(self.base, offset + Index.of(step) * self.dtype.itemsize)
+            k.emit.do(f"store {part.typed}, ptr {pointer}, align 1")
 
+        is_dense = isinstance(stride, int) and stride == 1
         if lanes is None:
             write(value)
-        elif stride != 1 or lanes.count == 1:  # LLVM makes a masked, narrowing store of one lane write four bytes
+        elif not isinstance(lanes.count, int):
+            k.masked(
+                "store" if is_dense else "scatter", value, value, self._place(offset, lanes, stride), k.mask(lanes)
+            )
+        elif not is_dense or lanes.count == 1:  # LLVM makes a masked, narrowing store of one lane write four bytes
             for lane in range(lanes.count):
-                write(value[lane], lane * stride)
+                write(value[lane], k.times(lane, stride))
         elif lanes.count < lanes.width and k.target.has_masks:
-            k.masked("store", value, value, k.address(self.base, offset), _mask(k, lanes))
+            k.masked("store", value, value, self._place(offset, lanes, stride), k.mask(lanes))
         else:
             write(value.pick(range(lanes.count)))
 
-    def take(self, indices: Value, count: int) -> Value:
+    def take(self, indices: Value, count: Size) -> Value:
         """`self[i]` for the first `count` lanes of `indices`, which must be in range; the rest need not be."""
-        k, lanes, stored = self.k, indices.lanes, BYTE if self.dtype == BOOL else self.dtype
-        pointers = k.emit.gep(self.pointer(), [indices.astype(I32).code], source_etype=llvm_type(stored))
-        pointers.type = ir.VectorType(ir.PointerType(), lanes)  # llvmlite takes every address for a scalar
-        zero = k.constant(0, stored, lanes)
-        return k.masked("gather", zero, pointers, _mask(k, Lanes(self.offset, count, lanes)), zero).astype(self.dtype)
-
-
-def _mask(k: Addressing, lanes: Lanes) -> Value:
-    flags: tuple[Any, ...] = tuple(int(lane < lanes.count) for lane in range(lanes.width))
-    return Value(k, llvm_list(BOOL, flags), BOOL, lanes.width)
+        k, pointers = self.k, self._pointers(self.pointer(), indices.astype(I32))
+        zero = k.constant(0, BYTE if self.dtype == BOOL else self.dtype, indices.lanes)
+        return k.masked("gather", zero, pointers, k.mask(Lanes(self.offset, count, zero.lanes)), zero).astype(
+            self.dtype
+        )

@@ -4,23 +4,22 @@ from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
-from llvmlite import ir
 
 from flatlite.jit.targets import Dot
-from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, llvm_type, type_suffix
+from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, type_suffix
 
 
 class Operations(Emitter):
-    def masked(self, access: str, data: Value, *arguments: Value | ir.Value) -> Value:
-        """A load, store or gather of some lanes only."""
-        name = f"llvm.masked.{access}.{type_suffix(data)}.{f'v{data.lanes}' if access == 'gather' else ''}p0"
-        codes = [argument.code if isinstance(argument, Value) else argument for argument in arguments]
-        codes.insert(2 if access == "store" else 1, self.constant(1, I32).code)  # the alignment
-        return data.like(self.call(name, ir.VoidType() if access == "store" else data.code.type, *codes))
+    def masked(self, access: str, data: Value, *arguments: Value | tuple[str, str]) -> Value:
+        """A load, store, gather or scatter of some lanes only."""
+        writes, pointers = access in ("store", "scatter"), f"v{data.lanes}" * (access in ("gather", "scatter"))
+        aligned = *arguments[: 1 + writes], ("i32", "1"), *arguments[1 + writes :]
+        name = f"llvm.masked.{access}.{type_suffix(data)}.{pointers}p0"
+        return data.like(self.call(name, "void" if writes else data.type, *aligned))
 
     def select(self, condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
         a, b = (value.spread(max(value.lanes, condition.lanes)) for value in self.unify(if_true, if_false))
-        return a.like(self.emit.select(condition.code, a.code, b.code))
+        return a.like(self.emit.value(f"select {condition.typed}, {a.typed}, {b.typed}"))
 
     def fma(self, a: Numeric, b: Numeric, c: Numeric) -> Value:
         """a × b + c, with one rounding where the CPU can."""
@@ -32,16 +31,17 @@ class Operations(Emitter):
 
     def maximum(self, a: Numeric, b: Numeric) -> Value:
         """The larger one, or NaN if either is."""
-        return self._extreme("max", *self.unify(a, b))
+        return self._extreme("max", a, b)
 
     def minimum(self, a: Numeric, b: Numeric) -> Value:
-        return self._extreme("min", *self.unify(a, b))
+        return self._extreme("min", a, b)
 
-    def _extreme(self, which: str, a: Value, b: Value) -> Value:
+    def _extreme(self, which: str, first: Numeric, second: Numeric) -> Value:
+        a, b = self.unify(first, second)
         if a.dtype.kind != "f":
             return self.standard(("s" if a.dtype.kind == "i" else "u") + which, a, b)
         chosen = self.select(a > b if which == "max" else a < b, a, b)  # b, if either is NaN
-        if isinstance(a.code, ir.Constant):
+        if not isinstance(first, Value) and not np.isnan(first):
             return chosen
         bits = np.dtype(f"i{a.dtype.itemsize}")
         return (chosen.view(bits) | -(a != a).astype(bits)).view(a.dtype)  # all ones is a NaN
@@ -62,22 +62,22 @@ class Operations(Emitter):
         """Whether any lane is true."""
         if not flags.lanes:
             return flags
-        return Value(self, self.call(f"llvm.vector.reduce.or.{type_suffix(flags)}", llvm_type(BOOL), flags.code), BOOL)
+        return Value(self, self.call(f"llvm.vector.reduce.or.{type_suffix(flags)}", "i1", flags), BOOL)
 
     def dot(self, dot: Dot, total: Value, x: Value, w: Value) -> Value:
         """One multiply-add step. `x` and `w` have `dot.group` lanes for each lane of `total`."""
         if dot.intrinsic and dot.accumulates:
-            return total.like(self.call(dot.intrinsic, total.code.type, total.code, *self._dot_operands(x, w)))
+            return total.like(self.call(dot.intrinsic, total.type, total, *self._dot_operands(x, w)))
         if dot.intrinsic:
-            return total + total.like(self.call(dot.intrinsic, total.code.type, x.code, w.code))
+            return total + total.like(self.call(dot.intrinsic, total.type, x, w))
         if dot.group == 1:
             return self.fma(x.astype(dot.total), w.astype(dot.total), total)
         products = x.astype(dot.total) * w.astype(dot.total)
         return total + reduce(Value.__add__, (products.pick(range(i, x.lanes, dot.group)) for i in range(dot.group)))
 
-    def _dot_operands(self, x: Value, w: Value) -> list[ir.Value]:
+    def _dot_operands(self, x: Value, w: Value) -> list[Value]:
         # LLVM's x86 signatures have changed between releases, and it still reads the oldest.
-        return [(value.view(I32) if self.target.machine == "x86_64" else value).code for value in (x, w)]
+        return [value.view(I32) if self.target.machine == "x86_64" else value for value in (x, w)]
 
     def multiply_high(self, a: Numeric, b: Numeric, shift: int) -> Value:
         """(a × b + 2^30) >> shift for 32-bit integers, where `shift` is 31 or 32."""
@@ -96,26 +96,26 @@ class Operations(Emitter):
         return even.view(I32).pick([lane + lanes * (lane % 2) for lane in range(lanes)], odd.view(I32))
 
     def leading_zeros(self, x: Value) -> Value:
-        return x.like(self.call(f"llvm.ctlz.{type_suffix(x)}", x.code.type, x.code, self.constant(0, BOOL).code))
+        return x.like(self.call(f"llvm.ctlz.{type_suffix(x)}", x.type, x, self.constant(0, BOOL)))
 
-    def prefetch(self, pointer: ir.Value) -> None:
+    def prefetch(self, pointer: str) -> None:
         """Start to bring memory into the cache. Any address is safe."""
-        read, keep, data = (self.constant(number, I32).code for number in (0, 3, 1))
-        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)
+        read, keep, data = (self.constant(number, I32) for number in (0, 3, 1))
+        self.call("llvm.prefetch.p0", "void", ("ptr", pointer), read, keep, data)
 
     def assembly(self, instruction: str, registers: str, *operands: Value) -> list[Value]:
         """One instruction on 32-bit registers, which are named as in LLVM's constraints."""
-        word, results = llvm_type(I32), registers.count("=")
-        signature = ir.FunctionType(ir.LiteralStructType([word] * results), [word] * len(operands))
-        outcome = self.emit.asm(signature, instruction, registers, [value.code for value in operands], True)
-        return [Value(self, self.emit.extract_value(outcome, number), I32) for number in range(results)]
+        count, given = registers.count("="), ", ".join(value.typed for value in operands)
+        results = f"{{{', '.join(['i32'] * count)}}}"
+        outcome = self.emit.value(f'call {results} asm sideeffect "{instruction}", "{registers}"({given})')
+        return [Value(self, self.emit.value(f"extractvalue {results} {outcome}, {n}"), I32) for n in range(count)]
 
     def pause(self) -> None:
         """Tell the CPU that this is a spin loop."""
         if self.target.machine == "x86_64":
-            self.call("llvm.x86.sse2.pause", ir.VoidType())
+            self.call("llvm.x86.sse2.pause", "void")
         elif self.target.machine == "aarch64":
-            self.call("llvm.aarch64.isb", ir.VoidType(), self.constant(15, I32).code)
+            self.call("llvm.aarch64.isb", "void", self.constant(15, I32))
 
 
 def _low_half(pairs: Value) -> Value:

@@ -18,6 +18,10 @@ def _machine() -> str:
 MACHINE = _machine()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Dot(NamedTuple):
     """A multiply-add step: each lane of `total` gains the products of `group` neighbours of `x` and of `w`."""
 

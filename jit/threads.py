@@ -16,10 +16,6 @@ from flatlite.jit.targets import Target
 from flatlite.schema.model import Array
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Pool:
     """Workers spin in generated code for a moment after each run, and then sleep. They end with this object."""
 

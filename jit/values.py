@@ -1,14 +1,15 @@
 """Numbers in a kernel: typed scalars and vectors whose operators emit code."""
 
+import struct
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, Union
 
 import numpy as np
-from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from flatlite.jit.targets import Target
+from flatlite.jit.text import FunctionText
 
 Numeric = Union["Value", int, float]
 BOOL, I32, I64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
@@ -19,69 +20,87 @@ _INSTRUCTIONS = {
     "-": ("fsub", "sub", "sub"),
     "*": ("fmul", "mul", "mul"),
     "/": ("fdiv", None, None),
-    "&": (None, "and_", "and_"),
-    "|": (None, "or_", "or_"),
+    "&": (None, "and", "and"),
+    "|": (None, "or", "or"),
     "^": (None, "xor", "xor"),
     "<<": (None, "shl", "shl"),
     ">>": (None, "ashr", "lshr"),
 }
 
 
+_FLOAT_TESTS = {"<": "olt", "<=": "ole", ">": "ogt", ">=": "oge", "==": "oeq", "!=": "une"}
+_INTEGER_TESTS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}  # after s for signed, or u
+
+
 @cache
-def llvm_type(dtype: np.dtype[Any], lanes: int = 0) -> ir.Type:
+def llvm_type(dtype: np.dtype[Any], lanes: int = 0) -> str:
     if lanes:
-        return ir.VectorType(llvm_type(dtype), lanes)
+        return f"<{lanes} x {llvm_type(dtype)}>"
     if dtype.kind == "f":
-        return {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
-    return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+        return {4: "float", 8: "double"}[dtype.itemsize]
+    return f"i{1 if dtype.kind == 'b' else 8 * dtype.itemsize}"
 
 
 @cache
-def llvm_list(dtype: np.dtype[Any], numbers: tuple[int, ...]) -> ir.Constant:
-    return ir.Constant(llvm_type(dtype, len(numbers)), list(numbers))
+def llvm_list(dtype: np.dtype[Any], numbers: tuple[int, ...]) -> str:
+    return f"<{', '.join(f'{llvm_type(dtype)} {number}' for number in numbers)}>"
 
 
 class Value:
     """A scalar (`lanes` is 0) or a vector. Python numbers and scalars spread to fit a vector; types never mix."""
 
-    __slots__ = ("code", "dtype", "k", "lanes")
+    __slots__ = ("code", "dtype", "k", "lanes", "type")
 
-    def __init__(self, k: "Emitter", code: ir.Value, dtype: DTypeLike, lanes: int = 0) -> None:
+    def __init__(self, k: "Emitter", code: str, dtype: DTypeLike, lanes: int = 0) -> None:
         self.k, self.code, self.dtype, self.lanes = k, code, np.dtype(dtype), lanes
+        self.type = llvm_type(self.dtype, lanes)
 
     def __bool__(self) -> bool:
         raise TypeError("a kernel's values are not known while it is built: use k.select or k.when")
 
-    def like(self, code: ir.Value, dtype: DTypeLike | None = None) -> "Value":
+    @property
+    def is_constant(self) -> bool:
+        return not self.code.startswith("%")
+
+    @property
+    def typed(self) -> str:
+        """As an operand of an instruction."""
+        return f"{self.type} {self.code}"
+
+    def like(self, code: str, dtype: DTypeLike | None = None) -> "Value":
         return Value(self.k, code, self.dtype if dtype is None else dtype, self.lanes)
 
     def astype(self, dtype: DTypeLike) -> "Value":
         """Convert as C does. A float must lie within an integer type's range."""
-        old, new, emit = self.dtype, np.dtype(dtype), self.k.emit
+        old, new = self.dtype, np.dtype(dtype)
         if new == old:
             return self
         if new == BOOL:
             return self != 0
         if old.kind == "f" and new.kind == "f":
-            convert = emit.fpext if new.itemsize > old.itemsize else emit.fptrunc
+            convert = "fpext" if new.itemsize > old.itemsize else "fptrunc"
         elif "f" in (old.kind, new.kind):
             whole = old if new.kind == "f" else new
             if whole.itemsize < 4:
                 return self.astype(I32).astype(new)
             signed = whole.kind == "i"
-            from_float, to_float = (emit.fptosi, emit.sitofp) if signed else (emit.fptoui, emit.uitofp)
+            from_float, to_float = ("fptosi", "sitofp") if signed else ("fptoui", "uitofp")
             convert = to_float if new.kind == "f" else from_float
         elif new.itemsize > old.itemsize or old == BOOL:
-            convert = emit.sext if old.kind == "i" else emit.zext
+            convert = "sext" if old.kind == "i" else "zext"
         else:
-            convert = emit.trunc if new.itemsize < old.itemsize else emit.bitcast
-        return self.like(convert(self.code, llvm_type(new, self.lanes)), new)
+            convert = "trunc" if new.itemsize < old.itemsize else "bitcast"
+        return self._converted(convert, new, self.lanes)
 
     def view(self, dtype: DTypeLike) -> "Value":
         """The same bits as another type, as in NumPy."""
         dtype = np.dtype(dtype)
-        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
-        return Value(self.k, self.k.emit.bitcast(self.code, llvm_type(dtype, lanes)), dtype, lanes)
+        return self._converted("bitcast", dtype, self.lanes * self.dtype.itemsize // dtype.itemsize)
+
+    def _converted(self, how: str, dtype: np.dtype[Any], lanes: int) -> "Value":
+        new = llvm_type(dtype, lanes)
+        code = self.code if new == self.type else self.k.emit.value(f"{how} {self.typed} to {new}")
+        return Value(self.k, code, dtype, lanes)
 
     def spread(self, lanes: int) -> "Value":
         """A scalar repeated in each lane."""
@@ -89,34 +108,41 @@ class Value:
             return self
         if self.lanes:
             raise TypeError(f"a vector of {self.lanes} lanes does not fit one of {lanes}")
-        return self.k.vector([self], lanes).pick([0] * lanes)
+        vector, emit = llvm_type(self.dtype, lanes), self.k.emit
+        if self.is_constant:
+            return Value(self.k, f"splat ({self.typed})", self.dtype, lanes)
+        first = emit.value(f"insertelement {vector} poison, {self.typed}, i32 0")
+        code = emit.value(f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer")
+        return Value(self.k, code, self.dtype, lanes)
 
     def pick(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """A vector of the given lanes; those of `other` are numbered after this one's."""
         if other is None and list(lanes) == list(range(self.lanes)):
             return self
         second = self.k.constant(0, self.dtype, self.lanes) if other is None else other
-        code = self.k.emit.shuffle_vector(self.code, second.code, llvm_list(I32, tuple(lanes)))
+        order = f"{llvm_type(I32, len(lanes))} {llvm_list(I32, tuple(lanes))}"
+        code = self.k.emit.value(f"shufflevector {self.typed}, {second.typed}, {order}")
         return Value(self.k, code, self.dtype, len(lanes))
 
     def __getitem__(self, lane: int) -> "Value":
-        return Value(self.k, self.k.emit.extract_element(self.code, self.k.constant(lane, I32).code), self.dtype)
+        return Value(self.k, self.k.emit.value(f"extractelement {self.typed}, i32 {lane}"), self.dtype)
 
     def _arithmetic(self, operator: str, a: Numeric, b: Numeric) -> "Value":
         left, right = self.k.unify(a, b)
         instruction = _INSTRUCTIONS[operator][{"f": 0, "i": 1}.get(left.dtype.kind, 2)]
         if instruction is None:
             raise TypeError(f"{operator} is not defined for {left.dtype}")
-        return left.like(getattr(self.k.emit, instruction)(left.code, right.code))
+        return left.like(self.k.emit.value(f"{instruction} {left.typed}, {right.code}"))
 
     def _compare(self, operator: str, other: Numeric) -> "Value":
         left, right = self.k.unify(self, other)
-        emit = self.k.emit
         if left.dtype.kind == "f":
-            compare = emit.fcmp_unordered if operator == "!=" else emit.fcmp_ordered
+            test = f"fcmp {_FLOAT_TESTS[operator]}"
+        elif operator in _INTEGER_TESTS:
+            test = f"icmp {'s' if left.dtype.kind == 'i' else 'u'}{_INTEGER_TESTS[operator]}"
         else:
-            compare = emit.icmp_signed if left.dtype.kind == "i" else emit.icmp_unsigned
-        return left.like(compare(operator, left.code, right.code), BOOL)
+            test = "icmp eq" if operator == "==" else "icmp ne"
+        return left.like(self.k.emit.value(f"{test} {left.typed}, {right.code}"), BOOL)
 
     def __add__(self, other: Numeric) -> "Value":
         return self._arithmetic("+", self, other)
@@ -155,7 +181,7 @@ class Value:
     __rmul__ = __mul__
 
     def __neg__(self) -> "Value":
-        return self.like(self.k.emit.fneg(self.code)) if self.dtype.kind == "f" else 0 - self
+        return self.like(self.k.emit.value(f"fneg {self.typed}")) if self.dtype.kind == "f" else 0 - self
 
     def __invert__(self) -> "Value":
         return self ^ (1 if self.dtype == BOOL else -1)
@@ -187,7 +213,7 @@ class Value:
 class Emitter:
     """What a value needs of the builder that made it."""
 
-    def __init__(self, emit: ir.IRBuilder, target: Target) -> None:
+    def __init__(self, emit: FunctionText, target: Target) -> None:
         self.emit = emit
         self.target = target
         self._constants: dict[tuple[str, np.dtype[Any], int], Value] = {}
@@ -198,11 +224,9 @@ class Emitter:
         if key not in self._constants:
             if dtype.kind != "f" and number != int(number):
                 raise TypeError(f"{number} is not a value of {dtype}")
-            code = ir.Constant(llvm_type(dtype), float(np.array(number, dtype)) if dtype.kind == "f" else int(number))
-            if lanes:
-                code = ir.FormattedConstant(code.type, f"splat ({code})")  # far shorter than llvmlite's own list
-                code.type = llvm_type(dtype, lanes)
-            self._constants[key] = Value(self, code, dtype, lanes)
+            # Whatever its type, LLVM wants a float as the bits of a double.
+            code = f"0x{struct.pack('>d', np.array(number, dtype)).hex()}" if dtype.kind == "f" else str(int(number))
+            self._constants[key] = Value(self, code, dtype).spread(lanes)
         return self._constants[key]
 
     def iota(self, lanes: int) -> Value:
@@ -212,29 +236,29 @@ class Emitter:
         """The scalars in the first lanes, and zeros after them."""
         vector = self.constant(0, scalars[0].dtype, lanes)
         for lane, scalar in enumerate(scalars):
-            vector = vector.like(self.emit.insert_element(vector.code, scalar.code, self.constant(lane, I32).code))
+            vector = vector.like(self.emit.value(f"insertelement {vector.typed}, {scalar.typed}, i32 {lane}"))
         return vector
 
     def unify(self, *operands: Numeric) -> list[Value]:
         """The operands at one width, with Python numbers given the others' type."""
         values = [operand for operand in operands if isinstance(operand, Value)]
-        dtype, lanes = values[0].dtype, max(value.lanes for value in values)
-        if any(value.dtype != dtype for value in values):
-            raise TypeError(f"cannot mix {' and '.join(str(value.dtype) for value in values)}: use astype")
+        dtype, lanes = values[0].dtype, 0
+        for value in values:
+            if value.dtype != dtype:
+                raise TypeError(f"cannot mix {' and '.join(str(value.dtype) for value in values)}: use astype")
+            lanes = max(lanes, value.lanes)
         return [x.spread(lanes) if isinstance(x, Value) else self.constant(x, dtype, lanes) for x in operands]
 
-    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        module = self.emit.module
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.emit.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
+    def call(self, name: str, result: str, *arguments: "Value | tuple[str, str]") -> str:
+        """An argument that is not a number is its type and its code."""
+        return self.emit.call(name, result, [(a.type, a.code) if isinstance(a, Value) else a for a in arguments])
 
     def standard(self, name: str, *operands: Numeric) -> Value:
         """One of LLVM's portable elementwise functions, such as "sqrt" or "floor"."""
         values = self.unify(*operands)
-        codes = [value.code for value in values]
-        return values[0].like(self.call(f"llvm.{name}.{type_suffix(values[0])}", codes[0].type, *codes))
+        return values[0].like(self.call(f"llvm.{name}.{type_suffix(values[0])}", values[0].type, *values))
 
 
 def type_suffix(value: Value) -> str:
-    element = f"f{8 * value.dtype.itemsize}" if value.dtype.kind == "f" else str(llvm_type(value.dtype))
+    element = f"f{8 * value.dtype.itemsize}" if value.dtype.kind == "f" else llvm_type(value.dtype)
     return f"v{value.lanes}{element}" if value.lanes else element

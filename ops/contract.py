@@ -20,13 +20,14 @@ reads the same record.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from flatlite.ops.varying import Varying
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Quantization, Shape
 
@@ -37,7 +38,7 @@ def require(condition: object, problem: str) -> None:
         raise OpError(problem)
 
 
-_type_name = cache(str)  # NumPy is slow to name a dtype, and every `require` spells its message out
+type_name: Callable[[Any], str] = cache(lambda dtype: np.dtype(dtype).name)  # NumPy is slow at it
 
 
 class NotConstant(Exception):
@@ -77,7 +78,7 @@ class Spec:
         is_variable: bool = False,
     ) -> None:
         vars(self).update(
-            shape=tuple(map(int, shape)),
+            shape=tuple([extent if type(extent) is Varying else int(extent) for extent in shape]),
             dtype=np.dtype(dtype),
             quantization=quantization,
             value=value,
@@ -86,23 +87,23 @@ class Spec:
         )
 
     def __repr__(self) -> str:
-        return f"{_type_name(self.dtype)}{list(self.shape)}"
+        return f"{type_name(self.dtype)}{list(self.shape)}"
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return int(self.size) * self.dtype.itemsize
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f" or "float" in self.dtype.name
+        return self.dtype.kind == "f" or "float" in type_name(self.dtype)
 
     @property
     def scale(self) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from flatlite.ops.catalogue import Catalogue
-from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.contract import Prepared, Spec, require, type_name
 from flatlite.schema.errors import ArgumentError, OpError
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class Registration:
 
 
 def _type_name(spec: Spec) -> str:
-    return "string" if spec.dtype == object else spec.dtype.name
+    return "string" if spec.dtype == object else type_name(spec.dtype)
 
 
 def named_ops(ops: Iterable[Registration]) -> dict[str, Registration]:

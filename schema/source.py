@@ -3,6 +3,7 @@
 import mmap
 import os
 import stat
+import time
 import weakref
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ class ModelSource:
 
     def __init__(self, data: memoryview, *, is_file: bool = False) -> None:
         self.data, self.is_file = data, is_file
+        self.member = ""  # of a file that holds several models
 
     @staticmethod
     def from_content(content: "ReadableBuffer", limits: Limits = Limits()) -> "ModelSource":
@@ -38,10 +40,15 @@ class ModelSource:
             raise ArgumentTypeError(f"a model's path must be a str or a Path, not {type(path).__name__}") from None
         source = _opened(name)
         source.data = unwrapped(source.data, limits, name, member)
+        source.member = member
         return source
 
     def check(self) -> None:
         """Raise a ModelError if `data` is no longer safe to read."""
+
+    def stamp(self, settled_seconds: float) -> str | None:
+        """Text that differs if the contents do, where the system can vouch for that without reading them."""
+        return None
 
     def release(self) -> None:
         """Give back the memory that `data` occupies, where it can be read again on demand."""
@@ -77,7 +84,7 @@ class _MappedSource(ModelSource):
 
     def __init__(self, name: str, descriptor: int, status: os.stat_result) -> None:
         self._name = name
-        self._status = status
+        self._status, self._opened_at = status, time.time()
         self._mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         self._descriptor = os.dup(descriptor)  # follows the file through renaming and deleting
         weakref.finalize(self, os.close, self._descriptor)
@@ -91,6 +98,13 @@ class _MappedSource(ModelSource):
                 f"{self._name!r} was {change} while in use; load it again. "
                 "To update a model safely, write a new file and rename it over the old one"
             )
+
+    def stamp(self, settled_seconds: float) -> str | None:
+        status = self._status
+        if os.name != "posix" or not status.st_ino or self._opened_at - status.st_ctime < settled_seconds:
+            return None  # elsewhere, ctime is the time of creation
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return repr((os.path.realpath(self._name), self.member, status.st_dev, status.st_ino, status.st_size, *times))
 
     def release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):

@@ -11,13 +11,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from flatlite.jit.progress import progress
 from flatlite.schema.errors import FlatliteError
 from flatlite.tools.bench.command import bench
 from flatlite.tools.compare.command import compare
 from flatlite.tools.inspect.command import inspect
 from flatlite.tools.loading import names_model
 from flatlite.tools.run.command import run
-from flatlite.tools.terminal import describe, report, say
+from flatlite.tools.terminal import CompilerProgress, describe, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
 OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
@@ -62,6 +63,8 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so no partial file is left
     warnings.showwarning = lambda message, *_, **__: report(f"warning: {message}")
+    if sys.stderr.isatty():
+        progress.set(CompilerProgress())
     sys.exit(exit_code(sys.argv[1:]))
 
 

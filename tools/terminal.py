@@ -1,6 +1,8 @@
 """Printing. Whatever a model or a file says stays text here: no escape codes and no markup."""
 
 import sys
+import threading
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +19,22 @@ def say(line: str = "") -> None:
 
 def report(line: str) -> None:
     print(printable(line), file=sys.stderr)
+
+
+class CompilerProgress:
+    """A line on standard error that appears once a compilation has lasted a second, and goes at its end."""
+
+    def __init__(self, patience: float = 1) -> None:
+        self._patience, self._began, self._width, self._lock = patience, time.perf_counter(), 0, threading.Lock()
+
+    def __call__(self, done: int, total: int) -> None:
+        with self._lock:
+            self._began = self._began if done else time.perf_counter()
+            is_due = done < total and time.perf_counter() - self._began >= self._patience
+            line = f"compiling: {done} of {total} kernels" * is_due
+            if line or self._width:
+                print(line.ljust(self._width), end="\r", file=sys.stderr, flush=True)
+            self._width = len(line)
 
 
 def describe(error: BaseException) -> str:

@@ -42,15 +42,19 @@ def assign_all(stores: Mapping[View, Expression]) -> Task:
 class MatMul(Kind):
     """Sources: x, weights and each sum's first value. The grid ends in [pixels…, channels].
 
-    The panel is how many channels a tile has. It is 0 until it is chosen, after fusion.
+    A tile is `across` channels wide, and packed weights lie in a `panel` of so many. Both are chosen after fusion.
     """
 
-    def __init__(self, dot: Dot, panel: int = 0, packed: bool = False) -> None:
-        self.dot, self.panel, self.packed = dot, panel, packed
+    def __init__(self, dot: Dot, across: int = 0, panel: int = 0) -> None:
+        self.dot, self.across, self.panel = dot, across, panel
         self.is_integer = dot.total == "int32"
 
     def __str__(self) -> str:
-        return f"matmul {self.dot.x}" + f", panel {self.panel}" * bool(self.panel) + ", packed" * self.packed
+        return (
+            f"matmul {self.dot.x}"
+            + f", {self.across} across" * bool(self.across)
+            + f", panel {self.panel}" * bool(self.panel)
+        )
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
         if step is task.operands[0]:
@@ -58,7 +62,7 @@ class MatMul(Kind):
         return super().accepts(task, step, view)
 
     def granule(self, task: Task, axis: int) -> int:
-        return self.panel if axis == len(task.grid) - 1 else 1
+        return max(self.across, self.panel) if axis == len(task.grid) - 1 else 1
 
     def work(self, task: Task) -> float:
         weights = task.operands[1].view

@@ -6,6 +6,7 @@ steps takes those and any loads to its stores. Every view starts with the grid's
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum, auto
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -92,7 +93,8 @@ class Kind:
     """The part of a task that is not elementwise."""
 
     is_integer = False  # its multiply-adds are those of 8- or 16-bit numbers
-    is_cacheable = True  # its kernel's name says all about its code
+    is_opaque = False  # its kernel's name does not say all about its code
+    takes_sizes = True  # its kernel can be given extents and strides at run time
     fault = ""  # what a failure of its kernel means; `{}` stands for the culprit
 
     def accepts(self, task: "Task", step: Step, view: View) -> bool:
@@ -143,18 +145,19 @@ class Task:
         first, last = self.steps[0], self.steps[-1]
         return len(self.steps) == 2 and first.role is Role.LOAD and first.view.dtype == last.view.dtype
 
-    @property
+    @cached_property
     def cost(self) -> float:
-        """Very roughly, cycles."""
-        *outer, columns = self.grid
+        """Very roughly, cycles. It is for the schedule, when the task no longer changes."""
+        *outer, columns = map(int, self.grid)
         is_short = columns < 8 and any(s.view.strides[len(outer) - 1] not in (0, columns) for s in self.accesses())
         return prod(outer) * (8 if is_short else columns) * (self.kind.work(self) + 2 * len(self.steps)) / 16
 
+    @cached_property
     def row_axis(self) -> int | None:
         """The axis that can be cut and along which the task moves furthest through its activations."""
         views = [step.view for step in self.accesses() if step.view.buffer.value is None]
         axes = [axis for axis, extent in enumerate(self.grid) if extent > self.kind.granule(self, axis)]
-        return max(axes, key=lambda axis: sum([view.strides[axis] for view in views]), default=None)
+        return max(axes, key=lambda axis: sum([int(view.strides[axis]) for view in views]), default=None)
 
 
 def _copied(steps: Iterable[Step]) -> list[Step]:

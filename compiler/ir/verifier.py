@@ -54,7 +54,7 @@ def _form(task: Task) -> Iterator[str]:
 def _access(task: Task, step: Step, view: View) -> Iterator[str]:
     if (view.shape[: len(task.grid)] if step in task.operands else view.shape) != task.grid:
         yield f"of shape {view.shape} does not follow the grid {task.grid}"
-    if isinstance(kind := task.kind, MatMul) and kind.packed and step is task.operands[1]:
+    if isinstance(kind := task.kind, MatMul) and kind.panel and step is task.operands[1]:
         channels = len(task.grid) - 1  # their stride holds only from one panel to the next
         view = view.cut(channels, 0, -(-task.grid[-1] // kind.panel), kind.panel).cut(
             -1, 0, view.shape[-1] * kind.panel
@@ -78,7 +78,7 @@ def _flow(task: Task, written: dict[Spec, Array]) -> Iterator[str]:
         if buffer.value is not None or buffer.is_variable or not step.view.size:
             continue
         flags = _bytes_of(step.view, written.setdefault(buffer, np.zeros(buffer.nbytes, bool)))
-        if isinstance(kind := task.kind, MatMul) and kind.packed and step is task.operands[0]:
+        if isinstance(kind := task.kind, MatMul) and kind.panel and step is task.operands[0]:
             flags = flags[..., : max(flags.shape[-2] - kind.dot.group + 1, 1), :]  # its last group may be filled up
         if step.writes:
             yield from [f"{buffer} is written twice"] if flags.any() else []

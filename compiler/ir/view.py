@@ -1,13 +1,16 @@
 """Strided views of buffers. A buffer is a `Spec`: a tensor of the graph, a constant, or a temporary."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import compress
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from flatlite.ops.contract import Spec
+from flatlite.ops.geometry.rearrange import dense_strides
 from flatlite.schema.model import Array, Shape
 
 
@@ -23,17 +26,22 @@ class View(NamedTuple):
         return prod(self.shape)
 
     def strided(self, shape: Iterable[int], strides: Iterable[int], offset: int = 0) -> "View":
-        return View(self.buffer, self.dtype, self.offset + offset, tuple(shape), tuple(strides))
+        return View(
+            self.buffer, self.dtype, self.offset + offset if offset else self.offset, tuple(shape), tuple(strides)
+        )
 
     def cut(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        if not start and step == 1 and count is self.shape[axis]:
+            return self
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
-        return self.strided(shape, strides, start * self.strides[axis])
+        return self.strided(shape, strides, start and start * self.strides[axis])
 
     def at(self, axis: int, position: int) -> "View":
         """One position of an axis, without that axis."""
-        others = [a for a in range(len(self.shape)) if a != axis % len(self.shape)]
-        return self.cut(axis, position, 1).transpose(others)
+        shape, strides = list(self.shape), list(self.strides)
+        del shape[axis]
+        return self.strided(shape, strides, strides.pop(axis) * position)
 
     def transpose(self, axes: Sequence[int]) -> "View":
         return self.strided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
@@ -52,7 +60,9 @@ class View(NamedTuple):
     def reshape(self, *shape: int) -> "View":
         """The same elements in another shape, which the strides must allow. One extent may be −1."""
         shape = tuple(self.size // -prod(shape) if extent < 0 else extent for extent in shape)
-        reshaped = self._replace(offset=0, shape=shape, strides=dense_strides(shape)).through(self)
+        if self.strides == dense_strides(self.shape):
+            return View(self.buffer, self.dtype, self.offset, shape, dense_strides(shape))
+        reshaped = View(self.buffer, self.dtype, 0, shape, dense_strides(shape)).through(self)
         assert reshaped
         return reshaped
 
@@ -67,13 +77,13 @@ class View(NamedTuple):
         )
 
     def bytes_touched(self) -> int:
-        touched = prod([extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride])
+        touched = prod(map(int, compress(self.shape, self.strides)))
         return min(touched * self.dtype.itemsize, self.buffer.nbytes)
 
     def bounds(self) -> tuple[int, int]:
         """The first element that it touches, and the one after the last."""
-        low = high = self.offset
-        for extent, stride in zip(self.shape, self.strides, strict=True):
+        low = high = int(self.offset)
+        for extent, stride in zip(map(int, self.shape), map(int, self.strides), strict=True):
             if stride < 0:
                 low += (extent - 1) * stride
             else:
@@ -82,14 +92,14 @@ class View(NamedTuple):
 
     def dense_order(self) -> list[int] | None:
         """The order of axes in which it walks its whole buffer from start to end, if there is one."""
-        if self.offset or self.size * self.dtype.itemsize != self.buffer.nbytes:
+        if self.offset or prod(map(int, self.shape)) * self.dtype.itemsize != self.buffer.nbytes:
             return None
         order = sorted(range(len(self.shape)), key=self.strides.__getitem__, reverse=True)
         expected = 1
         for axis in reversed(order):
             if self.shape[axis] > 1 and self.strides[axis] != expected:
                 return None
-            expected *= self.shape[axis]
+            expected *= int(self.shape[axis])
         return order
 
     def through(self, home: "View") -> "View | None":
@@ -97,7 +107,7 @@ class View(NamedTuple):
         extents, (strides,) = merge_axes(home.shape, [home.strides])
         if len(extents) == 1:
             low, high = self.bounds()
-            moved = [stride * strides[0] for stride in self.strides]
+            moved = self.strides if strides[0] == 1 else [stride * strides[0] for stride in self.strides]
             return (
                 home.strided(self.shape, moved, self.offset * strides[0]) if low >= 0 and high <= extents[0] else None
             )
@@ -113,18 +123,10 @@ class View(NamedTuple):
             sign, step = (-1 if stride < 0 else 1), digits(abs(stride) if extent > 1 else 0)
             reach = lowest if sign < 0 else highest
             reach[:] = [at + sign * digit * (extent - 1) for at, digit in zip(reach, step, strict=True)]
-            moved.append(sign * sum(map(int.__mul__, step, strides)))
+            moved.append(sign * sum(map(mul, step, strides)))
         if min(lowest) < 0 or any(map(int.__ge__, highest, extents)):
             return None
-        return home.strided(self.shape, moved, sum(map(int.__mul__, start, strides)))
-
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    strides, stride = [], 1
-    for extent in reversed(shape):
-        strides.append(stride)
-        stride *= extent
-    return tuple(reversed(strides))
+        return home.strided(self.shape, moved, sum(map(mul, start, strides)))
 
 
 def merge_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
@@ -165,7 +167,8 @@ class Deferred(Spec):
     """A large constant that is only ever made in its final place, by `write`."""
 
     write: Callable[[Array], None]
+    key: Any  # in the weight store, if it belongs there
 
-    def __init__(self, size: int, dtype: DTypeLike, write: Callable[[Array], None]) -> None:
+    def __init__(self, size: int, dtype: DTypeLike, write: Callable[[Array], None], key: Hashable) -> None:
         super().__init__([size], dtype, value=np.empty(0))
-        vars(self)["write"] = write
+        vars(self).update(write=write, key=key)

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from flatlite.jit.language import Builder
     from flatlite.jit.memref import Lanes, MemRef, Position
     from flatlite.jit.values import Value
-    from flatlite.schema.model import Shape
 
     Place = tuple[Position | Lanes, ...]
 
@@ -34,8 +33,8 @@ class Instruction(NamedTuple):
 class Epilogue:
     """Takes a kernel's results at a position of the output, while they are still in registers, and finishes them."""
 
-    def __init__(self, k: Builder, steps: Sequence[Instruction], arrays: Sequence[MemRef], shape: Shape) -> None:
-        self.k, self.steps, self.arrays, self.shape = k, steps, arrays, shape
+    def __init__(self, k: Builder, steps: Sequence[Instruction], arrays: Sequence[MemRef]) -> None:
+        self.k, self.steps, self.arrays, self.shape = k, steps, arrays, arrays[-1].shape
 
     def __call__(self, position: Place, *results: Value) -> None:
         values: list[Any] = []
@@ -84,7 +83,7 @@ class Epilogue:
 
     def _is_per_channel(self, number: int) -> bool:
         strides = self.arrays[number].strides
-        return len(strides) > 1 and not any(strides[:-1])
+        return len(strides) > 1 and all(isinstance(stride, int) and not stride for stride in strides[:-1])
 
 
 def _entries(table: MemRef, columns: Any, codes: Value) -> Value:
@@ -97,11 +96,9 @@ def _widened(operand: Any) -> Any:
     return operand.astype("int32") if is_narrow else operand
 
 
-def with_epilogue(
-    k: Builder, *arrays: MemRef, kernel: KernelSpec, sources: int, steps: Sequence[Instruction], shape: Shape
-) -> None:
+def with_epilogue(k: Builder, *arrays: MemRef, kernel: KernelSpec, sources: int, steps: Sequence[Instruction]) -> None:
     """The first arrays are the kernel's own; the rest belong to its epilogue."""
-    kernel(k, *arrays[:sources], Epilogue(k, steps, arrays, shape))
+    kernel(k, *arrays[:sources], Epilogue(k, steps, arrays))
 
 
 def elementwise(k: Builder, finish: Epilogue, *, width: int) -> None:

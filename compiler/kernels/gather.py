@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import MemRef
+    from flatlite.jit.memref import MemRef, Size
     from flatlite.jit.values import Value
 
 
@@ -25,8 +25,8 @@ def scatter(k: Builder, x: MemRef, indices: MemRef, out: MemRef) -> None:
         out[columns, *row] = x[columns]
 
 
-def _checked(k: Builder, indices: MemRef, extents: tuple[int, ...]) -> list[Value]:
+def _checked(k: Builder, indices: MemRef, extents: tuple[Size, ...]) -> list[Value]:
     row = [indices[axis].astype("int64") for axis in range(len(extents))]
     for index, extent in zip(row, extents, strict=True):
-        k.require(index.view("uint64") < extent, index)
+        k.require(index.view("uint64") < k.number(extent).view("uint64"), index)
     return row

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,65 +18,77 @@ if TYPE_CHECKING:
 
 def matmul(
     k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue,
-    *, dot: Dot, rows: int, panel: int, packed: bool, panels_first: bool, ahead: int,
+    *, dot: Dot, rows: int, across: int, panel: int, panels_first: bool, ahead: int, overlaps: bool,
 ) -> None:  # fmt: skip
-    """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `panel` channels.
+    """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `across` channels.
 
-    Every array starts with the axes [h, w, n], whether it varies along them or not. Packed weights hold each panel
-    as [*taps, d / group, panel, group]. Whichever comes first, panels or pixels, stays in cache. Weights are
-    prefetched `ahead` bytes before they are needed.
+    Every array starts with the axes [h, w, n], whether it varies along them or not. Packed weights hold each `panel` of
+    channels as [*taps, d / group, panel, group], and are prefetched `ahead` bytes early; with a panel of 0 they are
+    plain. Whichever comes first, panels or pixels, stays in cache. With `overlaps`, the last tile is a whole one too,
+    which does some pixels again.
     """
     height, width, channels = finish.shape
+    is_one_row = isinstance(height, int) and height == 1
+    pixels = width if is_one_row else height * width
+
+    depth = x.shape[-1]  # the last tiles unroll no more than the others, which saves much code and costs little
+    unrolling = _unrolling(depth // dot.group, rows * across // k.target.lanes) if isinstance(depth, int) else 1
 
     def pixel(number: Index) -> tuple[Position, Position]:
-        return k.divmod(number, width) if height > 1 else (0, number)
+        return (0, number) if is_one_row else k.divmod(number, width)
+
+    def row_tiles() -> Iterator[tuple[Index, int]]:
+        if not overlaps:
+            yield from k.tiles(pixels, rows)
+            return
+        with k.loop(-(-pixels // rows)) as turn:
+            yield k.times(k.minimum(k.number(turn * rows), pixels - rows), 1), rows
 
     def tile(first: Index, count: int, columns: Lanes) -> None:
         inputs = [x.at(*pixel(first + row), 0) for row in range(count)]
-        totals = _multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel if packed else 0, ahead)
+        totals = _multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel, ahead, unrolling)
         finish.tile(lambda row: pixel(first + row), columns, totals)
 
     if panels_first:
-        for columns in k.lanes(channels, panel):
-            for first, count in k.tiles(height * width, rows):
+        for columns in k.lanes(channels, across):
+            for first, count in row_tiles():
                 tile(first, count, columns)
     else:
-        for first, count in k.tiles(height * width, rows):
-            for columns in k.lanes(channels, panel):
+        for first, count in row_tiles():
+            for columns in k.lanes(channels, across):
                 tile(first, count, columns)
 
 
 def _multiply(
-    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef, columns: Lanes, dot: Dot, panel: int, ahead: int
-) -> list[list[Value]]:
-    lanes, group = k.target.lanes, dot.group
+    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef, columns: Lanes, dot: Dot, panel: int, ahead: int,
+    unrolling: int,
+) -> list[list[Value]]:  # fmt: skip
+    lanes, group, size = k.target.lanes, dot.group, w.dtype.itemsize
     *taps, depth = inputs[0].shape
     vectors = [columns.part(first, lanes) for first in range(0, columns.width, lanes)]
+    homes = [k.divmod(vector.start, panel) for vector in vectors] if panel else []  # each one's panel, and its place
 
-    def weights(tap: tuple[Index, ...], step: Index, vector: int) -> Value:
+    def weights(tap: tuple[Index, ...], step: Index, number: int) -> Value:
         if not panel:
-            return w[vectors[vector], *tap, step]
-        start = step * (panel * group) + vector * lanes * group
-        return w.at(columns.start, *tap)[k.span(start, lanes * group)].astype(dot.w)
+            return w[vectors[number], *tap, step]
+        row, start = w.at(homes[number][0] * panel, *tap), (step * panel + homes[number][1]) * group
+        for byte in range(-number * lanes * group * size % 64, lanes * group * size, 64) if ahead else ():
+            k.prefetch(row.pointer(start + (ahead + byte) // size))
+        return row[k.span(start, lanes * group)].astype(dot.w)
 
     def broadcast(row: MemRef, step: Index) -> Value:
         if group == 1:
             return row[step].spread(lanes)
         return row.load(step * group, dtype=np.int32).spread(lanes).view(dot.x)
 
+    steps = depth if group == 1 else depth // group
     with k.scope():
         starts = [bias[vector] for vector in vectors]
         totals = [[k.variable(start) for start in starts] for _ in inputs]
-        for tap in k.grid(tuple(taps)):
-            for first, count in k.tiles(depth // group, _unrolling(depth // group, len(inputs) * len(vectors))):
+        for tap in k.grid(taps):
+            for first, count in k.tiles(steps, unrolling):
                 for step in (first + turn for turn in range(count)):
-                    for byte in range(0, panel * group * w.dtype.itemsize, 64) if ahead else ():
-                        k.prefetch(
-                            w.at(columns.start, *tap).pointer(
-                                step * (panel * group) + (ahead + byte) // w.dtype.itemsize
-                            )
-                        )
-                    ws = [weights(tap, step, vector) for vector in range(len(vectors))]
+                    ws = [weights(tap, step, number) for number in range(len(vectors))]
                     for row, row_totals in zip(inputs, totals, strict=True):
                         spread = broadcast(row.at(*tap), step)
                         for total, weight in zip(row_totals, ws, strict=True):

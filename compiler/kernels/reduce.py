@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 from math import prod
@@ -13,8 +13,9 @@ import numpy as np
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Index, Lanes, MemRef
+    from flatlite.jit.memref import Index, Lanes, MemRef, Size
     from flatlite.jit.values import Value
+    from flatlite.schema.model import Shape
 
 MOST_UNROLLED_TAPS = 9
 
@@ -65,24 +66,34 @@ def _slide(
     start: Callable[[Lanes], Value], step: Callable[[Value, Value, Any], Value], pixels: int, width: int,
 ) -> None:  # fmt: skip
     taps = x.shape[2:]
-    looped = next(n for n in range(len(taps) + 1) if prod(taps[n:]) <= MOST_UNROLLED_TAPS)
+    known = [extent if isinstance(extent, int) else MOST_UNROLLED_TAPS + 1 for extent in taps]
+    looped = next(n for n in range(len(taps) + 1) if prod(known[n:]) <= MOST_UNROLLED_TAPS)
     for first, count in k.tiles(finish.shape[0], pixels):
-        # Each cell is loaded once, for all the pixels whose windows hold it.
-        cells: dict[int, list[tuple[int, tuple[int, ...]]]] = {}
-        for pixel, tap in product(range(count), product(*map(range, taps[looped:]))):
-            offset = pixel * x.strides[0] + sum(t * s for t, s in zip(tap, x.strides[2 + looped :], strict=True))
-            cells.setdefault(offset, []).append((pixel, tap))
+        cells = _cells(count, x.strides[0], taps[looped:], x.strides[2 + looped :])
         for columns in k.lanes(finish.shape[1], width):
             totals = [k.variable(value) for value in [start(columns)] * count]
             for outer in k.grid(taps[:looped]):
                 weights: dict[tuple[int, ...], Value | None] = {}
-                for _, uses in sorted(cells.items()):
+                for uses in cells:
                     value = x[first + uses[0][0], columns, *outer, *uses[0][1]]
                     for pixel, tap in uses:
                         if tap not in weights:
                             weights[tap] = w[columns, *outer, *tap] if w else None
                         totals[pixel].value = step(totals[pixel].value, value, weights[tap])
             finish.tile(lambda pixel: (first + pixel,), columns, [[total.value] for total in totals])  # noqa: B023
+
+
+def _cells(pixels: int, step: Size, taps: Shape, strides: Sequence[Size]) -> list[list[tuple[int, Shape]]]:
+    """For each cell to load, the pixels and taps that use it. A pixel meets its taps in order, whatever the strides."""
+    last = max((axis for axis, extent in enumerate(taps) if extent > 1), default=None)
+    along = None if last is None else strides[last]
+    cells: dict[Shape, list[tuple[int, Shape]]] = {}
+    for pixel, tap in product(range(pixels), product(*map(range, taps))):
+        if isinstance(step, int) and isinstance(along, int) and along > 0:
+            cells.setdefault((*tap[:last], pixel * step + tap[last or 0] * along), []).append((pixel, tap))
+        else:
+            cells[*tap, pixel] = [(pixel, tap)]
+    return [uses for _, uses in sorted(cells.items())]
 
 
 def reduce_rows(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str) -> None:
@@ -96,7 +107,7 @@ def arg_extreme(k: Builder, x: MemRef, finish: Epilogue, *, how: str) -> None:
 
 def first_extreme(k: Builder, row: MemRef, how: str) -> Value:
     """The first position of the largest, or the smallest. NaNs are passed over, and with nothing else it is 0."""
-    dtype, (extent,) = row.dtype if row.dtype.itemsize == 4 else np.dtype(np.int32), row.shape
+    dtype, extent = row.dtype if row.dtype.itemsize == 4 else np.dtype(np.int32), k.number(row.shape[0]).astype("int32")
 
     def without_nans(value: Value, _: Lanes) -> Value:
         return k.select(value == value, value, identity(how, dtype)) if dtype.kind == "f" else value
@@ -113,28 +124,28 @@ def first_extreme(k: Builder, row: MemRef, how: str) -> Value:
 def _for_each_row(k: Builder, finish: Epilogue, dtype: Any, result_of: Callable[[Index], Value]) -> None:
     """Collect the rows' results in vectors, so that the epilogue need not run for each."""
     lanes = k.target.lanes
-    for first, count in k.tiles(finish.shape[0], lanes):
+    for rows in k.lanes(finish.shape[0]):
         results = k.variable(k.constant(0, dtype, lanes))
-        with k.loop(count) as row:
-            result = result_of(first + row)
+        with k.loop(rows.count) as row:
+            result = result_of(rows.start + row)
             results.value = k.select(k.iota(lanes) == k.number(row).astype(np.int32), result, results.value)
-        finish((k.span(first, count),), results.value)
+        finish((rows,), results.value)
 
 
 def reduced(k: Builder, x: MemRef, how: str, dtype: Any, each: Callable[[Value, Lanes], Value] | None = None) -> Value:
-    """All of `x` combined, or all that `each` makes of its vectors."""
+    """All of `x` combined, or all that `each` makes of its vectors. A run-time extent changes no bit."""
     *outer, extent = x.shape
     combine, neutral, lanes = combiner(k, how), identity(how, dtype), k.target.lanes
-    width = 4 * lanes if extent >= 8 * lanes else lanes  # several vectors at once hide the latency
+    width = lanes if isinstance(extent, int) and extent < 4 * lanes else 4 * lanes  # four totals hide the latency
     with k.scope():
         totals = [k.variable(k.constant(neutral, dtype, lanes)) for _ in range(0, width, lanes)]
-        for position in k.grid(tuple(outer)):
+        for position in k.grid(outer):
             for columns in k.lanes(extent, width):
                 value = x[*position, columns]
                 value = (each(value, columns) if each else value).astype(dtype)
-                for total, first in zip(totals, range(0, columns.count, lanes), strict=False):
-                    part, count = value.pick(range(first, first + lanes)), columns.count - first
-                    total.value = combine(
-                        part if count >= lanes else k.select(k.iota(lanes) < count, part, neutral), total.value
-                    )
+                is_whole = isinstance(columns.count, int) and columns.count == width
+                value = value if is_whole else k.select(k.mask(columns), value, neutral)
+                for number, first in enumerate(range(0, columns.width, lanes)):
+                    total = totals[number if is_whole else 0]
+                    total.value = combine(value.pick(range(first, first + lanes)), total.value)
         return k.fold(combine, reduce(combine, [total.value for total in totals]))

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from operator import mul
 from typing import Any, cast
 
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
-from flatlite.compiler.ir.view import View, dense_strides, whole
+from flatlite.compiler.ir.view import View, constant, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.ops.builtin.padding import padded_shape
-from flatlite.ops.contract import Spec
+from flatlite.ops.contract import Spec, type_name
+from flatlite.ops.geometry.rearrange import dense_strides
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Encoder
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
+from flatlite.ops.varying import varies
 from flatlite.schema.model import Shape
 
 Margins = Sequence[tuple[int, int]]
@@ -27,7 +30,9 @@ def inputs(node: Node, count: int) -> list[Spec]:
 
 
 def literal(number: Any, dtype: Any) -> Step:
-    return apply(formulas.number, value=np.asarray(number).item(), dtype=np.dtype(dtype).name)
+    if varies(number):
+        return step(constant(number, dtype))  # so that the kernel serves any
+    return apply(formulas.number, value=np.asarray(number).item(), dtype=type_name(dtype))
 
 
 def operate(name: str, *operands: Expression) -> Step:
@@ -35,7 +40,7 @@ def operate(name: str, *operands: Expression) -> Step:
 
 
 def converted(value: Expression, dtype: Any, offset: int = 0) -> Step:
-    return apply(formulas.convert, value, dtype=np.dtype(dtype).name, offset=offset)
+    return apply(formulas.convert, value, dtype=type_name(dtype), offset=offset)
 
 
 def bounded(value: Expression, bounds: Bounds | None, dtype: Any = np.float32) -> Step:
@@ -74,7 +79,7 @@ def windows(image: View, window: Window) -> View:
     batch, *steps, channel = image.strides
     return image.strided(
         (image.shape[0], *window.output, *window.kernel, image.shape[-1]),
-        (batch, *map(int.__mul__, steps, window.strides), *map(int.__mul__, steps, window.dilations), channel),
+        (batch, *map(mul, steps, window.strides), *map(mul, steps, window.dilations), channel),
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need
-from flatlite.compiler.ir.view import View, dense_strides, temporary, whole
+from flatlite.compiler.ir.view import View, temporary, whole
 from flatlite.compiler.kernels.quantized import rescale_byte
 from flatlite.compiler.lowering.common import bounded, inputs, literal, pad_into
 from flatlite.compiler.lowering.rules import rule
@@ -14,7 +14,7 @@ from flatlite.ops.builtin.blocks import BatchToSpace, SpaceToBatch
 from flatlite.ops.builtin.joining import Concatenate
 from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec
-from flatlite.ops.geometry.rearrange import Rearrange
+from flatlite.ops.geometry.rearrange import Rearrange, dense_strides
 from flatlite.ops.graph import Node
 
 REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE STRIDED_SLICE SPLIT SPLIT_V UNPACK REVERSE_V2 TILE BROADCAST_TO

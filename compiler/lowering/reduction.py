@@ -25,6 +25,7 @@ from flatlite.compiler.lowering.common import (
 )
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
+from flatlite.ops.contract import type_name
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Shape
 
@@ -36,7 +37,7 @@ def reduction(how: str, x: View, axes: Shape, out: View, value: Expression | Non
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     grid = tuple(x.shape[axis] for axis in kept)
     source = x.transpose([*kept, *axes]).insert(len(kept)).insert(0)
-    kind = Reduce(how, np.dtype(dtype or x.dtype).name)  # type: ignore[call-overload]
+    kind = Reduce(how, type_name(dtype or x.dtype))
     return Task(kind, (1, *grid), {out.reshape(1, *grid): value or result()}, sources=[source])
 
 

@@ -24,7 +24,7 @@ def user_kernel(node: Node) -> Iterator[Task]:
 
 
 class UserKernel(Kernel):
-    is_cacheable = False
+    is_opaque, takes_sizes = True, False
 
     def __str__(self) -> str:
         return "a user's kernel"

@@ -4,6 +4,7 @@ from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, constant
 from flatlite.compiler.tuning import Tuning
+from flatlite.ops.varying import like
 
 
 def join_short_rows(tuning: Tuning, task: Task) -> Task:
@@ -16,6 +17,7 @@ def join_short_rows(tuning: Tuning, task: Task) -> Task:
     if not apart or not all(_is_per_channel(step.view) for step in apart):
         return task
     together = max(count for count in range(1, tuning.most_repeated // columns + 1) if rows % count == 0)
+    together = like(together, rows)
     task.grid = (*outer, rows // together, together * columns)
     for step in task.accesses():
         view = step.view

@@ -1,6 +1,7 @@
 """Finding the tasks that should take turns on row tiles, so that the wide tensors between them stay in cache."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from flatlite.compiler.ir.control import Block
@@ -13,12 +14,6 @@ MOST_TASKS = 32
 MOST_ROW_TILES = 128
 
 
-class Group(NamedTuple):
-    tasks: Sequence[Task]
-    windowed: list[Spec]  # the buffers that nobody else uses
-    tiles: int
-
-
 class Sweep(NamedTuple):
     """Row r of a task touches the bytes of a buffer from start + r × stride up to stop + r × stride."""
 
@@ -29,16 +24,22 @@ class Sweep(NamedTuple):
     stride: int
 
 
+class Group(NamedTuple):
+    tasks: Sequence[Task]
+    windowed: list[Spec]  # the buffers that nobody else uses
+    tiles: int
+    sweeps: list[list[Sweep]]  # of each task
+
+
 def sweeps_of(task: Task) -> list[Sweep]:
-    axis, found = task.row_axis(), []
+    axis, found = task.row_axis, []
     for step in task.accesses():
         view, size = step.view, step.view.dtype.itemsize
         if view.buffer.value is None:
             advances = axis is not None and view.strides[axis] > 0
             start, stop = (view.cut(axis or 0, 0, 1) if advances else view).bounds()
-            found.append(
-                Sweep(view.buffer, step.writes, start * size, stop * size, view.strides[axis or 0] * size * advances)
-            )
+            stride = int(view.strides[axis or 0]) * size * advances
+            found.append(Sweep(view.buffer, step.writes, start * size, stop * size, stride))
     return found
 
 
@@ -46,8 +47,9 @@ def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec])
     """The runs of tasks that keep the most bytes out of memory."""
     usage = Usage(tasks, shared)
     spans: dict[int, list[tuple[int, Spec]]] = {}  # by the last task that uses them: the first one, and the buffer
+    sweeps = cache(sweeps_of)
     for buffer, writers in usage.writers.items():
-        if buffer.nbytes >= tuning.wide_bytes and usage.is_private(buffer) and _streams(buffer, usage):
+        if buffer.nbytes >= tuning.wide_bytes and usage.is_private(buffer) and _streams(buffer, usage, sweeps):
             times = [usage.time[task] for task in (*writers.values(), *usage.readers[buffer].values())]
             spans.setdefault(max(times), []).append((min(times), buffer))
     if not spans:
@@ -72,12 +74,12 @@ def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec])
             # A kernel that writes for itself may write twice, so two threads must never share its rows.
             is_safe = all(s.view.buffer in windowed for t in tasks[first:last] for s in t.operands if s.writes)
             if is_safe and size > tuning.row_tile_bytes and saved > best[-1][0]:
-                group = Group(tasks[first : last + 1], windowed, min(-(-size // tuning.row_tile_bytes), MOST_ROW_TILES))
-                best[-1] = saved, [*best[first][1], group]
+                run, tiles = tasks[first : last + 1], min(-(-size // tuning.row_tile_bytes), MOST_ROW_TILES)
+                best[-1] = saved, [*best[first][1], Group(run, windowed, tiles, list(map(sweeps, run)))]
     return best[-1][1]
 
 
-def _streams(buffer: Spec, usage: Usage) -> bool:
+def _streams(buffer: Spec, usage: Usage, sweeps: Callable[[Task], list[Sweep]]) -> bool:
     """Whether each row of its users touches only a small part of it."""
     users = {*usage.writers[buffer].values(), *usage.readers[buffer].values()}
-    return all(s.stop - s.start <= buffer.nbytes // 2 for task in users for s in sweeps_of(task) if s.buffer is buffer)
+    return all(s.stop - s.start <= buffer.nbytes // 2 for task in users for s in sweeps(task) if s.buffer is buffer)

@@ -1,17 +1,18 @@
 """From a task, or a row tile of one, to a call of a kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View
-from flatlite.compiler.kernels.arguments import ArrayLayout, over_arrays
+from flatlite.compiler.kernels.arguments import ArrayLayout, Blank, over_arrays
 from flatlite.compiler.kernels.epilogue import Instruction, with_epilogue
 from flatlite.compiler.schedule.specialise import specialise
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import Varying, like, varies
 
 
 class Argument(NamedTuple):
@@ -26,14 +27,7 @@ class KernelCall(NamedTuple):
     key: str  # the kernel's repr
     repeats: int
     arguments: list[Argument]
-
-    def moved(self, homes: Mapping[Spec, tuple[Spec, int]]) -> "KernelCall":
-        """The same call with some buffers replaced, each by another from some byte on."""
-        arguments = [
-            Argument(home[0], a.offset + home[1], a.step) if (home := homes.get(a.buffer)) else a
-            for a in self.arguments
-        ]
-        return KernelCall(self.task, self.kernel, self.key, self.repeats, arguments)
+    sizes: Sequence[int] = ()  # for the kernel's blanks
 
 
 class Caller:
@@ -42,7 +36,7 @@ class Caller:
     def __init__(self, task: Task, axis: int | None, tuning: Tuning) -> None:
         self.task, self.tuning = task, tuning
         self.axis = axis or 0
-        self.extent = task.grid[self.axis]
+        self.extent = int(task.grid[self.axis])
         self.granule = self.extent if axis is None else task.kind.granule(task, axis)
         self._first_tiles: dict[int, tuple[KernelCall, list[int]]] = {}
 
@@ -51,14 +45,18 @@ class Caller:
         granules = -(-self.extent // self.granule)
         return [min(-(-granules * part // parts) * self.granule, self.extent) for part in range(parts + 1)]
 
-    def call(self, start: int, stop: int) -> KernelCall:
+    def call(self, start: int, stop: int, homes: Mapping[Spec, tuple[Spec, int]] = {}) -> KernelCall:
+        """`homes` replaces some buffers, each by another from some byte on."""
         if stop - start not in self._first_tiles:
             self._first_tiles[stop - start] = self._repeated(stop - start) or self._first_tile(stop - start)
         call, strides = self._first_tiles[stop - start]
-        if not start:
+        if not start and not homes:
             return call
-        moved = [Argument(a.buffer, a.offset + start * s, a.step) for a, s in zip(call.arguments, strides, strict=True)]
-        return call._replace(arguments=moved)
+        moved = []
+        for (buffer, offset, step), stride in zip(call.arguments, strides, strict=True):
+            home, shift = homes.get(buffer) or (buffer, 0)
+            moved.append(Argument(home, offset + start * stride + shift, step))
+        return KernelCall(call.task, call.kernel, call.key, call.repeats, moved, call.sizes)
 
     def _repeated(self, count: int) -> tuple[KernelCall, list[int]] | None:
         """A kernel that takes the axis one position at a time serves tiles of any size."""
@@ -70,34 +68,35 @@ class Caller:
     def _first_tile(self, count: int) -> tuple[KernelCall, list[int]]:
         """The call, and how many bytes each of its arguments moves for each position along the axis."""
         task, axis, accesses = self.task, self.axis, self.task.accesses()
+        count = task.grid[axis] if count == self.extent else like(count, prod(task.grid))
         grid = (*task.grid[:axis], count, *task.grid[axis + 1 :])
         tiles = [step.view.cut(axis, 0, count) for step in accesses]
         kernel, grid, inner, views = specialise(self.tuning, task, grid, tiles)
         outer = len(grid) - inner
         if task.epilogue:
-            kernel = self._with_epilogue(kernel, grid[outer:])
+            kernel = self._with_epilogue(kernel)
 
         # The first axis that is walked at all is repeated at run time.
         skipped = next((a + 1 for a in range(outer) if grid[a] > 1), outer)
-        repeats = prod(grid[:skipped])
+        repeats = int(prod(grid[:skipped]))
         arguments: list[Argument] = []
         numbers: dict[object, int] = {}
-        strides, layouts = [], []
+        strides, layouts, blanks = [], [], _Blanks(views, len(grid), task.kind.takes_sizes)
         for view, tile in zip(views, tiles, strict=True):
             size = view.dtype.itemsize
-            step = view.strides[skipped - 1] * size if repeats > 1 else 0
+            start, along = int(view.offset) * size, int(tile.strides[axis]) * size
+            step = int(view.strides[skipped - 1]) * size if repeats > 1 else 0
             # Views that move together share one address, which saves registers.
-            number = numbers.setdefault((view.buffer, step, tile.strides[axis] * size), len(arguments))
+            number = numbers.setdefault((view.buffer, step, along), len(arguments))
             if number == len(arguments):
-                arguments.append(Argument(view.buffer, view.offset * size, step))
-                strides.append(tile.strides[axis] * size)
-            offset = view.offset * size - arguments[number].offset
-            shape, steps = view.shape[skipped:], _telling_strides(view)[skipped:]
-            layouts.append(ArrayLayout(number, offset, view.dtype.str, shape, steps))
-        kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=grid[skipped:outer])
-        return KernelCall(task, kernel, repr(kernel), repeats, arguments), strides
+                arguments.append(Argument(view.buffer, start, step))
+                strides.append(along)
+            offset = like(start - arguments[number].offset, view.offset)
+            layouts.append(blanks.layout(view, skipped, number, offset))
+        kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=outer - skipped)
+        return KernelCall(task, kernel, repr(kernel), repeats, arguments, blanks.sizes), strides
 
-    def _with_epilogue(self, kernel: KernelSpec, shape: tuple[int, ...]) -> KernelSpec:
+    def _with_epilogue(self, kernel: KernelSpec) -> KernelSpec:
         epilogue = self.task.epilogue
         places = {step: place for place, step in enumerate(epilogue)}
         arrays = {step: number for number, step in enumerate(self.task.accesses())}
@@ -105,9 +104,33 @@ class Caller:
             Instruction(step.role, step.formula, arrays.get(step, step.number), tuple([places[s] for s in step.inputs]))
             for step in epilogue
         )
-        return bind(with_epilogue, kernel=kernel, sources=len(self.task.operands), steps=steps, shape=shape)
+        return bind(with_epilogue, kernel=kernel, sources=len(self.task.operands), steps=steps)
 
 
-def _telling_strides(view: View) -> tuple[int, ...]:
-    """Without those of single positions, which would only keep equal kernels apart."""
-    return tuple([s if extent > 1 or s == 1 else 0 for extent, s in zip(view.shape, view.strides, strict=True)])
+class _Blanks:
+    """Takes the sizes that vary out of the layouts of some views. 0 and 1 stay, as a kernel is built around them."""
+
+    def __init__(self, views: Sequence[View], rank: int, is_wanted: bool) -> None:
+        self.sizes: list[int] = []
+        self._is_wanted = is_wanted
+        self._varying_axes = {axis for view in views for axis in range(rank) if varies(view.shape[axis])}
+        self._blanks: dict[tuple[object, int], Blank] = {}
+
+    def layout(self, view: View, skipped: int, address: int, offset: int) -> ArrayLayout:
+        shape: list[int | Blank] = []
+        strides: list[int | Blank] = []
+        for axis in range(skipped, len(view.shape)):
+            extent, stride = view.shape[axis], view.strides[axis]
+            shape.append(self._size(axis, Varying(extent) if axis in self._varying_axes else extent))
+            # The stride of a single position would only keep equal kernels apart.
+            strides.append(self._size((address, axis), stride) if extent > 1 or stride == 1 else 0)
+        return ArrayLayout(address, self._size((address,), offset), view.dtype.str, tuple(shape), tuple(strides))
+
+    def _size(self, role: object, size: int) -> int | Blank:
+        """Equal sizes share a blank only in one role: elsewhere that may be chance, and would make another kernel."""
+        if not (varies(size) and self._is_wanted) or size in (0, 1):
+            return int(size)
+        if (role, size) not in self._blanks:
+            self._blanks[role, size] = Blank(len(self.sizes))
+            self.sizes.append(int(size))
+        return self._blanks[role, size]

@@ -10,8 +10,9 @@ from flatlite.compiler.ir.view import View, merge_axes
 from flatlite.compiler.kernels import reduce
 from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
-from flatlite.compiler.tuning import Tuning, best_tile
+from flatlite.compiler.tuning import Tuning, best_tile, typical
 from flatlite.jit.kernel_spec import KernelSpec, bind
+from flatlite.ops.varying import varies
 from flatlite.schema.model import Shape
 
 
@@ -53,7 +54,7 @@ def _elementwise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> 
 
 
 def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Specialised:
-    rank, (x, w, bias), dot, panel, packed = len(grid), views[:3], kind.dot, kind.panel, kind.packed
+    rank, (x, w, bias), dot, panel, packed = len(grid), views[:3], kind.dot, kind.panel, kind.panel > 0
     if not packed:
         views = [*merge_taps(rank, [x, w]), *views[2:]]
     elif dot.group == 1:
@@ -64,16 +65,21 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     varying = [axis for axis in range(rank - 1) if grid[axis] > 1 and (w.strides[axis] or bias.strides[axis])]
     first = max([rank - 3, 0, *(axis + 1 for axis in varying)])
     grid, views = regrid(grid, views, first, rank - 1, at_least=2)
-    height, width, channels = grid[-3:]
+    height, width, channels = typical(grid[-3]), typical(grid[-2]), int(grid[-1]) if packed else typical(grid[-1])
     panels_first = channels * prod(x.shape[rank:]) * w.dtype.itemsize > tuning.cached_weight_bytes or not packed
-    tile, of_a_row = (
-        best_tile(tuning, dot, n, channels, panel // tuning.target.lanes) for n in (height * width, width)
-    )
+    vectors = (kind.across // tuning.target.lanes,)
+    tile, of_a_row = (best_tile(tuning, dot, pixels, channels, vectors) for pixels in (height * width, width))
     if height > 1 and not panels_first and of_a_row.cycles * height < 1.04 * tile.cycles:
         # Row by row is as quick, needs no division, and lets one kernel serve any number of rows.
         grid, views, tile = (*grid[:-2], 1, *grid[-2:]), [view.insert(len(grid) - 2) for view in views], of_a_row
-    ahead = tuning.prefetch_bytes if packed and panels_first else 0
-    kernel = bind(matmul, dot=dot, rows=tile.rows, panel=panel, packed=packed, panels_first=panels_first, ahead=ahead)
+    if packed:  # what the weights fix does not vary, whatever marks it picked up
+        views = [v._replace(shape=(*v.shape[: len(grid) - 1], *map(int, v.shape[len(grid) - 1 :]))) for v in views]
+    pixels, is_stateless = grid[-3] * grid[-2], not any(view.buffer.is_variable for view in views)
+    overlaps = is_stateless and not varies(pixels) and 0 < -pixels % tile.rows <= tuning.most_overlap * pixels
+    kernel = bind(
+        matmul, dot=dot, rows=tile.rows, across=kind.across, panel=panel, panels_first=panels_first,
+        ahead=tuning.prefetch_bytes if packed and panels_first else 0, overlaps=overlaps,
+    )  # fmt: skip
     return Specialised(kernel, grid, 3, views)
 
 
@@ -85,7 +91,7 @@ def _reduce(tuning: Tuning, kind: Reduce, grid: Shape, views: list[View]) -> Spe
         grid, views = regrid(grid, views, 0, rank)
         return Specialised(bind(reduce.reduce_rows, how=kind.how, dtype=kind.dtype), grid, 1, views)
     grid, views = regrid(grid, views, 0, rank - 1)
-    tile = _sliding_tile(tuning, grid[-2], grid[-1], kind.dtype)
+    tile = _sliding_tile(tuning, typical(grid[-2]), typical(grid[-1]), kind.dtype)
     if kind.how == "dot":
         return Specialised(bind(reduce.depthwise, **tile), grid, 2, views)
     return Specialised(bind(reduce.reduce_columns, how=kind.how, dtype=kind.dtype, **tile), grid, 2, views)

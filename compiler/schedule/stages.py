@@ -35,7 +35,7 @@ Slot = Stage | Jump | Label | Touch
 
 
 def schedule(tasks: Sequence[Part], groups: Sequence[Group], tuning: Tuning, threads: int) -> Iterator[Slot]:
-    tiled = {task: group for group in groups for task in group.tasks if sum(t.cost for t in group.tasks) < PAUSE_COST}
+    tiled = {task: group for group in groups if sum(t.cost for t in group.tasks) < PAUSE_COST for task in group.tasks}
     for task in tasks:
         if isinstance(task, Scan):
             yield from _scanned(task, tuning)
@@ -64,12 +64,14 @@ def _stages(task: Task, tuning: Tuning, threads: int) -> Iterator[Stage]:
 
 
 def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
-    first = [Caller(task, None, tuning).call(0, task.grid[0]) for task in scan.tasks]
+    callers = [Caller(task, None, tuning) for task in scan.tasks]
     count = max(int(PAUSE_COST // sum(task.cost for task in scan.tasks)), 1)
     for start in range(0, scan.turns, count):
         turns = range(start, min(start + count, scan.turns))
-        places = [{buffer: (buffer, turn * advance) for buffer, advance in scan.advances.items()} for turn in turns]
-        calls = [call.moved(homes) for homes in places for call in first]
+        places = [
+            {buffer: (buffer, turn * int(advance)) for buffer, advance in scan.advances.items()} for turn in turns
+        ]
+        calls = [caller.call(0, caller.extent, homes) for homes in places for caller in callers]
         yield Stage(scan.tasks, [calls], len(turns))
 
 
@@ -77,7 +79,7 @@ def _best_axis(task: Task, parts: int) -> int | None:
     """The axis that divides most evenly. Rows are preferred, so that a thread goes on with the data that it wrote."""
     if parts == 1:
         return None
-    preferred = task.row_axis()
+    preferred = task.row_axis
     if (
         isinstance(task.kind, MatMul)
         and task.operands[1].view.bytes_touched() > 4 * task.operands[0].view.bytes_touched()

@@ -13,10 +13,11 @@ import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.view import temporary
-from flatlite.compiler.passes.row_tiles import Group, Sweep, sweeps_of
+from flatlite.compiler.passes.row_tiles import Group, Sweep
 from flatlite.compiler.schedule.calls import Argument, Caller, KernelCall
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
+from flatlite.schema.model import Array
 
 SLIDE_BYTES = 128  # windows move in pieces of this size
 
@@ -31,8 +32,8 @@ class SlidingBuffer(NamedTuple):
 class Stripes:
     def __init__(self, group: Group, tuning: Tuning) -> None:
         self.group, self.tuning = group, tuning
-        self.callers = [Caller(task, task.row_axis(), tuning) for task in group.tasks]
-        self.sweeps = [sweeps_of(task) for task in group.tasks]
+        self.callers = [Caller(task, task.row_axis, tuning) for task in group.tasks]
+        self.sweeps = group.sweeps
 
     def calls(self, threads: int) -> list[list[KernelCall]]:
         """For each thread. Where stripes meet, both threads compute the rows that both need."""
@@ -40,32 +41,34 @@ class Stripes:
         height = -(-last.extent // (last.granule * tiles)) * last.granule
         stripes = []
         for top, bottom in pairwise(last.boundaries(threads)):
-            marks = [self._first_rows(top), *map(self._rows_before, (*range(top + height, bottom, height), bottom))]
+            marks = self._rows_before(np.array([top, *range(top + height, bottom, height), bottom]))
+            marks[0] = self._first_rows(marks[0].tolist())
             stripes.append(list(self._stripe(marks)) if top < bottom else [])
         return stripes
 
     def _backwards(self) -> Iterator[tuple[Caller, list[Sweep]]]:
         return zip(self.callers[::-1], self.sweeps[::-1], strict=True)
 
-    def _rows_before(self, row: int) -> Rows:
-        """How many rows of each task must be done for the last one to do so many."""
-        share, needed, rows = row / self.callers[-1].extent, dict[Spec, int](), []
+    def _rows_before(self, last_rows: Array) -> Array:
+        """[mark, task]: how many rows of each task must be done for the last one to do so many."""
+        share, needed, rows = last_rows / self.callers[-1].extent, dict[Spec, Array](), []
         for caller, sweeps in self._backwards():
             wanted = [(needed[s.buffer] - s.start, s.stride) for s in sweeps if s.writes and s.buffer in needed]
             counts = [-(-reach // stride) if stride else caller.extent * (reach > 0) for reach, stride in wanted]
-            count = max(0, *counts) if counts and share < 1 else round(share * caller.extent)
-            count = min(-(-count // caller.granule) * caller.granule, caller.extent)
+            count = np.rint(share * caller.extent).astype(np.int64)
+            count = np.where(share < 1, np.max(counts, axis=0, initial=0), count) if counts else count
+            count = np.minimum(-(-count // caller.granule) * caller.granule, caller.extent)
             for sweep in sweeps:
                 if not sweep.writes:
-                    reach = sweep.stop + (count - 1) * sweep.stride if count else 0
-                    needed[sweep.buffer] = max(needed.get(sweep.buffer, 0), reach)
+                    reach = (sweep.stop + (count - 1) * sweep.stride) * (count > 0)
+                    needed[sweep.buffer] = np.maximum(needed.get(sweep.buffer, 0), reach)
             rows.append(count)
-        return rows[::-1]
+        return np.stack(rows[::-1], axis=1)
 
-    def _first_rows(self, row: int) -> Rows:
-        """Where each task starts for the last one to start at `row`, leaving no row undone by the stripe above."""
+    def _first_rows(self, before: Rows) -> Rows:
+        """Where each task starts, leaving no row undone by the stripe above, which ends at `before`."""
         needed, rows = dict[Spec, int](), []
-        for (caller, sweeps), first in zip(self._backwards(), self._rows_before(row)[::-1], strict=True):
+        for (caller, sweeps), first in zip(self._backwards(), before[::-1], strict=True):
             for gap, stride in [
                 (needed[s.buffer] - s.stop, s.stride) for s in sweeps if s.writes and s.buffer in needed
             ]:
@@ -79,9 +82,9 @@ class Stripes:
             rows.append(first)
         return rows[::-1]
 
-    def _stripe(self, marks: list[Rows]) -> Iterator[KernelCall]:
+    def _stripe(self, marks: Array) -> Iterator[KernelCall]:
         windows = {buffer: self._window(buffer, marks) for buffer in self.group.windowed}
-        for tile, (starts, stops) in enumerate(pairwise(marks)):
+        for tile, (starts, stops) in enumerate(pairwise(marks.tolist())):
             for buffer, spans in windows.values() if tile else ():
                 (old_low, old_high), (low, _) = spans[tile - 1 : tile + 1]
                 if old_low < low < old_high:
@@ -90,18 +93,23 @@ class Stripes:
             homes = {tensor: (window.buffer, -window.spans[tile][0]) for tensor, window in windows.items()}
             for caller, start, stop in zip(self.callers, starts, stops, strict=True):
                 if start < stop:
-                    yield caller.call(start, stop).moved(homes)
+                    yield caller.call(start, stop, homes)
 
-    def _window(self, buffer: Spec, marks: list[Rows]) -> SlidingBuffer:
-        users = [(i, sweep) for i, sweeps in enumerate(self.sweeps) for sweep in sweeps if sweep.buffer is buffer]
-        spans, low, high = [], 0, 0
-        for starts, stops in pairwise(marks):
-            waiting = [s.start + starts[i] * s.stride for i, s in users if starts[i] < marks[-1][i]]
-            low = max(low, min(waiting, default=low) // SLIDE_BYTES * SLIDE_BYTES)
-            reached = [s.stop + (stops[i] - 1) * s.stride for i, s in users if starts[i] < stops[i]]
-            high = -(-max(high, low, *reached) // SLIDE_BYTES) * SLIDE_BYTES
-            spans.append((low, high))
-        return SlidingBuffer(Spec([max(high - low for low, high in spans)], np.uint8), spans)
+    def _window(self, buffer: Spec, marks: Array) -> SlidingBuffer:
+        users = [
+            (i, s.start, s.stop, s.stride) for i, each in enumerate(self.sweeps) for s in each if s.buffer is buffer
+        ]
+        task, start, stop, stride = np.array(users).T
+        begun, ended = marks[:-1, task], marks[1:, task]  # [tile, user]
+        is_waiting = begun < marks[-1, task]
+        lowest = np.min(start + begun * stride, axis=1, where=is_waiting, initial=buffer.nbytes) * is_waiting.any(
+            axis=1
+        )
+        low = np.maximum.accumulate(np.maximum(lowest // SLIDE_BYTES * SLIDE_BYTES, 0))
+        reached = np.max(stop + (ended - 1) * stride, axis=1, where=begun < ended, initial=0)
+        high = -(-np.maximum.accumulate(np.maximum(reached, low)) // SLIDE_BYTES) * SLIDE_BYTES
+        spans = list(zip(low.tolist(), high.tolist(), strict=True))
+        return SlidingBuffer(Spec([(high - low).max()], np.uint8), spans)
 
     @cached_property
     def _slide(self) -> KernelCall:

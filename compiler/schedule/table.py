@@ -1,6 +1,7 @@
 """A schedule as the table of words that `jit.dispatch` runs, before it has any addresses."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -42,8 +43,8 @@ class CallTable:
 
     def arrays(self) -> tuple[Array, Array]:
         """The numbers and their bases."""
-        numbers, bases = zip(*self._words, strict=True)
-        return np.array(numbers, np.int64), np.array(bases, np.int32)
+        numbers, bases = np.fromiter(chain.from_iterable(self._words), np.int64).reshape(-1, 2).T
+        return numbers.copy(), bases.astype(np.int32)
 
     def _instruction(self, here: int, kind: int, cost: int) -> None:
         self._words[here], self._words[here + 3] = (kind, NUMBER), (cost, NUMBER)
@@ -71,3 +72,4 @@ class CallTable:
         self._words += [(0, NUMBER), (0, self._base_of[call.key]), (0, NUMBER), (call.repeats, NUMBER)]
         for buffer, offset, step in call.arguments:
             self._words += [(offset, self._base_of[buffer]), (step, NUMBER)]
+        self._words += [(size, NUMBER) for size in call.sizes]

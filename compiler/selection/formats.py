@@ -13,6 +13,7 @@ from flatlite.compiler.lowering.common import bounded, converted, literal, opera
 from flatlite.compiler.selection.rescaling import codes, tiled
 from flatlite.jit.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
 from flatlite.ops.contract import Spec
+from flatlite.ops.memo import once
 from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from flatlite.schema.model import Array
 
@@ -60,6 +61,7 @@ def _offset(given: np.dtype[np.generic], dot: Dot) -> int:
     return int(np.iinfo(dot.x).min - np.iinfo(given.name).min) if np.dtype(dot.x).itemsize == 1 else 0
 
 
+@once
 def _weight_sums(weights: Array, axes: int) -> Array:
     rows = weights.reshape(*weights.shape[:-axes], -1)
     return np.asarray(np.einsum("...k->...", rows, dtype=np.int32 if rows.shape[-1] < 2**15 else np.int64), np.int64)

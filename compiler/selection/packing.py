@@ -7,31 +7,40 @@ import numpy as np
 
 from flatlite.compiler.ir.kinds import MatMul
 from flatlite.compiler.ir.task import Task
-from flatlite.compiler.ir.view import Deferred, View, dense_strides, whole
-from flatlite.compiler.tuning import Tuning, best_tile
+from flatlite.compiler.ir.view import Deferred, View, whole
+from flatlite.compiler.tuning import MANY, Tuning, best_tile, typical
+from flatlite.compiler.weights import Packing, WeightStore
+from flatlite.ops.geometry.rearrange import dense_strides
 from flatlite.schema.model import Array, Shape
 
-MANY_ROWS = 840  # it has many divisors
 
-
-def pack_weights(tuning: Tuning, task: Task) -> Task:
+def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
     if not isinstance(task.kind, MatMul):
         return task
     dot, (x, weights, _), (*pixels, channels) = task.kind.dot, task.operands, task.grid
-    batch = [extent if stride else 1 for extent, stride in zip(pixels, weights.view.strides, strict=False)]
-    panel = best_tile(tuning, dot, min(prod(pixels) // prod(batch), MANY_ROWS), channels).vectors * tuning.target.lanes
-    task.kind = MatMul(dot, panel, packed=weights.view.buffer.value is not None and not weights.view.buffer.is_variable)
-    if not task.kind.packed:
+    strides, lanes = weights.view.strides, tuning.target.lanes
+    batch = [extent if stride else 1 for extent, stride in zip(pixels, strides, strict=False)]
+    rows = min(typical(prod(n for n, stride in zip(pixels, strides, strict=False) if not stride)), MANY)
+    if weights.view.buffer.value is None or weights.view.buffer.is_variable:
+        task.kind = MatMul(dot, best_tile(tuning, dot, rows, typical(channels)).vectors * lanes)
         return task
 
-    plain, rank = weights.view._replace(shape=(*batch, *weights.view.shape[len(batch) :])), len(task.grid)
-    x.view = _in_whole_groups(x.view, rank, dot.group)
-    *taps, depth = x.view.shape[rank:]
-    stays_narrow = plain.dtype == np.int8 and dot.w == "int16" and prod(pixels) < tuning.widened_at_rows
+    plain = weights.view._replace(shape=(*batch, *weights.view.shape[len(batch) :]))
+    x.view = _in_whole_groups(x.view, len(task.grid), dot.group)
+    channels, *taps, depth = map(int, x.view.shape[len(pixels) :])
+    shape = int(prod(batch)), channels, prod(taps), -1
+    stays_narrow = plain.dtype == np.int8 and dot.w == "int16" and typical(prod(pixels)) < tuning.widened_at_rows
+    best = Packing(best_tile(tuning, dot, rows, channels).vectors * lanes, "int8" if stays_narrow else dot.w)
+    key = store.key_of(plain, best, shape, dot)
+    panel, dtype = key.packing if key and key.packing else best
+    # Weights that were packed for another shape are used as they are, by a tile that divides their panel or spans some.
+    fitting = tuple(n for n in range(1, 9) if max(n * lanes, panel) % min(n * lanes, panel) == 0)
+    across = panel if panel == best.panel else best_tile(tuning, dot, rows, channels, fitting).vectors * lanes
+    task.kind = MatMul(dot, across, panel)
+
     per_channel = prod(taps) * depth  # that stride holds from one panel to the next
     size = -(-channels // panel) * panel * per_channel
-    write = partial(_pack, plain, (prod(batch), channels, prod(taps), -1), panel, dot.group)
-    packed = Deferred(prod(batch) * size, np.int8 if stays_narrow else dot.w, write)
+    packed = Deferred(shape[0] * size, dtype, partial(_pack, plain, shape, panel, dot.group), key)
     strides = *dense_strides((*batch, size))[:-1], per_channel, *dense_strides((*taps, depth * panel))[:-1], 1
     weights.view = whole(packed).strided((*batch, channels, *taps, depth), strides).broadcast(x.view.shape)
     return task

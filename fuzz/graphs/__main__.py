@@ -4,6 +4,7 @@
     python fuzz/graphs --seeds 17:18 --targets neon-dot --save out
 
 A seed fixes the graph, its inputs and the threads. Integers must be equal. Each failure is shrunk and printed.
+Some graphs also go through a sequence of resizes, which must change no bit; with FLATLITE_TEST_VARYING=1, all do.
 A graph that LiteRT refuses is counted, and still held against the NumPy ops. FLATLITE_GUARD is honoured.
 """
 
@@ -22,7 +23,7 @@ import numpy as np
 sys.path[:1] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("fuzz", "tests/support")]
 
 import preloaded  # noqa: F401
-from compiled import TESTED_TARGETS
+from compiled import TESTED_TARGETS, VARYING
 
 from graphs.engines import LITERT, NUMPY, Engine
 from graphs.generate import generate
@@ -31,9 +32,12 @@ from graphs.judge import difference, shrunk
 
 STYLES = "mixed", "layers", "mixed", "copies", "wild"  # seeds take them in turn
 THREADS = 1, 2, 1, 3, 2, 5
+RESIZED_EVERY = 1 if VARYING else 7
 
 
-def failures(graph: Graph, natives: list[Engine], counts: Counter[str]) -> Iterator[tuple[Engine, Engine, str]]:
+def failures(
+    graph: Graph, natives: list[Engine], seed: int, counts: Counter[str]
+) -> Iterator[tuple[Engine, Engine, str]]:
     """Each engine that is wrong, with its oracle and the difference."""
     reference, plain = LITERT.run(graph), NUMPY.run(graph)
     counts["without LiteRT"] += isinstance(reference, str)
@@ -48,6 +52,10 @@ def failures(graph: Graph, natives: list[Engine], counts: Counter[str]) -> Itera
             if problem := difference(graph, got, wanted):
                 yield engine, oracle, problem
                 break
+        if seed % RESIZED_EVERY == 0 and not isinstance(got, str):
+            resized = engine._replace(resizing_seed=seed)
+            if problem := difference(graph, resized.run(graph), got, exactly=True):
+                yield resized, engine, problem
 
 
 def check(seed: int, targets: list[str], save: Path | None, counts: Counter[str]) -> None:
@@ -55,7 +63,7 @@ def check(seed: int, targets: list[str], save: Path | None, counts: Counter[str]
     graph = generate(seed, style)
     counts.update(graphs=1, ops=len(graph.nodes))
     natives = [Engine(target, THREADS[seed % len(THREADS)], is_squeezed=style == "layers") for target in targets]
-    for number, (engine, oracle, problem) in enumerate(failures(graph, natives, counts)):
+    for number, (engine, oracle, problem) in enumerate(failures(graph, natives, seed, counts)):
         counts["failures"] += 1
         print(f"seed {seed}: {engine}, against {oracle}: {problem}", flush=True)
         if number == 0:

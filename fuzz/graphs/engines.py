@@ -4,16 +4,19 @@ import multiprocessing
 import signal
 from collections import defaultdict
 from contextlib import nullcontext
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import interpreter as litert
 from compiled import TESTED_TARGETS, load, low_thresholds
+from resizing import mark_axes, wander
 
 from .graph import FEEDS, Graph
 
 MOST_SECONDS, JOBS_PER_PROCESS = 120, 200
+RESIZES = 2
 
 Outcome = list[list[np.ndarray]] | str  # the outputs for each feed, or what went wrong
 
@@ -22,16 +25,18 @@ class Engine(NamedTuple):
     name: str  # "litert", "numpy", or a native target
     threads: int = 1
     is_squeezed: bool = False  # small graphs take the compiler's paths for large ones
+    resizing_seed: int | None = None  # if set, its sizes vary, and it has had other shapes first
 
     def __str__(self) -> str:
-        return self.name + f" on {self.threads} threads" * (self.threads > 1) + ", squeezed" * self.is_squeezed
+        manner = ", squeezed" * self.is_squeezed + ", resized" * (self.resizing_seed is not None)
+        return self.name + f" on {self.threads} threads" * (self.threads > 1) + manner
 
     def run(self, graph: Graph) -> Outcome:
         """Native code never shares a process with an oracle."""
         return _WORKERS[self if self in (LITERT, NUMPY) else None].run(self, graph)
 
     def run_here(self, graph: Graph) -> Outcome:
-        interpreter, results = self._interpreter(graph.build()), []
+        interpreter, results = self._interpreter(graph), []
         places = [details["index"] for details in interpreter.get_input_details()]
         for feed in range(FEEDS):
             for place, t in zip(places, graph.inputs, strict=True):
@@ -42,10 +47,17 @@ class Engine(NamedTuple):
                 assert np.array_equal(interpreter.get_tensor(place), t.feeds[feed]), "an input was overwritten"
         return results
 
-    def _interpreter(self, model: bytes) -> Any:
+    def _interpreter(self, graph: Graph) -> Any:
+        model = graph.build()
         if self != LITERT:
             with low_thresholds() if self.is_squeezed else nullcontext():
-                return load(model, None if self == NUMPY else TESTED_TARGETS[self.name], self.threads)
+                make = partial(load, model, None if self == NUMPY else TESTED_TARGETS[self.name], self.threads)
+                if self.resizing_seed is None:
+                    return make()
+                rng = np.random.default_rng(self.resizing_seed)
+                mark_axes(interpreter := make(allocate=False), rng)
+                wander(interpreter, partial(make, allocate=False), [t.feeds[0] for t in graph.inputs], rng, RESIZES)
+                return interpreter
         reference = litert.OpResolverType.BUILTIN_REF
         interpreter = litert.Interpreter(model_content=model, experimental_op_resolver_type=reference)
         interpreter.allocate_tensors()

@@ -4,11 +4,12 @@ from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit import is_usable
 
 
-def default_delegates(threads: int) -> list[Delegate]:
+def default_delegates(threads: int, is_file: bool) -> list[Delegate]:
     if not is_usable():
         return []
     from flatlite.interpreter.delegates.native import NativeDelegate
     from flatlite.jit.host import chosen_target
-    from flatlite.jit.threads import usable_cores
+    from flatlite.jit.targets import usable_cores
 
-    return [NativeDelegate(chosen_target(), min(threads, usable_cores()))]  # spinning threads must not share a core
+    threads = min(threads, usable_cores())  # spinning threads must not share a core
+    return [NativeDelegate(chosen_target(), threads, may_write_weights=is_file)]

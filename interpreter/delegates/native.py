@@ -1,10 +1,11 @@
-"""The native compiler behind the delegate contract. A warm start needs only this module and the runner."""
+"""The native compiler behind the delegate contract. A warm start needs only this module, the runner and the weights."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from flatlite.compiler.runner import Image, Runner
+from flatlite.compiler.weights import Shelved, WeightStore
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
 from flatlite.jit import is_usable
 from flatlite.jit.library import compiler_version
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 class NativeDelegate(Delegate):
     name = "native"
 
-    def __init__(self, target: Target, threads: int = 1) -> None:
+    def __init__(self, target: Target, threads: int = 1, *, may_write_weights: bool = False) -> None:
         self.target, self.threads = target, threads
+        self._store = WeightStore(may_write=may_write_weights)
         self.fingerprint = repr((compiler_version(), target, threads))
 
     def _can_compile_now(self) -> bool:
@@ -41,13 +43,14 @@ class NativeDelegate(Delegate):
         return peak_rate(self.target, is_integer)
 
     def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Runnable:
+        self._store.adopt({buffer.shelf for buffer in image.buffers if isinstance(buffer, Shelved)})  # from the cache
         return Runner(image, planned, self.target, self._pool if image.forks else None, check_time).step()
 
     @cached_property
     def compiler(self) -> "Compiler":
         from flatlite.compiler.pipeline import Compiler
 
-        return Compiler(self.target, self.threads)
+        return Compiler(self.target, self.threads, self._store)
 
     @cached_property
     def _pool(self) -> Pool:

@@ -1,6 +1,6 @@
 """Whole compiled graphs in the compile cache, so that a warm start need not prepare, lower or pack anything.
 
-An entry is a pickle followed by its arrays, each aligned, so that one read puts the weights in their final place.
+An entry is a pickle followed by its arrays, each aligned, so that one read puts them in their final place.
 A pickle is code, but so is every other entry of that cache.
 """
 
@@ -20,19 +20,29 @@ from flatlite import compiler, jit, ops, schema
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.jit import disk_cache
-from flatlite.jit.memory import ALIGNMENT, aligned_bytes
+from flatlite.jit.memory import ALIGNMENT
+from flatlite.schema.source import ModelSource
 
-MOST_BYTES = disk_cache.MOST_BYTES // 4  # of a model, and of an entry
+MOST_BYTES = 2**26  # of an entry, which does not hold the weight store's shelves
+SETTLED_SECONDS = 2  # a file that changed more recently could change again, and keep its times
 
 
-def key_of(model: memoryview, delegates: Sequence[Delegate], *settings: object) -> str | None:
-    """None if there is nothing that could be kept. Each setting must have a full repr."""
+def digest_of(source: ModelSource) -> str:
+    """A large file's is itself cached, under what the system says of the file."""
+    stamp = source.stamp(SETTLED_SECONDS)
+    key = stamp and hashlib.sha256(stamp.encode()).hexdigest()
+    if key and (known := disk_cache.read(key)):
+        return known.hex()
+    digest = hashlib.sha256(source.data).digest()
+    if key:
+        disk_cache.write(key, digest)
+    return digest.hex()
+
+
+def key_of(model_digest: str, delegates: Sequence[Delegate], *settings: object) -> str:
+    """Each setting must have a full repr."""
     fingerprints = [delegate.fingerprint for delegate in delegates]
-    if not fingerprints or None in fingerprints or model.nbytes > MOST_BYTES:
-        return None
-    digest = hashlib.sha256(repr((_version(), fingerprints, settings)).encode())
-    digest.update(model)
-    return digest.hexdigest()
+    return hashlib.sha256(repr((_version(), model_digest, fingerprints, settings)).encode()).hexdigest()
 
 
 def store(key: str, compiled: CompiledGraph, delegates: Sequence[Delegate]) -> None:
@@ -45,12 +55,15 @@ def store(key: str, compiled: CompiledGraph, delegates: Sequence[Delegate]) -> N
             return (np.dtype, (value.str,)) if is_standard else NotImplemented  # NumPy's own object, not a copy
 
     arrays: list[pickle.PickleBuffer] = []
-    Pickler(file := io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(compiled)
+    try:
+        Pickler(file := io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(compiled)
+    except pickle.PicklingError:
+        return
     pieces = [file.getbuffer(), *(array.raw() for array in arrays)]
     sizes = np.array([len(pieces), *map(len, pieces)], np.int64)
     if sizes.sum() <= MOST_BYTES:
         padded = [(piece, bytes(-len(piece) % ALIGNMENT)) for piece in (sizes.data.cast("B"), *pieces)]
-        disk_cache.write(key, *(chunk for pair in padded for chunk in pair))
+        disk_cache.write(key, b"".join(chunk for pair in padded for chunk in pair))
 
 
 def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
@@ -58,19 +71,22 @@ def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
         def persistent_load(self, number: int) -> Delegate:
             return delegates[number]
 
-    entry = disk_cache.read(key, lambda size: aligned_bytes(size).data)
+    entry = disk_cache.read(key)
     if entry is None:
         return None
     count = entry[:8].cast("q")[0]
     sizes = [8 + 8 * count, *entry[8 : 8 + 8 * count].cast("q")]
     starts = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
     _, pickled, *arrays = (entry[start : start + size] for start, size in zip(starts, sizes, strict=False))
-    compiled: CompiledGraph = Unpickler(io.BytesIO(pickled), buffers=arrays).load()
+    try:
+        compiled: CompiledGraph = Unpickler(io.BytesIO(pickled), buffers=arrays).load()
+    except pickle.UnpicklingError:
+        return None
     return compiled
 
 
 @cache
-def _version() -> list[object]:
+def _version() -> str:
     """Changes with any of the library's files, and with Python and NumPy."""
     folders = (
         os.path.dirname(os.path.dirname(__file__)),
@@ -79,7 +95,8 @@ def _version() -> list[object]:
         *ops.__path__,
         *schema.__path__,
     )
-    return [sys.version, np.__version__, *(stamp for folder in folders for stamp in _stamps(folder))]
+    stamps = [stamp for folder in folders for stamp in _stamps(folder)]
+    return hashlib.sha256(repr((sys.version, np.__version__, stamps)).encode()).hexdigest()
 
 
 def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:

@@ -13,7 +13,7 @@ from flatlite.interpreter.delegates.contract import Delegate, ready
 from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph, compile_graph
 from flatlite.interpreter.execute.program import Program
-from flatlite.interpreter.memory.arena import enough_memory
+from flatlite.interpreter.memory.arena import Arena, enough_memory
 from flatlite.interpreter.prepare.batch import Batch
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.graph import prepare_graph
@@ -23,6 +23,7 @@ from flatlite.ops.contract import Spec, require
 from flatlite.ops.deadline import check_time
 from flatlite.ops.graph import Graph
 from flatlite.ops.resolver import Registration
+from flatlite.ops.varying import varies
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Array, Model, Shape, Tensor
 from flatlite.schema.source import ModelSource
@@ -49,6 +50,7 @@ class LoadedModel(ModelContext):
         super().__init__(model, user_ops, limits)
         self._delegates = delegates
         self.source = source
+        self._digest = ""
         self.resources: dict[Hashable, Any] = {}
         self.lock = threading.RLock()
         self._initialisers: list[int] = []  # the subgraphs that have been run once
@@ -83,34 +85,39 @@ class LoadedModel(ModelContext):
         return prepare_graph(self, subgraph, inputs, Batch.of(subgraph, inputs) if carry_batch else None, keep)
 
     def program(self, graph: Graph, *, delegated: bool = True) -> Program:
-        delegates = self.delegates if delegated else ()
-        return self._bound(compile_graph(graph, delegates, check_time), delegates)
+        return self.bound(compile_graph(graph, self.delegates if delegated else (), check_time), delegated=delegated)
 
-    def session_program(
-        self, index: int, shapes: Mapping[int, Shape], keep: Collection[int], memory: Mapping[int, Array] | None
-    ) -> Program:
-        """The program for a subgraph that a user runs, from the cache if it is there."""
+    def compiled(
+        self, index: int, shapes: Mapping[int, Shape], keep: Collection[int], *, may_store: bool
+    ) -> CompiledGraph:
+        """A subgraph that a user runs, from the cache if it is there."""
         key, delegates = None, self.delegates
-        if self.source.is_file and not self.ops.given and delegates and not guard_mode():
+        may_store &= self.source.is_file and not self.ops.given and not guard_mode()
+        if may_store and delegates and all(delegate.fingerprint is not None for delegate in delegates):
             from flatlite.interpreter.execute import graph_cache
 
-            settings = index, sorted(shapes.items()), sorted(keep), self.limits
-            key = graph_cache.key_of(self.source.data, delegates, *settings)
-            if key and (compiled := graph_cache.load(key, delegates)):
-                return self._bound(compiled, delegates, memory)
+            self._digest = self._digest or graph_cache.digest_of(self.source)
+            sizes = sorted((number, shape, list(map(varies, shape))) for number, shape in shapes.items())
+            key = graph_cache.key_of(self._digest, delegates, index, sizes, sorted(keep), self.limits)
+            if compiled := graph_cache.load(key, delegates):
+                return compiled
         graph = self.prepare(index, {i: Spec(shape) for i, shape in shapes.items()}, keep, carry_batch=True)
         compiled = compile_graph(graph, delegates, check_time, keep)
-        program = self._bound(compiled, delegates, memory)
         # Only preparing a graph sets up its resources, its NumPy ops, and those that a package supplies.
-        operators = (operator for subgraph in self.model.subgraphs for operator in subgraph.operators)
-        if key and "numpy" not in compiled.backends and not self.resources and all(map(self.ops.is_stock, operators)):
+        if key and "numpy" not in compiled.backends and not self.resources and self._is_all_stock:
             graph_cache.store(key, compiled, delegates)
-        return program
+        return compiled
 
-    def _bound(
-        self, compiled: CompiledGraph, delegates: Sequence[Delegate], memory: Mapping[int, Array] | None = None
-    ) -> Program:
-        self._programs.add(program := Program(compiled, delegates, self.limits, check_time, memory))
+    @cached_property
+    def _is_all_stock(self) -> bool:
+        return all(self.ops.is_stock(operator) for subgraph in self.model.subgraphs for operator in subgraph.operators)
+
+    def bound(
+        self, compiled: CompiledGraph, memory: Mapping[int, Array] | None = None, arena: Arena | None = None,
+        *, delegated: bool = True,
+    ) -> Program:  # fmt: skip
+        delegates = self.delegates if delegated else ()
+        self._programs.add(program := Program(compiled, delegates, self.limits, check_time, memory, arena))
         return program
 
     def subgraph(self, index: int, inputs: Sequence[Spec]) -> CalledSubgraph:

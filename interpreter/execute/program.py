@@ -8,10 +8,11 @@ import numpy as np
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable, ready
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph, compile_graph
 from flatlite.interpreter.execute.numpy_step import Arrays, LateStep, NumpyStep, initial_value
-from flatlite.interpreter.memory.arena import allocate, plan_moments
+from flatlite.interpreter.memory.arena import Arena, plan_moments
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node
+from flatlite.ops.memo import once, owner
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Array
 
@@ -26,8 +27,10 @@ class Program:
         limits: Limits,
         check_time: Callable[[], None],
         memory: Mapping[int, Array] | None = None,
+        arena: Arena | None = None,
     ) -> None:
         """`memory` holds arrays for those readable tensors that already have a place."""
+        self.compiled = compiled
         self.inputs, self.outputs, self.state = compiled.inputs, compiled.outputs, compiled.state
         self.dynamic, self.readable, self.shapes = compiled.dynamic, compiled.readable, compiled.shapes
         self.constants, self.backends, self.refusals = compiled.constants, compiled.backends, compiled.refusals
@@ -48,7 +51,8 @@ class Program:
             elif spec.dtype == object:
                 self.arrays[spec] = initial_value(spec)
         self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
-        self.arrays |= allocate(self.planned, self.plan, limits)
+        self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, limits)
+        self._shared = arena and arena.block
         alone = partial(_alone, delegates, limits, check_time)
         self.steps = [_bind(part, self.arrays, alone) for part in compiled.parts]
         # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
@@ -59,6 +63,16 @@ class Program:
 
     def has_state(self) -> bool:
         return bool(self.state) or any(isinstance(step, LateStep) and step.state for step in self.steps)
+
+    def blocks(self) -> dict[int, int] | None:
+        """By id, the size of each block of memory that it keeps, but a shared arena. None if a step cannot tell."""
+        arrays = list(self.arrays.values())
+        for step in self.steps:
+            is_plain = type(step) is NumpyStep and not getattr(step.node.op, "calls_subgraphs", False)
+            if not (is_plain or hasattr(step, "memory")):
+                return None
+            arrays += getattr(step, "memory", ())
+        return {id(block): block.nbytes for block in map(owner, arrays) if block is not self._shared}
 
     def lasting_memory(self) -> list[Array]:
         """The arrays that carry one run's effects to the next, and its results."""
@@ -108,10 +122,13 @@ def _run_all(steps: Sequence[Runnable], check_time: Callable[[], None]) -> None:
 
 def _private(constant: Array) -> Array:
     """A constant that lies in a mapped file is copied, as someone could overwrite that while the model runs."""
-    owner: object = constant
-    while (base := getattr(owner, "base", None)) is not None:
-        owner = base
-    is_ours = isinstance(owner, np.ndarray) or isinstance(getattr(owner, "obj", owner), bytes)
-    array = np.array(constant, order="C", copy=None if is_ours else True).view()
+    source = owner(constant).base
+    is_ours = source is None or isinstance(getattr(source, "obj", source), bytes)
+    array = (np.asarray(constant, order="C") if is_ours else _copy(constant)).view()
     array.flags.writeable = False
     return array
+
+
+@once
+def _copy(constant: Array) -> Array:
+    return np.array(constant, order="C")

@@ -8,18 +8,22 @@ import numpy as np
 
 from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.arguments import ResizeError, as_array, as_index, as_shape, wrong_shape
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.details import Details, tensor_details
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.numpy_step import Arrays
 from flatlite.interpreter.execute.program import Program
-from flatlite.interpreter.memory.arena import enough_memory
+from flatlite.interpreter.execute.recent import Recent
+from flatlite.interpreter.memory.arena import Arena, enough_memory
 from flatlite.interpreter.prepare.batch import is_free
 from flatlite.interpreter.prepare.graph import folded_value
+from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import Varying, varies, where_different
 from flatlite.schema.errors import ArgumentError, StateError
 from flatlite.schema.model import Array, Shape
 
-RECENT_PROGRAMS = 4  # each has an arena and packed weights of its own
+STORED_SHAPES = 2  # in the disk cache, as a process may well start with the same ones again
 KEPT_SINGLY = 2  # a client that asks for more intermediates than this is taken to want them all
 
 Shapes = Mapping[int, Shape]
@@ -38,7 +42,11 @@ class Session:
         self.resized: Shapes = {}  # the inputs and variables whose shapes are not the file's
         self.program: Program | None = None  # None while an allocation is due
         self._keep = set(range(len(self.subgraph.tensors)) if preserve_all_tensors else ())
-        self._recent: dict[frozenset[tuple[int, Shape]], Program] = {}  # the newest is last
+        self._newest: Program | None = None
+        self._recent = Recent()
+        self._arena = Arena(grows=True)  # for all programs but the first
+        self._varying: dict[int, set[int]] = {}  # the axes of each input
+        self._compilations = 0
         self._viewed: set[int] = set()
         self._last_run_saw: list[tuple[Array, Array]] = []  # each viewed input, and a copy
 
@@ -53,9 +61,8 @@ class Session:
 
     def shape(self, index: int) -> Shape:
         tensor = self.subgraph.tensors[index]
-        if index in self.resized or index in self.subgraph.inputs or not self._recent:
+        if index in self.resized or index in self.subgraph.inputs or not (program := self._newest):
             return self.resized.get(index, tensor.shape)
-        program = self._newest()
         return program.array(index).shape if index in program.readable else program.shapes.get(index, tensor.shape)
 
     def details(self, index: int) -> Details:
@@ -88,13 +95,15 @@ class Session:
         if self.program and resized == self.resized:
             return self.program
         key = frozenset(resized.items())
-        program = self._recent.get(key) or self._build(resized)
+        program = self._recent.get(key)
+        if not isinstance(program, Program):
+            program = self._later(resized, program) if self._newest else self._build(resized)
+            self._recent.add(key, program, self._newest)
         with enough_memory():
             program.reset()
-        if self._recent:
-            _copy_inputs(self._newest(), program)
-        others = [pair for pair in self._recent.items() if pair[0] != key][1 - RECENT_PROGRAMS :]
-        self._bind(program, self._viewed, resized=resized, is_fresh=False, _recent=dict([*others, (key, program)]))
+        if self._newest:
+            _copy_inputs(self._newest, program)
+        self._bind(program, self._viewed, resized=resized, is_fresh=False)
         return program
 
     def fits(self, values: Mapping[int, Any]) -> bool:
@@ -159,7 +168,11 @@ class Session:
             return constant
         if index not in self._viewed:
             self.is_fresh &= not self._was_written_through_view()
-            self._bind(self._allocated(index), self._viewed | {index})
+            program = self._allocated(index)
+            if index not in self.subgraph.inputs:  # no other shape may write there from now on
+                self._recent.unbind()
+                self._recent.add(frozenset(self.resized.items()), program, None)
+            self._bind(program, self._viewed | {index})
         return array.view()
 
     def snapshot(self) -> Snapshot:
@@ -175,9 +188,6 @@ class Session:
     def _with(self, shapes: Shapes) -> Shapes:
         return {i: shape for i, shape in {**self.resized, **shapes}.items() if shape != self.subgraph.tensors[i].shape}
 
-    def _newest(self) -> Program:
-        return next(reversed(self._recent.values()))
-
     def _allocated(self, index: int) -> Program:
         if self.program is None:
             name = self.subgraph.tensors[index].name
@@ -185,8 +195,43 @@ class Session:
         return self.program
 
     def _build(self, resized: Shapes, memory: Mapping[int, Array] | None = None) -> Program:
+        """A program with an arena of its own."""
         with self.loaded.reading():
-            return self.loaded.session_program(self.index, resized, self._keep, memory)
+            return self.loaded.bound(self._compiled(resized), memory)
+
+    def _later(self, resized: Shapes, compiled: CompiledGraph | None) -> Program:
+        """A program after the first. Its inputs lie outside the shared arena, so that a resize disturbs none."""
+        with self.loaded.reading():
+            compiled = compiled or self._compiled(resized)
+            inputs = {i: compiled.readable[i] for i in self.subgraph.inputs}
+            inputs = {i: spec for i, spec in inputs.items() if spec.dtype != object and not spec.is_variable}
+            self.loaded.limits.check("arena_bytes", sum(spec.nbytes for spec in inputs.values()), "the arena")
+            arrays, block = side_by_side(list(inputs.values())), self._arena.block
+            # A view that a resize leaves behind must stay as it is, so then nothing is shared.
+            arena = self._arena if self._viewed.issubset(self.subgraph.inputs) else None
+            program = self.loaded.bound(compiled, {i: arrays[spec] for i, spec in inputs.items()}, arena)
+        if self._arena.block is not block:
+            self._recent.unbind()
+        return program
+
+    def _compiled(self, resized: Shapes) -> CompiledGraph:
+        self._compilations += 1
+        may_store = self._compilations <= STORED_SHAPES
+        return self.loaded.compiled(self.index, self._marked(resized), self._keep, may_store=may_store)
+
+    def _marked(self, resized: Shapes) -> Shapes:
+        """With a mark on each axis of an input that has had another size, or is free in an input that is resized."""
+        marked = dict(resized)
+        for index in self.subgraph.inputs:
+            tensor = self.subgraph.tensors[index]
+            shape = resized.get(index, tensor.shape)
+            last = self._newest.readable[index].shape if self._newest else shape
+            axes = self._varying.setdefault(index, set())
+            axes.update(axis for axis, extent in enumerate(where_different(shape, last)) if varies(extent))
+            axes.update(axis for axis in range(len(shape)) if index in resized and is_free(tensor, axis))
+            if axes:
+                marked[index] = tuple(Varying(extent) if axis in axes else extent for axis, extent in enumerate(shape))
+        return marked
 
     def _become(self, **attributes: Any) -> None:
         """Change them all in one step, which no signal handler can cut in two."""
@@ -210,7 +255,14 @@ class Session:
         saw = [(array, array.copy()) for array in watched]
         run = partial(_run_watched, run, saw) if watched else run
         self._become(
-            program=program, run=run, targets=targets, copiers=copiers, _viewed=viewed, _last_run_saw=saw, **others
+            program=program,
+            _newest=program,
+            run=run,
+            targets=targets,
+            copiers=copiers,
+            _viewed=viewed,
+            _last_run_saw=saw,
+            **others,
         )
 
     def _was_written_through_view(self) -> bool:
@@ -238,7 +290,9 @@ class Session:
         self.loaded.timed(program.run)()
         for i, array in saved.items():
             program.array(i)[...] = array
-        self._bind(program, self._viewed, _recent={frozenset(self.resized.items()): program})
+        recent = Recent()
+        recent.add(frozenset(self.resized.items()), program, None)
+        self._bind(program, self._viewed, _recent=recent)
         return program.array(index)
 
 

@@ -8,10 +8,11 @@ from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.op_finder import OpFinder
 from flatlite.ops.contract import Spec
 from flatlite.ops.deadline import run_within
+from flatlite.ops.memo import owner
 from flatlite.ops.resolver import Registration
 from flatlite.schema.errors import OpError
 from flatlite.schema.limits import Limits
-from flatlite.schema.model import Model
+from flatlite.schema.model import Array, Model, Tensor
 
 T = TypeVar("T")
 
@@ -22,6 +23,15 @@ class ModelContext:
         self.ops = OpFinder(model, user_ops)
         self.limits = limits
         self.budget: Budget | None = None  # of the preparation under way, with all that it calls
+        self._in_file: dict[Tensor, Array] = {}
+
+    def value_of(self, tensor: Tensor) -> Array:
+        """A constant that lies in the file as it is costs nothing to keep, and then `once` knows it again."""
+        if tensor in self._in_file:
+            return self._in_file[tensor]
+        if not owner(value := tensor.array()).flags.owndata:
+            self._in_file[tensor] = value
+        return value
 
     def check_size(self, spec: Spec, subject: str) -> None:
         if min(spec.shape, default=0) < 0:

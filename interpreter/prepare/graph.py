@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import is_
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from flatlite.interpreter.prepare.node import declared, prepare_op
 from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
+from flatlite.ops.varying import varies, where_different
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
 
@@ -77,6 +79,7 @@ class _Preparation:
         self.batch = batch
         self.wanted = {*subgraph.outputs, *keep}
         self.has_carried_batch = False
+        self.varies = any(varies(extent) for spec in inputs.values() for extent in spec.shape)
         self.nodes: list[Node] = []
         self.writers: dict[Spec, Node] = {}  # the stock ops among them
         self.orphans: set[Spec] = set()  # tensors that lost a reader to a rewrite
@@ -115,7 +118,7 @@ class _Preparation:
             spec = self.checked(declared(tensor), index)
             if tensor.data is not None:
                 self.count_expansion(spec.nbytes - len(tensor.data))
-                spec = spec.shaped(spec.shape, tensor.array())
+                spec = spec.shaped(spec.shape, self.context.value_of(tensor))
             elif spec.size == 0 and not spec.is_variable:
                 spec = spec.shaped(spec.shape, np.empty(spec.shape, spec.dtype))
             self.specs[index] = spec
@@ -157,6 +160,7 @@ class _Preparation:
                 node = node._replace(dynamic=True, prepare_later=prepare)
             else:
                 node = self.folded(node._replace(**prepared._asdict()))
+                node = _with_marks(node, outputs) if self.varies else node
         if any(spec.is_variable for spec in outputs):
             node = _writing_variables(node, outputs)
         elif node.dynamic and is_stock and operator.name == "CONCATENATION":
@@ -228,6 +232,14 @@ class _Preparation:
             self.count_expansion(sum(result.nbytes for result in results))
         outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))
         return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
+
+
+def _with_marks(node: Node, in_file: Sequence[Spec]) -> Node:
+    """A size that comes from the values of a computed shape has lost its mark, but is likely not the file's."""
+    shapes = [where_different(out.shape, known.shape) for out, known in zip(node.outputs, in_file, strict=True)]
+    if all(all(map(is_, out.shape, shape)) for out, shape in zip(node.outputs, shapes, strict=True)):
+        return node
+    return node._replace(outputs=tuple(out.shaped(s, out.value) for out, s in zip(node.outputs, shapes, strict=True)))
 
 
 def _is_small(node: Node) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from flatlite.ops.contract import Spec, require
+from flatlite.ops.contract import Spec, require, type_name
 from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, round_half_away
 from flatlite.schema.errors import OpError
@@ -161,7 +161,7 @@ Arithmetic = FloatArithmetic | IntegerArithmetic | HybridArithmetic
 
 def check_types(x: Spec, weights: Spec, out: Spec, *supported: str) -> None:
     """Each of `supported` names a type for the input, the weights and the output."""
-    given = f"{x.dtype} {weights.dtype} {out.dtype}"
+    given = " ".join(type_name(spec.dtype) for spec in (x, weights, out))
     if given not in supported:
         raise OpError(f"its input, weights and output are {given}, expected one of: {', '.join(supported)}")
 
@@ -180,7 +180,7 @@ def _biased(sums: Array, bias: Array | None) -> Array:
 
 
 def _check_bias(bias: Spec | None, channels: int, types: str) -> None:
-    if bias and (bias.size != channels or bias.dtype.name not in types.split()):
+    if bias and (bias.size != channels or type_name(bias.dtype) not in types.split()):
         raise OpError(f"its bias is {bias}, expected {channels} values of type {' or '.join(types.split())}")
 
 

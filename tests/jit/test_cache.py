@@ -171,11 +171,26 @@ def test_the_least_recently_used_entries_make_room(cache, monkeypatch):
     for entry in cache.entries():
         os.utime(entry, (1, 1))
     bound = int(max(entry.stat().st_size for entry in cache.entries()) * 2.5)
-    monkeypatch.setattr(disk_cache, "MOST_BYTES", bound)
+    monkeypatch.setenv("FLATLITE_CACHE_BYTES", str(bound))
     (other := cache.folder / "notes.txt").write_bytes(bytes(bound))
     assert [cache.compiles(scale=scale) for scale in (0.1, 0.4, 0.1, 0.4)] == [False, True, False, False]
     assert sum(entry.stat().st_size for entry in cache.entries() if entry != other) <= bound
     assert other.exists()
+
+
+def test_a_write_seldom_lists_the_folder(cache, monkeypatch):
+    listings, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listings.append(path) or scandir(path))
+    assert all(disk_cache.write(f"{number}", b"code") for number in range(200))
+    assert len(listings) <= 3  # each has a chance of 1 in 131,072
+
+
+def test_models_share_the_kernels_that_they_have_in_common(cache):
+    cache.compiles()
+    cases = adder(cache.size)
+    cases.op("NEG", [cases.input((cache.size + 1,))])
+    cases.check()
+    assert len(cache.entries()) == 2
 
 
 PROGRAM = """

@@ -12,6 +12,7 @@ from flatlite.jit import linker
 from flatlite.jit.codegen import generate
 from flatlite.jit.host import runnable_targets
 from flatlite.jit.kernel_spec import bind
+from flatlite.jit.language import module_text
 
 
 def shift(k, *, by):
@@ -37,7 +38,8 @@ def run(address):
 @pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
 def test_each_kernel_finds_its_own_constants(target, needs_a_library):
     kernels = {f"k{n}": bind(shift, by=n + 0.5) for n in range(12)} | ({"sine": bind(sine)} if needs_a_library else {})
-    _memory, addresses = linker.link(generate(kernels, target), list(kernels), target)
+    objects = generate((module_text(kernel, name, target) for name, kernel in kernels.items()), target)
+    _memory, addresses = linker.link(objects, list(kernels), target)
     for n, address in enumerate(addresses[:12]):
         assert run(address).tolist() == [*(6 * (n + 0.5) + np.arange(16)), 2]
     if needs_a_library:

@@ -46,9 +46,9 @@ class Fenced:
 def sweep(target, counts, kernel, case, strides=(1, 1), **parameters):
     """`case(count)` gives the kernel's inputs and its result. The strides are the first input's and the result's."""
     kernels = {str(count): bind(kernel, count=count, strides=strides, **parameters) for count in counts}
-    code = library.load({f"{name}{bound!r}": bound for name, bound in kernels.items()}, target, store=False)
+    code = library.load(kernels, target, opaque=kernels)
     *sources, out = (Fenced() for _ in range(3))
-    for count, address in zip(counts, code.addresses, strict=True):
+    for count, address in zip(counts, [kernel.address for kernel in code], strict=True):
         *inputs, want = case(count)
         for share in 0.5, 0, 1:  # where a stray write shows first, and then where a stray access crashes
             given = [room.place(*pair, share) for room, *pair in zip(sources, inputs, (strides[0], 1), strict=False)]

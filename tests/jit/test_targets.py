@@ -17,6 +17,7 @@ import flatlite
 from flatlite.jit import codegen, dispatch, host, targets
 from flatlite.jit.host import chosen_target, runnable_targets
 from flatlite.jit.kernel_spec import bind
+from flatlite.jit.language import module_text
 from flatlite.jit.targets import MACHINE, TARGETS
 
 BY_NAME = {target.name: target for target in TARGETS}
@@ -78,13 +79,6 @@ def test_a_target_that_cannot_run_is_a_clear_error(pretend, monkeypatch, wanted,
         flatlite.Interpreter(model_content=chain().build())
 
 
-def assembly(kernels, target):
-    machine = codegen.target_machine(target)
-    module = binding.parse_assembly(str(codegen.build_module(kernels, target)))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return machine.emit_assembly(module)
-
-
 class Caught(BaseException):
     """Carries a model's kernels out before they are loaded."""
 
@@ -115,19 +109,19 @@ FORBIDDEN = {"avx512-plain": "vpdp", "avx2-vnni": r"zmm|%k\d", "avx2-plain": r"z
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)
 def test_kernels_compile_to_their_cpu_s_own_instructions(name, monkeypatch, tmp_path):
-    def catch(kernels, target):
-        raise Caught(kernels)
+    def catch(texts, *_):
+        raise Caught(list(texts))
 
     generate, target = codegen.generate, BY_NAME[name]
     monkeypatch.setenv("FLATLITE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(codegen, "generate", catch)
     with pytest.raises(Caught) as caught:
         load(sampler(), target)
-    text = assembly(caught.value.args[0], target)
+    text = "".join(codegen.assembly(text, target) for text in caught.value.args[0])
     assert [pattern for pattern in INSTRUCTIONS[name] if not re.search(pattern, text)] == []
     assert not re.search(FORBIDDEN.get(name, "$^"), text)
     assert not re.search(r"\t(callq|bl)\t.*", text), "a kernel needs a library"
-    assert generate({"entry": bind(dispatch.entry), "worker": bind(dispatch.worker)}, target)
+    assert all(generate([module_text(kernel, "k", target) for kernel in (dispatch.entry, dispatch.worker)], target))
 
 
 def one_dot(k, *, dot):
@@ -143,7 +137,7 @@ def test_vnni_gets_its_signed_bytes_from_the_weights(name):
     """By Intel's manual, `vpdpbusd` takes signed bytes from its memory operand and unsigned ones from a register."""
     target = BY_NAME[name]
     assert target.byte_dot[:4] == ("uint8", "int8", "int32", 4)
-    text = assembly({"dot": bind(one_dot, dot=target.byte_dot)}, target)
+    text = codegen.assembly(module_text(bind(one_dot, dot=target.byte_dot), "k", target), target)
     unsigned, total = re.search(r"vpdpbusd\s+128\(%r\w+\), (%\w+), (%\w+)", text).groups()
     assert re.search(rf"vmov\w+\s+64\(%r\w+\), {unsigned}\n", text)
     assert re.search(rf"vmov\w+\s+\(%r\w+\), {total}\n", text)
@@ -157,7 +151,8 @@ def masked_copy(k, *, dtype, count):
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_an_avx512_tail_touches_only_its_lanes(dtype):
-    text = assembly({"copy": bind(masked_copy, dtype=dtype, count=11)}, BY_NAME["avx512-plain"])
+    target = BY_NAME["avx512-plain"]
+    text = codegen.assembly(module_text(bind(masked_copy, dtype=dtype, count=11), "k", target), target)
     accesses = re.findall(r".*\(%rdi\).*", text)
     element = {1: "vmovdqu8", 2: "vmovdqu16", 4: "vmovups"}[np.dtype(dtype).itemsize]
     assert [(line.split()[0], "{%k1}" in line) for line in accesses] == [(element, True)] * 2

@@ -10,6 +10,7 @@ import numpy as np
 import verifying  # noqa: F401
 from layers import choice, random_scale
 from oracle import assert_same, random_array
+from resizing import mark_axes, run_at
 
 import flatlite
 from flatlite.compiler import pipeline
@@ -22,6 +23,8 @@ emulated.install()
 TESTED_TARGETS = {target.name: target for target in emulated.RUNNABLE}
 HOST = emulated.ON_HARDWARE[0]
 SEED = os.environ.get("FLATLITE_TEST_SEED", "")  # any other text draws other cases
+VARYING = bool(os.environ.get("FLATLITE_TEST_VARYING"))  # every check is also made with run-time sizes
+COMPILATIONS = 3 if VARYING else 1  # in each check
 
 
 def seeded(name):
@@ -33,7 +36,7 @@ def around(rng, size):
     return max(size * choice(rng, 1, 1, 2, 3, 4) + choice(rng, -1, 0, 1, -size // 2), 1)
 
 
-def load(model, target=HOST, threads=1, **arguments):
+def load(model, target=HOST, threads=1, *, allocate=True, **arguments):
     """An interpreter that compiles for `target`, or with None one that has only the NumPy ops."""
     interpreter = flatlite.Interpreter(
         model_content=model if isinstance(model, bytes) else model.build(),
@@ -41,7 +44,8 @@ def load(model, target=HOST, threads=1, **arguments):
         experimental_op_resolver_type=flatlite.OpResolverType.BUILTIN_REF,
         **arguments,
     )
-    interpreter.allocate_tensors()
+    if allocate:
+        interpreter.allocate_tensors()
     return interpreter
 
 
@@ -143,7 +147,18 @@ class Cases:
                     assert_same([got], [want], tolerance)
                 except AssertionError as error:
                     raise AssertionError(f"{tensor.origin}{error}") from None
+        if VARYING:
+            self.check_varying(target, threads, **arguments)
         return native
+
+    def check_varying(self, target=HOST, threads=1, share=0.7, **arguments):
+        """Kernels that are given their sizes at run time give the same bytes as those that know them."""
+        fixed, varying = (load(self.build(), target, threads, allocate=False, **arguments) for _ in range(2))
+        mark_axes(varying, self.rng, share)
+        for tensor, got, want in zip(
+            self.outputs, run_at(varying, self.values), run_at(fixed, self.values), strict=True
+        ):
+            assert got == want, tensor.origin
 
     # Layers, scaled so that few outputs saturate.
 

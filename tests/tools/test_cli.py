@@ -9,6 +9,7 @@ from small_models import chain, one_op
 import flatlite
 from flatlite import jit as native
 from flatlite.jit.host import chosen_target
+from flatlite.tools.terminal import CompilerProgress
 
 
 def test_the_version_names_the_target_or_why_there_is_none(cli, monkeypatch):
@@ -37,3 +38,11 @@ def test_a_model_for_an_accelerator_is_inspected_but_not_run(cli):
     assert "int8[4]" in shown
     assert "--ops" not in shown
     assert "compiled for" in cli("run", "tpu.tflite", "[1,2,3,4]").error
+
+
+def test_a_long_compilation_shows_its_progress_and_then_clears_it(capsys):
+    for patience, expected in (60, ""), (0, "compiling: 0 of 2 kernels\rcompiling: 1 of 2 kernels\r" + " " * 25 + "\r"):
+        show = CompilerProgress(patience)
+        for done in range(3):
+            show(done, 2)
+        assert capsys.readouterr().err == expected

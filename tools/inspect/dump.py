@@ -36,6 +36,7 @@ class Dump(Observer):
 
     def _assembly(self, calls: Sequence[KernelCall]) -> list[str]:
         from flatlite.jit.codegen import assembly
+        from flatlite.jit.language import module_text
 
         by_kernel: dict[str, list[KernelCall]] = {}
         for call in calls:
@@ -44,5 +45,6 @@ class Dump(Observer):
         for number, (first, *others) in enumerate(by_kernel.values()):
             nodes = dict.fromkeys(str(node) for call in (first, *others) for node in call.task.nodes)
             lines += ["", f"# {first.task.kind}: {', '.join(nodes) or 'sliding a row tile'}"]
-            lines += assembly({f"kernel{number}": first.kernel}, self._target).expandtabs().splitlines()
+            text = module_text(first.kernel, f"kernel{number}", self._target)
+            lines += assembly(text, self._target).expandtabs().splitlines()
         return lines

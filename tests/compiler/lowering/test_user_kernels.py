@@ -1,6 +1,7 @@
 """Users' ops that bring a kernel."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from layers import FLOAT
 
 import flatlite
 from flatlite import OpError, Prepared, Spec, custom_op
+from flatlite.jit import codegen
 
 
 @custom_op("Doubled")
@@ -113,10 +115,28 @@ def test_a_kernel_s_state_with_a_first_value_is_reset_and_copied():
     assert invoke(interpreter, cases.values) == [6]
 
 
-def test_a_kernel_is_never_stored(tmp_path, monkeypatch):
-    cases = Cases(seeded("stored"))
-    cases.op("Doubled", [cases.input((5,))], custom=True)
-    cases.check(ops=[Doubled])  # now the entry function is loaded
-    monkeypatch.setenv("FLATLITE_CACHE_DIR", str(tmp_path))
-    cases.check(ops=[Doubled])
-    assert not list(tmp_path.iterdir())
+def test_a_kernel_is_cached_by_the_code_that_it_writes(monkeypatch):
+    """Its function may depend on anything, here on a variable that changes."""
+    gain = [2.0]
+
+    @custom_op("Scaled")
+    class Scaled:
+        @classmethod
+        def prepare(cls, x):
+            return Prepared(cls(), [x])
+
+        def run(self, x):
+            return x * gain[0]
+
+        def kernel(self, k, x, out):
+            for columns in k.lanes(x.size):
+                out[columns] = x[columns] * gain[0]
+
+    cases, compiled, generate = Cases(seeded("stored")), [], codegen.generate
+    cases.op("Scaled", [cases.input((5,))], custom=True)
+    cases.check(ops=[Scaled])  # now the entry function is loaded
+    monkeypatch.setattr(codegen, "generate", lambda *arguments: compiled.append(gain[0]) or generate(*arguments))
+    for gain[0] in 3.25, 2.0, 4.25, 3.25:
+        gc.collect()
+        cases.check(ops=[Scaled])
+    assert compiled == [3.25, 4.25]

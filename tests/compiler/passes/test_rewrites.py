@@ -23,6 +23,7 @@ from flatlite.compiler.passes.views import read_through_copies
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import tuning_for
+from flatlite.compiler.weights import WeightStore
 from flatlite.jit.targets import FLOAT_DOT, TARGETS
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
@@ -38,8 +39,8 @@ def assert_rewrites(rewrite, tasks, x, out, before, after):
     assert printed(tasks) == dedent(after).strip().splitlines()
 
 
-def each(rewrite):
-    return lambda tasks, _: list(map(partial(rewrite, AVX2), tasks))
+def each(rewrite, *arguments):
+    return lambda tasks, _: list(map(partial(rewrite, AVX2, *arguments), tasks))
 
 
 def test_a_reader_of_a_transposed_copy_reads_its_source():
@@ -118,7 +119,14 @@ def test_constant_weights_are_packed_in_panels_filled_with_zeros():
           %0 = result 0
           store %0 t1 float32[4:3, 3:1]
     """
-    assert_rewrites(each(pack_weights), tasks, x, out, text.format(""), text.format(", panel 8, packed"))
+    assert_rewrites(
+        each(pack_weights, WeightStore(may_write=False)),
+        tasks,
+        x,
+        out,
+        text.format(""),
+        text.format(", 8 across, panel 8"),
+    )
     task.operands[1].view.buffer.write(packed := np.empty(16, np.float32))
     assert packed.reshape(2, 8).tolist() == [[1, 3, 5, 0, 0, 0, 0, 0], [2, 4, 6, 0, 0, 0, 0, 0]]
 

@@ -1,13 +1,22 @@
+import gc
+import os
 import subprocess
 import sys
+import time
 from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import flatlite
+from flatlite.compiler.selection import packing
 from flatlite.interpreter.delegates import Delegate, Executable
+from flatlite.interpreter.execute import graph_cache
 from flatlite.interpreter.execute.loaded_model import LoadedModel
+from flatlite.jit import disk_cache
 
 X = np.random.default_rng(0).normal(size=(2, 24)).astype(np.float32)
 
@@ -118,3 +127,85 @@ def test_a_warm_process_imports_neither_ops_nor_the_compiler(tmp_path, folder):
     heavy = {"flatlite.ops.builtin.matmul", "flatlite.compiler.pipeline"}
     assert heavy <= set(cold)
     assert not heavy & set(warm)
+
+
+def save_wide(path):
+    """Its weights are large enough for the weight store."""
+    builder, weights = flatlite.ModelBuilder(), np.random.default_rng(2).normal(size=(50_000, 24)).astype(np.float32)
+    builder.output(builder.op("FULLY_CONNECTED", [builder.input("x", (-1, 24)), weights], builder.tensor(name="y")))
+    builder.save(path)
+    return X @ weights.T
+
+
+@pytest.fixture
+def packings(folder, monkeypatch):
+    seen, pack = [], packing._pack
+    monkeypatch.setattr(packing, "_pack", lambda *arguments: seen.append(1) or pack(*arguments))
+    monkeypatch.setattr(disk_cache, "MAPPED_BYTES", 2**20)
+    return seen
+
+
+def largest(folder):
+    gc.collect()  # a shelf stays open for as long as a program has it
+    return max(folder.iterdir(), key=lambda entry: entry.stat().st_size)
+
+
+def test_a_warm_start_maps_the_weights_and_packs_them_for_no_shape(tmp_path, folder, packings):
+    expected = save_wide(path := tmp_path / "m.tflite")
+    check(path, expected)
+    shelf, interpreter = largest(folder), check(path, expected)
+    for rows in 1, 40:
+        np.testing.assert_allclose(interpreter.run(np.resize(X, (rows, 24)))["y"][0], expected[0], atol=1e-4)
+    assert len(packings) == 1
+    assert sys.platform != "linux" or Path("/proc/self/maps").read_text().count(shelf.name) == 1
+
+
+SHELF_DAMAGE = {
+    "gone": lambda entry, data: entry.unlink(),
+    "cut": lambda entry, data: entry.write_bytes(data[: 2**21]),
+    "one bit": lambda entry, data: entry.write_bytes(data[:9999] + bytes([data[9999] ^ 4]) + data[10000:]),
+    "a hole": lambda entry, data: entry.write_bytes(data[:8192] + bytes(4096) + data[12288:]),
+    "pages swapped": lambda entry, data: entry.write_bytes(data[4096:8192] + data[:4096] + data[8192:]),
+}
+
+
+@pytest.mark.parametrize("damage", SHELF_DAMAGE)
+def test_damaged_weights_are_packed_again_once(tmp_path, folder, packings, damage):
+    expected = save_wide(path := tmp_path / "m.tflite")
+    check(path, expected)
+    SHELF_DAMAGE[damage](shelf := largest(folder), shelf.read_bytes())
+    for _ in range(2):
+        check(path, expected)
+        gc.collect()
+    assert len(packings) == 2
+
+
+def test_weights_that_pass_the_cache_s_bound_stay_in_memory(tmp_path, folder, packings, monkeypatch):
+    monkeypatch.setenv("FLATLITE_CACHE_BYTES", "1000000")
+    expected = save_wide(path := tmp_path / "m.tflite")
+    check(path, expected).run(X[:1])
+    check(path, expected)
+    assert len(packings) == 2
+    assert sum(entry.stat().st_size for entry in folder.glob("*")) <= 1_000_000
+
+
+def test_a_bound_that_is_no_number_is_refused(tmp_path, folder, monkeypatch):
+    monkeypatch.setenv("FLATLITE_CACHE_BYTES", "lots")
+    with pytest.raises(flatlite.ArgumentError, match="FLATLITE_CACHE_BYTES='lots'"):
+        check(tmp_path / "m.tflite", save(tmp_path / "m.tflite"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only there does a file tell when it changed")
+def test_a_large_file_is_hashed_again_only_when_it_has_changed(tmp_path, folder, monkeypatch):
+    monkeypatch.setattr("flatlite.schema.source._MOST_READ_WHOLE", 0)
+    monkeypatch.setattr(graph_cache, "SETTLED_SECONDS", 0.05)
+    sizes, path = [], tmp_path / "m.tflite"
+    monkeypatch.setattr(graph_cache, "hashlib", Mock(sha256=lambda data: sizes.append(len(data)) or sha256(data)))
+    for gain in 1, 2:
+        expected = save(other := tmp_path / "other.tflite", gain)
+        path.write_bytes(other.read_bytes())
+        os.utime(path, (1, 1))  # as some archivers leave it
+        time.sleep(0.1)
+        for _ in range(2):
+            check(path, expected)
+    assert sizes.count(path.stat().st_size) == 2

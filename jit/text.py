@@ -1,0 +1,52 @@
+"""One function of LLVM's IR, written straight as text: building objects first would take longer than compiling."""
+
+from collections.abc import Sequence
+
+
+class FunctionText:
+    """Values, types and blocks are all strings. The function takes a pointer, `%arguments`, and returns a word."""
+
+    def __init__(self) -> None:
+        self.block = "b0"  # the one being written
+        self._blocks = 1
+        self._lines: list[str] = []
+        self._slots: list[str] = []
+        self._declarations: dict[str, str] = {}
+
+    def value(self, instruction: str) -> str:
+        """Append an instruction, and name its result by its line."""
+        name = f"%{len(self._lines)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def call(self, name: str, result: str, arguments: Sequence[tuple[str, str]]) -> str:
+        """`arguments` are types and values."""
+        if name not in self._declarations:
+            self._declarations[name] = f"declare {result} @{name}({', '.join(kind for kind, _ in arguments)})"
+        instruction = f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self.value(instruction)
+        self.do(instruction)
+        return ""
+
+    def new_block(self) -> str:
+        self._blocks += 1
+        return f"b{self._blocks}"
+
+    def open(self, block: str) -> None:
+        self.block = block
+        self._lines.append(f"{block}:")
+
+    def add_source(self, phi: str, value: str, block: str) -> None:
+        self._lines[int(phi[1:])] += f", [{value}, %{block}]"
+
+    def stack_slot(self, size: int, alignment: int) -> str:
+        self._slots.append(f"%slot{len(self._slots)} = alloca [{size} x i8], align {alignment}")
+        return f"%slot{len(self._slots) - 1}"
+
+    def module(self, name: str) -> str:
+        head = f"define i64 @{name}(ptr %arguments) nounwind {{", "b0:"
+        return "\n".join([*self._declarations.values(), *head, *self._slots, *self._lines, "unreachable", "}"])

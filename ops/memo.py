@@ -1,0 +1,41 @@
+"""Remembering what was worked out from a model's weights, so that a new shape need not read them again."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from flatlite.schema.model import Array
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_results: dict[int, dict[Hashable, Any]] = {}  # by the id of the owner
+
+
+def owner(array: Array) -> Array:
+    """The array of which this one is a view."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def once(function: Callable[Concatenate[Array, P], T]) -> Callable[Concatenate[Array, P], T]:
+    """The result is kept while the array's owner lives, if that is read-only. It must be no view of the array."""
+
+    @wraps(function)
+    def remembering(array: Array, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        if (root := owner(array)).flags.writeable:
+            return function(array, *arguments, **keywords)
+        if id(root) not in _results:
+            weakref.finalize(root, _results.pop, id(root), None).atexit = False
+        known = _results.setdefault(id(root), {})
+        key = function, array.ctypes.data, array.shape, array.strides, array.dtype, *arguments, *keywords.items()
+        if key not in known:
+            known[key] = function(array, *arguments, **keywords)
+        result: T = known[key]
+        return result
+
+    return remembering
