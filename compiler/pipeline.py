@@ -31,6 +31,7 @@ from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition, Work
+from flatlite.ops.varying import is_symbolic, later
 from flatlite.schema.model import Array
 
 
@@ -118,13 +119,15 @@ class Compiler:
 
 def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array | Shelved]:
     """Constants are copied, in order of use. After this, neither the file nor a folded original is needed."""
+    sizes = {b: later(np.array, b.value, b.dtype) for b in buffers if is_symbolic(b.value)}
+    buffers = [buffer for buffer in buffers if buffer not in sizes]
     keys = {b: b.key if isinstance(b, Deferred) else store.key_of(whole(b)) for b in buffers if not b.is_variable}
     shelved = store.places({key: Filling(b.nbytes, partial(_write, b)) for b, key in keys.items() if key})
     small = side_by_side([buffer for buffer, key in keys.items() if not key])
     for buffer, array in small.items():
         _write(buffer, array)
     variables = {buffer: buffer.constant() for buffer in buffers if buffer.is_variable}
-    return {**small, **variables, **{buffer: shelved[key] for buffer, key in keys.items() if key}}
+    return {**sizes, **small, **variables, **{buffer: shelved[key] for buffer, key in keys.items() if key}}
 
 
 def _write(constant: Spec, memory: Array) -> None:
@@ -145,7 +148,7 @@ def _work(stages: Sequence[Stage]) -> Iterator[Work]:
         steps = [step for task in stage.tasks for step in task.accesses()]
         yield Work(
             [(position, node.name) for position, node in sorted(nodes.items())],
-            int(sum(task.kind.multiply_adds(task) for task in stage.tasks) * stage.share),
-            int(sum(step.view.bytes_touched() for step in steps) * stage.share),
+            later(int, sum(task.kind.multiply_adds(task) for task in stage.tasks) * stage.share),
+            later(int, sum(step.view.bytes_touched() for step in steps) * stage.share),
             any(task.kind.is_integer for task in stage.tasks),
         )

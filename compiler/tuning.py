@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.jit.targets import Dot, Target
-from flatlite.ops.varying import varies
+from flatlite.ops.varying import surely, varies
 
 KB = 1024
 MANY = 840  # it has many divisors
@@ -35,6 +35,7 @@ class Tuning(NamedTuple):
     # Tasks that take turns on row tiles.
     row_tile_bytes: int  # of activations, in each turn
     wide_bytes: int  # a smaller tensor stays in cache anyway
+    untraced_bytes: int  # tiles need real sizes, so each shape is planned in full; only larger tensors repay that
     group_weight_bytes: int  # all are read again in each turn
     group_kernels: int  # besides elementwise ones
 
@@ -61,6 +62,7 @@ def tuning_for(target: Target) -> Tuning:
         most_repeated=1024,
         row_tile_bytes=128 * KB,
         wide_bytes=96 * KB,
+        untraced_bytes=65_536 * KB,
         group_weight_bytes=288 * KB,
         group_kernels=4,
         fork_cost=6_000,
@@ -69,7 +71,7 @@ def tuning_for(target: Target) -> Tuning:
 
 def typical(extent: int) -> int:
     """What to tune for: a kernel for an extent that varies should not depend on its present value."""
-    return MANY if varies(extent) and extent > 1 else int(extent)
+    return MANY if varies(extent) and not surely(extent, 1) else int(extent)
 
 
 class Tile(NamedTuple):

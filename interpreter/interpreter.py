@@ -155,9 +155,9 @@ class Interpreter:
             self._loaded.reset()
 
     def backends(self) -> list[str]:
-        """Where each op runs: "native", "numpy", "folded", or a delegate's name."""
+        """Where each op runs: "native", "numpy", "folded", a delegate's name, or "deferred" until its shapes arrive."""
         with self._loaded.lock:
-            return list(self._main.allocate().backends)
+            return list(self._main.allocate().backends.values())
 
     def refusals(self) -> list[dict[str, str]]:
         """For each op, the reason of each delegate that declined it, by the delegate's name."""

@@ -27,7 +27,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flatlite.ops.varying import Varying
+from flatlite.ops.varying import unmarked, varies
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Quantization, Shape
 
@@ -78,7 +78,7 @@ class Spec:
         is_variable: bool = False,
     ) -> None:
         vars(self).update(
-            shape=tuple([extent if type(extent) is Varying else int(extent) for extent in shape]),
+            shape=tuple([extent if varies(extent) else int(extent) for extent in shape]),
             dtype=np.dtype(dtype),
             quantization=quantization,
             value=value,
@@ -99,7 +99,7 @@ class Spec:
 
     @cached_property
     def nbytes(self) -> int:
-        return int(self.size) * self.dtype.itemsize
+        return unmarked(self.size) * self.dtype.itemsize
 
     @property
     def is_float(self) -> bool:

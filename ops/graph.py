@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from flatlite.ops.contract import Prepared, Spec
 from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Model
+from flatlite.schema.model import Array, Model, Subgraph
 
 
 class Node(NamedTuple):
@@ -38,6 +38,7 @@ class Graph(NamedTuple):
     nodes: tuple[Node, ...]
     tensors: Mapping[int, Spec]  # by index in the file; only those that are used
     dynamic: frozenset[Spec]  # the tensors whose shapes depend on data
+    subgraph: Subgraph
 
     @property
     def has_static_outputs(self) -> bool:

@@ -1,13 +1,20 @@
-"""Sizes that are known to change from one allocation to the next.
+"""Sizes that are known to change from one allocation to the next. The compiler leaves them out of its kernels.
 
-The mark follows a size through arithmetic, and the compiler leaves what bears it out of its kernels. It is only a hint:
-a size that loses it costs a compile, and one that gains it a little speed, but no result depends on it.
+Such a size is a `Symbol` while a plan is traced. For a graph that cannot be traced it is a `Varying`, an `int` whose
+mark follows it through arithmetic. That is only a hint: a size that loses it costs a compile, and one that gains it a
+little speed, but no result depends on it.
 """
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
-from flatlite.schema.model import Shape
+import numpy as np
+
+from flatlite.ops.symbols import Symbol, if_less
+from flatlite.schema.model import Array, Shape
+
+T = TypeVar("T")
 
 
 def _marking(operation: Callable[..., Any]) -> Any:
@@ -38,16 +45,76 @@ class Varying(int):
 
 
 def varies(number: object) -> bool:
-    return type(number) is Varying
+    return type(number) in (Varying, Symbol)
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether it is a symbol, or an array of numbers that holds some."""
+    is_boxed = type(value) is np.ndarray and value.dtype == object
+    return Symbol in map(type, value.flat) if is_boxed else type(value) is Symbol
+
+
+def array_of(numbers: Any, dtype: Any) -> Array:
+    """Symbols stay what they are, as objects."""
+    boxed = np.array(numbers, object)
+    return boxed if is_symbolic(boxed) else boxed.astype(dtype)
 
 
 def like(number: int, model: int) -> int:
     """`number`, which varies if `model` does."""
-    return Varying(number) if type(model) is Varying else number
+    if not varies(model) or varies(number):
+        return number
+    return Varying(number) if type(model) is Varying else if_less(model, 0, number, number)
+
+
+unmarked: Callable[[int], int] = operator.pos  # a plain int is quicker than a `Varying`; a symbol stays one
+
+# A comparison with a symbol narrows the sizes that a trace is good for. These do not.
+
+
+def rough(size: Any) -> int:
+    """For a choice that is right either way."""
+    return size.values[1] if type(size) is Symbol else +size  # type: ignore[no-any-return]
+
+
+def surely(a: object, b: object) -> bool:
+    """Whether they are equal at any size, for a short cut that is never needed."""
+    return a is b if type(a) is Symbol or type(b) is Symbol else a == b
+
+
+def least(a: int, b: int) -> int:
+    return if_less(a, b, a, b)
+
+
+def most(a: int, b: int) -> int:
+    return if_less(a, b, b, a)
+
+
+def keep_under(size: int, bound: int) -> int:
+    """The bound, which holds for this size. A trace is then good only for those within it."""
+    if size > bound:
+        raise ValueError(f"{size} is over {bound}")
+    return bound
+
+
+class _Later(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+def later(function: Callable[..., T], *arguments: Any) -> T:
+    """Its result, which for symbols exists only in each copy of a template."""
+    types = set(map(type, arguments))
+    is_traced = Symbol in types or (np.ndarray in types and any(map(is_symbolic, arguments)))
+    return cast(T, _Later(function, arguments)) if is_traced else function(*arguments)
 
 
 def where_different(shape: Shape, other: Shape) -> Shape:
-    """With a mark on each extent that is not the other's, if their ranks are equal."""
+    """With a mark on each extent where the other has a mark or another size, if their ranks are equal."""
     if len(other) != len(shape):
         return shape
-    return tuple(n if varies(n) or n == known else Varying(n) for n, known in zip(shape, other, strict=True))
+    pairs = zip(shape, other, strict=True)
+    return tuple(n if varies(n) or (n == known and not varies(known)) else Varying(n) for n, known in pairs)

@@ -8,6 +8,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import surely
 from flatlite.schema.model import Shape
 
 
@@ -21,7 +22,7 @@ class Elementwise(Kind):
         return True
 
     def granule(self, task: Task, axis: int) -> int:
-        return 64 if any(step.role is Role.STORE and step.view.strides[axis] == 1 for step in task.steps) else 1
+        return 64 if any(step.role is Role.STORE and surely(step.view.strides[axis], 1) for step in task.steps) else 1
 
     def work(self, task: Task) -> float:
         return 0
@@ -102,7 +103,7 @@ class Reduce(Kind):
 
     def goes_by_rows(self, grid: Shape, x: View) -> bool:
         """Whether its vectors run along what is combined, and not along the grid."""
-        return self.how != "dot" and x.strides[-1] == 1 and (grid[-1] == 1 or x.strides[len(grid) - 1] != 1)
+        return self.how != "dot" and x.strides[-1] == 1 and (x.strides[len(grid) - 1] != 1 or grid[-1] == 1)
 
 
 class Kernel(Kind):
@@ -117,7 +118,9 @@ class Kernel(Kind):
     def accepts(self, task: Task, step: Step, view: View) -> bool:
         old = step.view
         walked = range(len(task.grid) - self.inner, len(old.shape))
-        return all(view.strides[axis] == 1 for axis in walked if old.strides[axis] == 1 and old.shape[axis] > 1)
+        return all(
+            view.strides[axis] == 1 for axis in walked if old.strides[axis] == 1 and not surely(old.shape[axis], 1)
+        )
 
     def granule(self, task: Task, axis: int) -> int:
         return super().granule(task, axis) if self.inner else 1

@@ -16,6 +16,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
+from flatlite.ops.varying import rough, surely
 from flatlite.schema.model import Array, Shape
 
 
@@ -99,7 +100,10 @@ class Kind:
 
     def accepts(self, task: "Task", step: Step, view: View) -> bool:
         """Whether `step` may use `view` in place of its own. Vectors run along the grid's last axis."""
-        return task.grid[-1] == 1 or view.strides[len(task.grid) - 1] in (1, step.view.strides[len(task.grid) - 1])
+        return surely(task.grid[-1], 1) or view.strides[len(task.grid) - 1] in (
+            1,
+            step.view.strides[len(task.grid) - 1],
+        )
 
     def granule(self, task: "Task", axis: int) -> int:
         """The grid can be cut along `axis` at multiples of this."""
@@ -141,6 +145,10 @@ class Task:
         self.steps = self.operands + in_order(stores)
 
     @property
+    def is_empty(self) -> bool:
+        return not all(self.grid)
+
+    @property
     def is_copy(self) -> bool:
         first, last = self.steps[0], self.steps[-1]
         return len(self.steps) == 2 and first.role is Role.LOAD and first.view.dtype == last.view.dtype
@@ -148,16 +156,18 @@ class Task:
     @cached_property
     def cost(self) -> float:
         """Very roughly, cycles. It is for the schedule, when the task no longer changes."""
-        *outer, columns = map(int, self.grid)
-        is_short = columns < 8 and any(s.view.strides[len(outer) - 1] not in (0, columns) for s in self.accesses())
-        return prod(outer) * (8 if is_short else columns) * (self.kind.work(self) + 2 * len(self.steps)) / 16
+        *outer, columns = map(rough, self.grid)
+        is_short = columns < 8 and any(
+            rough(s.view.strides[len(outer) - 1]) not in (0, columns) for s in self.accesses()
+        )
+        return prod(outer) * (8 if is_short else columns) * (rough(self.kind.work(self)) + 2 * len(self.steps)) / 16
 
     @cached_property
     def row_axis(self) -> int | None:
         """The axis that can be cut and along which the task moves furthest through its activations."""
         views = [step.view for step in self.accesses() if step.view.buffer.value is None]
-        axes = [axis for axis, extent in enumerate(self.grid) if extent > self.kind.granule(self, axis)]
-        return max(axes, key=lambda axis: sum([int(view.strides[axis]) for view in views]), default=None)
+        axes = [axis for axis, extent in enumerate(self.grid) if rough(extent) > self.kind.granule(self, axis)]
+        return max(axes, key=lambda axis: sum([rough(view.strides[axis]) for view in views]), default=None)
 
 
 def _copied(steps: Iterable[Step]) -> list[Step]:

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import compress
 from math import prod
-from operator import mul
+from operator import ge, mul
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from flatlite.ops.contract import Spec
-from flatlite.ops.geometry.rearrange import dense_strides
+from flatlite.ops.geometry.rearrange import broadcast_strides, dense_strides
+from flatlite.ops.varying import least, rough, surely, unmarked
 from flatlite.schema.model import Array, Shape
 
 
@@ -26,16 +27,14 @@ class View(NamedTuple):
         return prod(self.shape)
 
     def strided(self, shape: Iterable[int], strides: Iterable[int], offset: int = 0) -> "View":
-        return View(
-            self.buffer, self.dtype, self.offset + offset if offset else self.offset, tuple(shape), tuple(strides)
-        )
+        return View(self.buffer, self.dtype, self.offset + offset, tuple(shape), tuple(strides))
 
     def cut(self, axis: int, start: int, count: int, step: int = 1) -> "View":
-        if not start and step == 1 and count is self.shape[axis]:
+        if surely(start, 0) and step == 1 and count is self.shape[axis]:
             return self
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
-        return self.strided(shape, strides, start and start * self.strides[axis])
+        return self.strided(shape, strides, start * self.strides[axis])
 
     def at(self, axis: int, position: int) -> "View":
         """One position of an axis, without that axis."""
@@ -52,10 +51,9 @@ class View(NamedTuple):
         return self.strided((*shape[:axis], extent, *shape[axis:]), (*strides[:axis], 0, *strides[axis:]))
 
     def broadcast(self, shape: Shape) -> "View":
-        if shape == self.shape:
+        if len(shape) == len(self.shape) and all(map(surely, shape, self.shape)):
             return self
-        strides = [stride if extent > 1 else 0 for extent, stride in zip(self.shape, self.strides, strict=True)]
-        return self.strided(shape, [0] * (len(shape) - len(strides)) + strides)
+        return self.strided(shape, broadcast_strides(self.shape, self.strides, shape))
 
     def reshape(self, *shape: int) -> "View":
         """The same elements in another shape, which the strides must allow. One extent may be −1."""
@@ -77,13 +75,13 @@ class View(NamedTuple):
         )
 
     def bytes_touched(self) -> int:
-        touched = prod(map(int, compress(self.shape, self.strides)))
-        return min(touched * self.dtype.itemsize, self.buffer.nbytes)
+        touched = prod(map(unmarked, compress(self.shape, self.strides)))
+        return least(touched * self.dtype.itemsize, self.buffer.nbytes)
 
     def bounds(self) -> tuple[int, int]:
         """The first element that it touches, and the one after the last."""
-        low = high = int(self.offset)
-        for extent, stride in zip(map(int, self.shape), map(int, self.strides), strict=True):
+        low = high = unmarked(self.offset)
+        for extent, stride in zip(map(unmarked, self.shape), map(unmarked, self.strides), strict=True):
             if stride < 0:
                 low += (extent - 1) * stride
             else:
@@ -92,14 +90,14 @@ class View(NamedTuple):
 
     def dense_order(self) -> list[int] | None:
         """The order of axes in which it walks its whole buffer from start to end, if there is one."""
-        if self.offset or prod(map(int, self.shape)) * self.dtype.itemsize != self.buffer.nbytes:
+        if not (surely(self.offset, 0) and surely(self.size * self.dtype.itemsize, self.buffer.nbytes)):
             return None
-        order = sorted(range(len(self.shape)), key=self.strides.__getitem__, reverse=True)
+        order = sorted(range(len(self.shape)), key=lambda axis: -rough(self.strides[axis]))
         expected = 1
         for axis in reversed(order):
-            if self.shape[axis] > 1 and self.strides[axis] != expected:
+            if not (surely(self.shape[axis], 1) or surely(self.strides[axis], expected)):
                 return None
-            expected *= int(self.shape[axis])
+            expected *= unmarked(self.shape[axis])
         return order
 
     def through(self, home: "View") -> "View | None":
@@ -120,11 +118,11 @@ class View(NamedTuple):
         start = digits(self.offset)
         lowest, highest, moved = list(start), list(start), []
         for extent, stride in zip(self.shape, self.strides, strict=True):
-            sign, step = (-1 if stride < 0 else 1), digits(abs(stride) if extent > 1 else 0)
+            sign, step = (-1 if stride < 0 else 1), digits(0 if surely(extent, 1) else abs(stride))
             reach = lowest if sign < 0 else highest
             reach[:] = [at + sign * digit * (extent - 1) for at, digit in zip(reach, step, strict=True)]
             moved.append(sign * sum(map(mul, step, strides)))
-        if min(lowest) < 0 or any(map(int.__ge__, highest, extents)):
+        if any(digit < 0 for digit in lowest) or any(map(ge, highest, extents)):
             return None
         return home.strided(self.shape, moved, sum(map(mul, start, strides)))
 
@@ -134,9 +132,9 @@ def merge_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list[
     extents: list[int] = []
     kept: list[int] = []
     for axis, extent in enumerate(shape):
-        if extent == 1:
+        if surely(extent, 1):
             continue
-        if kept and all(strides[kept[-1]] == strides[axis] * extent for strides in all_strides):
+        if kept and all(surely(strides[kept[-1]], strides[axis] * extent) for strides in all_strides):
             extents[-1] *= extent
             kept[-1] = axis
         else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
-from flatlite.compiler.ir.view import View, constant, whole
+from flatlite.compiler.ir.view import View, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec, type_name
@@ -18,7 +18,8 @@ from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Encoder
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.varying import varies
+from flatlite.ops.symbols import Symbol
+from flatlite.ops.varying import array_of, keep_under, varies
 from flatlite.schema.model import Shape
 
 Margins = Sequence[tuple[int, int]]
@@ -31,7 +32,7 @@ def inputs(node: Node, count: int) -> list[Spec]:
 
 def literal(number: Any, dtype: Any) -> Step:
     if varies(number):
-        return step(constant(number, dtype))  # so that the kernel serves any
+        return step(Spec((), dtype, value=array_of(number, dtype)))  # so that the kernel serves any
     return apply(formulas.number, value=np.asarray(number).item(), dtype=type_name(dtype))
 
 
@@ -61,8 +62,27 @@ def pad_into(out: View, value: Expression, fill: Expression, margins: Margins) -
     yield assign(out, value)
 
 
-def padded(shape: Shape, dtype: Any, margins: Margins, slack: int = 0) -> View:
-    """A temporary with margins, and `slack` more elements after its end that may be read but mean nothing."""
+def with_margins(
+    shape: Shape, dtype: Any, value: Expression, fill: Expression, margins: Margins, slack: int = 0
+) -> tuple[View, list[Task]]:
+    """A temporary that holds `value` with `fill` around it, and the tasks that write it.
+
+    `slack` more elements after its end may be read, but mean nothing.
+    """
+    room = [(_room_for(before), _room_for(after)) for before, after in margins]
+    image = _padded(shape, dtype, room, slack)
+    tasks = list(pad_into(image, value, fill, room))
+    for axis, (extent, (before, after)) in enumerate(zip(shape, margins, strict=True)):
+        image = image.cut(axis, room[axis][0] - before, before + extent + after)
+    return image, tasks
+
+
+def _room_for(margin: int) -> int:
+    """One plan should serve whichever margins the remainders of a size give."""
+    return keep_under(margin, max(margin.values)) if isinstance(margin, Symbol) else margin
+
+
+def _padded(shape: Shape, dtype: Any, margins: Margins, slack: int) -> View:
     shape = padded_shape(shape, margins)
     # Pixels that lie a multiple of 1 KB apart would all compete for a few sets of the cache.
     is_aliased = any(map(any, margins)) and shape[-1] * np.dtype(dtype).itemsize % 1024 == 0 and len(shape) == 4

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import prod
+from operator import le
 
 import numpy as np
 
@@ -76,7 +77,7 @@ def any_slice(node: Node) -> Iterator[Task]:
         yield from rearrange(node)
         return
     (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
-    need(x.shape and all(map(int.__le__, out.shape, x.shape)), "its size does not fit its input")
+    need(x.shape and all(map(le, out.shape, x.shape)), "its size does not fit its input")
     yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
 
 

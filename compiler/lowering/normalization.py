@@ -8,7 +8,7 @@ from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, apply, need, result
 from flatlite.compiler.ir.view import temporary, whole
 from flatlite.compiler.kernels import formulas
-from flatlite.compiler.lowering.common import inputs, is_mostly_padding, literal, operate, pad_into, padded
+from flatlite.compiler.lowering.common import inputs, is_mostly_padding, literal, operate, with_margins
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.rules import rule
 from flatlite.jit import functions
@@ -31,8 +31,8 @@ def local_response_normalization(node: Node) -> Iterator[Task]:
     op, x = node.op, whole(inputs(node, 1)[0])
     need(op.bias > 0 and op.alpha >= 0 and not is_mostly_padding(op.window), "its options are unusual")
     margins = [*[(0, 0)] * (len(x.shape) - 1), (op.window.before[0], op.window.after[0])]
-    squares = padded(x.shape, x.dtype, margins)
-    yield from pad_into(squares, apply(formulas.square, x), literal(0, x.dtype), margins)
+    squares, tasks = with_margins(x.shape, x.dtype, apply(formulas.square, x), literal(0, x.dtype), margins)
+    yield from tasks
     neighbours = squares.strided((*x.shape, *op.window.kernel), (*squares.strides, 1))
     base = apply(formulas.multiply_add, result(), literal(op.alpha, x.dtype), literal(op.bias, x.dtype))
     factor = apply(functions.exp, operate("mul", apply(functions.log, base), literal(-op.beta, x.dtype)))

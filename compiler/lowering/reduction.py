@@ -19,9 +19,8 @@ from flatlite.compiler.lowering.common import (
     is_mostly_padding,
     literal,
     operate,
-    pad_into,
-    padded,
     windows,
+    with_margins,
 )
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
@@ -46,13 +45,13 @@ def pool(node: Node) -> Iterator[Task]:
     x, out, window, bounds = inputs(node, 1)[0], whole(node.outputs[0]), node.op.window, node.op.bounds
     need(not is_mostly_padding(window), "it is mostly padding")
     how = "max" if node.name == "MAX_POOL_2D" else "sum"
-    image = padded(x.shape, x.dtype, margins := image_margins(window))
-    yield from pad_into(image, x, literal(identity(how, x.dtype), x.dtype), margins)
+    image, tasks = with_margins(x.shape, x.dtype, x, literal(identity(how, x.dtype), x.dtype), image_margins(window))
+    yield from tasks
     cells = windows(image, window)
     if how == "max":
         yield reduction(how, cells, (3, 4), out, bounded(result(), bounds, x.dtype))
         return
-    counts = window.cells_covered()
+    counts = window.cells_covered() if any(window.before + window.after) else np.array(prod(window.kernel))
     counts = counts if counts.min() < counts.max() else counts.max()
     if x.dtype.kind == "f":
         yield reduction(

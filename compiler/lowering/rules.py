@@ -38,7 +38,7 @@ def lower(node: Node) -> list[Task]:
         return []
     is_whole = all(spec.size for spec in tensors if spec.value is None)
     need(is_whole or (node.is_stock and node.name == "CONCATENATION"), "a tensor is empty")
-    tasks = [task for task in make_tasks(node) if all(task.grid)]
+    tasks = [task for task in make_tasks(node) if not task.is_empty]
     for task in tasks:
         task.nodes = task.nodes or [node]
     return tasks

@@ -12,6 +12,7 @@ from flatlite.compiler.ir.view import View
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import surely
 
 MOST_STEPS = 160  # in one epilogue
 MOST_COPIES = 16  # of one epilogue, for a buffer that is written in pieces
@@ -114,5 +115,7 @@ def _is_ready(usage: Usage, load: Step, task: Task, producer: Task) -> bool:
 
 
 def _place(view: View) -> tuple[Spec, int, tuple[int, ...], object]:
-    strides = tuple([stride if extent > 1 else 0 for extent, stride in zip(view.shape, view.strides, strict=True)])
+    strides = tuple(
+        [0 if surely(extent, 1) else stride for extent, stride in zip(view.shape, view.strides, strict=True)]
+    )
     return view.buffer, view.offset, strides, view.dtype

@@ -4,20 +4,19 @@ from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, constant
 from flatlite.compiler.tuning import Tuning
-from flatlite.ops.varying import like
+from flatlite.ops.varying import varies
 
 
 def join_short_rows(tuning: Tuning, task: Task) -> Task:
     if task.kind is not ELEMENTWISE or len(task.grid) < 2:
         return task
     *outer, rows, columns = task.grid
-    if columns >= tuning.short_row or columns % 16 == 0:
+    if varies(rows) or varies(columns) or columns >= tuning.short_row or columns % 16 == 0:
         return task
     apart = [step for step in task.accesses() if step.view.strides[-2] != step.view.strides[-1] * columns]
     if not apart or not all(_is_per_channel(step.view) for step in apart):
         return task
     together = max(count for count in range(1, tuning.most_repeated // columns + 1) if rows % count == 0)
-    together = like(together, rows)
     task.grid = (*outer, rows // together, together * columns)
     for step in task.accesses():
         view = step.view

@@ -9,6 +9,7 @@ from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import is_symbolic
 
 MOST_TASKS = 32
 MOST_ROW_TILES = 128
@@ -49,7 +50,8 @@ def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec])
     spans: dict[int, list[tuple[int, Spec]]] = {}  # by the last task that uses them: the first one, and the buffer
     sweeps = cache(sweeps_of)
     for buffer, writers in usage.writers.items():
-        if buffer.nbytes >= tuning.wide_bytes and usage.is_private(buffer) and _streams(buffer, usage, sweeps):
+        wide = tuning.untraced_bytes if is_symbolic(buffer.nbytes) else tuning.wide_bytes
+        if buffer.nbytes >= wide and usage.is_private(buffer) and _streams(buffer, usage, sweeps):
             times = [usage.time[task] for task in (*writers.values(), *usage.readers[buffer].values())]
             spans.setdefault(max(times), []).append((min(times), buffer))
     if not spans:

@@ -12,7 +12,8 @@ from flatlite.compiler.schedule.specialise import specialise
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import Varying, like, varies
+from flatlite.ops.symbols import MARK, Escaped
+from flatlite.ops.varying import Varying, least, like, surely, unmarked, varies
 
 
 class Argument(NamedTuple):
@@ -36,21 +37,22 @@ class Caller:
     def __init__(self, task: Task, axis: int | None, tuning: Tuning) -> None:
         self.task, self.tuning = task, tuning
         self.axis = axis or 0
-        self.extent = int(task.grid[self.axis])
+        self.extent = unmarked(task.grid[self.axis])
         self.granule = self.extent if axis is None else task.kind.granule(task, axis)
         self._first_tiles: dict[int, tuple[KernelCall, list[int]]] = {}
 
     def boundaries(self, parts: int) -> list[int]:
         """Where to cut the axis into `parts` tiles that are as equal as can be. Some may be empty."""
         granules = -(-self.extent // self.granule)
-        return [min(-(-granules * part // parts) * self.granule, self.extent) for part in range(parts + 1)]
+        inner = [least(-(-granules * part // parts) * self.granule, self.extent) for part in range(1, parts)]
+        return [0, *inner, self.extent]
 
     def call(self, start: int, stop: int, homes: Mapping[Spec, tuple[Spec, int]] = {}) -> KernelCall:
         """`homes` replaces some buffers, each by another from some byte on."""
         if stop - start not in self._first_tiles:
             self._first_tiles[stop - start] = self._repeated(stop - start) or self._first_tile(stop - start)
         call, strides = self._first_tiles[stop - start]
-        if not start and not homes:
+        if surely(start, 0) and not homes:
             return call
         moved = []
         for (buffer, offset, step), stride in zip(call.arguments, strides, strict=True):
@@ -61,14 +63,15 @@ class Caller:
     def _repeated(self, count: int) -> tuple[KernelCall, list[int]] | None:
         """A kernel that takes the axis one position at a time serves tiles of any size."""
         for size, (call, strides) in self._first_tiles.items():
-            if call.repeats == size > 1 and strides == [argument.step for argument in call.arguments]:
+            steps = (argument.step for argument in call.arguments)
+            if surely(call.repeats, size) and not surely(size, 1) and all(map(surely, strides, steps)):
                 return call._replace(repeats=count), strides
         return None
 
     def _first_tile(self, count: int) -> tuple[KernelCall, list[int]]:
         """The call, and how many bytes each of its arguments moves for each position along the axis."""
         task, axis, accesses = self.task, self.axis, self.task.accesses()
-        count = task.grid[axis] if count == self.extent else like(count, prod(task.grid))
+        count = task.grid[axis] if surely(count, self.extent) else like(count, prod(task.grid))
         grid = (*task.grid[:axis], count, *task.grid[axis + 1 :])
         tiles = [step.view.cut(axis, 0, count) for step in accesses]
         kernel, grid, inner, views = specialise(self.tuning, task, grid, tiles)
@@ -77,24 +80,25 @@ class Caller:
             kernel = self._with_epilogue(kernel)
 
         # The first axis that is walked at all is repeated at run time.
-        skipped = next((a + 1 for a in range(outer) if grid[a] > 1), outer)
-        repeats = int(prod(grid[:skipped]))
+        skipped = next((a + 1 for a in range(outer) if not surely(grid[a], 1)), outer)
+        repeats = unmarked(prod(grid[:skipped]))
         arguments: list[Argument] = []
         numbers: dict[object, int] = {}
         strides, layouts, blanks = [], [], _Blanks(views, len(grid), task.kind.takes_sizes)
         for view, tile in zip(views, tiles, strict=True):
             size = view.dtype.itemsize
-            start, along = int(view.offset) * size, int(tile.strides[axis]) * size
-            step = int(view.strides[skipped - 1]) * size if repeats > 1 else 0
+            start, along = view.offset * size, unmarked(tile.strides[axis]) * size
+            step = 0 if surely(repeats, 1) else unmarked(view.strides[skipped - 1]) * size
             # Views that move together share one address, which saves registers.
             number = numbers.setdefault((view.buffer, step, along), len(arguments))
             if number == len(arguments):
-                arguments.append(Argument(view.buffer, start, step))
+                arguments.append(Argument(view.buffer, unmarked(start), step))
                 strides.append(along)
-            offset = like(start - arguments[number].offset, view.offset)
-            layouts.append(blanks.layout(view, skipped, number, offset))
+            layouts.append(blanks.layout(view, skipped, number, start - arguments[number].offset))
         kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=outer - skipped)
-        return KernelCall(task, kernel, repr(kernel), repeats, arguments, blanks.sizes), strides
+        if MARK in (key := repr(kernel)):
+            raise Escaped  # a size is built into the kernel
+        return KernelCall(task, kernel, key, repeats, arguments, blanks.sizes), strides
 
     def _with_epilogue(self, kernel: KernelSpec) -> KernelSpec:
         epilogue = self.task.epilogue
@@ -121,16 +125,18 @@ class _Blanks:
         strides: list[int | Blank] = []
         for axis in range(skipped, len(view.shape)):
             extent, stride = view.shape[axis], view.strides[axis]
-            shape.append(self._size(axis, Varying(extent) if axis in self._varying_axes else extent))
+            shape.append(
+                self._size(axis, Varying(extent) if axis in self._varying_axes and not varies(extent) else extent)
+            )
             # The stride of a single position would only keep equal kernels apart.
-            strides.append(self._size((address, axis), stride) if extent > 1 or stride == 1 else 0)
+            strides.append(self._size((address, axis), stride) if not surely(extent, 1) or surely(stride, 1) else 0)
         return ArrayLayout(address, self._size((address,), offset), view.dtype.str, tuple(shape), tuple(strides))
 
     def _size(self, role: object, size: int) -> int | Blank:
         """Equal sizes share a blank only in one role: elsewhere that may be chance, and would make another kernel."""
-        if not (varies(size) and self._is_wanted) or size in (0, 1):
+        if not (varies(size) and self._is_wanted) or surely(size, 0) or surely(size, 1):
             return int(size)
         if (role, size) not in self._blanks:
             self._blanks[role, size] = Blank(len(self.sizes))
-            self.sizes.append(int(size))
+            self.sizes.append(unmarked(size))
         return self._blanks[role, size]

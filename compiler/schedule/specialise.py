@@ -12,7 +12,7 @@ from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical
 from flatlite.jit.kernel_spec import KernelSpec, bind
-from flatlite.ops.varying import varies
+from flatlite.ops.varying import rough, surely, varies
 from flatlite.schema.model import Shape
 
 
@@ -40,11 +40,11 @@ def specialise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Sp
 
 
 def _elementwise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Specialised:
-    order = sorted(range(len(grid)), key=lambda axis: -abs(views[-1].strides[axis]))  # that of the output
+    order = sorted(range(len(grid)), key=lambda axis: -abs(rough(views[-1].strides[axis])))  # that of the output
     views = [view.transpose(order) for view in views]
     grid, views = regrid(views[-1].shape, views, 0, len(grid))
     narrowest = min(view.dtype.itemsize for view in views)
-    if any(view.strides[-1] not in (0, 1) for view in views):
+    if any(rough(view.strides[-1]) not in (0, 1) for view in views):
         vectors = 1
     elif task.is_copy:
         vectors = max(8 // narrowest, 1)
@@ -62,11 +62,13 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
         cells, weights = merge_taps(rank, [x, w._replace(strides=(*w.strides[:-1], panel))])
         views = [cells, weights._replace(strides=(*weights.strides[:-1], 1)), *views[2:]]
     # The pixel axes are the last one or two along which the weights stay the same.
-    varying = [axis for axis in range(rank - 1) if grid[axis] > 1 and (w.strides[axis] or bias.strides[axis])]
+    varying = [
+        axis for axis in range(rank - 1) if not surely(grid[axis], 1) and (w.strides[axis] or bias.strides[axis])
+    ]
     first = max([rank - 3, 0, *(axis + 1 for axis in varying)])
     grid, views = regrid(grid, views, first, rank - 1, at_least=2)
     height, width, channels = typical(grid[-3]), typical(grid[-2]), int(grid[-1]) if packed else typical(grid[-1])
-    panels_first = channels * prod(x.shape[rank:]) * w.dtype.itemsize > tuning.cached_weight_bytes or not packed
+    panels_first = not packed or channels * prod(x.shape[rank:]) * w.dtype.itemsize > tuning.cached_weight_bytes
     vectors = (kind.across // tuning.target.lanes,)
     tile, of_a_row = (best_tile(tuning, dot, pixels, channels, vectors) for pixels in (height * width, width))
     if height > 1 and not panels_first and of_a_row.cycles * height < 1.04 * tile.cycles:

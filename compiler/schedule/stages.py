@@ -13,6 +13,7 @@ from flatlite.compiler.schedule.stripes import Stripes
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import rough, surely
 
 
 class Stage(NamedTuple):
@@ -58,7 +59,7 @@ def _stages(task: Task, tuning: Tuning, threads: int) -> Iterator[Stage]:
     caller = Caller(task, _best_axis(task, width * count), tuning)
     tiles = list(pairwise(caller.boundaries(width * count)))
     for first in range(0, len(tiles), width):
-        parts = [[caller.call(start, stop)] if start < stop else [] for start, stop in tiles[first : first + width]]
+        parts = [[] if surely(*tile) else [caller.call(*tile)] for tile in tiles[first : first + width]]
         if any(parts):
             yield Stage([task], parts if any(parts[1:]) else parts[:1], 1 / count)
 
@@ -68,9 +69,7 @@ def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
     count = max(int(PAUSE_COST // sum(task.cost for task in scan.tasks)), 1)
     for start in range(0, scan.turns, count):
         turns = range(start, min(start + count, scan.turns))
-        places = [
-            {buffer: (buffer, turn * int(advance)) for buffer, advance in scan.advances.items()} for turn in turns
-        ]
+        places = [{buffer: (buffer, turn * advance) for buffer, advance in scan.advances.items()} for turn in turns]
         calls = [caller.call(0, caller.extent, homes) for homes in places for caller in callers]
         yield Stage(scan.tasks, [calls], len(turns))
 
@@ -80,14 +79,12 @@ def _best_axis(task: Task, parts: int) -> int | None:
     if parts == 1:
         return None
     preferred = task.row_axis
-    if (
-        isinstance(task.kind, MatMul)
-        and task.operands[1].view.bytes_touched() > 4 * task.operands[0].view.bytes_touched()
-    ):
+    sizes = [rough(step.view.bytes_touched()) for step in task.operands]
+    if isinstance(task.kind, MatMul) and sizes[1] > 4 * sizes[0]:
         preferred = len(task.grid) - 1  # then each thread reads only its share of the weights
 
     def largest_share(axis: int) -> float:
-        extent, granule = task.grid[axis], task.kind.granule(task, axis)
+        extent, granule = rough(task.grid[axis]), task.kind.granule(task, axis)
         share = min(-(-extent // (granule * parts)) * granule / extent, 1)
         return share * (1 if axis == preferred else 1.15)
 

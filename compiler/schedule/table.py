@@ -1,7 +1,6 @@
 """A schedule as the table of words that `jit.dispatch` runs, before it has any addresses."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from flatlite.compiler.schedule.calls import KernelCall
 from flatlite.compiler.schedule.stages import Slot, Stage
 from flatlite.jit import dispatch
 from flatlite.ops.contract import Spec
+from flatlite.ops.varying import later
 from flatlite.schema.model import Array
 
 JUMP_COST = 100
@@ -43,8 +43,8 @@ class CallTable:
 
     def arrays(self) -> tuple[Array, Array]:
         """The numbers and their bases."""
-        numbers, bases = np.fromiter(chain.from_iterable(self._words), np.int64).reshape(-1, 2).T
-        return numbers.copy(), bases.astype(np.int32)
+        numbers, bases = zip(*self._words, strict=True)
+        return later(_words, *numbers), np.array(bases, np.int32)
 
     def _instruction(self, here: int, kind: int, cost: int) -> None:
         self._words[here], self._words[here + 3] = (kind, NUMBER), (cost, NUMBER)
@@ -73,3 +73,7 @@ class CallTable:
         for buffer, offset, step in call.arguments:
             self._words += [(offset, self._base_of[buffer]), (step, NUMBER)]
         self._words += [(size, NUMBER) for size in call.sizes]
+
+
+def _words(*numbers: int) -> Array:
+    return np.array(numbers, np.int64)

@@ -16,6 +16,7 @@ from flatlite.compiler.selection.products import product, staged
 from flatlite.compiler.tuning import Tuning, best_tile
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
+from flatlite.ops.varying import most, varies
 from flatlite.schema.model import Array
 
 
@@ -71,7 +72,7 @@ def _side_by_side(
     spread = spread.reshape(-1, *spread.shape[2:])
     missing = (columns * count - 1) * across + taps - window.before[1] - shape[2]
     wide = window._replace(
-        kernel=spread.shape[1:3], strides=(down, count * across), after=(window.after[0], max(missing, 0)),
+        kernel=spread.shape[1:3], strides=(down, count * across), after=(window.after[0], most(missing, 0)),
         output=(window.output[0], columns),
     )  # fmt: skip
     image, tasks = staged(form, shape, image_margins(wide))
@@ -117,7 +118,7 @@ def depthwise(tuning: Tuning, kind: Depthwise, factors: Factors) -> Iterator[Tas
     # Neighbouring pixels can share a vector where there are too few channels to fill it.
     channels, given = out.shape[-1], filters.at(3, 0).transpose((1, 2, 0))
     is_constant = filters.buffer.value is not None and (bias is None or bias.value is not None)
-    count = gcd(target.lanes // gcd(channels, target.lanes), out.shape[2])
+    count = 1 if varies(out.shape[2]) else gcd(target.lanes // gcd(channels, target.lanes), out.shape[2])
     count = count if is_constant and window.strides[1] == 1 and 2 * channels <= target.lanes else 1
     centred = None
     if filters.buffer.value is None:

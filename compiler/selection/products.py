@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.compiler.ir.kinds import assign, matmul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.lowering.common import Margins, pad_into, padded
+from flatlite.compiler.lowering.common import Margins, with_margins
 from flatlite.compiler.selection.formats import Format
 
 
@@ -19,8 +19,9 @@ def staged(
     It is read in runs of `depth`, or of its last axis. A run is filled up to whole groups with what follows it.
     """
     margins = margins or [(0, 0)] * len(shape)
-    image = padded(shape, form.dot.x, margins, slack=form.dot.group * ((depth or shape[-1]) % form.dot.group > 0))
-    return image, [*form.tasks, *pad_into(image, form.value, form.fill, margins)]
+    slack = form.dot.group * ((depth or shape[-1]) % form.dot.group > 0)
+    image, tasks = with_margins(shape, form.dot.x, form.value, form.fill, margins, slack)
+    return image, [*form.tasks, *tasks]
 
 
 def product(form: Format, x: View, weights: View, out: View) -> Iterator[Task]:

@@ -27,5 +27,5 @@ def select(tuning: Tuning, tasks: Sequence[Task]) -> list[Task]:
             continue
         for part in CHOOSERS[type(kind)](tuning, kind, kind.factors(task)):
             part.nodes = list(task.nodes)
-            chosen += [part] if all(part.grid) else []
+            chosen += [] if part.is_empty else [part]
     return chosen

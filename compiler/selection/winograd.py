@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import assign_all, matmul
+from flatlite.compiler.ir.kinds import assign, assign_all, matmul
 from flatlite.compiler.ir.task import Step, Task, apply, result, step
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels.formulas import signed_sum
@@ -18,6 +18,7 @@ from flatlite.compiler.selection.products import staged
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
+from flatlite.ops.varying import is_symbolic
 from flatlite.schema.model import Array
 
 INPUT = [1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]
@@ -32,7 +33,7 @@ def pays(tuning: Tuning, form: Format, window: Window, weights: View) -> bool:
         (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
         and (form.dot == FLOAT_DOT or is_exact)
         and tiles >= tuning.winograd_least_tiles * (1 if channels * depth <= tuning.winograd_small_weights else 2)
-        and min(window.output) > 3
+        and all(extent > 3 for extent in window.output)
         and depth % form.dot.group == 0
         and depth * channels / (depth + channels) >= tuning.winograd_least_width
     )
@@ -55,8 +56,10 @@ def convolution(form: Format, window: Window, shape: tuple[int, ...], weights: A
     start, zero = form.start(centred, 3), constant(0, form.dot.total)
     yield matmul(form.dot, turned, constant(_turned_weights(centred)), zero, sums, result())
 
-    # An odd size leaves a last row or column of tiles with one output each way.
-    spans = [[(0, extent // 2, 2), (extent // 2, extent % 2, 1)] for extent in window.output]
+    # An odd size leaves a last row or column of tiles with one output each way. One that may be odd is cropped.
+    even = tuple(2 * count if is_symbolic(n % 2) else n for n, count in zip(window.output, tiles, strict=True))
+    full = temporary((shape[0], *even, out.shape[-1]), out.dtype) if any(map(is_symbolic, window.output)) else out
+    spans = [[(0, extent // 2, 2), (extent // 2, extent % 2, 1)] for extent in even]
     for (top, rows, height), (left, columns, width) in product(*spans):
         part = sums.cut(2, top, rows).cut(3, left, columns)
         totals = _both_ways(OUTPUT, [[step(part.at(0, 4 * row + column)) for column in range(4)] for row in range(4)])
@@ -64,9 +67,11 @@ def convolution(form: Format, window: Window, shape: tuple[int, ...], weights: A
         for row, column in product(range(height), range(width)):
             total = totals[row][column]
             total = total if form.dot == FLOAT_DOT else operate("rshift", total, literal(2, np.int32))
-            place = out.cut(1, 2 * top + row, rows, 2).cut(2, 2 * left + column, columns, 2)
+            place = full.cut(1, 2 * top + row, rows, 2).cut(2, 2 * left + column, columns, 2)
             stores[place] = form.finish(operate("add", total, start))
         yield assign_all(stores)
+    if full is not out:
+        yield assign(out, full.cut(1, 0, out.shape[1]).cut(2, 0, out.shape[2]))
 
 
 def _planes(shape: tuple[int, ...], dtype: str) -> View:

@@ -26,6 +26,7 @@ class Executable(NamedTuple):
 class Delegate(ABC):
     name: str  # as `Interpreter.backends()` reports it
     fingerprint: str | None = None  # all that shapes its executables; set only if those pickle, to have them cached
+    _takes_symbols = False  # for sizes
 
     def _can_compile_now(self) -> bool:
         return True

@@ -1,6 +1,7 @@
 """A prepared graph, partitioned and compiled: all of a program but its memory."""
 
 from collections.abc import Callable, Collection, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from flatlite.interpreter.delegates.contract import Delegate, Executable
@@ -20,7 +21,7 @@ class CompiledGraph(NamedTuple):
     readable: dict[int, Spec]  # the tensors that last beyond a run, by index
     shapes: dict[int, Shape]  # of all tensors
     constants: set[int]
-    backends: list[str]  # for each node
+    backends: dict[int, str]  # by each node's position
     refusals: list[dict[str, str]]
     parts: list[Node | Executable]
     part_ops: list[list[tuple[int, str]]]  # the positions and names of each part's ops
@@ -28,10 +29,14 @@ class CompiledGraph(NamedTuple):
 
 
 def compile_graph(
-    graph: Graph, delegates: Sequence[Delegate], check_time: Callable[[], None], keep: Collection[int] = ()
+    graph: Graph,
+    delegates: Sequence[Delegate],
+    check_time: Callable[[], None],
+    keep: Collection[int] = (),
+    tails: Delegate | None = None,
 ) -> CompiledGraph:
     """Inputs, outputs, variables and the tensors numbered in `keep` stay readable after a run."""
-    assignments = [assign(node, delegates) for node in graph.nodes]
+    assignments = [assign(node, delegates, tails) for node in graph.nodes]
     kept = dict.fromkeys([*graph.inputs, *graph.outputs])
     kept |= {spec: None for index, spec in graph.tensors.items() if index in keep and spec.value is None}
     state = [spec for spec in graph.tensors.values() if spec.is_variable]
@@ -55,7 +60,7 @@ def compile_graph(
             moments += [[*moment, *(e for e in edges if e in unlisted)] for moment in executable.moments or [()]]
     moments.append(list(kept))
 
-    lasting = {*kept, *state, *graph.dynamic}
+    lasting = {*kept, *state, *graph.dynamic.intersection(chain(*moments))}
     return CompiledGraph(
         graph.inputs,
         graph.outputs,
@@ -64,7 +69,7 @@ def compile_graph(
         readable={index: spec for index, spec in graph.tensors.items() if spec in lasting},
         shapes={index: spec.shape for index, spec in graph.tensors.items()},
         constants={index for index, spec in graph.tensors.items() if spec.value is not None},
-        backends=[assignment.backend for assignment in assignments],
+        backends={node.position: each.backend for node, each in zip(graph.nodes, assignments, strict=True)},
         refusals=[assignment.refusals for assignment in assignments],
         parts=parts,
         part_ops=part_ops,

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from flatlite.interpreter.delegates.contract import Delegate, ready
 from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
@@ -25,9 +26,13 @@ from flatlite.ops.graph import Graph
 from flatlite.ops.resolver import Registration
 from flatlite.ops.varying import varies
 from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Model, Shape, Tensor
+from flatlite.schema.model import Array, Model, Shape, Subgraph, Tensor
 from flatlite.schema.source import ModelSource
 
+if TYPE_CHECKING:
+    from flatlite.interpreter.execute.templates import Templates
+
+DEEPEST_TAIL = 4  # within tails; beyond that, ops are prepared one by one and run on NumPy
 NO_SOURCE = ModelSource(memoryview(b""))
 
 Resources = tuple[dict[Hashable, Any], list[int]]
@@ -85,7 +90,7 @@ class LoadedModel(ModelContext):
         return prepare_graph(self, subgraph, inputs, Batch.of(subgraph, inputs) if carry_batch else None, keep)
 
     def program(self, graph: Graph, *, delegated: bool = True) -> Program:
-        return self.bound(compile_graph(graph, self.delegates if delegated else (), check_time), delegated=delegated)
+        return self.bound(self._compile(graph) if delegated else compile_graph(graph, (), check_time))
 
     def compiled(
         self, index: int, shapes: Mapping[int, Shape], keep: Collection[int], *, may_store: bool
@@ -101,23 +106,48 @@ class LoadedModel(ModelContext):
             key = graph_cache.key_of(self._digest, delegates, index, sizes, sorted(keep), self.limits)
             if compiled := graph_cache.load(key, delegates):
                 return compiled
-        graph = self.prepare(index, {i: Spec(shape) for i, shape in shapes.items()}, keep, carry_batch=True)
-        compiled = compile_graph(graph, delegates, check_time, keep)
+        plan = partial(self._planned, index, keep)
+        has_marks = any(map(varies, chain(*shapes.values())))
+        compiled = self._templates.compiled((index, *sorted(keep)), shapes, plan) if has_marks else plan(shapes)
         # Only preparing a graph sets up its resources, its NumPy ops, and those that a package supplies.
-        if key and "numpy" not in compiled.backends and not self.resources and self._is_all_stock:
+        if key and "numpy" not in compiled.backends.values() and not self.resources and self._is_all_stock:
             graph_cache.store(key, compiled, delegates)
         return compiled
+
+    def _planned(self, index: int, keep: Collection[int], shapes: Mapping[int, Shape]) -> CompiledGraph:
+        graph = self.prepare(index, {i: Spec(shape) for i, shape in shapes.items()}, keep, carry_batch=True)
+        return self._compile(graph, keep)
+
+    def _compile(self, graph: Graph, keep: Collection[int] = (), depth: int = 0) -> CompiledGraph:
+        tails = None
+        if graph.dynamic and self.delegates and depth < DEEPEST_TAIL:
+            from flatlite.interpreter.execute.tails import Tails
+
+            tails = Tails(graph, self, partial(self._tail, depth + 1))
+        return compile_graph(graph, self.delegates, check_time, keep, tails)
+
+    def _tail(self, depth: int, part: Subgraph, positions: Sequence[int], inputs: Mapping[int, Spec]) -> CompiledGraph:
+        return self._compile(prepare_graph(self, part, inputs, None, positions=positions), depth=depth)
+
+    def templates(self, *, may_trace: bool = True) -> "Templates":
+        from flatlite.interpreter.execute.templates import Templates
+
+        return Templates(may_trace=may_trace and [delegate._takes_symbols for delegate in self.delegates] == [True])
+
+    @cached_property
+    def _templates(self) -> "Templates":
+        """Only our own ops may see symbols, and only where preparing sets up no resource."""
+        types = {tensor.type for subgraph in self.model.subgraphs for tensor in subgraph.tensors}
+        return self.templates(may_trace=self._is_all_stock and "RESOURCE" not in types)
 
     @cached_property
     def _is_all_stock(self) -> bool:
         return all(self.ops.is_stock(operator) for subgraph in self.model.subgraphs for operator in subgraph.operators)
 
     def bound(
-        self, compiled: CompiledGraph, memory: Mapping[int, Array] | None = None, arena: Arena | None = None,
-        *, delegated: bool = True,
-    ) -> Program:  # fmt: skip
-        delegates = self.delegates if delegated else ()
-        self._programs.add(program := Program(compiled, delegates, self.limits, check_time, memory, arena))
+        self, compiled: CompiledGraph, memory: Mapping[int, Array] | None = None, arena: Arena | None = None
+    ) -> Program:
+        self._programs.add(program := Program(compiled, self.limits, check_time, memory, arena))
         return program
 
     def subgraph(self, index: int, inputs: Sequence[Spec]) -> CalledSubgraph:

@@ -1,7 +1,5 @@
 """Running one node on its NumPy op."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from flatlite.ops.contract import NotConstant, Spec, require
@@ -10,9 +8,6 @@ from flatlite.ops.graph import Node
 from flatlite.schema.model import Array
 
 Arrays = dict[Spec, Array]
-
-STEADY_RUNS = 8
-FEWEST_WEIGHTS = 4096
 
 
 def initial_value(spec: Spec) -> Array:
@@ -60,17 +55,10 @@ class NumpyStep:
 
 
 class LateStep(NumpyStep):
-    """A node that can only be prepared once its inputs exist. It is prepared again whenever they call for it.
+    """A node that can only be prepared once its inputs exist. It is prepared again whenever they call for it."""
 
-    One that has weights is compiled once its shapes have stayed the same for a few runs, if it gives integers:
-    floats would change in their last bits from one run to the next.
-    """
-
-    def __init__(self, node: Node, arrays: Arrays, compile_node: Callable[[Node], Callable[..., list[Array]]]) -> None:
+    def __init__(self, node: Node, arrays: Arrays) -> None:
         super().__init__(node, arrays)
-        self.compile_node = compile_node
-        self.compiled: Callable[..., list[Array]] | None = None
-        self.steady_runs = 0
         self.needed: set[int] = set()  # the inputs whose values the prepare step asked for
         self.key: object = None
         self.ready = node
@@ -84,25 +72,14 @@ class LateStep(NumpyStep):
             self.prepare(inputs)
         if self.ready.op is None:
             return [spec.constant() for spec in self.ready.outputs]
-        self.steady_runs += 1
-        if self.steady_runs == STEADY_RUNS and self.has_weights():
-            self.compiled = self.compile_node(self.ready)
-        if self.compiled:
-            return self.compiled(*(array for array in inputs if array is not None))
         return evaluate(self.ready, inputs, [np.empty(s.shape, s.dtype) for s in self.ready.scratch], self.state)
-
-    def has_weights(self) -> bool:
-        given = [spec for spec in self.ready.inputs if spec]
-        is_plain = not (self.ready.dynamic or self.state or any(s.is_variable or s.dtype == object for s in given))
-        is_exact = all(spec.dtype.kind in "iu" for spec in self.ready.outputs)
-        return is_plain and is_exact and any(spec.value is not None and spec.size >= FEWEST_WEIGHTS for spec in given)
 
     def key_of(self, inputs: list[Array | None]) -> object:
         return [x if x is None else (x.shape, i in self.needed and x.tolist()) for i, x in enumerate(inputs)]
 
     def prepare(self, inputs: list[Array | None]) -> None:
         assert self.node.prepare_later
-        self.key, self.compiled, self.steady_runs = None, None, 0
+        self.key = None
         while True:
             specs = [self.actual(i, array) for i, array in enumerate(inputs)]
             try:

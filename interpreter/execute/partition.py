@@ -16,10 +16,12 @@ class Assignment(NamedTuple):
     refusals: dict[str, str]  # why each earlier delegate declined it
 
 
-def assign(node: Node, delegates: Sequence[Delegate]) -> Assignment:
+def assign(node: Node, delegates: Sequence[Delegate], tails: Delegate | None) -> Assignment:
     """The first delegate that accepts the node."""
     if node.is_folded:
         return Assignment(None, "folded", {})
+    if tails and not tails.declines(node):
+        return Assignment(tails, tails.name, {})
     refusals: dict[str, str] = {}
     for delegate in delegates:
         with blame(node):

@@ -1,20 +1,21 @@
 """A compiled graph made ready to run: planned, given memory and bound."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 
-from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable, ready
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph, compile_graph
+from flatlite.interpreter.delegates.contract import Executable, Runnable
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.numpy_step import Arrays, LateStep, NumpyStep, initial_value
 from flatlite.interpreter.memory.arena import Arena, plan_moments
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Graph, Node
+from flatlite.ops.graph import Node
 from flatlite.ops.memo import once, owner
 from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array
+from flatlite.schema.model import Array, Shape
 
 
 class Program:
@@ -23,7 +24,6 @@ class Program:
     def __init__(
         self,
         compiled: CompiledGraph,
-        delegates: Sequence[Delegate],
         limits: Limits,
         check_time: Callable[[], None],
         memory: Mapping[int, Array] | None = None,
@@ -33,7 +33,7 @@ class Program:
         self.compiled = compiled
         self.inputs, self.outputs, self.state = compiled.inputs, compiled.outputs, compiled.state
         self.dynamic, self.readable, self.shapes = compiled.dynamic, compiled.readable, compiled.shapes
-        self.constants, self.backends, self.refusals = compiled.constants, compiled.backends, compiled.refusals
+        self.constants, self.refusals = compiled.constants, compiled.refusals
         self.step_ops, moments = compiled.part_ops, compiled.moments
 
         strings = {spec for moment in moments for spec in moment if spec.dtype == object and spec.value is None}
@@ -53,10 +53,23 @@ class Program:
         self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
         self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, limits)
         self._shared = arena and arena.block
-        alone = partial(_alone, delegates, limits, check_time)
-        self.steps = [_bind(part, self.arrays, alone) for part in compiled.parts]
+        self.steps = [_bind(part, self.arrays) for part in compiled.parts]
         # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
         self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, check_time)
+
+    @property
+    def backends(self) -> dict[int, str]:
+        """By each op's position."""
+        return reduce(or_, (tail.backends for tail in self._tails()), self.compiled.backends)
+
+    def shape(self, index: int) -> Shape:
+        if index in self.readable:
+            return tuple(self.array(index).shape)
+        knowing: list[Program] = [tail for tail in self._tails() if index in tail.shapes]
+        return knowing[0].shape(index) if knowing else self.shapes[index]
+
+    def _tails(self) -> list["Program"]:
+        return [step.latest for step in self.steps if getattr(step, "latest", None)]  # type: ignore[attr-defined]
 
     def array(self, index: int) -> Array:
         return self.arrays[self.readable[index]]
@@ -102,16 +115,10 @@ class Program:
         return given[spec] if spec in given and not spec.is_variable else self.arrays[spec].copy()
 
 
-def _bind(part: Node | Executable, arrays: Arrays, alone: Callable[[Node], Program]) -> Runnable:
+def _bind(part: Node | Executable, arrays: Arrays) -> Runnable:
     if isinstance(part, Executable):
         return part.bind(arrays)
-    return LateStep(part, arrays, alone) if part.prepare_later else NumpyStep(part, arrays)
-
-
-def _alone(delegates: Sequence[Delegate], limits: Limits, check_time: Callable[[], None], node: Node) -> Program:
-    graph = Graph(tuple(spec for spec in node.inputs if spec), node.outputs, (node,), {}, frozenset())
-    delegates = ready(delegates)
-    return Program(compile_graph(graph, delegates, check_time), delegates, limits, check_time)
+    return LateStep(part, arrays) if part.prepare_later else NumpyStep(part, arrays)
 
 
 def _run_all(steps: Sequence[Runnable], check_time: Callable[[], None]) -> None:

@@ -63,7 +63,7 @@ class Session:
         tensor = self.subgraph.tensors[index]
         if index in self.resized or index in self.subgraph.inputs or not (program := self._newest):
             return self.resized.get(index, tensor.shape)
-        return program.array(index).shape if index in program.readable else program.shapes.get(index, tensor.shape)
+        return program.shape(index) if index in program.shapes else tensor.shape
 
     def details(self, index: int) -> Details:
         tensor = self.subgraph.tensors[index]

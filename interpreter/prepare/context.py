@@ -34,10 +34,10 @@ class ModelContext:
         return value
 
     def check_size(self, spec: Spec, subject: str) -> None:
-        if min(spec.shape, default=0) < 0:
+        if any(extent < 0 for extent in spec.shape):
             raise OpError(f"{subject} has a negative dimension: {list(spec.shape)}")
         self.limits.check("rank", spec.ndim, subject)
-        self.limits.check("tensor_bytes", max((spec.nbytes, *spec.shape)), subject)
+        self.limits.check("tensor_bytes", spec.nbytes or max(spec.shape), subject)
 
     def timed(self, step: Callable[[], T]) -> Callable[[], T]:
         """The step under the time limit, which costs nothing where there is none."""

@@ -15,9 +15,15 @@ from flatlite.interpreter.prepare.node import declared, prepare_op
 from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
-from flatlite.ops.varying import varies, where_different
+from flatlite.ops.symbols import Escaped
+from flatlite.ops.varying import Varying, array_of, is_symbolic, where_different
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
+
+SIZE_ARITHMETIC = {  # these work on Python's objects as they do on integers
+    "STRIDED_SLICE", "SLICE", "GATHER", "PACK", "CONCATENATION", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST",
+    "ADD", "SUB", "MUL", "REDUCE_PROD",
+}  # fmt: skip
 
 
 def prepare_graph(
@@ -26,12 +32,14 @@ def prepare_graph(
     inputs: Mapping[int, Spec],
     batch: Batch | None,
     keep: Collection[int] = (),
+    positions: Sequence[int] | None = None,
 ) -> Graph:
     """`inputs` gives the shapes, and maybe the values, of those tensors that differ from the file's.
 
-    The tensors numbered in `keep` are computed even where the outputs do not need them.
+    The tensors numbered in `keep` are computed even where the outputs do not need them. `positions` picks operators.
     """
-    prepare = partial(_Preparation, context, subgraph, inputs, batch, keep)
+    positions = range(len(subgraph.operators)) if positions is None else positions
+    prepare = partial(_Preparation, context, subgraph, positions, inputs, batch, keep)
     if context.budget:  # it is a called subgraph
         return prepare(context.budget).graph()
     try:
@@ -51,14 +59,14 @@ def prepare_graph(
 
 def folded_value(context: ModelContext, subgraph: Subgraph, resized: Mapping[int, Shape], index: int) -> Array:
     """Fold one tensor again, from only the ops that lead to it."""
-    wanted, operators = {index}, []
-    for operator in reversed(subgraph.operators):
+    wanted, positions = {index}, list[int]()
+    for position, operator in reversed(list(enumerate(subgraph.operators))):
         if not wanted.isdisjoint(operator.outputs):
             wanted.update(operator.inputs)
-            operators.append(operator)
-    part = replace(subgraph, operators=tuple(reversed(operators)), outputs=(index,))
+            positions.append(position)
+    part = replace(subgraph, outputs=(index,))
     inputs = {i: Spec(shape) for i, shape in resized.items()}
-    return prepare_graph(context, part, inputs, Batch.of(subgraph, inputs)).outputs[0].constant()
+    return prepare_graph(context, part, inputs, Batch.of(subgraph, inputs), (), positions[::-1]).outputs[0].constant()
 
 
 class _Preparation:
@@ -66,21 +74,22 @@ class _Preparation:
         self,
         context: ModelContext,
         subgraph: Subgraph,
+        positions: Sequence[int],
         inputs: Mapping[int, Spec],
         batch: Batch | None,
         keep: Collection[int],
         budget: Budget,
     ) -> None:
-        budget.spend("ops", len(subgraph.operators), "preparing each call of a subgraph")
+        budget.spend("ops", len(positions), "preparing each call of a subgraph")
         self.budget = budget
         self.unmade: set[Spec] = set()  # constants that a survey only counted
         self.context = context
-        self.subgraph = subgraph
+        self.subgraph, self.positions = subgraph, positions
         self.batch = batch
         self.wanted = {*subgraph.outputs, *keep}
         self.has_carried_batch = False
-        self.varies = any(varies(extent) for spec in inputs.values() for extent in spec.shape)
-        self.nodes: list[Node] = []
+        self.has_marks = any(type(extent) is Varying for spec in inputs.values() for extent in spec.shape)
+        self.nodes: dict[int, Node] = {}  # by position
         self.writers: dict[Spec, Node] = {}  # the stock ops among them
         self.orphans: set[Spec] = set()  # tensors that lost a reader to a rewrite
         self.specs: dict[int, Spec] = {}
@@ -95,15 +104,16 @@ class _Preparation:
         self.settled.update(self.specs.values())
 
     def graph(self) -> Graph:
-        for position, operator in enumerate(self.subgraph.operators):
-            self.nodes.append(self.node(position, operator))
+        for position in self.positions:
+            self.nodes[position] = self.node(position, self.subgraph.operators[position])
+        nodes = list(self.nodes.values())
         if self.orphans:
             from flatlite.interpreter.prepare.list_updates import without_unused
 
             wanted = {spec for index, spec in self.specs.items() if index in self.wanted}
-            self.nodes = without_unused(self.nodes, self.orphans, wanted)
+            nodes = without_unused(nodes, self.orphans, wanted)
         inputs, outputs = (tuple(map(self.spec, indices)) for indices in (self.subgraph.inputs, self.subgraph.outputs))
-        graph = Graph(inputs, outputs, tuple(self.nodes), self.specs, frozenset(self.dynamic))
+        graph = Graph(inputs, outputs, tuple(nodes), self.specs, frozenset(self.dynamic), self.subgraph)
         if self.budget.only_counts:  # the arena would be refused too, but only after all the folding
             ports = {spec for spec in (*inputs, *outputs) if not self.is_constant(spec)} - self.dynamic
             self.context.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
@@ -160,7 +170,7 @@ class _Preparation:
                 node = node._replace(dynamic=True, prepare_later=prepare)
             else:
                 node = self.folded(node._replace(**prepared._asdict()))
-                node = _with_marks(node, outputs) if self.varies else node
+                node = _with_marks(node, outputs) if self.has_marks else node
         if any(spec.is_variable for spec in outputs):
             node = _writing_variables(node, outputs)
         elif node.dynamic and is_stock and operator.name == "CONCATENATION":
@@ -204,7 +214,7 @@ class _Preparation:
         if carried == target:
             return inputs
         self.has_carried_batch = True
-        return [x, Spec([len(carried)], np.int32, value=_frozen(np.array(carried, np.int32)))]
+        return [x, Spec([len(carried)], np.int32, value=_frozen(array_of(carried, np.int32)))]
 
     def resize(self, index: int, shape: Shape) -> None:
         self.specs[index] = self.checked(_like(self.specs[index], shape), index)
@@ -227,11 +237,22 @@ class _Preparation:
             return node
         scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
         values = [spec.value if spec else None for spec in node.inputs]
-        results = self.context.timed(partial(evaluate, node, values, scratch, []))()
+        if any(map(is_symbolic, values)):
+            results = [_of_sizes(node, values)]
+        else:
+            results = self.context.timed(partial(evaluate, node, values, scratch, []))()
         if node.dynamic:
             self.count_expansion(sum(result.nbytes for result in results))
         outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))
         return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
+
+
+def _of_sizes(node: Node, values: Sequence[Array | None]) -> Array:
+    """Part of a computed shape, during a trace."""
+    if node.name not in SIZE_ARITHMETIC or node.outputs[0].dtype not in (np.int32, np.int64) or node.dynamic:
+        raise Escaped
+    result = values[0] if node.name == "CAST" else node.op.run(*values)
+    return array_of(result[0] if isinstance(result, list | tuple) else result, node.outputs[0].dtype)
 
 
 def _with_marks(node: Node, in_file: Sequence[Spec]) -> Node:

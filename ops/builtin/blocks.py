@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 from flatlite.ops.builtin.padding import Pad, padded_shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
-from flatlite.ops.geometry.rearrange import Rearrange, rearrange
+from flatlite.ops.geometry.rearrange import Rearrange, Walk, rearrange
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array, Shape
 
@@ -20,7 +20,7 @@ def depth_to_space(x: Spec, *, block_size: int) -> Prepared:
     require(not left_over, f"the channels of {x} do not make blocks of {block_size}×{block_size}")
     blocks = (batch, height, width, block_size, block_size, depth)
     shape = (batch, height * block_size, width * block_size, depth)
-    return rearrange(x, lambda a: a.reshape(blocks).swapaxes(2, 3), shape)
+    return rearrange(x, Walk.dense(blocks).transpose((0, 1, 3, 2, 4, 5)), shape=shape)
 
 
 @stock("SPACE_TO_DEPTH", version=2, types=ALL_TYPES)
@@ -28,7 +28,9 @@ def space_to_depth(x: Spec, *, block_size: int) -> Prepared:
     batch, height, width, channels = _image_shape(x, block_size)
     rows, columns = _block_counts((height, width), (block_size, block_size))
     blocks = (batch, rows, block_size, columns, block_size, channels)
-    return rearrange(x, lambda a: a.reshape(blocks).swapaxes(2, 3), (batch, rows, columns, channels * block_size**2))
+    return rearrange(
+        x, Walk.dense(blocks).transpose((0, 1, 3, 2, 4, 5)), shape=(batch, rows, columns, channels * block_size**2)
+    )
 
 
 def _image_shape(x: Spec, block_size: int) -> Shape:
@@ -58,7 +60,7 @@ def space_to_batch(x: Spec, block_shape: Spec, paddings: Spec, *, out: Spec) -> 
     blocks = (batch, *chain(*zip(counts, block, strict=True)), channels)
     last = len(blocks) - 1
     axes = (*range(2, last, 2), 0, *range(1, last, 2), last)
-    moved = rearrange(padded, lambda a: a.reshape(blocks).transpose(axes), (batch * prod(block), *counts, channels))
+    moved = rearrange(padded, Walk.dense(blocks).transpose(axes), shape=(batch * prod(block), *counts, channels))
     if padded.shape == x.shape:
         return moved
     return Prepared(SpaceToBatch(Pad(amounts, zero_code(out)), cast(Rearrange, moved.op)), moved.outputs)
@@ -84,14 +86,14 @@ def batch_to_space(x: Spec, block_shape: Spec, crops: Spec, *, out: Spec) -> Pre
     space = [count * length for count, length in zip(counts, block, strict=True)]
     blocks = (*block, batch, *counts, channels)
     axes = (rank, *chain(*((rank + 1 + axis, axis) for axis in range(rank))), 2 * rank + 1)
-    moved = rearrange(x, lambda a: a.reshape(blocks).transpose(axes), (batch, *space, channels))
+    moved = rearrange(x, Walk.dense(blocks).transpose(axes), shape=(batch, *space, channels))
 
     amounts = margins(crops, "crops", rank)
     if not any(chain(*amounts)):
         return moved
     kept = [slice(before, length - after) for length, (before, after) in zip(space, amounts, strict=True)]
     require(all(part.start <= part.stop for part in kept), f"the crops {amounts} are larger than the image {space}")
-    cropped = rearrange(moved.outputs[0], lambda a: a[:, *kept])
+    cropped = rearrange(moved.outputs[0], Walk.dense(moved.outputs[0].shape).at(slice(None), *kept))
     return Prepared(BatchToSpace(cast(Rearrange, moved.op), cast(Rearrange, cropped.op)), cropped.outputs)
 
 

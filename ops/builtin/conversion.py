@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import SHORT_FLOATS
-from flatlite.ops.geometry.rearrange import rearrange
+from flatlite.ops.geometry.rearrange import reshaped
 from flatlite.ops.numerics.elementwise import Encoder, Requantize, zero_point
 from flatlite.ops.numerics.quantization import Bounds, round_half_away
 from flatlite.ops.resolver import stock
@@ -103,4 +103,4 @@ def cast(x: Spec, *, out: Spec) -> Prepared:
 @stock("DENSIFY", version=1, types="float32 float16 int8")
 def densify(x: Spec) -> Prepared:
     """The reader has already expanded the sparse constant."""
-    return rearrange(x, lambda dense: dense)
+    return reshaped(x, x.shape)

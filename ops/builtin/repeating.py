@@ -14,9 +14,8 @@ from flatlite.ops.geometry.indexing import (
     require_same_coding,
     require_same_type,
     sizes,
-    view_at,
 )
-from flatlite.ops.geometry.rearrange import rearrange
+from flatlite.ops.geometry.rearrange import Walk, rearrange
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 
@@ -26,7 +25,7 @@ def fill(dims: Spec, value: Spec, *, out: Spec) -> Prepared:
     require(value.ndim == 0, f"the value must be a scalar, not {value}")
     require_same_coding(value, out)
     shape = sizes(dims, "shape")
-    return rearrange(value, lambda a: np.broadcast_to(a, shape), source=1)
+    return rearrange(value, Walk.dense(()).broadcast(shape), source=1)
 
 
 @stock("TILE", version=3, types=ALL_TYPES)
@@ -34,7 +33,7 @@ def tile(x: Spec, multiples: Spec) -> Prepared:
     pairs = list(zip(sizes(multiples, "multiples", x.ndim), x.shape, strict=True))
     once = [n for length in x.shape for n in (1, length)]
     shape = tuple(times * length for times, length in pairs)
-    return rearrange(x, lambda a: np.broadcast_to(a.reshape(once), tuple(chain(*pairs))), shape)
+    return rearrange(x, Walk.dense(once).broadcast(tuple(chain(*pairs))), shape=shape)
 
 
 @stock("BROADCAST_TO", version=4, types=ALL_TYPES)
@@ -42,7 +41,7 @@ def broadcast_to(x: Spec, dims: Spec) -> Prepared:
     shape = sizes(dims, "shape")
     fits = all(length in (1, wanted) for length, wanted in zip(x.shape[::-1], shape[::-1], strict=False))
     require(fits and x.ndim <= len(shape), f"{x} cannot be broadcast to {list(shape)}")
-    return rearrange(x, lambda a: np.broadcast_to(a, shape))
+    return rearrange(x, Walk.dense(x.shape).broadcast(shape))
 
 
 @stock("BROADCAST_ARGS", version=1, types="int32 int64")
@@ -63,7 +62,7 @@ def reverse(x: Spec, axes: Spec) -> Prepared:
     chosen = [axis_of(axis, x.ndim) for axis in integers(axes, "axes")]
     require(len(set(chosen)) == len(chosen), f"the axes {chosen} repeat")
     steps = [slice(None, None, -1 if axis in chosen else 1) for axis in range(x.ndim)]
-    return rearrange(x, lambda a: view_at(a, *steps))
+    return rearrange(x, Walk.dense(x.shape).at(*steps))
 
 
 @stock("REVERSE_SEQUENCE", version=1, types=ALL_TYPES)

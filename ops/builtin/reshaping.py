@@ -7,8 +7,9 @@ import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
-from flatlite.ops.geometry.rearrange import rearrange, reshaped
+from flatlite.ops.geometry.rearrange import Walk, rearrange, reshaped
 from flatlite.ops.resolver import stock
+from flatlite.ops.varying import array_of
 
 
 @stock("RESHAPE", version=1, types=ALL_TYPES)
@@ -45,7 +46,7 @@ def expand_dims(x: Spec, axis: Spec, *, out: Spec) -> Prepared:
 def transpose(x: Spec, permutation: Spec) -> Prepared:
     order = [axis_of(axis, x.ndim) for axis in integers(permutation, "permutation", x.ndim)]
     require(len(set(order)) == x.ndim, f"the permutation {order} repeats an axis")
-    return rearrange(x, lambda a: a.transpose(order))
+    return rearrange(x, Walk.dense(x.shape).transpose(order))
 
 
 @stock("SHAPE", version=1, types=ALL_TYPES)
@@ -60,6 +61,6 @@ def rank_of(x: Spec, *, out: Spec) -> Prepared:
 
 def _known(numbers: int | Sequence[int], out: Spec) -> Prepared:
     require(out.dtype in (np.int32, np.int64), f"the output must be int32 or int64, not {out.dtype}")
-    value = np.array(numbers, out.dtype)
+    value = array_of(numbers, out.dtype)
     value.flags.writeable = False
     return Prepared(None, [out.shaped(value.shape, value)])

@@ -17,7 +17,7 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
     view_at,
 )
-from flatlite.ops.geometry.rearrange import rearrange
+from flatlite.ops.geometry.rearrange import Walk, clamped, rearrange
 from flatlite.ops.resolver import stock
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape
@@ -33,7 +33,7 @@ def slice_of(x: Spec, begin: Spec, size: Spec) -> Prepared:
     starts = integers(begin, "start")
     lengths = [whole - start if n == -1 else n for whole, start, n in zip(x.shape, starts, asked, strict=True)]
     box = _checked_box(x.shape, starts, lengths)
-    return rearrange(x, lambda a: view_at(a, *box))
+    return rearrange(x, Walk.dense(x.shape).at(*box))
 
 
 class DynamicSlice(NamedTuple):
@@ -81,9 +81,9 @@ def strided_slice(
     named = used & ~ellipsis_mask & ~new_axis_mask
     unnamed = max(x.ndim - named.bit_count(), 0)
 
-    def take(a: Array, starts: Sequence[int], stops: Sequence[int]) -> Array:
+    def index_of(starts: Sequence[int], stops: Sequence[int]) -> list[slice | int | None]:
         index: list[slice | int | None] = []
-        lengths = list(a.shape)  # of the axes that have no entry yet
+        lengths = list(x.shape)  # of the axes that have no entry yet
         for place, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
             bit = 1 << place
             if ellipsis_mask & bit:
@@ -94,20 +94,21 @@ def strided_slice(
             elif lengths:  # entries past the last axis are ignored
                 part = slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step)
                 index.append(_entry(part, lengths.pop(0), shrinks=bool(shrink_axis_mask & bit), is_relative=offset))
-        return view_at(a, *index)
+        return index
+
+    def take(a: Array, begin: Array, end: Array, _strides: Array) -> Array:
+        return view_at(a, *index_of(begin.tolist(), end.tolist()))
 
     # An index like [i, :] gives the same shape wherever it starts.
     has_one_shape = x.size and not named & ~shrink_axis_mask & ~(begin_mask & end_mask)
     if has_one_shape and (begin.value is None or end.value is None):
-        outputs = rearrange(x, lambda a: take(a, [0] * count, [0] * count)).outputs
-        return Prepared(Formula(lambda a, begin, end, _strides: take(a, begin.tolist(), end.tolist())), outputs)
-    starts, stops = integers(begin, "start"), integers(end, "end")
-    return rearrange(x, lambda a: take(a, starts, stops))
+        return Prepared(Formula(take), [x.shaped(Walk.dense(x.shape).at(*index_of([0] * count, [0] * count)).shape)])
+    return rearrange(x, Walk.dense(x.shape).at(*index_of(integers(begin, "start"), integers(end, "end"))))
 
 
 def _entry(part: slice, length: int, *, shrinks: bool, is_relative: bool) -> slice | int:
     require(part.step != 0, "a stride is zero")
-    first = part.indices(length)[0]
+    first = clamped(part, length)[0]
     if shrinks:
         require(0 <= first < length, f"index {part.start} is outside an axis of length {length}")
         return first
@@ -140,7 +141,7 @@ def split_v(x: Spec, size_splits: Spec, axis: Spec, *, outputs: Sequence[Spec]) 
 def _cut(x: Spec, axis: int, lengths: Sequence[int], source: int) -> Prepared:
     before = [slice(None)] * axis
     edges = pairwise(accumulate(lengths, initial=0))
-    return rearrange(x, lambda a: [a[*before, start:stop] for start, stop in edges], source=source)
+    return rearrange(x, *(Walk.dense(x.shape).at(*before, slice(*edge)) for edge in edges), source=source)
 
 
 @stock("UNPACK", version=6, types=ALL_TYPES)
@@ -149,7 +150,7 @@ def unpack(x: Spec, *, outputs: Sequence[Spec], axis: int) -> Prepared:
     require(x.shape[axis] == len(outputs), f"axis {axis} of {x} does not make {len(outputs)} outputs")
     require_same_coding(x, *outputs)
     before = [slice(None)] * axis
-    return rearrange(x, lambda a: [view_at(a, *before, index) for index in range(len(outputs))])
+    return rearrange(x, *(Walk.dense(x.shape).at(*before, index) for index in range(len(outputs))))
 
 
 @stock("DYNAMIC_UPDATE_SLICE", version=6, types=ALL_TYPES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def integer(spec: Spec, name: str) -> int:
     """The value of an input that decides a shape."""
     require_integers(spec, name)
     require_single(spec, name)
-    return int(spec.constant().item())
+    return cast(int, spec.constant().item())
 
 
 def integers(spec: Spec, name: str, count: int | None = None) -> tuple[int, ...]:

@@ -1,12 +1,12 @@
 """The record shared by every op that only reads its input in another order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec
-from flatlite.ops.varying import like, varies
+from flatlite.ops.varying import surely
 from flatlite.schema.model import Array, Shape
 
 
@@ -16,6 +16,44 @@ class Walk(NamedTuple):
     offset: int
     shape: Shape
     strides: Shape
+
+    @classmethod
+    def dense(cls, shape: Sequence[int]) -> "Walk":
+        return cls(0, tuple(shape), dense_strides(shape))
+
+    def transpose(self, axes: Sequence[int]) -> "Walk":
+        return Walk(self.offset, tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
+
+    def broadcast(self, shape: Shape) -> "Walk":
+        return Walk(self.offset, shape, broadcast_strides(self.shape, self.strides, shape))
+
+    def at(self, *index: slice | int | None) -> "Walk":
+        """NumPy's basic indexing, with positions that are in range."""
+        offset, axes, kept = self.offset, zip(self.shape, self.strides, strict=True), []
+        for entry in index:
+            extent, stride = (1, 0) if entry is None else next(axes)
+            if isinstance(entry, slice):
+                start, stop, step = clamped(entry, extent)
+                kept.append((max(-((start - stop) // step), 0), stride * step))
+                offset += start * stride
+            elif entry is None:
+                kept.append((extent, stride))
+            else:
+                offset += entry * stride
+        kept += axes
+        return Walk(offset, tuple(extent for extent, _ in kept), tuple(stride for _, stride in kept))
+
+
+def clamped(part: slice, length: int) -> tuple[int, int, int]:
+    """As `slice.indices`, for sizes that vary too."""
+    step = part.step or 1
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def place(given: int | None, default: int) -> int:
+        return default if given is None else min(max(given + length if given < 0 else given, low), high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    return place(part.start, first), place(part.stop, last), step
 
 
 class Rearrange(NamedTuple):
@@ -35,34 +73,16 @@ class Rearrange(NamedTuple):
         ]
 
 
-def rearrange(
-    x: Spec, view: Callable[[Array], Array | Sequence[Array]], shape: Shape | None = None, *, source: int = 0
-) -> Prepared:
-    """Prepare an op from `view`, which takes an array shaped like `x` and returns one NumPy view of it per output.
-
-    A last reshape that NumPy could only do by copying is given as `shape` instead.
-    """
-    probe = np.empty(x.shape, np.uint8)  # never touched, so it takes no memory
-    found = view(probe)
-    views = [found] if isinstance(found, np.ndarray) else list(found)
-    assert all(v.size == 0 or np.may_share_memory(v, probe) for v in views), "`view` made a copy"
-    walks = tuple(Walk(v.ctypes.data - probe.ctypes.data if v.size else 0, v.shape, v.strides) for v in views)
-    walks = tuple(_marked(walk, x.shape) for walk in walks) if varies(x.size) else walks
+def rearrange(x: Spec, *walks: Walk, shape: Shape | None = None, source: int = 0) -> Prepared:
+    """Prepare an op that has a walk over `x` for each output. `shape` is theirs, if not the walks' own."""
+    walks = tuple(walk if all(walk.shape) else walk._replace(offset=0) for walk in walks)
     shapes = tuple(walk.shape if shape is None else tuple(shape) for walk in walks)
     return Prepared(Rearrange(source, walks, shapes), [x.shaped(shape) for shape in shapes])
 
 
 def reshaped(x: Spec, shape: Shape) -> Prepared:
     """Prepare an op that keeps the order of the elements."""
-    return Prepared(Rearrange(0, (Walk(0, shape, dense_strides(shape)),), (shape,)), [x.shaped(shape)])
-
-
-def _marked(walk: Walk, source: Shape) -> Walk:
-    """NumPy drops the marks of varying sizes. Each axis of the walk gets back those of the axis that it runs along."""
-    axes = [(stride, extent) for stride, extent in zip(dense_strides(source), source, strict=True) if extent > 1]
-    along = [next((axis for axis in axes if axis[0] <= abs(stride)), (0, 0)) for stride in walk.strides]
-    shape = tuple(like(extent, model) for extent, (_, model) in zip(walk.shape, along, strict=True))
-    return Walk(walk.offset, shape, tuple(like(n, model) for n, (model, _) in zip(walk.strides, along, strict=True)))
+    return rearrange(x, Walk.dense(shape))
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -71,3 +91,9 @@ def dense_strides(shape: Sequence[int]) -> Shape:
         strides.append(stride)
         stride *= extent
     return tuple(reversed(strides))
+
+
+def broadcast_strides(shape: Shape, strides: Shape, wider: Shape) -> Shape:
+    new = len(wider) - len(shape)
+    axes = zip(shape, strides, wider[new:], strict=True)
+    return (*[0] * new, *[s if (surely(n, m) and not surely(n, 1)) or n > 1 else 0 for n, s, m in axes])

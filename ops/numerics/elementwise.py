@@ -11,15 +11,20 @@ from numpy.typing import ArrayLike
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
+from flatlite.ops.varying import surely
+from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape
 
 
 def broadcast_shape(*specs: Spec) -> Shape:
     shape = []
     for extents in zip_longest(*(reversed(spec.shape) for spec in specs), fillvalue=1):
-        stretched = set(extents) - {1}
-        require(len(stretched) <= 1, f"the shapes of its inputs {specs} cannot be broadcast together")
-        shape.append(max(stretched, default=1))
+        stretched = [extent for extent in extents if not surely(extent, 1)]
+        if any(extent != stretched[0] for extent in stretched):
+            stretched = [extent for extent in stretched if extent != 1]
+        if any(extent != stretched[0] for extent in stretched):
+            raise OpError(f"the shapes of its inputs {specs} cannot be broadcast together")
+        shape.append(stretched[0] if stretched else 1)
     return tuple(reversed(shape))
 
 

@@ -41,7 +41,9 @@ def summarize(path: str, session: Session, notes: list[str]) -> Summary:
     else:
         shapes |= {position: spec.shape for position, spec in graph.tensors.items() if spec not in graph.dynamic}
         arena = _arena(subgraph, graph, program)
-        for op, node, backend, declined in zip(ops, graph.nodes, program.backends, program.refusals, strict=True):
+        for op, node, backend, declined in zip(
+            ops, graph.nodes, program.backends.values(), program.refusals, strict=True
+        ):
             op |= {"backend": backend, "declined": declined, "multiply_adds": multiply_adds(node)}
     for op, operator in zip(ops, subgraph.operators, strict=True):
         op["output_shapes"] = [shapes[position] for position in operator.outputs]

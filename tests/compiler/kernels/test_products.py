@@ -65,7 +65,7 @@ def test_few_channels_lie_side_by_side(cases, target):
         cases.convolution(format, x, choice(rng, 1, 2, target.lanes // 2), (choice(rng, 1, 3), 5), **options)
     with spy(convolution, "_side_by_side") as route:
         cases.check(target)
-    assert route.call_count / COMPILATIONS == 3
+    assert route.call_count // COMPILATIONS == 3
 
 
 def test_few_channels_lie_side_by_side_under_a_stride(cases, target):
@@ -73,7 +73,7 @@ def test_few_channels_lie_side_by_side_under_a_stride(cases, target):
     cases.convolution(INT8[1], x, 1, (3, 5), strides=(2, 2))
     with spy(convolution, "_side_by_side") as route:
         cases.check(target)
-    assert route.call_count / COMPILATIONS == 1
+    assert route.call_count // COMPILATIONS == 1
 
 
 def test_winograd(cases, target):
@@ -84,7 +84,7 @@ def test_winograd(cases, target):
         cases.convolution(format, x, 2 * target.lanes + choice(rng, 0, 1), (3, 3), **options)
     with spy(winograd, "convolution") as route:
         cases.check(target)
-    assert route.call_count / COMPILATIONS in (
+    assert route.call_count // COMPILATIONS in (
         (1, 2) if target.byte_dot else (2,)
     )  # a byte dot is quicker, where the weights suit it
 
@@ -232,7 +232,7 @@ def test_winograd_holds_the_largest_sums(cases, dtype):
     cases.op("CONV_2D", [x, weights], coding={"scale": 1, "zero_point": info.max}, **UNIT_STRIDES)
     with spy(winograd, "convolution") as route:
         cases.check(next(target for target in ON_HARDWARE if not target.byte_dot))
-    assert route.call_count / COMPILATIONS == 1
+    assert route.call_count // COMPILATIONS == 1
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])

@@ -76,6 +76,29 @@ def test_once_an_axis_has_varied_a_new_size_compiles_nothing(cases, monkeypatch,
     assert not compilations
 
 
+def computed_shapes(cases):
+    """As TensorFlow writes a dense layer over tokens, and then their mean."""
+    x, number = cases.input((1, 9, 24)), partial(cases.op, dtype="int32")
+    shape = number("SHAPE", [x], out_type="INT32")
+    leading = number("GATHER", [shape, ints(0, 1)])
+    rows = number("PACK", [number("REDUCE_PROD", [leading, ints(0)]), np.int32(24)], values_count=2)
+    y = cases.dense(FLOAT, cases.op("RESHAPE", [x, rows]), 16)
+    tokens = number("STRIDED_SLICE", [shape, ints(1), ints(2), ints(1)])
+    target = number("CONCATENATION", [ints(1), number("MUL", [tokens, ints(2)]), ints(8)], axis=0)
+    cases.op("MEAN", [cases.op("RESHAPE", [y, target]), ints(1)])
+    return [(1, tokens, 24) for tokens in (21, 18, 33)]
+
+
+@pytest.mark.parametrize("model", [*MODELS.values(), computed_shapes], ids=[*MODELS, "computed shapes"])
+def test_a_new_size_is_not_planned_again(cases, monkeypatch, model):
+    first, *others = (random_array(cases.rng, shape, cases.values[0].dtype) for shape in model(cases)[:3])
+    expected = [run_at(load(cases.build(), allocate=False), [x]) for x in others]
+    run_at(interpreter := load(cases.build()), [first])
+    preparations = counter(monkeypatch, LoadedModel, "prepare")
+    assert [run_at(interpreter, [x]) for x in others] == expected
+    assert not preparations
+
+
 @pytest.mark.parametrize("format", [FLOAT, INT8[1], UINT8, HYBRID[1]], ids=str)
 @pytest.mark.parametrize("batches", [(1, 50, 7, 2), (50, 1, 3)])
 def test_weights_are_packed_once_for_all_shapes(cases, monkeypatch, format, batches):

@@ -1,0 +1,90 @@
+"""The ops that follow a shape which depends on the data. They are compiled for the shapes that arrive."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+from flatlite.interpreter.delegates.contract import Delegate, Executable
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph
+from flatlite.interpreter.execute.numpy_step import Arrays
+from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.execute.templates import InputShapes, Templates
+from flatlite.interpreter.memory.arena import Arena
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Graph, Node, Partition
+from flatlite.ops.varying import where_different
+from flatlite.schema.model import Shape
+
+MOST_PROGRAMS = 256  # of each tail
+WITH_EFFECTS = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "IF", "WHILE", "STABLEHLO_WHILE"
+
+
+class Host(Protocol):
+    def reading(self) -> AbstractContextManager[None]: ...
+
+    def templates(self) -> Templates: ...
+
+    def bound(self, compiled: CompiledGraph, *, arena: Arena) -> Program: ...
+
+
+class Tails(Delegate):
+    """`plan` compiles the operators of a subgraph that lie at some positions, for the given inputs."""
+
+    name = "deferred"
+
+    def __init__(self, graph: Graph, host: Host, plan: Callable[..., CompiledGraph]) -> None:
+        self.graph, self.host, self.plan = graph, host, plan
+
+    def declines(self, node: Node) -> str | None:
+        if not node.prepare_later or self.graph.dynamic.isdisjoint(node.inputs):
+            return "its inputs have fixed shapes"
+        specs = [*filter(None, node.inputs), *node.outputs]
+        is_builtin = node.is_stock and not self.graph.subgraph.operators[node.position].is_custom
+        is_pure = node.name not in WITH_EFFECTS and not any(s.is_variable or s.stored_type == "RESOURCE" for s in specs)
+        return None if is_builtin and is_pure else "it may have state, which must outlive a shape"
+
+    def compile(self, partition: Partition) -> Executable:
+        return Executable(partial(Tail, self, partition))
+
+
+class Tail:
+    """A step with a program for each set of shapes. They share one arena."""
+
+    def __init__(self, owner: Tails, partition: Partition, arrays: Arrays) -> None:
+        self._host, self._partition, self._arrays = owner.host, partition, arrays
+        subgraph, positions = owner.graph.subgraph, [node.position for node in partition.nodes]
+        index_of: dict[Spec | None, int] = {}
+        for node in partition.nodes:
+            operator = subgraph.operators[node.position]
+            index_of.update(zip((*node.outputs, *node.inputs), (*operator.outputs, *operator.inputs), strict=False))
+        self._constants = {index: spec for spec, index in index_of.items() if spec and spec.value is not None}
+        inputs, outputs = (tuple(map(index_of.__getitem__, specs)) for specs in (partition.inputs, partition.outputs))
+        self._plan = partial(owner.plan, replace(subgraph, inputs=inputs, outputs=outputs), positions)
+        self._marked: dict[int, Shape] = dict.fromkeys(inputs, ())
+        self._templates, self._arena = self._host.templates(), Arena(grows=True)
+        self._programs: dict[tuple[Shape, ...], Program] = {}
+        self.latest: Program | None = None
+
+    def __call__(self) -> None:
+        inputs = [self._arrays[spec] for spec in self._partition.inputs]
+        shapes = tuple(array.shape for array in inputs)
+        self.latest = self._programs.get(shapes) or self._program(shapes)
+        self._arrays.update(zip(self._partition.outputs, self.latest(*inputs), strict=True))
+
+    def _program(self, shapes: tuple[Shape, ...]) -> Program:
+        for (index, last), shape in zip(self._marked.items(), shapes, strict=True):
+            self._marked[index] = where_different(shape, last)
+        block = self._arena.block
+        with self._host.reading():
+            compiled = self._templates.compiled((), self._marked, partial(_planned, self._plan, self._constants))
+            program = self._host.bound(compiled, arena=self._arena)
+        if self._arena.block is not block or len(self._programs) == MOST_PROGRAMS:
+            self._programs.clear()
+        self._programs[shapes] = program
+        return program
+
+
+def _planned(plan: Callable[..., CompiledGraph], constants: Mapping[int, Spec], shapes: InputShapes) -> CompiledGraph:
+    return plan({**constants, **{index: Spec(shape) for index, shape in shapes.items()}})

@@ -1,0 +1,118 @@
+"""Compiled graphs with symbols for the sizes that vary, from which those for new sizes are made without planning."""
+
+import io
+import pickle
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from math import prod
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from flatlite.compiler.weights import Shelved
+from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph
+from flatlite.jit.library import Code
+from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
+from flatlite.ops.symbols import MARK, Escaped, Symbol, Trace
+from flatlite.ops.varying import is_symbolic, keep_under, varies
+from flatlite.schema.model import Quantization, Shape
+
+MOST_TEMPLATES = 16
+MOST_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced
+MOST_GROWTH = 4  # of an input; threads and pauses were chosen for the traced size
+
+InputShapes = Mapping[int, Shape]
+Planner = Callable[[InputShapes], CompiledGraph]
+SHARED = Code, Shelved, Delegate, Quantization, np.dtype, type, FunctionType, BuiltinFunctionType
+
+
+class Template:
+    """A pickle, in which numbers stand for the symbols and for the objects that all its copies share."""
+
+    def __init__(self, trace: Trace, compiled: CompiledGraph) -> None:
+        trace.end()
+        outside: list[Any] = []
+        numbers: dict[int, int] = {}
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, value: Any) -> int | None:
+                if type(value) is Symbol:
+                    return value.slot
+                if type(value) is Node:  # its record would run with symbols in it
+                    raise Escaped
+                if not _is_outside(value):
+                    return None
+                if id(value) not in numbers:
+                    outside.append(value)
+                    numbers[id(value)] = -len(outside)
+                return numbers[id(value)]
+
+        Pickler(file := io.BytesIO()).dump(compiled)
+        self._trace, self._pickled, self._outside = trace, file.getvalue(), outside[::-1]
+
+    def at(self, sizes: list[int]) -> CompiledGraph | None:
+        values = None
+        with suppress(ZeroDivisionError):
+            values = self._trace.replay(sizes)
+        if values is None:
+            return None
+        values += [_filled(value, values) if type(value) is str else value for value in self._outside]
+        unpickler = pickle.Unpickler(io.BytesIO(self._pickled))
+        unpickler.persistent_load = values.__getitem__  # type: ignore[method-assign]
+        compiled: CompiledGraph = unpickler.load()
+        return compiled
+
+
+def _is_outside(value: Any) -> bool:
+    if type(value) is Spec:
+        return not (any(map(is_symbolic, value.shape)) or is_symbolic(value.value))
+    if type(value) is np.ndarray:
+        return not is_symbolic(value)
+    return MARK in value if type(value) is str else isinstance(value, SHARED)
+
+
+def _filled(text: str, values: list[Any]) -> str:
+    return "".join(str(values[int(part)]) if place % 2 else part for place, part in enumerate(text.split(MARK)))
+
+
+class Templates:
+    """The oldest that fits is used, since it was made for the smallest sizes."""
+
+    def __init__(self, *, may_trace: bool) -> None:
+        self._may_trace = may_trace
+        self._kept: list[tuple[Hashable, Template]] = []
+        self._failures: dict[Hashable, int] = {}
+
+    def compiled(self, graph: Hashable, shapes: InputShapes, plan: Planner) -> CompiledGraph:
+        """What `plan` gives for `shapes`."""
+        return (self._may_trace and self._copied(graph, shapes, plan)) or plan(shapes)
+
+    def _copied(self, graph: Hashable, shapes: InputShapes, plan: Planner) -> CompiledGraph | None:
+        sizes = [int(extent) for shape in shapes.values() for extent in shape if varies(extent)]
+        key = graph, *((index, *(None if varies(n) else n for n in shape)) for index, shape in shapes.items())
+        if not sizes or not all(sizes):
+            return None
+        for known, template in self._kept:
+            if known == key and (compiled := template.at(sizes)):
+                return compiled
+        if self._failures.get(graph, 0) >= MOST_FAILURES:
+            return None
+        try:
+            template = _traced(shapes, sizes, plan)
+        except (Escaped, Exception):  # a real fault comes again in the plain planning, with numbers in its message
+            self._failures[graph] = self._failures.get(graph, 0) + 1
+            return None
+        self._kept, self._failures[graph] = [*self._kept[1 - MOST_TEMPLATES :], (key, template)], 0
+        return template.at(sizes)
+
+
+def _traced(shapes: InputShapes, sizes: list[int], plan: Planner) -> Template:
+    trace = Trace(sizes)
+    symbols, symbolic = iter(trace.sizes), {}
+    for index, shape in shapes.items():
+        symbolic[index] = tuple(next(symbols) if varies(extent) else extent for extent in shape)
+        keep_under(prod(symbolic[index]), MOST_GROWTH * int(prod(shape)))
+    return Template(trace, plan(symbolic))

@@ -1,0 +1,76 @@
+"""What follows a shape that depends on the data is native."""
+
+import numpy as np
+import pytest
+from compiled import ints
+
+import flatlite
+from flatlite.interpreter.execute import tails
+from flatlite.jit import codegen
+
+RNG = np.random.default_rng(0)
+TABLE, WEIGHTS = RNG.normal(size=(40, 12)).astype(np.float32), RNG.normal(size=(5, 12)).astype(np.float32)
+
+
+def chosen_rows(builder):
+    found = builder.op("WHERE", [builder.input("mask", (40,), bool)], builder.tensor((1, 1), np.int64))
+    rows = builder.op("RESHAPE", [found, ints(-1)], builder.tensor((1,), np.int64))
+    return builder.op("GATHER", [TABLE, rows], builder.tensor((1, 12), np.float32, name="rows"))
+
+
+def detector():
+    builder = flatlite.ModelBuilder()
+    scores = builder.op("FULLY_CONNECTED", [chosen_rows(builder), WEIGHTS], builder.tensor((1, 5), name="scores"))
+    builder.output(builder.op("TANH", [scores], builder.tensor((1, 5), name="y")))
+    return flatlite.Interpreter(model_content=builder.build())
+
+
+def mask_of(count):
+    return RNG.permutation(40) < count
+
+
+def test_it_is_native_and_gives_the_bytes_of_a_fresh_interpreter(monkeypatch):
+    monkeypatch.setattr(tails, "MOST_PROGRAMS", 3)
+    interpreter = detector()
+    assert interpreter.backends() == ["numpy"] + ["deferred"] * 4
+    for mask in map(mask_of, (7, 0, 1, 30, 7, 2, 19)):
+        got = interpreter.run(mask)["y"]
+        np.testing.assert_allclose(got, np.tanh(TABLE[mask] @ WEIGHTS.T), atol=1e-5)
+        assert got.tobytes() == detector().run(mask)["y"].tobytes()
+    assert interpreter.backends() == ["numpy"] + ["native"] * 4
+
+
+def test_a_third_size_compiles_nothing(monkeypatch):
+    interpreter = detector()
+    for count in 7, 30:
+        interpreter.run(mask_of(count))
+    monkeypatch.setattr(codegen, "generate", None)
+    assert interpreter.run(mask_of(19))["y"].shape == (19, 5)
+
+
+def test_a_tensor_inside_can_be_read():
+    interpreter, mask = detector(), mask_of(9)
+    interpreter.run(mask)
+    (details,) = (each for each in interpreter.get_tensor_details() if each["name"] == "scores")
+    assert details["shape"].tolist() == [9, 5]
+    np.testing.assert_allclose(interpreter.get_tensor(details["index"]), TABLE[mask] @ WEIGHTS.T, atol=1e-5)
+
+
+def test_an_error_names_the_op_by_its_place_in_the_file():
+    builder = flatlite.ModelBuilder()
+    builder.output(builder.op("ADD", [chosen_rows(builder), TABLE[:3]], builder.tensor((3, 12), name="y")))
+    interpreter = flatlite.Interpreter(model_content=builder.build())
+    with pytest.raises(RuntimeError, match=r"op 3 \(ADD\)"):
+        interpreter.run(mask_of(2))
+    assert np.array_equal(interpreter.run(np.arange(40) < 3)["y"], 2 * TABLE[:3])
+
+
+def test_hundreds_of_such_shapes_may_follow_one_another():
+    builder = flatlite.ModelBuilder()
+    x = chosen_rows(builder)
+    shape = builder.input("shape", (2,), np.int32)
+    for _ in range(200):
+        x = builder.op("NEG", [builder.op("RESHAPE", [x, shape], builder.tensor((1, 6)))], builder.tensor((1, 6)))
+    builder.output(x)
+    (got,) = flatlite.Interpreter(model_content=builder.build()).run(np.arange(40) < 3, ints(-1, 6)).values()
+    assert np.array_equal(got, TABLE[:3].reshape(-1, 6))
