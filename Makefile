@@ -40,6 +40,7 @@ fuzz: $(VENV)/.test
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q flatlite schema interpreter ops compiler jit tools
 	touch $@
 
 $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base

@@ -6,9 +6,8 @@ learn its value unrecorded: an attempt raises `Escaped`.
 """
 
 import operator
-import random
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, NoReturn
 
 PROBES = 16  # other sizes at which every symbol is worked out too
@@ -82,7 +81,7 @@ class Trace:
     """Results that agree at every probe share a slot, as one symbol or a plain number. A replay checks that."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
-        self._random = random.Random(0)
+        self._draws = count()
         self._known: list[Any] = []  # by slot; None where it depends on the sizes
         self._steps: list[tuple[Operation, tuple[int, ...], int]] = []
         self._results: dict[tuple[Any, ...], Any] = {}
@@ -125,7 +124,7 @@ class Trace:
         del self._results, self._symbols, self._constants, self.sizes
 
     def _noise(self) -> list[int]:
-        return [self._random.getrandbits(40) for _ in range(PROBES)]
+        return [hash((next(self._draws), PROBES)) % 2**40 for _ in range(PROBES)]
 
     def _symbol(self, values: tuple[Any, ...]) -> Any:
         key = type(values[0]), *values

@@ -44,5 +44,5 @@ class Arena:
         """A view for each tensor. Any one of them keeps the whole block alive."""
         limits.check("arena_bytes", placed.size, "the arena")
         if placed.size > len(self.block):
-            self.block = aligned_bytes(placed.size + min(placed.size, self._most_spare))
+            self.block = aligned_bytes(placed.size + min(15 * placed.size, self._most_spare))
         return in_one_block(specs, placed.offsets, self.block)

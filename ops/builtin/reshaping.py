@@ -18,7 +18,7 @@ def reshape(x: Spec, shape: Spec | None = None, *, new_shape: Sequence[int] = ()
         asked = integers(shape, "shape")
     else:
         asked = () if tuple(new_shape) == (0,) else tuple(new_shape)  # old converters wrote a scalar's shape as [0]
-    require(min(asked, default=0) >= -1 and asked.count(-1) <= 1, f"the shape {list(asked)} may hold one -1, no more")
+    require([n for n in asked if n < 0] in ([], [-1]), f"the shape {list(asked)} may hold one -1, no more")
     # Where both shapes have a zero, the -1 is found from the other axes.
     total = prod(filter(None, x.shape)) if 0 in asked else x.size
     rest = total // prod(length for length in asked if length > 0)

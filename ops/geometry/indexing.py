@@ -45,7 +45,7 @@ def integers(spec: Spec, name: str, count: int | None = None) -> tuple[int, ...]
 
 def sizes(spec: Spec, name: str, count: int | None = None) -> Shape:
     found = integers(spec, name, count)
-    require(min(found, default=0) >= 0, f"the {name} {list(found)} must not be negative")
+    require(all(size >= 0 for size in found), f"the {name} {list(found)} must not be negative")
     return found
 
 
