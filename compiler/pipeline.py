@@ -14,6 +14,7 @@ from flatlite.compiler.passes.fusion import fuse_into_producers
 from flatlite.compiler.passes.in_place import reuse_inputs
 from flatlite.compiler.passes.narrow_rows import join_short_rows
 from flatlite.compiler.passes.row_tiles import find_groups
+from flatlite.compiler.passes.signedness import match_signedness
 from flatlite.compiler.passes.tables import compose_tables
 from flatlite.compiler.passes.usage import drop_unused
 from flatlite.compiler.passes.views import read_through_copies
@@ -37,6 +38,7 @@ from flatlite.schema.model import Array
 
 def passes(tuning: Tuning, store: WeightStore) -> list[tuple[str, Pass]]:
     return [
+        ("signedness", partial(match_signedness, tuning)),
         ("views", read_through_copies),
         ("fusion", fuse_into_producers),
         ("more fusion", fuse_into_producers),  # two transposes may just have cancelled

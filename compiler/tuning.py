@@ -21,11 +21,14 @@ class Tuning(NamedTuple):
     winograd_least_tiles: int  # with fewer, reading its larger weights costs more than is saved
     winograd_small_weights: int  # with more for each tap, it needs twice as many tiles
     narrow_float_least_work: int  # the zeros between pixels' taps spread a NaN, so floats join pixels only when large
+    float_scale_least_outputs: int  # fewer do not repay a change of the rounding mode
 
     # Tiles and packing.
     most_tile_rows: int  # each may need an address register
     most_overlap: float  # the share of pixels that may be done twice, to save the code for a shorter last tile
     sliding_totals: int  # enough independent sums to hide the latency of a depthwise convolution or a pool
+    interleaved_totals: int  # the same for one on bytes, whose code is slow to compile
+    shallow_depth: int  # the epilogue of an integer product with no more terms is worth unrolling
     widened_at_rows: int  # with fewer rows, a product waits for memory, so int8 weights stay bytes until loaded
     cached_weight_bytes: int  # weights up to this size stay in the L2 cache while the pixels go by
     prefetch_bytes: int  # how far ahead larger ones are asked for
@@ -52,9 +55,12 @@ def tuning_for(target: Target) -> Tuning:
         winograd_least_tiles=16,
         winograd_small_weights=128 * 128,
         narrow_float_least_work=2**17,
+        float_scale_least_outputs=512,
         most_tile_rows=12,
         most_overlap=0.025,
         sliding_totals=target.registers // 2 + 1,
+        interleaved_totals=8,
+        shallow_depth=64,
         widened_at_rows=8,
         cached_weight_bytes=160 * KB,
         prefetch_bytes=2 * KB,

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from flatlite.jit.targets import FLUSH_RESULTS
+
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder, Local
     from flatlite.jit.memref import MemRef
@@ -46,7 +48,7 @@ def entry(k: Builder) -> None:
     has_pool = k.variable(k.arguments[2] != 0)
     with k.when(has_pool.value):
         has_pool.value = k.atomic_replace(pool, BUSY, 0, 1)  # another thread's run may hold it
-    with k.repeat() as again:
+    with k.float_mode(FLUSH_RESULTS), k.repeat() as again:
         instruction = k.words(here.value)
         kind, subject = instruction[0], instruction[1]
         here.value += 8 * INSTRUCTION_WORDS
@@ -75,7 +77,7 @@ def worker(k: Builder) -> None:
     pool, own = k.words(k.arguments[0]), k.arguments[1]
     seen, idle = k.variable(k.constant(0, "int64")), k.variable(k.constant(0, "int64"))
     spins = k.variable(k.constant(0, "int64"))
-    with k.repeat() as again:
+    with k.float_mode(FLUSH_RESULTS), k.repeat() as again:
         epoch = k.atomic_load(pool, EPOCH)
         with k.when(epoch != seen.value):
             seen.value, idle.value, spins.value = epoch, 0, 0

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from flatlite.jit.operations import Operations
 from flatlite.jit.targets import Target
 from flatlite.jit.text import FunctionText
-from flatlite.jit.values import BOOL, I32, I64, Numeric, Value, llvm_list, llvm_type
+from flatlite.jit.values import BOOL, I32, I64, Numeric, Value, llvm_type
 
 Position = Union["Index", Value, int]
 Size = int | Value  # an extent or a stride, which may be known only at run time
@@ -96,11 +96,13 @@ class Addressing(Operations):
             product += Index.of(self.remembered((code, "*", size.code), partial(value.__mul__, size))) * factor
         return product
 
-    def mask(self, lanes: Lanes) -> Value:
+    def mask(self, *spans: Lanes) -> Value:
         """True in the lanes that hold a position."""
-        count, width = lanes.count, lanes.width
-        if isinstance(count, int):
-            return Value(self, llvm_list(BOOL, tuple(int(lane < count) for lane in range(width))), BOOL, width)
+        if all(isinstance(span.count, int) for span in spans):
+            return self.numbers([lane < span.count for span in spans for lane in range(span.width)], BOOL)
+        return self.joined([self._mask(span.count, span.width) for span in spans])
+
+    def _mask(self, count: Any, width: int) -> Value:
         return self.remembered((count.code, "mask", width), lambda: self.iota(width) < count.astype(I32))
 
     def address(self, base: str, offset: Index) -> str:
@@ -234,15 +236,13 @@ class MemRef:
         elif not is_dense or lanes.count == 1:  # LLVM makes a masked, narrowing store of one lane write four bytes
             for lane in range(lanes.count):
                 write(value[lane], k.times(lane, stride))
-        elif lanes.count < lanes.width and k.target.has_masks:
+        elif lanes.count < lanes.width and k.target.has_masks and (lanes.count < 4 or lanes.count.bit_count() > 1):
             k.masked("store", value, value, self._place(offset, lanes, stride), k.mask(lanes))
         else:
             write(value.pick(range(lanes.count)))
 
-    def take(self, indices: Value, count: Size) -> Value:
-        """`self[i]` for the first `count` lanes of `indices`, which must be in range; the rest need not be."""
-        k, pointers = self.k, self._pointers(self.pointer(), indices.astype(I32))
-        zero = k.constant(0, BYTE if self.dtype == BOOL else self.dtype, indices.lanes)
-        return k.masked("gather", zero, pointers, k.mask(Lanes(self.offset, count, zero.lanes)), zero).astype(
-            self.dtype
-        )
+    def take(self, indices: Value, mask: Value) -> Value:
+        """`self[i]` where the mask is true. Other lanes need not be in range."""
+        zero = self.k.constant(0, BYTE if self.dtype == BOOL else self.dtype, indices.lanes)
+        found = self.k.masked("gather", zero, self._pointers(self.pointer(), indices.astype(I32)), mask, zero)
+        return found.astype(self.dtype)

@@ -1,10 +1,12 @@
 """The functions of the kernel language. They name LLVM's intrinsics, so that kernels need not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 import numpy as np
 
+from flatlite.jit.narrow import clipped
 from flatlite.jit.targets import Dot
 from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, type_suffix
 
@@ -16,10 +18,6 @@ class Operations(Emitter):
         aligned = *arguments[: 1 + writes], ("i32", "1"), *arguments[1 + writes :]
         name = f"llvm.masked.{access}.{type_suffix(data)}.{pointers}p0"
         return data.like(self.call(name, "void" if writes else data.type, *aligned))
-
-    def select(self, condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
-        a, b = (value.spread(max(value.lanes, condition.lanes)) for value in self.unify(if_true, if_false))
-        return a.like(self.emit.value(f"select {condition.typed}, {a.typed}, {b.typed}"))
 
     def fma(self, a: Numeric, b: Numeric, c: Numeric) -> Value:
         """a × b + c, with one rounding where the CPU can."""
@@ -48,8 +46,30 @@ class Operations(Emitter):
 
     def clip(self, x: Value, low: float, high: float) -> Value:
         """`x` held between two numbers. A NaN stays one."""
-        x = x if low == -np.inf else self.maximum(low, x)
-        return x if high == np.inf else self.minimum(high, x)
+        held = x if low == -np.inf else self.maximum(low, x)
+        held = held if high == np.inf else self.minimum(high, held)
+        return clipped(x, int(low), int(high), held) if x.dtype == I32 and np.isfinite(high - low) else held
+
+    def whole(self, x: Value) -> Value:
+        """As a 32-bit integer, rounded as this kernel rounds. It is for x86-64."""
+        name = {32: "llvm.x86.avx.cvt.ps2dq.256", 64: "llvm.x86.avx512.mask.cvtps2dq.512"}[self.target.vector_bytes]
+        zero, in_current_mode = self.constant(0, I32, self.target.lanes), self.constant(4, I32)
+        extra = (zero, self.constant(-1, np.int16), in_current_mode) if self.target.has_masks else ()
+        return self.joined([zero.like(self.call(name, zero.type, part, *extra)) for part in x.split(zero.lanes)])
+
+    @contextmanager
+    def float_mode(self, bits: int) -> Iterator[None]:
+        """Sets some bits of x86's control register for the while. Other CPUs have no use for it."""
+        if self.target.machine != "x86_64" or not bits:
+            yield
+            return
+        old, new = (self.emit.stack_slot(4, 4) for _ in range(2))
+        self.call("llvm.x86.sse.stmxcsr", "void", ("ptr", old))
+        mode = Value(self, self.emit.value(f"load i32, ptr {old}"), I32) | bits
+        self.emit.do(f"store {mode.typed}, ptr {new}")
+        self.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", new))
+        yield
+        self.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", old))
 
     def fold(self, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
         """All lanes of a vector, whose width is a power of two, combined into a scalar."""
@@ -83,6 +103,10 @@ class Operations(Emitter):
         """(a × b + 2^30) >> shift for 32-bit integers, where `shift` is 31 or 32."""
         a, b = self.unify(a, b)
         lanes = a.lanes
+        if self.target.machine == "aarch64" and lanes and lanes % 4 == 0:
+            name, pairs = "llvm.aarch64.neon.sqrdmulh.v4i32", zip(a.split(4), b.split(4), strict=True)
+            high = self.joined([x.like(self.call(name, x.type, x, y)) for x, y in pairs])
+            return high if shift == 31 else high >> 1
         if self.target.machine != "x86_64" or not lanes or lanes % self.target.lanes:
             return ((a.astype(I64) * b.astype(I64) + 2**30) >> shift).astype(I32)
         # x86 multiplies the even lanes only, so the odd ones take a second turn.

@@ -16,6 +16,8 @@ def _machine() -> str:
 
 
 MACHINE = _machine()
+# Bits of x86's control register. Denormals are slow there: the last two make results, and operands, 0 in their place.
+ROUND_DOWN, FLUSH_RESULTS, FLUSH_OPERANDS = 0x2000, 0x8000, 0x40
 
 
 def usable_cores() -> int:

@@ -10,7 +10,7 @@ class FunctionText:
         self.block = "b0"  # the one being written
         self._blocks = 1
         self._lines: list[str] = []
-        self._slots: list[str] = []
+        self._first: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
 
     def value(self, instruction: str) -> str:
@@ -43,10 +43,14 @@ class FunctionText:
     def add_source(self, phi: str, value: str, block: str) -> None:
         self._lines[int(phi[1:])] += f", [{value}, %{block}]"
 
+    def at_start(self, instruction: str) -> str:
+        """The result of an instruction that runs once, however often it is asked for."""
+        return self._first.setdefault(instruction, f"%first{len(self._first)}")
+
     def stack_slot(self, size: int, alignment: int) -> str:
-        self._slots.append(f"%slot{len(self._slots)} = alloca [{size} x i8], align {alignment}")
-        return f"%slot{len(self._slots) - 1}"
+        return self.at_start(f"alloca [{size} x i8], align {alignment} ; {len(self._first)}")
 
     def module(self, name: str) -> str:
         head = f"define i64 @{name}(ptr %arguments) nounwind {{", "b0:"
-        return "\n".join([*self._declarations.values(), *head, *self._slots, *self._lines, "unreachable", "}"])
+        first = [f"{name} = {instruction}" for instruction, name in self._first.items()]
+        return "\n".join([*self._declarations.values(), *head, *first, *self._lines, "unreachable", "}"])

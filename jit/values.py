@@ -124,6 +124,9 @@ class Value:
         code = self.k.emit.value(f"shufflevector {self.typed}, {second.typed}, {order}")
         return Value(self.k, code, self.dtype, len(lanes))
 
+    def split(self, lanes: int) -> list["Value"]:
+        return [self.pick(range(first, first + lanes)) for first in range(0, self.lanes, lanes)]
+
     def __getitem__(self, lane: int) -> "Value":
         return Value(self.k, self.k.emit.value(f"extractelement {self.typed}, i32 {lane}"), self.dtype)
 
@@ -230,7 +233,26 @@ class Emitter:
         return self._constants[key]
 
     def iota(self, lanes: int) -> Value:
-        return Value(self, llvm_list(I32, tuple(range(lanes))), I32, lanes)
+        return self.numbers(range(lanes), I32)
+
+    def numbers(self, lanes: Sequence[int], dtype: DTypeLike) -> Value:
+        return Value(self, llvm_list(np.dtype(dtype), tuple(map(int, lanes))), dtype, len(lanes))
+
+    def opaque(self, constant: Value) -> Value:
+        """A vector hidden from x86's code generator, which is slow to study shuffles and seldom improves them."""
+        return constant.like(self.emit.at_start(f'call {constant.type} asm "", "=v,0"({constant.typed})'))
+
+    def joined(self, parts: Sequence[Value]) -> Value:
+        """Vectors of one width, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        half = 1 << (len(parts) - 1).bit_length() - 1
+        first, second = self.joined(parts[:half]), self.joined([*parts[half:], *parts][:half])
+        return first.pick(range(len(parts) * parts[0].lanes), second)
+
+    def select(self, condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
+        a, b = (value.spread(max(value.lanes, condition.lanes)) for value in self.unify(if_true, if_false))
+        return a.like(self.emit.value(f"select {condition.typed}, {a.typed}, {b.typed}"))
 
     def vector(self, scalars: Sequence[Value], lanes: int) -> Value:
         """The scalars in the first lanes, and zeros after them."""

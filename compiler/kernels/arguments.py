@@ -34,7 +34,9 @@ class ArrayLayout(NamedTuple):
         return repr(tuple(self))  # short, as it is part of the kernel's name
 
 
-def over_arrays(k: Builder, *, kernel: KernelSpec, layouts: tuple[ArrayLayout, ...], outer: int) -> None:
+def over_arrays(
+    k: Builder, *, kernel: KernelSpec, layouts: tuple[ArrayLayout, ...], outer: int, float_mode: int
+) -> None:
     """Call `kernel` on arrays, once for each position of their first `outer` axes.
 
     All of that is repeated a number of times that is chosen at run time, so a new batch or row tile needs no new code.
@@ -47,7 +49,7 @@ def over_arrays(k: Builder, *, kernel: KernelSpec, layouts: tuple[ArrayLayout, .
         return k.arguments[2 + 2 * count + given.number] if isinstance(given, Blank) else given
 
     forms = [(a.dtype, tuple(map(size, a.shape)), tuple(map(size, a.strides)), size(a.offset)) for a in layouts]
-    with k.scope():
+    with k.scope(), k.float_mode(float_mode):
         addresses = [k.variable(k.arguments[2 + 2 * number]) for number in range(count)]
         with k.loop(k.arguments[1]):
             bases = [k.pointer(address.value) for address in addresses]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flatlite.compiler.ir.task import Role
 from flatlite.compiler.kernels.formulas import ANY_WIDTH, LIGHT
+from flatlite.jit import narrow
 from flatlite.jit.kernel_spec import KernelSpec
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from flatlite.jit.memref import Lanes, MemRef, Position
     from flatlite.jit.values import Value
 
-    Place = tuple[Position | Lanes, ...]
+    Place = tuple[Any, ...]  # positions, of which the last may be `Lanes`
 
 
 class Instruction(NamedTuple):
@@ -37,6 +39,43 @@ class Epilogue:
         self.k, self.steps, self.arrays, self.shape = k, steps, arrays, arrays[-1].shape
 
     def __call__(self, position: Place, *results: Value) -> None:
+        self._finish([position], results)
+
+    def tile(
+        self, place: Callable[[Position], Place], columns: Lanes, results: Sequence[Sequence[Value]],
+        *, is_hot: bool = False,
+    ) -> None:  # fmt: skip
+        """Finish rows of vectors. Unless it `is_hot`, a long epilogue is a loop over the rows, which saves code."""
+        k, rows, width = self.k, len(results), results[0][0].lanes
+        is_light = all(step.formula.function in LIGHT for step in self.steps if step.formula)
+        has_bytes = any(self.arrays[s.number].dtype.itemsize == 1 for s in self.steps if s.role is Role.STORE)
+        together = 1 if is_light or width > k.target.lanes else 4 if has_bytes else 2  # four narrow to one vector
+        parts = {first: columns.part(first, width) for first in range(0, columns.width, width)}
+
+        def finish(rows: Sequence[Position], vectors: Sequence[Value]) -> None:
+            places = [(*start, part) for start in map(place, rows) for part in parts.values()]
+            while count := next((n for n in (4, 2, 1) if n <= min(together, len(places))), 0):
+                self._finish(places[:count], [k.joined(vectors[:count])])
+                places, vectors = places[count:], vectors[count:]
+
+        if is_light or is_hot or rows * len(parts) <= 4:
+            finish(range(rows), [vector for vectors in results for vector in vectors])
+            return
+        held = k.stack_array((rows, columns.width), results[0][0].dtype)
+        for row, vectors in enumerate(results):
+            for first, vector in zip(parts, vectors, strict=True):
+                held[row, k.span(first, width)] = vector
+        for role, _, number, _ in self.steps:
+            if role is Role.LOAD and self._is_per_channel(number):
+                for part in parts.values():
+                    self.arrays[number].load((*place(0), part), once=True)
+        at_once = max(n for n in (4, 2, 1) if rows % n == 0 and n <= max(together // len(parts), 1))
+        for start, count in k.tiles(rows, at_once):
+            turn = [start + row for row in range(count)]
+            finish(turn, [held[row, k.span(first, width)] for row in turn for first in parts])
+
+    def _finish(self, places: Sequence[Place], results: Sequence[Value]) -> None:
+        """The values of all `places` lie end to end, as one long vector."""
         values: list[Any] = []
         stores = []
         for role, formula, number, inputs in self.steps:
@@ -47,53 +86,62 @@ class Epilogue:
             elif role is Role.RESULT:
                 value = results[number]
             elif role is Role.LOAD:
-                value = self.arrays[number].load(position, once=self._is_per_channel(number))
+                once = self._is_per_channel(number)
+                value = self.k.joined([self.arrays[number].load(place, once=once) for place in places])
             elif role is Role.TABLE:
-                value = partial(_entries, self.arrays[number], position[-1])
+                value = partial(_entries, self.arrays[number], [place[-1] for place in places])
             else:
                 stores.append((self.arrays[number], values[inputs[0]]))
             values.append(value)
         for array, value in stores:  # after all loads, since an output may replace an input
-            array[position] = value.astype(array.dtype)
-
-    def tile(self, place: Callable[[Position], Place], columns: Lanes, results: Sequence[Sequence[Value]]) -> None:
-        """Finish rows of vectors. A long epilogue is a loop over the rows, which frees the registers and saves code."""
-        k, width = self.k, results[0][0].lanes
-        is_light = all(step.formula.function in LIGHT for step in self.steps if step.formula)
-        if is_light or len(results) * columns.width <= 2 * k.target.lanes:
-            for row, vectors in enumerate(results):
-                for first, vector in zip(range(0, columns.width, width), vectors, strict=True):
-                    self((*place(row), columns.part(first, width)), vector)
-            return
-        held = k.stack_array((len(results), columns.width), results[0][0].dtype)
-        for row, vectors in enumerate(results):
-            for first, vector in zip(range(0, columns.width, width), vectors, strict=True):
-                held[row, k.span(first, width)] = vector
-        pair = 2 * k.target.lanes  # two vectors are narrowed more cheaply than one
-        parts = {
-            first: columns.part(first, min(pair, columns.width - first)) for first in range(0, columns.width, pair)
-        }
-        for role, _, number, _ in self.steps:
-            if role is Role.LOAD and self._is_per_channel(number):
-                for part in parts.values():
-                    self.arrays[number].load((*place(0), part), once=True)
-        with k.loop(len(results)) as turn:
-            for first, part in parts.items():
-                self((*place(turn), part), held[turn, k.span(first, part.width)])
+            _store(array, places, value.astype(array.dtype))
 
     def _is_per_channel(self, number: int) -> bool:
         strides = self.arrays[number].strides
         return len(strides) > 1 and all(isinstance(stride, int) and not stride for stride in strides[:-1])
 
 
-def _entries(table: MemRef, columns: Any, codes: Value) -> Value:
-    return table.take(codes, columns.count) if codes.lanes else table.take(codes.spread(1), 1)[0]
+def _store(array: MemRef, places: Sequence[Place], value: Value) -> None:
+    if len(places) == 1:
+        array[places[0]] = value
+    elif not value.lanes:
+        for place in places:
+            array[place] = value
+    elif array.dtype.itemsize < 4 and _lie_end_to_end(array, places):
+        *start, lanes = places[0]
+        array[*start, lanes._replace(count=value.lanes, width=value.lanes)] = value
+    else:
+        half = len(places) // 2
+        for some, part in zip((places[:half], places[half:]), value.split(value.lanes // 2), strict=True):
+            _store(array, some, part)
+
+
+def _lie_end_to_end(array: MemRef, places: Sequence[Place]) -> bool:
+    width, sizes = places[0][-1].width, [array.strides[-1], *(place[-1].count for place in places)]
+    if not all(isinstance(size, int) for size in sizes) or sizes != [1, *[width] * len(places)]:
+        return False
+    gaps = [after - before for before, after in pairwise(array.locate(place)[0] for place in places)]
+    return all(not gap.terms and gap.constant == width * array.dtype.itemsize for gap in gaps)
+
+
+def _entries(table: MemRef, columns: Sequence[Any], codes: Value) -> Value:
+    """A table of bytes has 256, and takes a code's low byte. Any other takes the code itself."""
+    k: Any = table.k
+    if not codes.lanes:
+        return _entries(table, [k.span(0, 1)], codes.spread(k.target.lanes))[0]
+    if table.dtype.itemsize > 1:
+        return table.take(codes, k.mask(*columns))
+    if not k.target.machine:
+        return table.take(codes & 255, k.mask(*columns))
+    entries = k.array(table.base, "uint8", offset=table.offset)
+    found = narrow.looked_up(lambda n: entries[k.span(n * narrow.BLOCK, narrow.BLOCK)], codes.astype("uint8"))
+    return found.view(table.dtype)
 
 
 def _widened(operand: Any) -> Any:
     """Formulas see 8- and 16-bit integers as 32-bit ones, and keep their results within the narrow type's range."""
     is_narrow = hasattr(operand, "lanes") and operand.dtype.kind in "iu" and operand.dtype.itemsize < 4
-    return operand.astype("int32") if is_narrow else operand
+    return narrow.widened(operand) if is_narrow else operand
 
 
 def with_epilogue(k: Builder, *arrays: MemRef, kernel: KernelSpec, sources: int, steps: Sequence[Instruction]) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def matmul(
     k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue,
-    *, dot: Dot, rows: int, across: int, panel: int, panels_first: bool, ahead: int, overlaps: bool,
+    *, dot: Dot, rows: int, across: int, panel: int, panels_first: bool, ahead: int, overlaps: bool, is_hot: bool,
 ) -> None:  # fmt: skip
     """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `across` channels.
 
@@ -47,7 +47,7 @@ def matmul(
     def tile(first: Index, count: int, columns: Lanes) -> None:
         inputs = [x.at(*pixel(first + row), 0) for row in range(count)]
         totals = _multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel, ahead, unrolling)
-        finish.tile(lambda row: pixel(first + row), columns, totals)
+        finish.tile(lambda row: pixel(first + row), columns, totals, is_hot=is_hot and count == rows)
 
     if panels_first:
         for columns in k.lanes(channels, across):

@@ -67,7 +67,7 @@ def encode(k: Builder, x: Value, to: Encoding, reach: int) -> Value:
 
 
 def _stored(k: Builder, steps: Value, to: Encoding) -> Value:
-    return k.clip(steps, to.low - to.zero_point, to.high - to.zero_point) + to.zero_point
+    return finish_codes(k, steps, zero_point=to.zero_point, low=to.low, high=to.high)
 
 
 def decode(k: Builder, x: Value, by: Decoding) -> Value:
@@ -88,6 +88,13 @@ def requantize(k: Builder, x: Value, *, zero_point: int, to: Encoding, reach: in
 def add(k: Builder, a: Value, b: Value, *, first: Decoding, second: Decoding, sign: int, to: Encoding) -> Value:
     a, b = decode(k, a, first), decode(k, b, second)
     return encode(k, a + b if sign > 0 else a - b, to, 2**30)
+
+
+def weighted_sum(k: Builder, total: Value, *operands: Value, shift: int, bounds: tuple[int, int]) -> Value:
+    """The operands are weights, and then as many codes."""
+    for weight, code in zip(operands, operands[len(operands) // 2 :], strict=False):
+        total += weight * code
+    return k.clip(total >> shift, *bounds)
 
 
 def squared_difference(k: Builder, a: Value, b: Value, *, first: Decoding, second: Decoding, to: Encoding) -> Value:
@@ -159,6 +166,16 @@ def scale_sum(k: Builder, total: Value, mantissa: Value, addend: Value, shift: V
     if is_rectified:
         return (k.multiply_high(total, mantissa, 32) + addend) >> shift
     return (k.multiply_high(total, mantissa, 31) + (total >> 31) + addend) >> shift
+
+
+def scale_in_floats(
+    k: Builder, total: Value, major: Value, minor: Value, nudge: Value, level: Value, *, is_rectified: bool
+) -> Value:
+    """Both roundings are floor(total × (major + minor) ± nudge + level). Its kernel must round down."""
+    total = total.astype("float32")
+    if not is_rectified:
+        nudge = (nudge.view("int32") ^ (total.view("int32") & -(2**31))).view("float32")
+    return k.whole(k.fma(total, major, k.fma(total, minor, nudge)) + level)
 
 
 def scale_any_sum(k: Builder, total: Value, mantissa: Value, left: Value, right: Value) -> Value:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flatlite.jit.narrow import interleaved
+
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder
@@ -42,12 +44,22 @@ def combiner(k: Builder, how: str) -> Callable[[Value, Value], Value]:
 
 
 def depthwise(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, *, pixels: int, width: int) -> None:
-    """out[p, c] = bias[c] + Σ x[p, c, *taps] × w[c, *taps]. Every array starts with the axes [p, c]."""
+    """out[p, c] = bias[c] + Σ x[p, c, row, column] × w[c, row, column]. Every array starts with the axes [p, c].
+
+    If x has bytes, each weight is a word with those of four rows.
+    """
 
     def step(total: Value, value: Value, weight: Value) -> Value:
-        return k.fma(value.astype(total.dtype), weight, total)
+        if not (x.dtype.itemsize == 1 and (dot := k.target.byte_dot)):
+            return k.fma(value.astype(total.dtype), weight, total)
+        return k.dot(dot, total, value, weight.view(dot.w))
 
-    _slide(k, x, w.at(0), finish, lambda columns: bias[0, columns], step, pixels, width)
+    def four_rows(pixel: Index, columns: Lanes, group: int, column: int) -> Value:
+        rows = range(4 * group, min(4 * group + 4, x.shape[2]))
+        return interleaved([x[pixel, columns, row, column].view("uint8") for row in rows])
+
+    read = four_rows if x.dtype.itemsize == 1 else None
+    _slide(k, x, w.at(0), finish, lambda columns: bias[0, columns], step, pixels, width, read)
 
 
 def reduce_columns(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str, pixels: int, width: int) -> None:
@@ -62,12 +74,12 @@ def reduce_columns(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: 
 
 
 def _slide(
-    k: Builder, x: MemRef, w: MemRef | None, finish: Epilogue,
-    start: Callable[[Lanes], Value], step: Callable[[Value, Value, Any], Value], pixels: int, width: int,
+    k: Builder, x: MemRef, w: MemRef | None, finish: Epilogue, start: Callable[[Lanes], Value],
+    step: Callable[[Value, Value, Any], Value], pixels: int, width: int, read: Callable[..., Value] | None = None,
 ) -> None:  # fmt: skip
-    taps = x.shape[2:]
+    taps = w.shape[1:] if w else x.shape[2:]
     known = [extent if isinstance(extent, int) else MOST_UNROLLED_TAPS + 1 for extent in taps]
-    looped = next(n for n in range(len(taps) + 1) if prod(known[n:]) <= MOST_UNROLLED_TAPS)
+    looped = next(n for n in range(len(taps) + 1) if read or prod(known[n:]) <= MOST_UNROLLED_TAPS)
     for first, count in k.tiles(finish.shape[0], pixels):
         cells = _cells(count, x.strides[0], taps[looped:], x.strides[2 + looped :])
         for columns in k.lanes(finish.shape[1], width):
@@ -75,12 +87,14 @@ def _slide(
             for outer in k.grid(taps[:looped]):
                 weights: dict[tuple[int, ...], Value | None] = {}
                 for uses in cells:
-                    value = x[first + uses[0][0], columns, *outer, *uses[0][1]]
+                    place = first + uses[0][0], columns, *outer, *uses[0][1]
+                    value = read(*place) if read else x[place]
                     for pixel, tap in uses:
                         if tap not in weights:
                             weights[tap] = w[columns, *outer, *tap] if w else None
                         totals[pixel].value = step(totals[pixel].value, value, weights[tap])
-            finish.tile(lambda pixel: (first + pixel,), columns, [[total.value] for total in totals])  # noqa: B023
+            rows = [[total.value] for total in totals]
+            finish.tile(lambda pixel: (first + pixel,), columns, rows, is_hot=bool(read))  # noqa: B023
 
 
 def _cells(pixels: int, step: Size, taps: Shape, strides: Sequence[Size]) -> list[list[tuple[int, Shape]]]:

@@ -10,6 +10,7 @@ from flatlite.compiler.ir.task import Meaning, Step, Task, Unsupported, apply, n
 from flatlite.compiler.ir.view import temporary, whole
 from flatlite.compiler.kernels import quantized
 from flatlite.compiler.lowering.common import encoding, factor, inputs
+from flatlite.compiler.lowering.linear import linear
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.tables import all_codes, lookup
 from flatlite.ops.builtin.activation import QuantizedPrelu
@@ -43,7 +44,10 @@ def fixed_point(node: Node) -> Step | None:
             formula = partial(apply, quantized.prelu, zero_points=zero_points, negative=factor(op.negative))
         case _:
             return None
-    value = formula(*operands, to=encoding(op.output))
+    is_linear = (
+        isinstance(op, Requantize | QuantizedAdd) and operands[0].dtype.itemsize == op.output.dtype.itemsize == 1
+    )
+    value = (is_linear and linear(op, operands)) or formula(*operands, to=encoding(op.output))
     value.meaning = Meaning(op.run, [spec.dtype for spec in operands])
     return value
 

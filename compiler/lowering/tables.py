@@ -17,8 +17,11 @@ def all_codes(dtype: np.dtype[Any]) -> Array:
 def lookup(entries: Array, code: Step, dtype: np.dtype[Any]) -> Step:
     """`entries` has the result for each code of `dtype`, lowest first."""
     lowest = int(np.iinfo(dtype).min)
-    is_small = len(entries) == 256 and entries.dtype.kind in "iu" and entries.itemsize < 4
-    stored = constant(entries, np.int32 if is_small else None)  # CPUs gather only whole words
-    step = apply(look_up, table(stored.cut(0, -lowest, 1)), code)
+    if len(entries) == 256 and entries.dtype in (np.int8, np.uint8):
+        stored = constant(np.roll(entries, lowest))
+    else:  # CPUs gather only whole words
+        is_small = entries.dtype.kind in "iu" and entries.itemsize < (4 if len(entries) == 256 else 2)
+        stored = constant(entries, np.int32 if is_small else None).cut(0, -lowest, 1)
+    step = apply(look_up, table(stored), code)
     step.meaning = Meaning(lambda codes: entries[codes.astype(np.intp) - lowest], [dtype])
     return step

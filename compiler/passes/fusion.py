@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.compiler.ir.view import View
+from flatlite.compiler.kernels.rounding import may_join
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
@@ -37,7 +38,7 @@ def _fuse(usage: Usage, task: Task, link: View, order: list[int]) -> None:
     others = {step: reader for step, reader in usage.readers[link.buffer].items() if reader is not task}
     additions = []
     for store, producer in stores.items():
-        fits = store.role is Role.STORE and store.view.dtype == link.dtype
+        fits = store.role is Role.STORE and store.view.dtype == link.dtype and may_join(producer.steps, task.steps)
         steps = _grafted(usage, task, order, store, producer, bool(others)) if fits else None
         if steps is None or len(producer.steps) + len(steps) > MOST_STEPS:
             return

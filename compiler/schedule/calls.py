@@ -8,6 +8,7 @@ from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View
 from flatlite.compiler.kernels.arguments import ArrayLayout, Blank, over_arrays
 from flatlite.compiler.kernels.epilogue import Instruction, with_epilogue
+from flatlite.compiler.kernels.rounding import float_mode
 from flatlite.compiler.schedule.specialise import specialise
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
@@ -95,7 +96,8 @@ class Caller:
                 arguments.append(Argument(view.buffer, unmarked(start), step))
                 strides.append(along)
             layouts.append(blanks.layout(view, skipped, number, start - arguments[number].offset))
-        kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=outer - skipped)
+        mode = float_mode(task)
+        kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=outer - skipped, float_mode=mode)
         if MARK in (key := repr(kernel)):
             raise Escaped  # a size is built into the kernel
         return KernelCall(task, kernel, key, repeats, arguments, blanks.sizes), strides

@@ -1,7 +1,7 @@
 """Choosing a task's kernel and its tile, for the strides that the passes left it."""
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from flatlite.compiler.ir.kinds import Elementwise, Kernel, MatMul, Reduce
@@ -12,7 +12,7 @@ from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical
 from flatlite.jit.kernel_spec import KernelSpec, bind
-from flatlite.ops.varying import rough, surely, varies
+from flatlite.ops.varying import Varying, rough, surely, varies
 from flatlite.schema.model import Shape
 
 
@@ -44,12 +44,17 @@ def _elementwise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> 
     views = [view.transpose(order) for view in views]
     grid, views = regrid(views[-1].shape, views, 0, len(grid))
     narrowest = min(view.dtype.itemsize for view in views)
+    if all(step.writes for step in task.accesses()) and not varies(grid[-1]) and surely(views[0].strides[-1], 1):
+        piece = gcd(grid[-1], 64 // narrowest)  # all margins are filled by a few kernels
+        if len(views) == 1 and piece * narrowest >= 16:
+            grid = *grid[:-1], Varying(grid[-1] // piece), piece
+            views = [views[0].strided(grid, (*views[0].strides[:-1], piece, 1))]
     if any(rough(view.strides[-1]) not in (0, 1) for view in views):
         vectors = 1
     elif task.is_copy:
         vectors = max(8 // narrowest, 1)
     else:
-        vectors = 2 if len(task.steps) < 16 or narrowest < 4 else 1
+        vectors = 4 if narrowest == 1 else 2 if len(task.steps) < 16 or narrowest < 4 else 1
     return Specialised(bind(elementwise, width=vectors * tuning.target.lanes), grid, 1, views)
 
 
@@ -81,6 +86,7 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     kernel = bind(
         matmul, dot=dot, rows=tile.rows, across=kind.across, panel=panel, panels_first=panels_first,
         ahead=tuning.prefetch_bytes if packed and panels_first else 0, overlaps=overlaps,
+        is_hot=kind.is_integer and rough(prod(x.shape[rank:])) <= tuning.shallow_depth,
     )  # fmt: skip
     return Specialised(kernel, grid, 3, views)
 
@@ -93,15 +99,19 @@ def _reduce(tuning: Tuning, kind: Reduce, grid: Shape, views: list[View]) -> Spe
         grid, views = regrid(grid, views, 0, rank)
         return Specialised(bind(reduce.reduce_rows, how=kind.how, dtype=kind.dtype), grid, 1, views)
     grid, views = regrid(grid, views, 0, rank - 1)
-    tile = _sliding_tile(tuning, typical(grid[-2]), typical(grid[-1]), kind.dtype)
+    pixels, channels = typical(grid[-2]), typical(grid[-1])
+    tile = _sliding_tile(tuning, tuning.sliding_totals, pixels, channels, kind.dtype)
     if kind.how == "dot":
+        if views[0].dtype.itemsize == 1:
+            tile = _sliding_tile(tuning, tuning.interleaved_totals, pixels, channels, kind.dtype)
+            tile["width"] = tuning.target.lanes
         return Specialised(bind(reduce.depthwise, **tile), grid, 2, views)
     return Specialised(bind(reduce.reduce_columns, how=kind.how, dtype=kind.dtype, **tile), grid, 2, views)
 
 
-def _sliding_tile(tuning: Tuning, pixels: int, channels: int, dtype: str) -> dict[str, int]:
+def _sliding_tile(tuning: Tuning, totals: int, pixels: int, channels: int, dtype: str) -> dict[str, int]:
     """Enough independent totals to hide the latency, in tiles of equal size."""
-    target, totals = tuning.target, tuning.sliding_totals
+    target = tuning.target
     if dtype.endswith("int8"):
         return {"pixels": min(pixels, 2), "width": target.vector_bytes}
     tiles = -(-pixels // totals)

@@ -21,9 +21,10 @@ from flatlite.schema.model import Array
 
 
 def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:
-    x, weights, bias, out = factors
-    form = format_of(kind.arithmetic, x, weights, bias, tuning.target)
-    if weights.shape[-1] == x.shape[-1]:
+    x, weights, _, out = factors
+    is_grouped = weights.shape[-1] != x.shape[-1]
+    form = format_of(tuning, kind.arithmetic, factors, "product" if is_grouped else "whole product")
+    if not is_grouped:
         return _convolution(tuning, form, kind.window, x.shape, weights, out)
     need(weights.buffer.value is not None, "its weights are not constant")
     return _grouped(form, kind.window, x.shape, weights.array(), out)
@@ -106,7 +107,10 @@ def depthwise(tuning: Tuning, kind: Depthwise, factors: Factors) -> Iterator[Tas
     if x.shape[-1] == 1:
         yield from convolution(tuning, kind, factors)
         return
-    form = format_of(kind.arithmetic, x, filters, bias, target, depthwise=True)
+    # Interleaving a column's bytes pays if several windows share the column.
+    height, width = window.kernel
+    is_shared = 1 < height <= 8 and window.strides[1] < width <= 9 and target.machine == "x86_64"
+    form = format_of(tuning, kind.arithmetic, factors, "rows of taps" if is_shared else "taps")
     need(not is_mostly_padding(window), "it is mostly padding")
     image, tasks = staged(form, x.shape, image_margins(window))
     yield from tasks
@@ -131,9 +135,14 @@ def depthwise(tuning: Tuning, kind: Depthwise, factors: Factors) -> Iterator[Tas
     cells = cells.strided(
         (*out.shape, *window.kernel), (*cells.strides[:2], cells.strides[2] * count, 1, *cells.strides[3:5])
     )
-    sources = (
-        cells,
-        taps.transpose((2, 0, 1)).broadcast(cells.shape),
-        form.start(centred, 2, count).broadcast(out.shape),
-    )
+    if form.dot.group > 1:
+        taps = constant(_in_groups_of_rows(taps.array(), form.dot.group))
+    taps = taps.transpose((2, 0, 1))
+    sources = cells, taps.broadcast((*out.shape, *taps.shape[1:])), form.start(centred, 2, count).broadcast(out.shape)
     yield Task(Reduce("dot", form.dot.total), out.shape, {out: form.finish(result(), count)}, sources=sources)
+
+
+def _in_groups_of_rows(taps: Array, group: int) -> Array:
+    """From bytes [rows, columns, channels] to words, each with the weights of `group` rows."""
+    filled = np.pad(taps, [(0, -len(taps) % group), (0, 0), (0, 0)]).reshape(-1, group, *taps.shape[1:])
+    return np.ascontiguousarray(np.moveaxis(filled, 1, -1)).view(np.int32)[..., 0]

@@ -8,16 +8,17 @@ from flatlite.compiler.ir.contractions import Dense, Factors
 from flatlite.compiler.ir.kinds import Reduce, matmul
 from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.selection.formats import HybridFormat, format_of
+from flatlite.compiler.selection.formats import HybridFormat, Use, format_of
 from flatlite.compiler.selection.products import product, staged
 from flatlite.compiler.tuning import Tuning
 
 
 def dense(tuning: Tuning, kind: Dense, factors: Factors) -> Iterator[Task]:
-    x, weights, bias, out = factors
+    x, weights, _, out = factors
     rank = len(weights.shape)
     channels_first = weights.transpose([rank - 2, *range(rank - 2), rank - 1])
-    form = format_of(kind.arithmetic, x, channels_first, bias, tuning.target)
+    use: Use = "whole product" if rank == 2 else "product"
+    form = format_of(tuning, kind.arithmetic, factors._replace(weights=channels_first), use)
     rows, tasks = staged(form, x.shape)
     yield from tasks
     if isinstance(form, HybridFormat) and form.arithmetic.block_size:

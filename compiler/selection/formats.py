@@ -2,22 +2,29 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Literal
 
 import numpy as np
 
+from flatlite.compiler.ir.contractions import Factors
 from flatlite.compiler.ir.kinds import Kernel
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import hybrid
 from flatlite.compiler.lowering.common import bounded, converted, literal, operate
-from flatlite.compiler.selection.rescaling import codes, tiled
+from flatlite.compiler.selection.rescaling import FloatScale, codes, tiled
+from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.memo import once
 from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
+from flatlite.ops.varying import rough
 from flatlite.schema.model import Array
 
 WORD_DOT = Dot("int32", "int32", "int32")  # for depthwise sums that float32 cannot hold
+
+# A whole product, which a second one can rid of an `excess`; any other; or a depthwise sum, whose rows may share a dot.
+Use = Literal["whole product", "product", "rows of taps", "taps"]
 
 
 class Format:
@@ -27,6 +34,7 @@ class Format:
     tasks: Sequence[Task] = ()  # they come before any use of `value`
     reach = 0  # of an integer sum without its bias
     has_byte_operands = False
+    excess = 0  # how much too large each centred weight is, so that it fits a byte
 
     def __init__(self, arithmetic: Arithmetic, x: View, bias: Spec | None) -> None:
         self.bounds, self.bias = arithmetic.bounds, bias
@@ -68,23 +76,31 @@ def _weight_sums(weights: Array, axes: int) -> Array:
 
 
 class IntegerFormat(Format):
-    def __init__(
-        self, arithmetic: IntegerArithmetic, x: View, weights: View, bias: Spec | None, target: Target, depthwise: bool
-    ) -> None:
+    def __init__(self, tuning: Tuning, arithmetic: IntegerArithmetic, factors: Factors, use: Use) -> None:
+        (x, weights, bias, out), target = factors, tuning.target
         need(bias is None or bias.value is not None, "its bias is not constant")
         self.arithmetic, self.bias = arithmetic, bias
         self.has_byte_operands = x.dtype.itemsize == weights.dtype.itemsize == 1
         self.biases = bias.constant().reshape(-1).astype(np.int64) if bias else np.zeros(1, np.int64)
-        self.reach = arithmetic.largest_sum
         is_constant = weights.buffer.value is not None
-        if is_constant and self.reach + np.abs(self.biases).max() >= 2**29:  # then look at the weights themselves
-            magnitudes = np.abs(weights.array().astype(np.int32) - arithmetic.weight_zero_point)
-            largest_input = 2**15 if x.dtype == np.int16 else 255
-            self.reach = int(_weight_sums(magnitudes, magnitudes.ndim - 1).max()) * largest_input
-        self.total_reach = self.reach + int(np.abs(self.biases.astype(np.float64)).max())
+
+        def reach_of(channels: Array | slice) -> Array:
+            if not is_constant or len(self.biases) < weights.shape[0]:
+                return np.full(weights.shape[0], arithmetic.largest_sum)[channels]
+            magnitudes = np.abs(weights.array()[channels].astype(np.int32) - arithmetic.weight_zero_point)
+            return _weight_sums(magnitudes, magnitudes.ndim - 1) * (2**15 if x.dtype == np.int16 else 255)
+
+        is_worth_it = target.machine == "x86_64" and rough(out.size) >= tuning.float_scale_least_outputs
+        self.in_floats = FloatScale.of(arithmetic, self.biases, reach_of) if is_worth_it else None
+        self.biases = self.in_floats.biases if self.in_floats else self.biases
+        self.reach, largest_bias = arithmetic.largest_sum, int(np.abs(self.biases.astype(np.float64)).max())
+        if is_constant and self.reach + largest_bias >= 2**29:
+            self.reach = int(reach_of(slice(None)).max())
+        self.total_reach = self.reach + largest_bias
         need(self.total_reach < 2**47, "its sums are too large")
         is_narrow = arithmetic.wraps or self.total_reach < 2**31
-        self.dot = self._choose_dot(x, weights, target, depthwise) if is_narrow else DOUBLE_DOT
+        self.dot = self._choose_dot(tuning, weights, use) if is_narrow else DOUBLE_DOT
+        self.excess = arithmetic.weight_zero_point - 128 * (weights.dtype == np.uint8) if self.dot.w == "int8" else 0
         # Constant weights let the input's zero point go into the bias. Otherwise it is subtracted.
         offset = _offset(x.dtype, self.dot) if is_constant else -arithmetic.input_zero_point
         self.zero_point = arithmetic.input_zero_point + offset
@@ -93,15 +109,18 @@ class IntegerFormat(Format):
         # With the zero point, a float32 sum can pass through values twice as large as its result.
         self.starts_with_bias = self.dot.total != "float32" or 2 * self.reach + self.total_reach <= 2**24
 
-    def _choose_dot(self, x: View, weights: View, target: Target, depthwise: bool) -> Dot:
-        if depthwise or weights.buffer.value is None:
+    def _choose_dot(self, tuning: Tuning, weights: View, use: Use) -> Dot:
+        target, is_constant = tuning.target, weights.buffer.value is not None
+        fits = self.arithmetic.weight_zero_point == 128 * (weights.dtype == np.uint8)
+        fits |= use == "whole product" and weights.shape[0] >= tuning.narrow_channels
+        if target.byte_dot and self.has_byte_operands and is_constant and fits and use != "taps":
+            return target.byte_dot
+        if "taps" in use or not is_constant:
             return FLOAT_DOT if 3 * self.reach <= 2**24 else WORD_DOT  # float32 is exact here, and quicker
-        middle = 128 if weights.dtype == np.uint8 else 0
-        is_byte = weights.dtype.itemsize == 1 and self.arithmetic.weight_zero_point == middle
-        return target.byte_dot if target.byte_dot and is_byte and x.dtype.itemsize == 1 else target.word_dot
+        return target.word_dot
 
     def centred(self, weights: Array) -> Array:
-        zero_point = self.arithmetic.weight_zero_point
+        zero_point = self.arithmetic.weight_zero_point - self.excess
         if weights.dtype == np.uint8 and zero_point == 128:
             return (weights ^ 0x80).view(np.int8)
         if weights.dtype == np.uint8 or zero_point:
@@ -114,14 +133,18 @@ class IntegerFormat(Format):
     def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
         starts = tiled(self.biases, repeat) * self.starts_with_bias
         if self.zero_point and weights is not None:
-            starts = starts - self.zero_point * _weight_sums(weights, axes)
+            starts = starts - self.zero_point * (
+                _weight_sums(weights, axes) - self.excess * prod(weights.shape[-axes:])
+            )
         return constant(starts, self.dot.total)  # 32 bits may wrap here, and wrap back in the sum
 
     def finish(self, total: Expression, repeat: int = 1) -> Step:
-        if self.dot.total == "float32":
+        if self.dot.total == "float32" and not (self.in_floats and self.starts_with_bias):
             total = converted(total, np.int32)
         if not self.starts_with_bias:
             total = operate("add", total, constant(tiled(self.biases, repeat), np.int32))
+        if self.in_floats:
+            return self.in_floats.codes(self.arithmetic, total, repeat)
         return codes(self.arithmetic, total, self.total_reach, repeat, is_float64=self.dot == DOUBLE_DOT)
 
 
@@ -171,14 +194,13 @@ class HybridFormat(Format):
         return bounded(operate("add", real, self._per_channel(self.bias, repeat)) if self.bias else real, self.bounds)
 
 
-def format_of(
-    arithmetic: Arithmetic, x: View, weights: View, bias: Spec | None, target: Target, *, depthwise: bool = False
-) -> Format:
-    """`weights` has the output channels first."""
+def format_of(tuning: Tuning, arithmetic: Arithmetic, factors: Factors, use: Use = "product") -> Format:
+    """The weights have the output channels first."""
+    x, weights, bias, _ = factors
     need(prod(weights.shape), "its weights are empty")
     if isinstance(arithmetic, FloatArithmetic):
         return Format(arithmetic, x, bias)
     if isinstance(arithmetic, IntegerArithmetic):
-        return IntegerFormat(arithmetic, x, weights, bias, target, depthwise)
+        return IntegerFormat(tuning, arithmetic, factors, use)
     need(weights.buffer.value is not None, "its quantised weights are not constant")
-    return HybridFormat(arithmetic, x, bias, target, depthwise)
+    return HybridFormat(arithmetic, x, bias, tuning.target, depthwise="taps" in use)

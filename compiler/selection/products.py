@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.compiler.ir.kinds import assign, matmul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.lowering.common import Margins, with_margins
+from flatlite.compiler.lowering.common import Margins, operate, with_margins
 from flatlite.compiler.selection.formats import Format
 
 
@@ -29,7 +29,13 @@ def product(form: Format, x: View, weights: View, out: View) -> Iterator[Task]:
     axes = len(x.shape) - len(out.shape) + 1
     if weights.buffer.value is not None:
         centred = form.centred(weights.array())
-        yield matmul(form.dot, x, constant(centred), form.start(centred, axes), out, form.finish(result()))
+        total = result()
+        if form.excess:
+            surplus = temporary((*out.shape[:-1], 1), form.dot.total)
+            each = constant(np.full((1, *weights.shape[-axes:]), form.excess, form.dot.w))
+            yield matmul(form.dot, x, each, constant(0, form.dot.total), surplus, result())
+            total = operate("sub", total, surplus)
+        yield matmul(form.dot, x, constant(centred), form.start(centred, axes), out, form.finish(total))
         return
     # Vectors run along the channels, so those go last. Where they already are, a pass removes this copy.
     order = list(range(len(weights.shape)))

@@ -17,7 +17,7 @@ from flatlite.ops.geometry.window import Window
 
 
 def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[Task]:
-    x, weights, bias, out = factors
+    x, weights, _, out = factors
     need(weights.buffer.value is not None, "its weights are not constant")
     window, (channels, *_, depth) = kind.window, weights.shape
     need(max(window.strides) <= 32, "its strides are too long")
@@ -27,7 +27,7 @@ def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[T
     plain = Window(x.shape[1:3], kernel, (1, 1), (1, 1), tuple(taps - 1 for taps in kernel), after, output)
     need(not is_mostly_padding(plain), "it is mostly padding")
 
-    form = format_of(kind.arithmetic, x, weights, bias, tuning.target)
+    form = format_of(tuning, kind.arithmetic, factors)
     image, tasks = staged(form, x.shape, image_margins(plain))
     yield from tasks
     form.insert_axis(2)

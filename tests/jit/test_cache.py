@@ -17,10 +17,10 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permi
 _sizes = count(701)
 
 
-def adder(size, scale=0.05):
-    cases = Cases(seeded("adder"))
+def multiplier(size, scale=0.05):
+    cases = Cases(seeded("multiplier"))
     operands = [cases.input((size,), "int8", {"scale": s, "zero_point": 3}) for s in (0.02, scale)]
-    cases.op("ADD", operands, coding={"scale": 0.07, "zero_point": -5})
+    cases.op("MUL", operands, coding={"scale": 0.07, "zero_point": -5})
     return cases
 
 
@@ -34,7 +34,7 @@ class Cache:
         """Check the model's answer, and say whether that needed new code."""
         gc.collect()  # code stays loaded for as long as an interpreter has it
         before = self.compilations
-        adder(**{"size": self.size} | changes).check(target)
+        multiplier(**{"size": self.size} | changes).check(target)
         return self.compilations > before
 
     def entries(self):
@@ -43,7 +43,7 @@ class Cache:
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    adder(1).check()  # the entry function now stays loaded
+    multiplier(1).check()  # the entry function now stays loaded
     cache, generate = Cache(tmp_path / "cache"), codegen.generate
 
     def counted(*arguments):
@@ -187,7 +187,7 @@ def test_a_write_seldom_lists_the_folder(cache, monkeypatch):
 
 def test_models_share_the_kernels_that_they_have_in_common(cache):
     cache.compiles()
-    cases = adder(cache.size)
+    cases = multiplier(cache.size)
     cases.op("NEG", [cases.input((cache.size + 1,))])
     cases.check()
     assert len(cache.entries()) == 2
@@ -206,7 +206,7 @@ print(got.tolist(), "flatlite.jit.codegen" in sys.modules)
 
 
 def test_several_processes_start_at_once_and_a_later_one_builds_nothing(cache, tmp_path):
-    (path := tmp_path / "model.tflite").write_bytes((cases := adder(100)).build())
+    (path := tmp_path / "model.tflite").write_bytes((cases := multiplier(100)).build())
     cases.values = [np.arange(100, dtype=np.int8)] * 2
     want = cases.check().run(*cases.values).popitem()[1].tolist()
     for entry in cache.entries():

@@ -73,7 +73,7 @@ def copy(k, *, count, strides, source, result, clip=None):
 def gather(k, *, count, strides, dtype):
     indices = argument(k, 2, "int32")[k.span(0, count)]
     wild = k.select(k.iota(indices.lanes) < count, indices, 2**28)  # spare lanes may hold anything
-    argument(k, 0, dtype)[k.span(0, count)] = argument(k, 1, dtype).take(wild, count)
+    argument(k, 0, dtype)[k.span(0, count)] = argument(k, 1, dtype).take(wild, k.mask(k.span(0, count)))
 
 
 def values(count, dtype, within=None):

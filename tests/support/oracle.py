@@ -25,13 +25,16 @@ def run(api, model, inputs, resolver="BUILTIN_REF", runs=1, **arguments):
     return results
 
 
+DENORMAL = np.finfo(np.float32).tiny  # native code may give 0 for a smaller result
+
+
 def assert_same(got, want, tolerance=2e-5):
     """Integers are equal; floats differ by at most `tolerance` of the largest one."""
     for ours, theirs in zip(got, want, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if theirs.dtype.kind in "fc":
             largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.01)
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=max(tolerance * largest, DENORMAL))
         else:
             np.testing.assert_array_equal(ours, theirs)
 

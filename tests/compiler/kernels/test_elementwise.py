@@ -201,7 +201,7 @@ def both_signs(low, high):
 
 # Each function in float64, its arguments, and the largest error: in units of the last place, and besides that.
 FUNCTIONS = {
-    "EXP": (np.exp, np.linspace(-103, 88.7, 12000), 3, 0),
+    "EXP": (np.exp, np.linspace(-103, 88.7, 12000), 3, 2e-38),
     "LOG": (np.log, np.concatenate([np.geomspace(1e-45, 3e38, 8000), np.linspace(0.5, 2, 4000)]), 4, 0),
     "TANH": (np.tanh, both_signs(1e-30, 1e30), 4, 0),
     "LOGISTIC": (lambda x: np.exp(-np.logaddexp(0, -x)), both_signs(1e-30, 1e30), 4, 2e-38),
