@@ -99,6 +99,11 @@ def log(k: Builder, x: Value) -> Value:
     s = (m - 1) / (m + 1)
     n = k.select(is_subnormal, exponent - 23, exponent).astype("float32")
     result = k.fma(n, math.log(2), s * polynomial(k, s * s, [2 / odd for odd in (1, 3, 5, 7, 9)]))
+    return _with_limits(k, x, result)
+
+
+def _with_limits(k: Builder, x: Value, result: Value) -> Value:
+    """Of a logarithm."""
     special = k.select(x == 0, -math.inf, k.select(x < 0, math.nan, x))
     return k.select((x > 0) & (x < math.inf), result, special)
 
@@ -109,6 +114,61 @@ def exp64(k: Builder, x: Value) -> Value:
     rounded = k.fma(x, math.log2(math.e), _ROUNDER64 + 1023)
     r = k.fma(rounded - (_ROUNDER64 + 1023), -math.log(2), x)
     return polynomial(k, r, [1 / math.factorial(n) for n in range(13)]) * (rounded.view("int64") << 52).view("float64")
+
+
+def log64(k: Builder, x: Value) -> Value:
+    """Of a float64 that is not subnormal, for results that end as float32."""
+    bits = x.view("int64")
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
+    m = (bits - (exponent << 52)).view("float64")
+    s = (m - 1) / (m + 1)
+    series = s * polynomial(k, s * s, [2 / odd for odd in range(1, 15, 2)])
+    return _with_limits(k, x, k.fma(exponent.astype("int32").astype("float64"), math.log(2), series))
+
+
+def power(k: Builder, a: Value, b: Value) -> Value:
+    """As C's pow."""
+    a, b = k.unify(a, b)
+    magnitude = exp64(k, log64(k, abs(a).astype("float64")) * b.astype("float64")).astype("float32")
+    magnitude = k.select((abs(a) == 1) & (b == b), 1, magnitude)
+    is_whole, is_even = (k.standard("floor", part) == part for part in (b, b * 0.5))
+    signed = k.select(is_whole & ~is_even, k.standard("copysign", magnitude, a), magnitude)
+    return k.select((b == 0) | (a == 1), 1, k.select((a < 0) & (a > -math.inf) & ~is_whole, math.nan, signed))
+
+
+def atan2(k: Builder, y: Value, x: Value) -> Value:
+    y, x = k.unify(y, x)
+    low, high = k.minimum(abs(y), abs(x)), k.maximum(abs(y), abs(x))
+    t = k.select(high == 0, 0, k.select(low == high, 1, low / high))
+    half = t / (k.sqrt(k.fma(t, t, 1)) + 1)  # the tangent of half the angle
+    angle = half * polynomial(k, half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(9)])
+    angle = k.select(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    return k.standard("copysign", k.select(x.view("int32") < 0, math.pi - angle, angle), y)
+
+
+def modulo(k: Builder, a: Value, b: Value) -> Value:
+    """As Python's %. With an integer divisor of 0 it is 0."""
+    a, b = k.unify(a, b)
+    if a.dtype.kind == "f":
+        rest = _remainder(k, a, b)
+    else:
+        safe = k.select((b == 0) | ((b == -1) & (a.dtype.kind == "i")), 1, b)  # x86 would trap on those
+        rest = a - a.quotient(safe) * safe
+    return k.select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def _remainder(k: Builder, a: Value, b: Value) -> Value:
+    """As C's fmod. In float64, each 28 bits of the quotient leave an exact rest."""
+
+    def less_multiples(x: Value, unit: Value) -> Value:
+        return k.select(abs(x) < abs(unit), x, x - unit * k.standard("trunc", x / unit))
+
+    with k.scope():
+        rest, unit = k.variable(a.astype("float64")), b.astype("float64")
+        with k.when(k.any(abs(rest.value) > abs(unit) * 2**28)):
+            for bits in range(280, 0, -28):
+                rest.value = less_multiples(rest.value, unit * 2.0**bits)
+        return less_multiples(rest.value, unit).astype("float32")
 
 
 def _half_turns(k: Builder, x: Value) -> Value:

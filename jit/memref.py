@@ -98,8 +98,9 @@ class Addressing(Operations):
 
     def mask(self, *spans: Lanes) -> Value:
         """True in the lanes that hold a position."""
-        if all(isinstance(span.count, int) for span in spans):
-            return self.numbers([lane < span.count for span in spans for lane in range(span.width)], BOOL)
+        counts: list[Any] = [(span.count, span.width) for span in spans]
+        if all(isinstance(count, int) for count, _ in counts):
+            return self.numbers([lane < count for count, width in counts for lane in range(width)], BOOL)
         return self.joined([self._mask(span.count, span.width) for span in spans])
 
     def _mask(self, count: Any, width: int) -> Value:

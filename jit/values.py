@@ -20,6 +20,7 @@ _INSTRUCTIONS = {
     "-": ("fsub", "sub", "sub"),
     "*": ("fmul", "mul", "mul"),
     "/": ("fdiv", None, None),
+    "quotient": (None, "sdiv", "udiv"),
     "&": (None, "and", "and"),
     "|": (None, "or", "or"),
     "^": (None, "xor", "xor"),
@@ -164,6 +165,10 @@ class Value:
 
     def __rtruediv__(self, other: Numeric) -> "Value":
         return self._arithmetic("/", other, self)
+
+    def quotient(self, other: Numeric) -> "Value":
+        """Of integers, rounded towards zero."""
+        return self._arithmetic("quotient", self, other)
 
     def __and__(self, other: Numeric) -> "Value":
         return self._arithmetic("&", self, other)

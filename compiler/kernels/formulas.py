@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flatlite.jit.functions import modulo
+
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
     from flatlite.jit.values import Value
@@ -99,8 +101,21 @@ def hard_swish(k: Builder, x: Value) -> Value:
     return x * k.clip(k.fma(x, 1 / 6, 0.5), 0, 1)
 
 
-def floor_divide(k: Builder, a: Value, b: Value) -> Value:
-    return k.standard("floor", a.astype("float64") / b.astype("float64")).astype(a.dtype)
+def floor_divide(k: Builder, a: Value, b: Value, *, dtype: str) -> Value:
+    quotient = k.standard("floor", a.astype("float64") / k.select(b == 0, 1, b).astype("float64"))
+    return (quotient if a.dtype.kind == "f" else quotient.astype("int64")).astype(dtype)
+
+
+def floor_modulo(k: Builder, a: Value, b: Value, *, dtype: str) -> Value:
+    return modulo(k, a, b)
+
+
+def divide_towards_zero(k: Builder, a: Value, b: Value) -> Value:
+    return k.select(b == -1, -a, a.quotient(k.select((b == 0) | (b == -1), 1, b)))  # x86 would trap on those two
+
+
+def right_shift(k: Builder, a: Value, b: Value, *, dtype: str) -> Value:
+    return a >> k.minimum(k.maximum(b, 0), 8 * np.dtype(dtype).itemsize - 1)
 
 
 def interpolate(k: Builder, a: Value, b: Value, weight_a: Value, weight_b: Value) -> Value:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
+
+from flatlite.compiler.kernels.reduce import combiner
 
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
@@ -18,11 +21,13 @@ def gather(k: Builder, x: MemRef, indices: MemRef, finish: Epilogue) -> None:
         finish((columns,), *(x[columns, *row] for row in rows))
 
 
-def scatter(k: Builder, x: MemRef, indices: MemRef, out: MemRef) -> None:
-    """out[c, *indices] = x[c]. All arrays start with the axis [c]."""
-    row = _checked(k, indices.at(0), out.shape[1:])
-    for columns in k.lanes(x.shape[0], 2 * k.target.lanes):
-        out[columns, *row] = x[columns]
+def scatter(k: Builder, x: MemRef, indices: MemRef, out: MemRef, *, how: str, skips_negative: bool) -> None:
+    """For each n in turn, x[c, n] is "set" or combined into out[c, *indices[n]]. All arrays start with the axis [c]."""
+    with k.loop(x.shape[1]) as n, k.when(indices[0, n, 0] >= 0) if skips_negative else nullcontext():
+        row = _checked(k, indices.at(0, n), out.shape[1:])
+        for columns in k.lanes(x.shape[0], 2 * k.target.lanes):
+            update = x[columns, n]
+            out[columns, *row] = update if how == "set" else combiner(k, how)(out[columns, *row], update)
 
 
 def _checked(k: Builder, indices: MemRef, extents: tuple[Size, ...]) -> list[Value]:

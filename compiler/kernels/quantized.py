@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import MemRef
     from flatlite.jit.values import Numeric, Value
 
 
@@ -121,6 +120,11 @@ def nearest_step(k: Builder, steps: Value) -> Value:
     return round_half_away(k, k.select(steps == steps, k.clip(steps, -(2**20), 2**20), 0))
 
 
+def fake_quantize(k: Builder, x: Value, *, low: float, high: float, step: float) -> Value:
+    steps = (k.clip(x, low, high) - low) * (1 / k.constant(step, x.dtype))
+    return k.select(x == x, nearest_step(k, steps).astype(x.dtype), x) * step + low
+
+
 def dequantize(k: Builder, x: Value, scale: Value, zero_point: Value) -> Value:
     return (x - zero_point).astype("float32") * scale
 
@@ -133,9 +137,24 @@ def look_up(k: Builder, table: Callable[[Value], Value], code: Value) -> Value:
     return table(code)
 
 
-def require_at_least(k: Builder, least: MemRef, passed: MemRef, *, low: int) -> None:
-    passed[()] = is_enough = least[()].astype("int32") >= low
-    k.require(is_enough)
+def inverse_sqrt(k: Builder, x: Value, *, part: str) -> Value:
+    """The "mantissa" or the "shift" of 1 / √x, as in `ops.numerics.fixed_point`."""
+
+    def times(a: Numeric, b: Numeric) -> Value:
+        return k.multiply_high(a, b, 31)
+
+    def raised(y: Value, shift: int) -> Value:
+        return k.select(y > (2**31 - 1) >> shift, 2**31 - 1, k.maximum(y, -(2**31) >> shift) << shift)
+
+    pairs = (4 - k.leading_zeros(x)) >> 1
+    if part == "shift":
+        return k.select(x <= 1, 0, k.minimum(-11 - pairs, 0))
+    half = rounding_shift(k, (x << k.maximum(-2 * pairs, 0) >> k.maximum(2 * pairs, 0)) >> 1, 1)
+    estimate = k.constant(2**28, "int32", x.lanes)
+    for _ in range(5):
+        cube = raised(times(times(estimate, estimate), estimate), 6)
+        estimate = raised(times(estimate, 3 * 2**27) - times(half, cube), 3)
+    return k.select(x <= 1, 2**31 - 1, times(estimate, round(2**30.5)) << k.maximum(-11 - pairs, 0))
 
 
 def rounded_quotient(k: Builder, total: Value, count: Value) -> Value:

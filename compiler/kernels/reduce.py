@@ -87,7 +87,7 @@ def _slide(
             for outer in k.grid(taps[:looped]):
                 weights: dict[tuple[int, ...], Value | None] = {}
                 for uses in cells:
-                    place = first + uses[0][0], columns, *outer, *uses[0][1]
+                    place: Any = first + uses[0][0], columns, *outer, *uses[0][1]
                     value = read(*place) if read else x[place]
                     for pixel, tap in uses:
                         if tap not in weights:
@@ -113,6 +113,11 @@ def _cells(pixels: int, step: Size, taps: Shape, strides: Sequence[Size]) -> lis
 def reduce_rows(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str) -> None:
     """out[p] = the sum, or whatever `how` says, of x[p, ...], with vectors along the last axis."""
     _for_each_row(k, finish, dtype, lambda row: reduced(k, x.at(row), how, dtype))
+
+
+def require_set(k: Builder, flag: MemRef, passed: MemRef) -> None:
+    passed[()] = is_set = flag[()] != 0
+    k.require(is_set)
 
 
 def arg_extreme(k: Builder, x: MemRef, finish: Epilogue, *, how: str) -> None:

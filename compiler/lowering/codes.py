@@ -1,17 +1,13 @@
 """Elementwise ops on quantised tensors: by a fixed-point formula, or else as a table of the NumPy op."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import Kernel
-from flatlite.compiler.ir.task import Meaning, Step, Task, Unsupported, apply, need, step
-from flatlite.compiler.ir.view import temporary, whole
+from flatlite.compiler.ir.task import Meaning, Step, Unsupported, apply, need, step
 from flatlite.compiler.kernels import quantized
 from flatlite.compiler.lowering.common import encoding, factor, inputs
 from flatlite.compiler.lowering.linear import linear
-from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.tables import all_codes, lookup
 from flatlite.ops.builtin.activation import QuantizedPrelu
 from flatlite.ops.builtin.arithmetic import QuantizedAdd, QuantizedMul
@@ -66,12 +62,3 @@ def tabulated(node: Node) -> Step:
     except OpError as error:
         raise Unsupported(f"for some codes, {error}") from None
     return lookup(np.asarray(entries), step(x), x.dtype)
-
-
-def checks(node: Node) -> Iterator[Task]:
-    """What the NumPy op checks of its data, and a table cannot."""
-    if isinstance(node.op, NotNegative):
-        x, fault = whole(inputs(node, 1)[0]), "its input is negative, and a quantised root cannot be NaN"
-        yield reduction("min", x.reshape(-1), (0,), least := temporary([1], x.dtype))
-        kernel = Kernel(quantized.require_at_least, fault=fault, low=node.op.zero_point)
-        yield Task(kernel, (1,), sources=[least], targets=[temporary([1], bool)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
-from flatlite.compiler.ir.view import View, whole
+from flatlite.compiler.ir.view import View, constant, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec, type_name
@@ -34,6 +34,11 @@ def literal(number: Any, dtype: Any) -> Step:
     if varies(number):
         return step(Spec((), dtype, value=array_of(number, dtype)))  # so that the kernel serves any
     return apply(formulas.number, value=np.asarray(number).item(), dtype=type_name(dtype))
+
+
+def positions(view: View, axis: int, dtype: Any = np.int32) -> View:
+    """Each element's own place along an axis."""
+    return constant(np.arange(view.shape[axis]).reshape(-1, *[1] * (len(view.shape) - axis - 1)), dtype)
 
 
 def operate(name: str, *operands: Expression) -> Step:

@@ -11,10 +11,12 @@ from flatlite.compiler.ir.task import Step, Task, apply, step
 from flatlite.compiler.ir.view import constant, temporary, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.compiler.lowering import codes
-from flatlite.compiler.lowering.common import bounded, inputs, literal, operate
+from flatlite.compiler.lowering.common import bounded, converted, inputs, literal, operate
+from flatlite.compiler.lowering.reduction import insist
 from flatlite.compiler.lowering.rules import rule
 from flatlite.jit import functions
 from flatlite.ops.builtin.logic import QuantizedComparison, RealComparison
+from flatlite.ops.builtin.unary import NotNegative
 from flatlite.ops.graph import Node
 
 
@@ -37,6 +39,7 @@ ON_ANY_TYPE = {name: partial(operate, operator) for name, operator in EXACT_OPER
     "STABLEHLO_MINIMUM": _formula(formulas.minimum),
 }
 ON_WIDE_TYPES = {name: partial(operate, operator) for name, operator in OPERATORS.items()} | {
+    "DIV": _formula(formulas.divide_towards_zero),
     "SIGN": _formula(formulas.sign),
     "SQUARED_DIFFERENCE": _formula(formulas.squared_difference),
 }
@@ -54,17 +57,23 @@ ON_FLOATS: dict[str, Callable[..., Step]] = {
     "COS": _formula(functions.sine, quarter_turns=1),
     "LOGISTIC": _formula(functions.logistic),
     "TANH": _formula(functions.tanh),
+    "ATAN2": _formula(functions.atan2),
     "ELU": _formula(functions.elu),
     "HARD_SWISH": _formula(formulas.hard_swish),
     "PRELU": _formula(formulas.prelu),
     **dict.fromkeys(["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"], step),  # their records hold the bounds
 }
-WITH_OPTIONS = "LEAKY_RELU GELU FLOOR_DIV POW CAST QUANTIZE DEQUANTIZE SELECT SELECT_V2 COMPLEX_ABS REAL IMAG"
+WRAPPING: dict[str, Callable[..., Any]] = {  # they are told their type, since narrow ones arrive widened
+    "FLOOR_DIV": formulas.floor_divide,
+    "FLOOR_MOD": formulas.floor_modulo,
+    "RIGHT_SHIFT": formulas.right_shift,
+}
+WITH_OPTIONS = "LEAKY_RELU GELU FAKE_QUANT POW CAST QUANTIZE DEQUANTIZE SELECT SELECT_V2 COMPLEX_ABS REAL IMAG"
 
 
-@rule(*ON_ANY_TYPE, *ON_WIDE_TYPES, *ON_FLOATS, *WITH_OPTIONS.split())
+@rule(*ON_ANY_TYPE, *ON_WIDE_TYPES, *ON_FLOATS, *WRAPPING, *WITH_OPTIONS.split())
 def elementwise(node: Node) -> Iterator[Task]:
-    yield from codes.checks(node)
+    yield from _checks(node)
     yield assign(node.outputs[0], codes.fixed_point(node) or _converting(node) or _plain(node) or codes.tabulated(node))
 
 
@@ -76,6 +85,17 @@ def add_n(node: Node) -> Iterator[Task]:
         value = reduce(partial(operate, "add"), terms[start : start + 8], step(total))
         yield assign(total := temporary(total.shape, total.dtype), value)
     yield assign(node.outputs[0], total)
+
+
+def _checks(node: Node) -> Iterator[Task]:
+    """What the NumPy op checks of its data."""
+    x = inputs(node, len(node.inputs))[-1]
+    if isinstance(node.op, NotNegative):
+        fault = "its input is negative, and a quantised root cannot be NaN"
+        yield from insist(operate("ge", x, literal(node.op.zero_point, np.int32)), x.shape, fault)
+    divides = node.name == "FLOOR_DIV" or (node.name in ("DIV", "FLOOR_MOD") and x.dtype.kind != "f")
+    if divides and (x.value is None or not x.value.all()):
+        yield from insist(converted(x, bool), x.shape, "it divides by zero")
 
 
 def _plain(node: Node) -> Step | None:
@@ -90,21 +110,23 @@ def _plain(node: Node) -> Step | None:
         return ON_ANY_TYPE[name](a, b)
     if name in ON_ANY_TYPE and not isinstance(op, RealComparison):
         return ON_ANY_TYPE[name](*operands)
+    if name in WRAPPING:
+        return apply(WRAPPING[name], *operands, dtype=x.dtype.name)
     if x.dtype.itemsize < 4:
         return None
-    formula = ON_WIDE_TYPES.get(name) or (ON_FLOATS.get(name) if x.dtype.kind == "f" else None)
+    formula = (ON_FLOATS.get(name) if x.dtype.kind == "f" else None) or ON_WIDE_TYPES.get(name)
     if formula:
         return bounded(formula(*operands), getattr(op, "bounds", None), x.dtype)
     if name == "LEAKY_RELU":
         return apply(formulas.prelu, x, literal(op.alpha, x.dtype))
+    if name == "FAKE_QUANT":
+        return apply(quantized.fake_quantize, x, **{name: float(number) for name, number in op._asdict().items()})
     if name == "GELU":
         return apply(functions.gelu, x, approximate=bool(node.options["approximate"]))
     second = operands[-1].value
-    if name == "FLOOR_DIV" and second is not None and np.all((second != 0) & (second != -1)):
-        return apply(formulas.floor_divide, *operands)
     if name == "POW" and second is not None and second.size == 1 and second.item() in (1, 2, 3, 4):
         return reduce(partial(operate, "mul"), [step(x)] * int(second.item()))
-    return None
+    return apply(functions.power, *operands) if name == "POW" and x.dtype.kind == "f" else None
 
 
 def _converting(node: Node) -> Step | None:

@@ -7,24 +7,28 @@ from operator import le
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel, assign
-from flatlite.compiler.ir.task import Expression, Task, apply, need, result
+from flatlite.compiler.ir.task import Expression, Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.kernels import formulas
-from flatlite.compiler.kernels.gather import gather, scatter
-from flatlite.compiler.lowering.common import converted, inputs, literal, operate
+from flatlite.compiler.kernels.gather import gather
+from flatlite.compiler.lowering.common import converted, inputs, operate
 from flatlite.compiler.lowering.movement import elements, rearrange
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.geometry.rearrange import Rearrange
 from flatlite.ops.graph import Node
+from flatlite.schema.model import Shape
 
 
 def gathering(x: View, indices: View, out: View, value: Expression | None = None, noun: str = "index") -> Task:
     """Result j is x[..., *indices[..., j, :]], where the dots stand for axes that broadcast against the output's."""
     axes, grid = indices.shape[-1], out.shape
     extents = x.shape[len(x.shape) - axes :]
-    limits = f"0..{extents[0] - 1}" if axes == 1 else f"the shape {list(extents)}"
     sources = x.broadcast(grid + extents), indices.broadcast(grid + indices.shape[-2:])
-    return Task(Kernel(gather, 1, f"{noun} {{}} is outside {limits}"), grid, {out: value or result()}, sources=sources)
+    return Task(Kernel(gather, 1, outside(noun, extents)), grid, {out: value or result()}, sources=sources)
+
+
+def outside(noun: str, extents: Shape) -> str:
+    limits = f"0..{extents[0] - 1}" if len(extents) == 1 else f"the shape {list(extents)}"
+    return f"{noun} {{}} is outside {limits}"
 
 
 def _rows(table: View, ids: View, out: View, value: Expression | None = None) -> Task:
@@ -66,7 +70,7 @@ def embedding_lookup(node: Node) -> Iterator[Task]:
     yield assign(out.reshape(*blocks), operate("mul", converted(codes.reshape(*blocks), np.float32), scales.insert(2)))
 
 
-def _boxes(x: View, size: tuple[int, ...]) -> View:
+def boxes(x: View, size: tuple[int, ...]) -> View:
     """[*size, *starts]: the box of that size at each start where it fits."""
     return x.strided((*size, *(whole - part + 1 for whole, part in zip(x.shape, size, strict=True))), x.strides * 2)
 
@@ -78,27 +82,4 @@ def any_slice(node: Node) -> Iterator[Task]:
         return
     (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
     need(x.shape and all(map(le, out.shape, x.shape)), "its size does not fit its input")
-    yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
-
-
-@rule("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(node: Node) -> Iterator[Task]:
-    (x, update, start), out = map(elements, inputs(node, 3)), elements(node.outputs[0])
-    need(x.shape and update.size, "its update is a scalar, or empty")
-    clamped = apply(
-        formulas.maximum,
-        apply(formulas.minimum, start, constant(node.op.last_start, start.dtype)),
-        literal(0, start.dtype),
-    )
-    yield assign(corner := temporary(start.shape, start.dtype), clamped)
-    yield from updating(x, update, corner, out)
-
-
-def updating(x: View, update: View, corner: View, out: View) -> Iterator[Task]:
-    """`out` is `x` with `update` at `corner`."""
-    changing = temporary(x.shape, x.dtype, is_variable=True)  # it is written twice
-    yield assign(changing, x)
-    sources = update, corner.broadcast(update.shape + corner.shape)
-    kernel = Kernel(scatter, 1, "index {} is out of range")
-    yield Task(kernel, update.shape, sources=sources, targets=[_boxes(changing, update.shape)])
-    yield assign(out, changing)
+    yield gathering(boxes(x, out.shape), begin.reshape(1, -1), out)

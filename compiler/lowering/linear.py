@@ -31,7 +31,7 @@ def linear(op: QuantizedAdd | Requantize, operands: Sequence[Spec]) -> Step | No
         return None
     (*weights, start), shift = found
     start += out.zero_point << shift
-    if weights == [1 << shift] and np.array_equal(op.run(codes), codes.astype(np.int64) + (start >> shift)):
+    if isinstance(op, Requantize) and np.array_equal(op.run(codes), codes.astype(np.int64) + (start >> shift)):
         return converted(operands[0], out.dtype, start >> shift)
     numbers = constant([start, *weights], np.int32)  # they may wrap, and the sum wraps back
     each = [numbers.at(0, number) for number in range(numbers.size)]

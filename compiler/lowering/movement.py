@@ -105,3 +105,9 @@ def mirror_pad(node: Node) -> Iterator[Task]:
 @rule("FILL")
 def fill(node: Node) -> Iterator[Task]:
     yield assign(elements(node.outputs[0]), elements(inputs(node, 2)[1]).reshape())
+
+
+@rule("BITCAST")
+def bitcast(node: Node) -> Iterator[Task]:
+    out = elements(node.outputs[0])
+    yield assign(out, out._replace(buffer=inputs(node, 1)[0]))

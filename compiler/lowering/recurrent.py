@@ -35,16 +35,19 @@ MOST_TURNS = 100_000
 Cell = Callable[[Sequence[Step], View], tuple[Step, Step]]
 
 
-@rule("UNIDIRECTIONAL_SEQUENCE_LSTM")
+@rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
 def sequence_lstm(node: Node) -> Iterator[Task]:
     """The inputs' share of every gate is one product for all steps. Only the recurrent share is taken in turn."""
-    x, t, cell = inputs(node, 1)[0], LstmTensors.of(node.inputs[1:]), node.op.cell
+    cell: Any = getattr(node.op, "cell", None)
+    need(isinstance(cell, FloatCell | IntegerCell), "only the full cell, in floats or 16-bit gates, has a native form")
+    x, t, out = inputs(node, 1)[0], LstmTensors.of(node.inputs[1:]), whole(node.outputs[0])
+    steps = x.shape[:2] if x.ndim == 3 else (1, x.shape[0])
     gates = [gate for _, _, gate in t.named_gates()]
     need(not gates[-1].norm and gates[-1].recurrent.ndim == 2, "it has layer normalisation or diagonal weights")
     need(all(spec.value is not None for gate in gates for spec in gate if spec), "its weights are not constant")
     cells, outputs = t.sizes()
-    time = 0 if node.op.time_major else 1
-    turns, batch = x.shape[time], x.shape[1 - time]
+    time = 0 if getattr(node.op, "time_major", True) else 1
+    turns, batch = steps[time], steps[1 - time]
     need(turns <= MOST_TURNS, "its sequence is too long")
     driving, recurring, next_step = (_float_cell if isinstance(cell, FloatCell) else _integer_cell)(cell, t, x)
 
@@ -52,12 +55,12 @@ def sequence_lstm(node: Node) -> Iterator[Task]:
         return constant(np.concatenate([getattr(gate, role).constant() for gate in gates]))
 
     sums = np.float32 if x.dtype.kind == "f" else np.int32
-    driven = temporary((*x.shape[:2], len(gates) * cells), sums)
+    driven = temporary((*steps, len(gates) * cells), sums)
     yield dense(driving, whole(x), joined("weights"), joined("bias").buffer, driven)
 
     hidden, state = whole(t.output_state).reshape(batch, outputs), whole(t.cell_state).reshape(batch, cells)
     sequence, recurred = (
-        temporary(node.outputs[0].shape, x.dtype, is_variable=True),
+        temporary((*steps, outputs), x.dtype, is_variable=True),
         temporary((batch, driven.shape[2]), sums),
     )
     totals = [
@@ -73,7 +76,7 @@ def sequence_lstm(node: Node) -> Iterator[Task]:
         turn.append(assign_all({state: new_state, hidden: output, sequence.at(time, 0): output}))
     projecting = [whole(spec) for spec in (t.projection, t.projection_bias) if spec]
     yield _scan(node, turn, time, [driven, sequence], [hidden, state, *projecting])
-    yield assign(node.outputs[0], sequence)
+    yield assign(out, sequence.reshape(*out.shape))
 
 
 @rule("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")

@@ -8,8 +8,8 @@ import numpy as np
 from flatlite.compiler.ir.kinds import Kernel, Reduce, assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
-from flatlite.compiler.kernels import quantized
-from flatlite.compiler.kernels.reduce import arg_extreme, identity
+from flatlite.compiler.kernels import formulas, quantized
+from flatlite.compiler.kernels.reduce import arg_extreme, identity, require_set
 from flatlite.compiler.lowering.common import (
     bounded,
     converted,
@@ -40,12 +40,23 @@ def reduction(how: str, x: View, axes: Shape, out: View, value: Expression | Non
     return Task(kind, (1, *grid), {out.reshape(1, *grid): value or result()}, sources=[source])
 
 
-@rule("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def insist(condition: Expression, shape: Shape, fault: str) -> Iterator[Task]:
+    """Stop the run unless the condition holds everywhere."""
+    yield assign(flags := temporary(shape, np.uint8), converted(condition, np.uint8))
+    yield reduction("min", flags.reshape(-1), (0,), least := temporary([1], np.uint8))
+    yield Task(Kernel(require_set, fault=fault), (1,), sources=[least], targets=[temporary([1], bool)])
+
+
+@rule("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def pool(node: Node) -> Iterator[Task]:
     x, out, window, bounds = inputs(node, 1)[0], whole(node.outputs[0]), node.op.window, node.op.bounds
     need(not is_mostly_padding(window), "it is mostly padding")
     how = "max" if node.name == "MAX_POOL_2D" else "sum"
-    image, tasks = with_margins(x.shape, x.dtype, x, literal(identity(how, x.dtype), x.dtype), image_margins(window))
+    is_l2 = node.name == "L2_POOL_2D"
+    value = apply(formulas.square, x) if is_l2 else x
+    image, tasks = with_margins(
+        x.shape, x.dtype, value, literal(identity(how, x.dtype), x.dtype), image_margins(window)
+    )
     yield from tasks
     cells = windows(image, window)
     if how == "max":
@@ -54,9 +65,9 @@ def pool(node: Node) -> Iterator[Task]:
     counts = window.cells_covered() if any(window.before + window.after) else np.array(prod(window.kernel))
     counts = counts if counts.min() < counts.max() else counts.max()
     if x.dtype.kind == "f":
-        yield reduction(
-            how, cells, (3, 4), out, bounded(operate("truediv", result(), constant(counts, np.float32)), bounds)
-        )
+        mean = operate("truediv", result(), constant(counts, np.float32))
+        mean = apply(formulas.standard, mean, name="sqrt") if is_l2 else mean
+        yield reduction(how, cells, (3, 4), out, bounded(mean, bounds))
     else:
         need(prod(window.kernel) << 8 * x.dtype.itemsize < 2**31, "its sums are too large")
         mean = apply(quantized.rounded_quotient, result(), constant(counts, np.int32))
@@ -75,8 +86,14 @@ def reduce(node: Node) -> Iterator[Task]:
             zero_point = op.zero_point * op.over.terms
             codes = apply(quantized.requantize, result(), zero_point=zero_point, to=encoding(op.output), reach=reach)
             yield reduction("sum", x, op.over.axes, out, codes, np.int32)
-        case Reducer() if x.dtype != bool or op.function in (np.maximum, np.minimum):
-            yield reduction(WAYS[op.function.__name__], x, op.over.axes, out)
+        case Reducer():
+            how = WAYS[op.function.__name__]
+            yield reduction(
+                {"sum": "max", "product": "min"}.get(how, how) if x.dtype == bool else how, x, op.over.axes, out
+            )
+        case Mean() if x.dtype == np.int32:
+            mean = apply(formulas.divide_towards_zero, result(), literal(op.over.terms, np.int64))
+            yield reduction("sum", x, op.over.axes, out, converted(mean, np.int32), np.int64)
         case _:
             need(False, f"it has no native form for {x.dtype}")
 

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, Unsupported, need
+from flatlite.compiler.ir.view import constant
 from flatlite.compiler.lowering.user import user_kernel
 from flatlite.ops.catalogue import Catalogue
+from flatlite.ops.contract import Formula
 from flatlite.ops.graph import Node
 from flatlite.ops.widening import InFloat32
 
@@ -37,11 +40,20 @@ def lower(node: Node) -> list[Task]:
     if node.outputs and not any(spec.size for spec in node.outputs):
         return []
     is_whole = all(spec.size for spec in tensors if spec.value is None)
-    need(is_whole or (node.is_stock and node.name == "CONCATENATION"), "a tensor is empty")
+    if not is_whole and not (node.is_stock and node.name == "CONCATENATION"):
+        make_tasks = _of_nothing
     tasks = [task for task in make_tasks(node) if not task.is_empty]
     for task in tasks:
         task.nodes = task.nodes or [node]
     return tasks
+
+
+def _of_nothing(node: Node) -> Iterable[Task]:
+    """A reduction of an empty tensor, say, gives a constant."""
+    need(node.is_stock and isinstance(node.op, Formula) and len(node.outputs) == 1, "a tensor is empty")
+    need(all(spec and (spec.value is not None or not spec.size) for spec in node.inputs), "a tensor is empty")
+    values = [np.empty(x.shape, x.dtype) if x.value is None else x.value for x in node.inputs if x]
+    return [assign(node.outputs[0], constant(node.op.run(*values)))]
 
 
 def _rule_for(node: Node) -> Rule:

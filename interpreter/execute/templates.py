@@ -17,7 +17,7 @@ from flatlite.jit.library import Code
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 from flatlite.ops.symbols import MARK, Escaped, Symbol, Trace
-from flatlite.ops.varying import is_symbolic, keep_under, varies
+from flatlite.ops.varying import is_symbolic, keep_under, later, varies
 from flatlite.schema.model import Quantization, Shape
 
 MOST_TEMPLATES = 16
@@ -49,6 +49,12 @@ class Template:
                     outside.append(value)
                     numbers[id(value)] = -len(outside)
                 return numbers[id(value)]
+
+            def reducer_override(self, value: Any) -> Any:
+                if type(value) is not Spec or not is_symbolic(value.value):
+                    return NotImplemented
+                sizes = later(np.array, value.value, value.dtype)  # an output, such as that of SHAPE
+                return Spec, (value.shape, value.dtype, value.quantization, sizes, value.stored_type)
 
         Pickler(file := io.BytesIO()).dump(compiled)
         self._trace, self._pickled, self._outside = trace, file.getvalue(), outside[::-1]

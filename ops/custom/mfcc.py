@@ -22,23 +22,23 @@ class Mfcc(NamedTuple):
     coefficients: int
 
     def run(self, power: Array, sample_rate: Array) -> Array:
-        rate, bins = int(sample_rate.item()), power.shape[-1]
+        first, triangles = self.triangles(int(sample_rate.item()), power.shape[-1])
+        energies = np.sqrt(power[..., first : first + len(triangles)], dtype=np.float64) @ triangles
+        return np.asarray(np.log(np.maximum(energies, ENERGY_FLOOR)) @ self.cosines(), np.float32)
+
+    def triangles(self, rate: int, bins: int) -> tuple[int, Array]:
+        """The first bin in range, and each one's weight in each band. Bands are even in mels, and overlap by half."""
         require(rate > 0, f"its sample rate is {rate}, expected a positive number")
         bin_hertz = rate / 2 / (bins - 1)
         first, last = int(1.5 + self.lowest_hertz / bin_hertz), int(self.highest_hertz / bin_hertz)
         require(last < bins, f"its upper limit of {self.highest_hertz} Hz is over half the sample rate {rate}")
-        energies = np.sqrt(power[..., first : last + 1], dtype=np.float64) @ self.triangles(
-            np.arange(first, last + 1) * bin_hertz
-        )
-        angles = np.outer(np.arange(self.bands) + 0.5, np.arange(self.coefficients)) * (np.pi / self.bands)
-        cepstrum: Array = np.log(np.maximum(energies, ENERGY_FLOOR)) @ np.cos(angles) * np.sqrt(2 / self.bands)
-        return cepstrum.astype(np.float32)
-
-    def triangles(self, hertz: Array) -> Array:
-        """Each frequency's weight in each band. Bands are evenly spaced in mels, and overlap by half."""
         low, high = _mels([self.lowest_hertz, self.highest_hertz])
-        places = (_mels(hertz) - low) / (high - low) * (self.bands + 1)
-        return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(1, self.bands + 1)), 0))
+        places = (_mels(np.arange(first, last + 1) * bin_hertz) - low) / (high - low) * (self.bands + 1)
+        return first, np.maximum(1 - np.abs(places[:, None] - np.arange(1, self.bands + 1)), 0)
+
+    def cosines(self) -> Array:
+        angles = np.outer(np.arange(self.bands) + 0.5, np.arange(self.coefficients)) * (np.pi / self.bands)
+        return np.asarray(np.cos(angles) * np.sqrt(2 / self.bands))
 
 
 @stock("Mfcc", types="float32")

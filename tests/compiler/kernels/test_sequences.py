@@ -49,7 +49,10 @@ def test_lstm(cases, target, kind):
         options["intermediates"] = [b.tensor((), np.int16, scale=2**-12) for _ in range(4)]
         options["intermediates"].append(b.tensor((), np.int8, **hidden))
     options["asymmetric_quantize_inputs"] = choice(rng, False, True)
-    cases.op(LSTM, inputs, coding=hidden, fused_activation_function="TANH", **options)
+    name = choice(rng, LSTM, "LSTM")
+    if name == "LSTM":
+        inputs[0], _ = cases.input((batch, depth), x.dtype), options.pop("time_major")
+    cases.op(name, inputs, coding=hidden, fused_activation_function="TANH", **options)
     # A last-bit difference in a hybrid layer's state can move one of its codes by a step.
     cases.check(target, runs=3, tolerance=1e-2 if kind == "hybrid" else 2e-5)
 

@@ -179,3 +179,12 @@ def test_a_mark_follows_arithmetic_and_numpy_takes_it_for_a_plain_int():
     assert not any(map(varies, (n * 0, n % 4, n / 2)))
     for x in np.float32(1), np.ones(2, np.float32), np.ones(2, np.int8), np.uint8(1):
         assert ((x * n).dtype, (n + x).dtype, (x / n).dtype) == ((x * 6).dtype, (6 + x).dtype, (x / 6).dtype)
+
+
+def test_an_output_that_is_a_shape_keeps_its_type():
+    builder = flatlite.ModelBuilder()
+    builder.output(builder.op("SHAPE", [builder.input("x", [-1, 2])], builder.tensor((), np.int32), out_type="INT32"))
+    interpreter = flatlite.Interpreter(model_content=builder.build())
+    for rows in 3, 5, 4:
+        (shape,) = interpreter.run(np.zeros((rows, 2), np.float32)).values()
+        assert (shape.dtype, shape.tolist()) == (np.int32, [rows, 2])
