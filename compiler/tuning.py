@@ -31,6 +31,7 @@ class Tuning(NamedTuple):
     shallow_depth: int  # the epilogue of an integer product with no more terms is worth unrolling
     widened_at_rows: int  # with fewer rows, a product waits for memory, so int8 weights stay bytes until loaded
     cached_weight_bytes: int  # weights up to this size stay in the L2 cache while the pixels go by
+    nearest_weight_bytes: int  # and up to this, in the L1 cache
     prefetch_bytes: int  # how far ahead larger ones are asked for
     short_row: int  # a longer row of an elementwise task wastes few lanes
     most_repeated: int  # elements of a per-channel constant, where short rows are joined
@@ -60,14 +61,15 @@ def tuning_for(target: Target) -> Tuning:
         most_overlap=0.025,
         sliding_totals=target.registers // 2 + 1,
         interleaved_totals=8,
-        shallow_depth=64,
+        shallow_depth=64 if target.byte_dot else 0,
         widened_at_rows=8,
         cached_weight_bytes=160 * KB,
+        nearest_weight_bytes=24 * KB,
         prefetch_bytes=2 * KB,
         short_row=64,
         most_repeated=1024,
-        row_tile_bytes=128 * KB,
-        wide_bytes=96 * KB,
+        row_tile_bytes=256 * KB,
+        wide_bytes=384 * KB,
         untraced_bytes=65_536 * KB,
         group_weight_bytes=288 * KB,
         group_kernels=4,

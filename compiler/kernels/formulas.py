@@ -27,11 +27,11 @@ def standard(k: Builder, *operands: Value, name: str) -> Value:
     return k.standard(name, *operands)
 
 
-def signed_sum(k: Builder, *terms: Value, signs: tuple[int, ...]) -> Value:
-    """In the terms' own type, however narrow. The first sign is positive."""
+def combination(k: Builder, *terms: Value, factors: tuple[int, ...]) -> Value:
+    """In the terms' own type, however narrow. The first factor is 1."""
     total = terms[0]
-    for term, sign in zip(terms[1:], signs[1:], strict=True):
-        total = total + term if sign > 0 else total - term
+    for term, factor in zip(terms[1:], factors[1:], strict=True):
+        total = total + term if factor == 1 else total - term if factor == -1 else k.fma(term, factor, total)
     return total
 
 
@@ -122,5 +122,5 @@ def interpolate(k: Builder, a: Value, b: Value, weight_a: Value, weight_b: Value
     return k.fma(a.astype(weight_a.dtype), weight_a, b.astype(weight_b.dtype) * weight_b)
 
 
-ANY_WIDTH = {signed_sum}  # the formulas that take narrow integers as they are
+ANY_WIDTH = {combination}  # the formulas that take narrow integers as they are
 LIGHT = {number, operate, clip, prelu}  # those of only an instruction or two

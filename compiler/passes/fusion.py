@@ -15,7 +15,7 @@ from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
 from flatlite.ops.varying import surely
 
-MOST_STEPS = 160  # in one epilogue
+MOST_STEPS = 256  # in one epilogue
 MOST_COPIES = 16  # of one epilogue, for a buffer that is written in pieces
 
 

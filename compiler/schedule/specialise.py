@@ -73,7 +73,8 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     first = max([rank - 3, 0, *(axis + 1 for axis in varying)])
     grid, views = regrid(grid, views, first, rank - 1, at_least=2)
     height, width, channels = typical(grid[-3]), typical(grid[-2]), int(grid[-1]) if packed else typical(grid[-1])
-    panels_first = not packed or channels * prod(x.shape[rank:]) * w.dtype.itemsize > tuning.cached_weight_bytes
+    weight_bytes = int(channels * prod(x.shape[rank:]) * w.dtype.itemsize) if packed else 0
+    panels_first = not packed or weight_bytes > tuning.cached_weight_bytes
     vectors = (kind.across // tuning.target.lanes,)
     tile, of_a_row = (best_tile(tuning, dot, pixels, channels, vectors) for pixels in (height * width, width))
     if height > 1 and not panels_first and of_a_row.cycles * height < 1.04 * tile.cycles:
@@ -85,7 +86,7 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     overlaps = is_stateless and not varies(pixels) and 0 < -pixels % tile.rows <= tuning.most_overlap * pixels
     kernel = bind(
         matmul, dot=dot, rows=tile.rows, across=kind.across, panel=panel, panels_first=panels_first,
-        ahead=tuning.prefetch_bytes if packed and panels_first else 0, overlaps=overlaps,
+        ahead=tuning.prefetch_bytes * (weight_bytes > tuning.nearest_weight_bytes), overlaps=overlaps,
         is_hot=kind.is_integer and rough(prod(x.shape[rank:])) <= tuning.shallow_depth,
     )  # fmt: skip
     return Specialised(kernel, grid, 3, views)

@@ -35,8 +35,8 @@ def _convolution(
 ) -> Iterator[Task]:
     need(not is_mostly_padding(window), "it is mostly padding")
     if weights.buffer.value is not None and (form.bias is None or form.bias.value is not None) and len(shape) == 4:
-        if winograd.pays(tuning, form, window, weights):
-            yield from winograd.convolution(form, window, shape, weights.array(), out)
+        if transform := winograd.best(tuning, form, window, weights):
+            yield from winograd.convolution(transform, form, window, shape, weights.array(), out)
             return
         if (together := _pixels_together(tuning, form, window, out.shape[-1])) > 1:
             yield from _side_by_side(form, window, shape, weights.array(), out, together)
@@ -52,7 +52,7 @@ def _pixels_together(tuning: Tuning, form: Format, window: Window, channels: int
     def cost(count: int) -> float:
         taps, columns = window.kernel[1] + (count - 1) * window.strides[1], -(-window.output[1] // count)
         cycles = best_tile(tuning, form.dot, 24, count * channels).cycles
-        return taps * columns * cycles * (1.1 if count > 1 else 1)
+        return taps * columns * cycles * (1 + (count > 1) / max(prod(window.kernel), 10))  # a copy may follow
 
     is_large = (
         form.dot != FLOAT_DOT or prod(window.output) * prod(window.kernel) * channels >= tuning.narrow_float_least_work

@@ -89,6 +89,15 @@ def test_winograd(cases, target):
     )  # a byte dot is quicker, where the weights suit it
 
 
+def test_winograd_s_larger_tiles_at_each_remainder(cases, target):
+    for size in (16, 17), (19, 18):
+        x = cases.input((1, *size, 2 * target.lanes + choice(cases.rng, 0, 1)))
+        cases.convolution(FLOAT, x, 2 * target.lanes + choice(cases.rng, 0, 1), (3, 3), activation="RELU")
+    with spy(winograd, "convolution") as route:
+        cases.check(target)
+    assert {call.args[0] for call in route.call_args_list} == {winograd.LARGE}
+
+
 def test_grouped_convolution(cases, target):
     rng = cases.rng
     for format in formats(rng, 3):

@@ -117,7 +117,7 @@ def test_in_place_ops_are_right(cases):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("format", "stride"), [(FLOAT, 1), (INT8[1], 2)], ids=str)
 def test_a_wide_tensor_is_never_whole(cases, format, stride, threads):
-    wide = cases.convolution(format, cases.input((1, 151, 120, 8), format.x), 96, activation="RELU6")
+    wide = cases.convolution(format, cases.input((1, 301, 120, 8), format.x), 96, activation="RELU6")
     cases.convolution(format, cases.depthwise(format, wide, strides=(stride, stride)), 8)
     interpreter = cases.check(threads=threads, runs=2)
     assert any({"CONV_2D", "DEPTHWISE_CONV_2D"} <= group for group in groups(interpreter))

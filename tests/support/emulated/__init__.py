@@ -40,7 +40,7 @@ def pretend(name):
 
 
 @cache
-def _cpu(machine):
+def cpu(machine):
     return import_module(EMULATORS[machine][1], __name__).Cpu()
 
 
@@ -50,7 +50,7 @@ def _callable_at(address, target):
 
     def call(arguments):
         with _one_cpu:
-            status = _cpu(target.machine).call(address, ctypes.cast(arguments, ctypes.c_void_p).value)
+            status = cpu(target.machine).call(address, ctypes.cast(arguments, ctypes.c_void_p).value)
         return ctypes.c_int(status).value
 
     return call
