@@ -154,24 +154,24 @@ class Interpreter:
                 raise StateError("the variables have no memory yet: call allocate_tensors first")
             self._loaded.reset()
 
-    def backends(self) -> list[str]:
+    def backends(self, signature_key: str | None = None) -> list[str]:
         """Where each op runs: "native", "numpy", "folded", a delegate's name, or "deferred" until its shapes arrive."""
         with self._loaded.lock:
-            return list(self._main.allocate().backends.values())
+            return list(session_of(self, signature_key).allocate().backends.values())
 
-    def refusals(self) -> list[dict[str, str]]:
+    def refusals(self, signature_key: str | None = None) -> list[dict[str, str]]:
         """For each op, the reason of each delegate that declined it, by the delegate's name."""
         with self._loaded.lock:
-            return [dict(reasons) for reasons in self._main.allocate().refusals]
+            return [dict(reasons) for reasons in session_of(self, signature_key).allocate().refusals]
 
-    def profile(self, runs: int = 20) -> list["Timing"]:
+    def profile(self, runs: int = 20, signature_key: str | None = None) -> list["Timing"]:
         """Invoke `runs` times on the inputs that are set, and give the median time of each op or fused group."""
         from flatlite.interpreter.execute.profile import profile
 
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be an int of at least 1, not {runs!r}")
         with self._loaded.lock:
-            return profile(self._main, runs)
+            return profile(session_of(self, signature_key), runs)
 
     def get_input_details(self) -> list[Details]:
         return [self._main.details(index) for index in self._main.subgraph.inputs]
@@ -260,7 +260,7 @@ class Interpreter:
 
 
 def session_of(interpreter: Interpreter, signature_key: str | None = None) -> Session:
-    """For flatlite's own tools: the session of a signature, or else of the main graph."""
+    """For flatlite's own use: the session of a signature, or else of the main graph."""
     return interpreter._main if signature_key is None else SignatureRunner(interpreter, signature_key)._session
 
 

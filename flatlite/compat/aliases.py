@@ -11,7 +11,14 @@ from typing import Any
 from flatlite import interpreter as api
 
 LITERT_VERSION = "2.4.1"  # the release whose behaviour flatlite follows
-MODULES = ("tflite_runtime.interpreter", "ai_edge_litert.interpreter", "tensorflow.lite.python.interpreter")
+SAME_NAMES = "interpreter", "compiled_model", "environment", "hardware_accelerator", "options", "tensor_buffer"
+# The module of ours whose names each one gets.
+MODULES = {
+    "tflite_runtime.interpreter": "interpreter",
+    "tensorflow.lite.python.interpreter": "interpreter",
+    **{f"ai_edge_litert.{name}": name for name in SAME_NAMES},
+    **{f"ai_edge_litert.{name}": "options" for name in ("cpu_kernel_mode", "cpu_options", "gpu_options")},
+}
 
 # Where one of these packages is not installed, a stand-in takes its place, with these submodules and names.
 PACKAGES: dict[str, tuple[list[str], list[str]]] = {
@@ -25,7 +32,7 @@ PACKAGES: dict[str, tuple[list[str], list[str]]] = {
 
 
 def install_aliases() -> None:
-    """Make later imports of LiteRT's interpreter, under any of its names, give flatlite's.
+    """Make later imports of LiteRT's interpreter and `CompiledModel`, under any of their names, give flatlite's.
 
     The rest of a real TensorFlow or LiteRT stays as it is.
     """
@@ -78,8 +85,9 @@ class _Loader:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        submodules, names = PACKAGES.get(module.__name__, ([], api.__all__))
-        _export(module, names)
+        ours = import_module(f"flatlite.{MODULES.get(module.__name__, 'interpreter')}")
+        submodules, names = PACKAGES.get(module.__name__, ([], ours.__all__))
+        _export(module, names, ours)
         for submodule in submodules:
             import_module(f"{module.__name__}.{submodule}")
         if module.__name__ in ("tflite_runtime", "ai_edge_litert"):
@@ -91,9 +99,9 @@ def _spec(name: str) -> ModuleSpec:
     return ModuleSpec(name, loader, origin="flatlite", is_package=name in PACKAGES)
 
 
-def _export(module: ModuleType, names: list[str]) -> None:
+def _export(module: ModuleType, names: list[str], source: ModuleType = api) -> None:
     for name in names:
-        setattr(module, name, getattr(api, name))
+        setattr(module, name, getattr(source, name))
 
 
 def _wants_all_of_tensorflow(frame: FrameType) -> bool:

@@ -21,6 +21,8 @@ class Executable(NamedTuple):
     # For each moment of a run, the tensors that it touches. A Spec that the delegate made itself requests a buffer,
     # which the planner keeps from its first moment to its last. By default there is one moment, and no buffer.
     moments: Sequence[Collection[Spec]] = ()
+    # Pairs of an input and an output that may be the same memory in the moment that first writes the output.
+    updates: Collection[tuple[Spec, Spec]] = ()
 
 
 class Delegate(ABC):

@@ -35,8 +35,8 @@ class NativeDelegate(Delegate):
         return self.compiler.declines(node)
 
     def compile(self, partition: Partition) -> Executable:
-        image, moments = self.compiler.compile(partition)
-        return Executable(partial(self._bind, image, partition.check_time), moments)
+        image, moments, updates = self.compiler.compile(partition)
+        return Executable(partial(self._bind, image, partition.check_time), moments, updates)
 
     def peak_rate(self, is_integer: bool) -> float:
         from flatlite.jit.peak import peak_rate

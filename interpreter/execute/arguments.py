@@ -13,6 +13,10 @@ class ResizeError(ArgumentError, RuntimeError):
     """A tensor cannot take a shape. LiteRT raises RuntimeError for that."""
 
 
+class MisfitError(ArgumentError, RuntimeError):
+    """A buffer, a name or an index does not suit a `CompiledModel`. LiteRT raises RuntimeError for that."""
+
+
 def as_index(value: Any, count: int, kind: str, error: type[ArgumentError] = ArgumentError) -> int:
     try:
         index = operator.index(value)

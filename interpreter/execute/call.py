@@ -27,15 +27,19 @@ class Results(dict[str, Any]):
         return self[self.aliases[name]]
 
 
-def output_names(subgraph: Subgraph) -> list[str]:
+def distinct_names(subgraph: Subgraph, indices: Sequence[int], noun: str) -> dict[str, int]:
     """All different, even where the file's are empty or repeated."""
-    names: list[str] = []
-    for position, index in enumerate(subgraph.outputs):
-        name = subgraph.tensors[index].name or f"output_{position}"
+    names: dict[str, int] = {}
+    for position, index in enumerate(indices):
+        name = subgraph.tensors[index].name or f"{noun}_{position}"
         while name in names:
             name += f"_{position}"
-        names.append(name)
+        names[name] = index
     return names
+
+
+def output_names(subgraph: Subgraph) -> list[str]:
+    return list(distinct_names(subgraph, subgraph.outputs, "output"))
 
 
 class Ports:

@@ -1,6 +1,7 @@
 """A compiled graph made ready to run: planned, given memory and bound."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial, reduce
 from operator import or_
 
@@ -53,9 +54,20 @@ class Program:
         self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
         self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, limits)
         self._shared = arena and arena.block
-        self.steps = [_bind(part, self.arrays) for part in compiled.parts]
+        self._check_time = check_time
+        self._bind()
+
+    def _bind(self) -> None:
+        self.steps = [_step(part, self.arrays) for part in self.compiled.parts]
         # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
-        self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, check_time)
+        self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, self._check_time)
+
+    def moved(self, places: Arrays) -> "Program":
+        """With some tensors in other memory, and the same arena and state."""
+        twin = copy(self)
+        twin.arrays = self.arrays | places
+        twin._bind()
+        return twin
 
     @property
     def backends(self) -> dict[int, str]:
@@ -115,7 +127,7 @@ class Program:
         return given[spec] if spec in given and not spec.is_variable else self.arrays[spec].copy()
 
 
-def _bind(part: Node | Executable, arrays: Arrays) -> Runnable:
+def _step(part: Node | Executable, arrays: Arrays) -> Runnable:
     if isinstance(part, Executable):
         return part.bind(arrays)
     return LateStep(part, arrays) if part.prepare_later else NumpyStep(part, arrays)

@@ -1,0 +1,13 @@
+"""LiteRT's `hardware_accelerator`."""
+
+from enum import IntFlag
+
+__all__ = ["HardwareAccelerator"]
+
+
+class HardwareAccelerator(IntFlag):
+    """Models run on the CPU, so any choice must include it."""
+
+    CPU = 1
+    GPU = 2
+    NPU = 4

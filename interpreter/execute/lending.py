@@ -1,0 +1,102 @@
+"""Running a subgraph on arrays that the caller owns, where they lie."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from flatlite.interpreter.delegates.contract import Executable, Runnable
+from flatlite.interpreter.execute.arguments import MisfitError
+from flatlite.interpreter.execute.compiled_graph import CompiledGraph
+from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.execute.session import Session
+from flatlite.ops.contract import Spec
+from flatlite.schema.model import Array, Tensor
+
+MOST_BINDINGS = 4  # each keeps its arrays alive
+
+Loans = Sequence[tuple[int, Array]]  # a tensor's index, and flat memory for at least its elements
+
+
+class Borrower:
+    """It is given the same tensors, in the same order, each time."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._bound: dict[Hashable, tuple[Runnable, Loans]] = {}
+
+    def run(self, inputs: Loans, outputs: Loans) -> None:
+        """An output may lie on an input: the results are as if it did not."""
+        session, loans = self._session, (*inputs, *outputs)
+        with session.loaded.lock:
+            program = session.program or session.allocate()
+            key = program, *[id(array) for _, array in loans]
+            if key not in self._bound:
+                run = session.loaded.timed(_bind(program, session.subgraph.tensors, inputs, outputs))
+                self._bound = dict([*self._bound.items(), (key, (run, loans))][-MOST_BINDINGS:])
+            self._bound[key][0]()
+
+
+def _bind(program: Program, tensors: Sequence[Tensor], inputs: Loans, outputs: Loans) -> Runnable:
+    def fitted(index: int, memory: Array) -> tuple[Spec, Array]:
+        return program.readable[index], _fitted(tensors[index], program.array(index), memory)
+
+    if locked := [tensors[index].name for index, memory in outputs if not memory.flags.writeable]:
+        raise MisfitError(f"the buffer for output {locked[0]!r} is read-only")
+    given, places = dict(fitted(*loan) for loan in inputs), dict[Spec, Array]()
+    if not program.dynamic:
+        places = {spec: array for spec, array in given.items() if _can_move(spec, array)}
+        places |= dict(_undisturbed(program.compiled, places, [fitted(*loan) for loan in outputs]))
+        program = program.moved(places)
+    copied_in = [(program.arrays[spec], array) for spec, array in given.items() if spec not in places]
+    placed = places.keys() - given.keys()
+    copied_out = [(index, memory) for index, memory in outputs if program.readable[index] not in placed]
+
+    def run_with_copies() -> None:
+        for target, array in copied_in:
+            target[...] = array
+        program.run()
+        # An input that passes through may be about to be written over.
+        results = [program.array(i).copy() if program.readable[i] in given else program.array(i) for i, _ in copied_out]
+        for (index, memory), result in zip(copied_out, results, strict=True):
+            _fitted(tensors[index], result, memory)[...] = result
+
+    return run_with_copies if copied_in or copied_out else program.run
+
+
+def _fitted(tensor: Tensor, like: Array, memory: Array) -> Array:
+    if memory.dtype != like.dtype or memory.size < like.size:
+        raise MisfitError(
+            f"tensor {tensor.name!r} is {like.dtype}{list(like.shape)}, but its buffer holds {memory.size:,} "
+            f"{memory.dtype} values; after a resize, create the buffers again"
+        )
+    return memory[: like.size].reshape(like.shape)
+
+
+def _can_move(spec: Spec, array: Array) -> bool:
+    return spec.value is None and not spec.is_variable and array.flags.aligned
+
+
+def _undisturbed(
+    compiled: CompiledGraph, inputs: Mapping[Spec, Array], outputs: Sequence[tuple[Spec, Array]]
+) -> Iterator[tuple[Spec, Array]]:
+    """The outputs that can be written straight to their place."""
+    may_replace = _replacements(compiled)
+    for spec, array in outputs:
+        rivals = sum(other is spec or np.may_share_memory(array, theirs) for other, theirs in outputs) - 1
+        under = [(x, theirs) for x, theirs in inputs.items() if np.may_share_memory(array, theirs)]
+        is_safe = all(may_replace(x, spec, theirs.ctypes.data == array.ctypes.data) for x, theirs in under)
+        if is_safe and not rivals and _can_move(spec, array) and spec not in compiled.inputs:
+            yield spec, array
+
+
+def _replacements(compiled: CompiledGraph) -> Callable[[Spec, Spec, bool], bool]:
+    during = list(enumerate(compiled.moments[1:-1]))
+    last = {spec: time for time, moment in during for spec in moment}
+    first = {spec: time for time, moment in during[::-1] for spec in moment}
+    updates = {pair for part in compiled.parts if isinstance(part, Executable) for pair in part.updates}
+
+    def may_replace(x: Spec, out: Spec, start_together: bool) -> bool:
+        gap = first.get(out, -1) - last.get(x, -1)
+        return x not in compiled.outputs and (gap > 0 or (gap == 0 and start_together and (x, out) in updates))
+
+    return may_replace
