@@ -10,14 +10,16 @@ from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
 from flatlite.compiler.ir.view import Deferred, whole
 from flatlite.compiler.lowering.rules import lower
+from flatlite.compiler.passes.attention import fuse_attention
 from flatlite.compiler.passes.fusion import fuse_into_producers
-from flatlite.compiler.passes.in_place import reuse_inputs
+from flatlite.compiler.passes.in_place import reuse_inputs, updates
+from flatlite.compiler.passes.layouts import swap_factors
 from flatlite.compiler.passes.narrow_rows import join_short_rows
 from flatlite.compiler.passes.row_tiles import find_groups
 from flatlite.compiler.passes.signedness import match_signedness
 from flatlite.compiler.passes.tables import compose_tables
 from flatlite.compiler.passes.usage import drop_unused
-from flatlite.compiler.passes.views import read_through_copies
+from flatlite.compiler.passes.views import read_through_copies, write_through_copies
 from flatlite.compiler.runner import Image
 from flatlite.compiler.schedule.calls import KernelCall
 from flatlite.compiler.schedule.stages import Slot, Stage, buffers_of, schedule
@@ -40,6 +42,10 @@ def passes(tuning: Tuning, store: WeightStore) -> list[tuple[str, Pass]]:
     return [
         ("signedness", partial(match_signedness, tuning)),
         ("views", read_through_copies),
+        ("targets", write_through_copies),
+        ("attention", fuse_attention),
+        ("layouts", partial(swap_factors, tuning)),
+        ("unused tasks", drop_unused),
         ("fusion", fuse_into_producers),
         ("more fusion", fuse_into_producers),  # two transposes may just have cancelled
         ("tables", _each(compose_tables)),
@@ -81,8 +87,8 @@ class Compiler:
             return str(reason)
         return None
 
-    def compile(self, partition: Partition) -> tuple[Image, list[list[Spec]]]:
-        """The image, and the buffers that each moment of a run touches."""
+    def compile(self, partition: Partition) -> tuple[Image, list[list[Spec]], list[tuple[Spec, Spec]]]:
+        """The image, the buffers that each moment of a run touches, and those that are updates of others."""
         shared = {*partition.inputs, *partition.outputs}
         tasks = [task for node in partition.nodes for task in self._accepted.pop(id(node))[1]]
         self.observer.tasks("selection", tasks, partition.inputs, partition.outputs)
@@ -90,8 +96,10 @@ class Compiler:
             tasks = everywhere(rewrite, tasks, shared)
             self.observer.tasks(name, tasks, partition.inputs, partition.outputs)
         groups = find_groups(self.tuning, tasks, shared)
-        homes = reuse_inputs(tasks, shared, spared={task for group in groups for task in group.tasks})
-        return self._assemble(list(schedule(tasks, groups, self.tuning, self.threads)), homes, shared)
+        tiled = {task for group in groups for task in group.tasks}
+        homes = reuse_inputs(tasks, shared, spared=tiled)
+        image, moments = self._assemble(list(schedule(tasks, groups, self.tuning, self.threads)), homes, shared)
+        return image, moments, list(updates([task for task in tasks if task not in tiled], shared))
 
     def _assemble(
         self, items: Sequence[Slot], homes: Mapping[Spec, Spec], shared: Collection[Spec]

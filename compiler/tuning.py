@@ -29,10 +29,13 @@ class Tuning(NamedTuple):
     sliding_totals: int  # enough independent sums to hide the latency of a depthwise convolution or a pool
     interleaved_totals: int  # the same for one on bytes, whose code is slow to compile
     shallow_depth: int  # the epilogue of an integer product with no more terms is worth unrolling
-    widened_at_rows: int  # with fewer rows, a product waits for memory, so int8 weights stay bytes until loaded
+    widened_at_rows: int  # with fewer rows, a product waits for memory, so its weights stay as narrow as they can
+    widened_bytes: int  # larger ones stay so too, as they may be a language model's
     cached_weight_bytes: int  # weights up to this size stay in the L2 cache while the pixels go by
     nearest_weight_bytes: int  # and up to this, in the L1 cache
     prefetch_bytes: int  # how far ahead larger ones are asked for
+    few_rows: int  # of a product that would rather transpose them than the matrix that they meet
+    attended_keys: int  # at a time, so that their scores stay in the L1 cache
     short_row: int  # a longer row of an elementwise task wastes few lanes
     most_repeated: int  # elements of a per-channel constant, where short rows are joined
 
@@ -63,9 +66,12 @@ def tuning_for(target: Target) -> Tuning:
         interleaved_totals=8,
         shallow_depth=64 if target.byte_dot else 0,
         widened_at_rows=8,
+        widened_bytes=64 * KB,
         cached_weight_bytes=160 * KB,
         nearest_weight_bytes=24 * KB,
         prefetch_bytes=2 * KB,
+        few_rows=2 * target.lanes,
+        attended_keys=1536 // target.lanes,
         short_row=64,
         most_repeated=1024,
         row_tile_bytes=256 * KB,

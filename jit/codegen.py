@@ -36,7 +36,7 @@ def target_machine(target: Target) -> binding.TargetMachine:
         system += "-elf"  # COFF shares constants between objects, which LLVM's linker may then place out of reach
     features = [f"+{feature}" for feature in target.features.split()]
     if is_x86 := target.machine == "x86_64":
-        features[:0] = "-bmi", "-f16c", "-lzcnt", "-movbe"  # the CPU model is named for its timings alone
+        features[:0] = "-bmi", "-lzcnt", "-movbe"  # the CPU model is named for its timings alone
     return binding.Target.from_triple(f"{target.machine or machine}-{system}").create_target_machine(
         cpu="x86-64-v3" if is_x86 else "", features=",".join(features), reloc="pic", codemodel="small", jit=True
     )

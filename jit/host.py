@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 X86_FEATURES = {
     "fma": (1, 0, 2, 12), "avx2": (7, 0, 1, 5), "bmi2": (7, 0, 1, 8), "avxvnni": (7, 1, 0, 4),
     "avx512f": (7, 0, 1, 16), "avx512dq": (7, 0, 1, 17), "avx512bw": (7, 0, 1, 30), "avx512vl": (7, 0, 1, 31),
-    "avx512vnni": (7, 0, 2, 11),
+    "avx512vnni": (7, 0, 2, 11), "f16c": (1, 0, 2, 29),
 }  # fmt: skip
 AVX_STATE, AVX512_STATE = 0x06, 0xE6  # the registers that the system must save, as bits of XCR0
 AT_HWCAP, HWCAP_ASIMDDP, PF_ARM_V82_DP = 16, 1 << 20, 43  # how Linux and Windows tell of the dot product

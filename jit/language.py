@@ -184,6 +184,9 @@ class Builder(Addressing):
     def array(self, base: str, dtype: Any, shape: Any = (0,), strides: Any = (1,), offset: Position = 0) -> MemRef:
         return MemRef(self, base, dtype, shape, strides, offset)
 
+    def is_same_place(self, a: MemRef, b: MemRef) -> Value:
+        return Value(self, self.emit.value(f"icmp eq ptr {a.pointer()}, {b.pointer()}"), bool)
+
     def stack_array(self, shape: tuple[int, int], dtype: Any) -> MemRef:
         slot = self.emit.stack_slot(shape[0] * shape[1] * dtype.itemsize, self.target.vector_bytes)
         return MemRef(self, slot, dtype, shape, (shape[1], 1))

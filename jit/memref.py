@@ -146,6 +146,13 @@ class MemRef:
         count = len(positions)
         return MemRef(self.k, self.base, self.dtype, self.shape[count:], self.strides[count:], self._offset(positions))
 
+    def part(self, corner: Sequence[Position], shape: tuple[Size, ...]) -> "MemRef":
+        return MemRef(self.k, self.base, self.dtype, shape, self.strides, self._offset(corner))
+
+    def strided(self, strides: Sequence[Size]) -> "MemRef":
+        """From the same start, with no extents."""
+        return MemRef(self.k, self.base, self.dtype, (0,) * len(strides), tuple(strides), self.offset)
+
     def _offset(self, positions: Sequence[Position]) -> Index:
         offset = self.offset
         for position, stride in zip(positions, self.strides, strict=False):

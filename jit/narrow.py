@@ -67,6 +67,13 @@ def _x86(k: Emitter, name: str, dtype: DTypeLike, *operands: Value) -> Value:
     return result.like(k.call(X86_PREFIXES[k.target.vector_bytes].format(name), result.type, *operands))
 
 
+def summed_pairs(unsigned: Value, signed: Value) -> Value:
+    """Products of bytes as int16. On x86 each two neighbours are added, which must not saturate."""
+    if unsigned.k.target.machine == "x86_64":
+        return _x86(unsigned.k, "pmadd.ub.sw" if unsigned.lanes == 32 else "pmaddubs.w", np.int16, unsigned, signed)
+    return unsigned.view(np.int8).astype(np.int16) * signed.astype(np.int16)
+
+
 def _repeated(x: Value) -> Value:
     """Over a whole vector, which a load can do at no cost."""
     return x.pick([lane % x.lanes for lane in range(x.k.target.vector_bytes)])

@@ -64,7 +64,7 @@ class Target(NamedTuple):
         return self.vector_bytes // 4
 
 
-_AVX2 = "avx2 fma bmi2"
+_AVX2 = "avx2 fma bmi2 f16c"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
 
 # Best first.

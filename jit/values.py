@@ -8,11 +8,12 @@ from typing import Any, Union
 import numpy as np
 from numpy.typing import DTypeLike
 
+from flatlite.jit import half
 from flatlite.jit.targets import Target
 from flatlite.jit.text import FunctionText
 
 Numeric = Union["Value", int, float]
-BOOL, I32, I64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+BOOL, I32, I64, HALF = map(np.dtype, (bool, np.int32, np.int64, np.float16))
 
 # For each operator, the instruction on floats, on signed integers, and on unsigned ones and booleans.
 _INSTRUCTIONS = {
@@ -38,7 +39,7 @@ def llvm_type(dtype: np.dtype[Any], lanes: int = 0) -> str:
     if lanes:
         return f"<{lanes} x {llvm_type(dtype)}>"
     if dtype.kind == "f":
-        return {4: "float", 8: "double"}[dtype.itemsize]
+        return {2: "i16", 4: "float", 8: "double"}[dtype.itemsize]
     return f"i{1 if dtype.kind == 'b' else 8 * dtype.itemsize}"
 
 
@@ -76,6 +77,9 @@ class Value:
         old, new = self.dtype, np.dtype(dtype)
         if new == old:
             return self
+        if HALF in (old, new):
+            converted: Value = half.widened(self) if old == HALF else half.narrowed(self.astype(np.float32))
+            return converted.astype(new)
         if new == BOOL:
             return self != 0
         if old.kind == "f" and new.kind == "f":
@@ -234,6 +238,7 @@ class Emitter:
                 raise TypeError(f"{number} is not a value of {dtype}")
             # Whatever its type, LLVM wants a float as the bits of a double.
             code = f"0x{struct.pack('>d', np.array(number, dtype)).hex()}" if dtype.kind == "f" else str(int(number))
+            code = str(np.float16(number).view(np.int16)) if dtype == HALF else code
             self._constants[key] = Value(self, code, dtype).spread(lanes)
         return self._constants[key]
 
@@ -287,5 +292,5 @@ class Emitter:
 
 
 def type_suffix(value: Value) -> str:
-    element = f"f{8 * value.dtype.itemsize}" if value.dtype.kind == "f" else llvm_type(value.dtype)
+    element = {"float": "f32", "double": "f64"}.get(name := llvm_type(value.dtype), name)
     return f"v{value.lanes}{element}" if value.lanes else element

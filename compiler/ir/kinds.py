@@ -8,8 +8,8 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import surely
-from flatlite.schema.model import Shape
+from flatlite.ops.varying import rough, surely
+from flatlite.schema.model import Array, Shape
 
 
 class Elementwise(Kind):
@@ -127,3 +127,62 @@ class Kernel(Kind):
 
     def work(self, task: Task) -> float:
         return 4 if self.inner else 24 * super().work(task)
+
+
+class Update(Kernel):
+    """Its target is its first source with a change, and may be the same memory."""
+
+    def accepts(self, task: Task, step: Step, view: View) -> bool:
+        return step in task.operands[1:-1] or all(
+            extent == 1 or new == old
+            for extent, new, old in zip(view.shape, view.strides, step.view.strides, strict=True)
+        )
+
+    def work(self, task: Task) -> float:
+        return task.operands[1].view.size
+
+
+class Attention(Kind):
+    """Sources: queries, keys, values, each query's span of keys, and the masks that `scoring` loads.
+
+    The grid ends in [queries, a value's width].
+    """
+
+    def __init__(self, scoring: tuple[Any, ...], beta: float) -> None:
+        self.scoring, self.beta = scoring, beta
+
+    def __str__(self) -> str:
+        return "attention"
+
+    def granule(self, task: Task, axis: int) -> int:
+        return {len(task.grid) - 1: int(task.grid[-1]), len(task.grid) - 2: 16}.get(axis, 1)
+
+    def work(self, task: Task) -> float:
+        return 3 * task.operands[1].view.shape[-2] * max(8 / rough(task.grid[-2]), 1)
+
+    def multiply_adds(self, task: Task) -> int:
+        return task.operands[1].view.at(-3, 0).size + task.operands[2].view.size
+
+
+class SmallMatMul(Kind):
+    """Sources: x, and weights of so many `bits`, in blocks; and each block's start. The grid is [rows, channels]."""
+
+    is_integer = True
+
+    def __init__(self, bits: int, scales: Array | None) -> None:
+        self.bits, self.scales = bits, scales
+
+    def __str__(self) -> str:
+        return f"matmul of {self.bits} bits"
+
+    def accepts(self, task: Task, step: Step, view: View) -> bool:
+        return view.strides[-1] == 1
+
+    def granule(self, task: Task, axis: int) -> int:
+        return 64 if axis else 1
+
+    def work(self, task: Task) -> float:
+        return super().work(task) * (0.25 + 0.75 / rough(task.grid[0]))
+
+    def multiply_adds(self, task: Task) -> int:
+        return task.operands[0].view.size

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flatlite.compiler.ir.task import Role
+from flatlite.compiler.ir.task import Role, Step
 from flatlite.compiler.kernels.formulas import ANY_WIDTH, LIGHT
 from flatlite.jit import narrow
 from flatlite.jit.kernel_spec import KernelSpec
@@ -30,6 +30,15 @@ class Instruction(NamedTuple):
 
     def __repr__(self) -> str:
         return repr(tuple(self))  # short, as it is part of the kernel's name
+
+
+def instructions(steps: Sequence[Step], accesses: Sequence[Step]) -> tuple[Instruction, ...]:
+    """The arrays are numbered as `accesses` are."""
+    places, arrays = ({step: place for place, step in enumerate(some)} for some in (steps, accesses))
+    return tuple(
+        Instruction(step.role, step.formula, arrays.get(step, step.number), tuple([places[s] for s in step.inputs]))
+        for step in steps
+    )
 
 
 class Epilogue:
@@ -139,9 +148,10 @@ def _entries(table: MemRef, columns: Sequence[Any], codes: Value) -> Value:
 
 
 def _widened(operand: Any) -> Any:
-    """Formulas see 8- and 16-bit integers as 32-bit ones, and keep their results within the narrow type's range."""
-    is_narrow = hasattr(operand, "lanes") and operand.dtype.kind in "iu" and operand.dtype.itemsize < 4
-    return narrow.widened(operand) if is_narrow else operand
+    """Formulas see 8- and 16-bit numbers as 32-bit ones, and keep integer results within the narrow type's range."""
+    if not hasattr(operand, "lanes") or operand.dtype.itemsize >= 4 or operand.dtype == bool:
+        return operand
+    return operand.astype("float32") if operand.dtype.kind == "f" else narrow.widened(operand)
 
 
 def with_epilogue(k: Builder, *arrays: MemRef, kernel: KernelSpec, sources: int, steps: Sequence[Instruction]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from math import prod
 from typing import TYPE_CHECKING
 
 from flatlite.compiler.kernels.reduce import combiner
@@ -28,6 +29,19 @@ def scatter(k: Builder, x: MemRef, indices: MemRef, out: MemRef, *, how: str, sk
         for columns in k.lanes(x.shape[0], 2 * k.target.lanes):
             update = x[columns, n]
             out[columns, *row] = update if how == "set" else combiner(k, how)(out[columns, *row], update)
+
+
+def update(k: Builder, x: MemRef, patch: MemRef, start: MemRef, out: MemRef) -> None:
+    """`out` is `x` with `patch` as near to `start` as it fits. Both are dense, and they may be the same memory."""
+    with k.when(~k.is_same_place(x, out)):
+        for some in k.lanes(prod(x.shape), 4 * k.target.lanes):
+            out.strided([1])[some] = x.strided([1])[some]
+    room = [k.number(whole) - k.number(part) for whole, part in zip(x.shape, patch.shape, strict=True)]
+    corner = [k.maximum(k.minimum(start[axis].astype("int64"), most), 0) for axis, most in enumerate(room)]
+    box = out.part(corner, patch.shape)
+    for position in k.grid(patch.shape[:-1]):
+        for columns in k.lanes(patch.shape[-1]):
+            box[*position, columns] = patch[*position, columns]
 
 
 def _checked(k: Builder, indices: MemRef, extents: tuple[Size, ...]) -> list[Value]:

@@ -46,7 +46,7 @@ def matmul(
 
     def tile(first: Index, count: int, columns: Lanes) -> None:
         inputs = [x.at(*pixel(first + row), 0) for row in range(count)]
-        totals = _multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel, ahead, unrolling)
+        totals = multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel, ahead, unrolling)
         finish.tile(lambda row: pixel(first + row), columns, totals, is_hot=is_hot and count == rows)
 
     if panels_first:
@@ -59,9 +59,9 @@ def matmul(
                 tile(first, count, columns)
 
 
-def _multiply(
-    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef, columns: Lanes, dot: Dot, panel: int, ahead: int,
-    unrolling: int,
+def multiply(
+    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef | None, columns: Lanes, dot: Dot, panel: int = 0,
+    ahead: int = 0, unrolling: int = 2,
 ) -> list[list[Value]]:  # fmt: skip
     lanes, group, size = k.target.lanes, dot.group, w.dtype.itemsize
     *taps, depth = inputs[0].shape
@@ -83,7 +83,7 @@ def _multiply(
 
     steps = depth if group == 1 else depth // group
     with k.scope():
-        starts = [bias[vector] for vector in vectors]
+        starts = [bias[vector] if bias else k.constant(0, dot.total, lanes) for vector in vectors]
         totals = [[k.variable(start) for start in starts] for _ in inputs]
         for tap in k.grid(taps):
             for first, count in k.tiles(steps, unrolling):

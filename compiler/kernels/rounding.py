@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flatlite.compiler.ir.kinds import MatMul, Reduce
+from flatlite.compiler.ir.kinds import Attention, MatMul, Reduce
 from flatlite.compiler.ir.task import Step, Task
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.jit.targets import FLUSH_OPERANDS, ROUND_DOWN
@@ -18,7 +18,7 @@ def float_mode(task: Task) -> int:
     """Denormal inputs and weights matter to functions such as LOG, but not to a sum of products."""
     kind = task.kind
     multiplies = kind.dot.x == "float32" if isinstance(kind, MatMul) else isinstance(kind, Reduce) and kind.how == "dot"
-    return ROUND_DOWN if rounds_down(task.steps) else FLUSH_OPERANDS * multiplies
+    return ROUND_DOWN if rounds_down(task.steps) else FLUSH_OPERANDS * (multiplies or isinstance(kind, Attention))
 
 
 def rounds_down(steps: Sequence[Step]) -> bool:

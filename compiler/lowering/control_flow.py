@@ -44,7 +44,7 @@ def _copies(targets: Sequence[View | None], sources: Sequence[View | None]) -> I
     return (assign(target, source) for target, source in zip(targets, sources, strict=True) if target and source)
 
 
-@rule("WHILE")
+@rule("WHILE", only_moves=True)
 def while_(node: Node) -> Iterator[Task]:
     cond, body, given = node.op.cond.graph, node.op.body.graph, _views(node.inputs)
     changing = [
@@ -62,7 +62,7 @@ def while_(node: Node) -> Iterator[Task]:
     yield from _copies(_views(node.outputs), carried)
 
 
-@rule("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE")
+@rule("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", only_moves=True)
 def branch(node: Node) -> Iterator[Task]:
     op, outputs = node.op, _views(node.outputs)
     if isinstance(op, Call):
@@ -83,7 +83,7 @@ def branch(node: Node) -> Iterator[Task]:
     yield from _copies(outputs, results)
 
 
-@rule("READ_VARIABLE", "ASSIGN_VARIABLE")
+@rule("READ_VARIABLE", "ASSIGN_VARIABLE", only_moves=True)
 def variable(node: Node) -> Iterator[Task]:
     spec = node.outputs[0] if node.outputs else inputs(node, 2)[1]
     storage = node.op.variable.pin(spec)

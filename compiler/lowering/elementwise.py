@@ -15,6 +15,7 @@ from flatlite.compiler.lowering.common import bounded, converted, inputs, litera
 from flatlite.compiler.lowering.reduction import insist
 from flatlite.compiler.lowering.rules import rule
 from flatlite.jit import functions
+from flatlite.ops.builtin.conversion import Cast
 from flatlite.ops.builtin.logic import QuantizedComparison, RealComparison
 from flatlite.ops.builtin.unary import NotNegative
 from flatlite.ops.graph import Node
@@ -134,7 +135,7 @@ def _converting(node: Node) -> Step | None:
     if node.name in ("SELECT", "SELECT_V2") and out.dtype.kind != "c":
         views = [whole(x).reshape(*op.condition_shape), *map(whole, inputs(node, 3)[1:])]
         return apply(formulas.select, *(view.reshape() if view.size == 1 else view for view in views))
-    if node.name == "CAST" and "c" not in (x.dtype.kind, out.dtype.kind):
+    if isinstance(op, Cast) and "c" not in (x.dtype.kind, out.dtype.kind):
         return apply(formulas.cast, x, dtype=out.dtype.name, bounds=op.bounds and tuple(op.bounds))
     if node.name in ("QUANTIZE", "DEQUANTIZE") and np.abs(op.zero_point).max() <= 2**16:
         coding = constant(op.scale, np.float32), constant(op.zero_point, np.int32)

@@ -1,8 +1,9 @@
 """Ops that read or write at positions that come from data."""
 
 from collections.abc import Iterator
+from functools import reduce
 from math import prod
-from operator import le
+from operator import le, or_
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from flatlite.compiler.ir.kinds import Kernel, assign
 from flatlite.compiler.ir.task import Expression, Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels.gather import gather
-from flatlite.compiler.lowering.common import converted, inputs, operate
+from flatlite.compiler.kernels.small_weights import SMALL_BITS
+from flatlite.compiler.lowering.common import converted, inputs, literal, operate
 from flatlite.compiler.lowering.movement import elements, rearrange
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.geometry.rearrange import Rearrange
 from flatlite.ops.graph import Node
-from flatlite.schema.model import Shape
+from flatlite.ops.memo import once
+from flatlite.schema.model import Array, Shape
 
 
 def gathering(x: View, indices: View, out: View, value: Expression | None = None, noun: str = "index") -> Task:
@@ -36,7 +39,7 @@ def _rows(table: View, ids: View, out: View, value: Expression | None = None) ->
     return gathering(table.transpose((1, 0)), ids.reshape(-1, 1, 1, 1), out, value)
 
 
-@rule("GATHER")
+@rule("GATHER", only_moves=True)
 def gather_axis(node: Node) -> Iterator[Task]:
     x, indices = map(elements, inputs(node, 2))
     need(x.size, "its input is empty")
@@ -46,7 +49,7 @@ def gather_axis(node: Node) -> Iterator[Task]:
     yield gathering(x, indices.reshape(batches, 1, -1, 1, 1, 1), out)
 
 
-@rule("GATHER_ND")
+@rule("GATHER_ND", only_moves=True)
 def gather_nd(node: Node) -> Iterator[Task]:
     (x, indices), depth = map(elements, inputs(node, 2)), node.op.depth
     need(x.size and depth, "its input or its indices are empty")
@@ -54,7 +57,7 @@ def gather_nd(node: Node) -> Iterator[Task]:
     yield gathering(x, indices.reshape(-1, 1, 1, depth), elements(node.outputs[0]).reshape(-1, x.shape[0]))
 
 
-@rule("EMBEDDING_LOOKUP")
+@rule("EMBEDDING_LOOKUP", only_moves=True)
 def embedding_lookup(node: Node) -> Iterator[Task]:
     ids, table = map(elements, inputs(node, 2))
     need(table.size, "its table is empty")
@@ -65,21 +68,43 @@ def embedding_lookup(node: Node) -> Iterator[Task]:
     scales = constant(node.op.scales)
     if scales.shape[0] > 1:
         yield _rows(scales, ids, scales := temporary((ids.size, scales.shape[1]), np.float32))
-    yield _rows(table.reinterpret(np.int8), ids, codes := temporary(out.shape, np.int8))
+    codes, bits = temporary(out.shape, np.int8), SMALL_BITS.get(table.buffer.stored_type, 8)
+    if bits < 8 and table.buffer.value is not None and table.shape[1] * bits % 8 == 0:
+        yield from _packed_rows(table, ids, codes, bits)
+    else:
+        yield _rows(table.reinterpret(np.int8), ids, codes)
     blocks = ids.size, scales.shape[1], -1
-    yield assign(out.reshape(*blocks), operate("mul", converted(codes.reshape(*blocks), np.float32), scales.insert(2)))
+    real = operate("mul", converted(codes.reshape(*blocks), np.float32), scales.insert(2))
+    yield assign(out.reshape(*blocks), real if out.dtype == np.float32 else converted(real, out.dtype))
 
 
-def boxes(x: View, size: tuple[int, ...]) -> View:
+def _packed_rows(table: View, ids: View, out: View, bits: int) -> Iterator[Task]:
+    """Each field is shifted to the top of a word and back, which extends its sign."""
+    packed = constant(_packed(table.array(), bits))
+    yield _rows(packed, ids, rows := temporary((ids.size, packed.shape[1]), np.uint8))
+    raised = operate("lshift", rows.insert(1), constant(np.arange(32 - bits, 24 - bits, -bits)[:, None], np.int32))
+    yield assign(out.reshape(ids.size, 8 // bits, -1), operate("rshift", raised, literal(32 - bits, np.int32)))
+
+
+@once
+def _packed(table: Array, bits: int) -> Array:
+    """A row is cut into as many parts as a byte has fields, and the first part takes the lowest bits."""
+    parts = np.hsplit(table.view(np.uint8), 8 // bits)
+    packed: Array = reduce(or_, ((part & 2**bits - 1) << field * bits for field, part in enumerate(parts)))
+    packed.flags.writeable = False
+    return packed
+
+
+def _boxes(x: View, size: tuple[int, ...]) -> View:
     """[*size, *starts]: the box of that size at each start where it fits."""
     return x.strided((*size, *(whole - part + 1 for whole, part in zip(x.shape, size, strict=True))), x.strides * 2)
 
 
-@rule("SLICE")
+@rule("SLICE", only_moves=True)
 def any_slice(node: Node) -> Iterator[Task]:
     if isinstance(node.op, Rearrange):
         yield from rearrange(node)
         return
     (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
     need(x.shape and all(map(le, out.shape, x.shape)), "its size does not fit its input")
-    yield gathering(boxes(x, out.shape), begin.reshape(1, -1), out)
+    yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)

@@ -28,7 +28,7 @@ def elements(spec: Spec) -> View:
     )
 
 
-@rule(*REARRANGING.split())
+@rule(*REARRANGING.split(), only_moves=True)
 def rearrange(node: Node) -> Iterator[Task]:
     need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
     return _walked(node.op, elements(inputs(node, node.op.source + 1)[-1]), list(map(elements, node.outputs)))
@@ -40,7 +40,7 @@ def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Ta
             yield assign(out.reshape(*walk.shape), source.strided(walk.shape, walk.strides, walk.offset))
 
 
-@rule("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+@rule("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", only_moves=True)
 def blocks(node: Node) -> Iterator[Task]:
     op, x, out = node.op, elements(inputs(node, 1)[0]), elements(node.outputs[0])
     if isinstance(op, SpaceToBatch):
@@ -56,7 +56,7 @@ def blocks(node: Node) -> Iterator[Task]:
     yield from _walked(op, x, [out])
 
 
-@rule("CONCATENATION", "PACK")
+@rule("CONCATENATION", "PACK", only_moves=True)
 def join(node: Node) -> Iterator[Task]:
     out, axis, start = elements(node.outputs[0]), node.op.axis, 0
     for number, spec in enumerate(inputs(node, len(node.inputs))):
@@ -72,7 +72,7 @@ def join(node: Node) -> Iterator[Task]:
         start += part.shape[axis]
 
 
-@rule("PAD", "PADV2")
+@rule("PAD", "PADV2", only_moves=True)
 def pad(node: Node) -> Iterator[Task]:
     (x, _, given), out = inputs(node, 3), whole(node.outputs[0])
     need(x.dtype.kind != "c", "it pads complex numbers")
@@ -80,7 +80,7 @@ def pad(node: Node) -> Iterator[Task]:
     return pad_into(out, x, fill, node.op.amounts)
 
 
-@rule("MIRROR_PAD")
+@rule("MIRROR_PAD", only_moves=True)
 def mirror_pad(node: Node) -> Iterator[Task]:
     """The middle, and each edge and corner as a copy that runs backwards along some axes."""
     pieces = [(elements(node.outputs[0]), elements(inputs(node, 1)[0]))]
@@ -102,12 +102,12 @@ def mirror_pad(node: Node) -> Iterator[Task]:
     return (assign(out, x) for out, x in pieces)
 
 
-@rule("FILL")
+@rule("FILL", only_moves=True)
 def fill(node: Node) -> Iterator[Task]:
     yield assign(elements(node.outputs[0]), elements(inputs(node, 2)[1]).reshape())
 
 
-@rule("BITCAST")
+@rule("BITCAST", only_moves=True)
 def bitcast(node: Node) -> Iterator[Task]:
     out = elements(node.outputs[0])
     yield assign(out, out._replace(buffer=inputs(node, 1)[0]))

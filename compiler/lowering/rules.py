@@ -1,30 +1,39 @@
 """From nodes to tasks, through the rule for each op."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, Unsupported, need
 from flatlite.compiler.ir.view import constant
+from flatlite.compiler.lowering.common import converted
 from flatlite.compiler.lowering.user import user_kernel
+from flatlite.ops.builtin.conversion import Cast
 from flatlite.ops.catalogue import Catalogue
-from flatlite.ops.contract import Formula
+from flatlite.ops.contract import Formula, Spec
 from flatlite.ops.graph import Node
 from flatlite.ops.widening import InFloat32
 
 Rule = Callable[[Node], Iterable[Task]]
 RULES = Catalogue[Rule](r"(?<=[\" ])[A-Z]\w+(?=[\"\s])", "flatlite.compiler.lowering")
 
-NATIVE_TYPES = set(map(np.dtype, ("f4", "c8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "?")))
+NATIVE_TYPES = set(map(np.dtype, ("f2", "f4", "c8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "?")))
+_MOVERS: set[Rule] = set()
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    """Register how the ops of these names become tasks. Any module of this package may."""
+def rule(*names: str, only_moves: bool = False) -> Callable[[Rule], Rule]:
+    """Register how the ops of these names become tasks. Any module of this package may.
+
+    Unless it `only_moves` elements, a rule is given float32 in place of float16.
+    """
 
     def register(function: Rule) -> Rule:
         for name in names:
             RULES.add(name, function)
+        _MOVERS.update([function] * only_moves)
         return function
 
     return register
@@ -42,10 +51,26 @@ def lower(node: Node) -> list[Task]:
     is_whole = all(spec.size for spec in tensors if spec.value is None)
     if not is_whole and not (node.is_stock and node.name == "CONCATENATION"):
         make_tasks = _of_nothing
+    elif isinstance(node.op, InFloat32) or (make_tasks not in _MOVERS and any(x.dtype == np.float16 for x in tensors)):
+        make_tasks = partial(_in_float32, make_tasks)
     tasks = [task for task in make_tasks(node) if not task.is_empty]
     for task in tasks:
         task.nodes = task.nodes or [node]
     return tasks
+
+
+def _in_float32(make_tasks: Rule, node: Node) -> Iterator[Task]:
+    op, halves = node.op, [spec for spec in (*node.inputs, *node.outputs) if spec and spec.dtype == np.float16]
+    need(node.is_stock and not any(spec.is_variable for spec in halves), "there are no native kernels for float16")
+    if isinstance(op, InFloat32):
+        only_casts = all(each is None or isinstance(each, Cast) for each in (*op.before, *op.after))
+        need(halves and only_casts, "it has no arithmetic of its own for that type")
+        op = op.inner
+    wide: dict[Any, Any] = {x: Spec(x.shape, value=None if x.value is None else x.value.astype("f4")) for x in halves}
+    yield from (assign(wide[x], converted(x, np.float32)) for x in wide if x.value is None and x in node.inputs)
+    inputs, outputs = [wide.get(x, x) for x in node.inputs], [wide.get(out, out) for out in node.outputs]
+    yield from make_tasks(node._replace(inputs=tuple(inputs), outputs=tuple(outputs), op=op))
+    yield from (assign(out, converted(wide[out], np.float16)) for out in node.outputs if out in wide)
 
 
 def _of_nothing(node: Node) -> Iterable[Task]:
@@ -60,7 +85,6 @@ def _rule_for(node: Node) -> Rule:
     if not node.is_stock:
         need(hasattr(node.op, "kernel"), "the op has no native kernel")
         return user_kernel
-    need(not isinstance(node.op, InFloat32), "it has no arithmetic of its own for that type")
     if not (found := RULES.find(node.name)):
         raise Unsupported("the op has no native kernel")
     return found

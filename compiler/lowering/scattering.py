@@ -4,24 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import Kernel, assign
+from flatlite.compiler.ir.kinds import Kernel, Update, assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need
-from flatlite.compiler.ir.view import View, constant, temporary, whole
+from flatlite.compiler.ir.view import View, temporary, whole
 from flatlite.compiler.kernels import formulas
-from flatlite.compiler.kernels.gather import scatter
+from flatlite.compiler.kernels import gather as kernels
 from flatlite.compiler.lowering.common import converted, inputs, literal, operate, positions
-from flatlite.compiler.lowering.indexing import boxes, outside
+from flatlite.compiler.lowering.indexing import outside
 from flatlite.compiler.lowering.movement import elements
 from flatlite.compiler.lowering.reduction import WAYS
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.graph import Node
-
-
-def _scattering(updates: View, points: View, out: View, how: str, noun: str = "index") -> Task:
-    """updates are [*grid, n], points are [n, axes], and out is [*grid, *axes]. It must be a variable."""
-    grid = updates.shape[:-1]
-    kernel = Kernel(scatter, 1, outside(noun, out.shape[len(grid) :]), how=how, skips_negative=noun != "index")
-    return Task(kernel, grid, sources=[updates, points.broadcast(grid + points.shape)], targets=[out])
 
 
 def _rows(start: Expression, updates: View, points: View, out: View, how: str, noun: str = "index") -> Iterator[Task]:
@@ -31,7 +24,9 @@ def _rows(start: Expression, updates: View, points: View, out: View, how: str, n
     changing = temporary(out.shape, out.dtype, is_variable=True)
     yield assign(changing, start)
     rows = changing.reshape(*out.shape[:axes], -1).transpose((axes, *range(axes)))
-    yield _scattering(updates.reshape(count, -1).transpose((1, 0)), points, rows, how, noun)
+    kernel = Kernel(kernels.scatter, 1, outside(noun, out.shape[:axes]), how=how, skips_negative=noun != "index")
+    sources = updates.reshape(count, -1).transpose((1, 0)), points.insert(0, rows.shape[0])
+    yield Task(kernel, rows.shape[:1], sources=sources, targets=[rows])
     yield assign(out, changing)
 
 
@@ -61,17 +56,13 @@ def segments(node: Node) -> Iterator[Task]:
     return _rows(literal(op.initial, x.dtype), x, ids.reshape(-1, 1), whole(node.outputs[0]), how, "segment id")
 
 
-@rule("DYNAMIC_UPDATE_SLICE")
+@rule("DYNAMIC_UPDATE_SLICE", only_moves=True)
 def dynamic_update_slice(node: Node) -> Iterator[Task]:
     (x, update, start), out = map(elements, inputs(node, 3)), elements(node.outputs[0])
     need(x.shape and update.size, "its update is a scalar, or empty")
-    within = apply(formulas.minimum, start, constant(node.op.last_start, start.dtype))
-    corner = temporary((1, start.size), start.dtype)
-    yield assign(corner, apply(formulas.maximum, within, literal(0, start.dtype)))
-    changing = temporary(x.shape, x.dtype, is_variable=True)  # it is written twice
-    yield assign(changing, x)
-    yield _scattering(update.insert(len(update.shape)), corner, boxes(changing, update.shape), "set")
-    yield assign(out, changing)
+    yield Task(
+        Update(kernels.update), (1,), sources=[view.insert(0) for view in (x, update, start)], targets=[out.insert(0)]
+    )
 
 
 @rule("ONE_HOT")

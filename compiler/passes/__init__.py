@@ -1,1 +1,1 @@
-"""Rewrites of a list of tasks, none of which changes a result. `pipeline.passes` has their order."""
+"""Rewrites of a list of tasks, none of which changes a result but `attention`. `pipeline.passes` has their order."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from flatlite.compiler.ir.control import Block
 from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.ops.contract import Spec
 
@@ -36,17 +37,20 @@ class Usage:
     def any_between(self, users: dict[Step, Task], start: int, stop: int) -> bool:
         return any(start <= self.time[task] < stop for task in users.values())
 
+    def changes(self, buffer: Spec, after: Task, until: Task) -> bool:
+        return self.any_between(self.writers[buffer], self.time[after], self.time[until] + 1)
+
     def tasks(self) -> list[Task]:
         return list(self.time)
 
 
 def drop_unused(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
-    """Remove the stores that nothing reads, and the tasks that are left with none."""
+    """Remove the stores that nothing reads, and the tasks that are left with none, unless they are there to check."""
     wanted, kept = set(shared), []
     for task in reversed(tasks):
-        stores = [step for step in task.steps if step.role is Role.STORE]
-        task.keep_only([step for step in stores if step.view.buffer in wanted or step.view.buffer.is_variable])
-        if any(step.writes for step in task.steps):
+        used = [s for s in task.steps if s.writes and (s.view.buffer in wanted or s.view.buffer.is_variable)]
+        task.keep_only([step for step in used if step.role is Role.STORE])
+        if used or (task.kind.fault and task.operands[-1].writes) or isinstance(task.kind, Block):
             wanted.update(step.view.buffer for step in task.accesses() if not step.writes)
             kept.append(task)
     return kept[::-1]

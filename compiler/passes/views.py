@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.compiler.ir.view import View
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
@@ -24,6 +24,27 @@ def read_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> list
                 next(iter(readers.values())).take_on(copy.nodes)
                 usage.drop(copy)
                 redirect(usage, readers, moved)
+    return usage.tasks()
+
+
+def write_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
+    """A kernel with no epilogue, whose whole result is only copied in order, writes there at once."""
+    usage = Usage(tasks, shared)
+    for copy in tasks:
+        if not copy.is_copy:
+            continue
+        source, result = (step.view for step in copy.steps)
+        writers, readers = usage.writers[source.buffer], usage.readers[source.buffer]
+        if [step.role for step in writers] != [Role.TARGET] or not usage.is_private(source.buffer):
+            continue
+        is_whole = source[2:] == result[2:] and None not in (source.dense_order(), result.dense_order())
+        if is_whole and not result.buffer.is_variable:
+            users = writers | readers
+            moved = {step: step.view._replace(buffer=result.buffer) for step in users}
+            if all(task.kind.accepts(task, step, moved[step]) for step, task in users.items()):
+                next(iter(writers.values())).take_on(copy.nodes)
+                redirect(usage, users, moved)
+                usage.drop(copy)
     return usage.tasks()
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View
 from flatlite.compiler.kernels.arguments import ArrayLayout, Blank, over_arrays
-from flatlite.compiler.kernels.epilogue import Instruction, with_epilogue
+from flatlite.compiler.kernels.epilogue import instructions, with_epilogue
 from flatlite.compiler.kernels.rounding import float_mode
 from flatlite.compiler.schedule.specialise import specialise
 from flatlite.compiler.tuning import Tuning
@@ -78,7 +78,8 @@ class Caller:
         kernel, grid, inner, views = specialise(self.tuning, task, grid, tiles)
         outer = len(grid) - inner
         if task.epilogue:
-            kernel = self._with_epilogue(kernel)
+            steps = instructions(task.epilogue, accesses)
+            kernel = bind(with_epilogue, kernel=kernel, sources=len(task.operands), steps=steps)
 
         # The first axis that is walked at all is repeated at run time.
         skipped = next((a + 1 for a in range(outer) if not surely(grid[a], 1)), outer)
@@ -101,16 +102,6 @@ class Caller:
         if MARK in (key := repr(kernel)):
             raise Escaped  # a size is built into the kernel
         return KernelCall(task, kernel, key, repeats, arguments, blanks.sizes), strides
-
-    def _with_epilogue(self, kernel: KernelSpec) -> KernelSpec:
-        epilogue = self.task.epilogue
-        places = {step: place for place, step in enumerate(epilogue)}
-        arrays = {step: number for number, step in enumerate(self.task.accesses())}
-        steps = tuple(
-            Instruction(step.role, step.formula, arrays.get(step, step.number), tuple([places[s] for s in step.inputs]))
-            for step in epilogue
-        )
-        return bind(with_epilogue, kernel=kernel, sources=len(self.task.operands), steps=steps)
 
 
 class _Blanks:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
-from flatlite.compiler.ir.kinds import Elementwise, Kernel, MatMul, Reduce
+from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, merge_axes
 from flatlite.compiler.kernels import reduce
+from flatlite.compiler.kernels.attention import attention
 from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
+from flatlite.compiler.kernels.small_weights import small_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.varying import Varying, rough, surely, varies
@@ -34,6 +36,14 @@ def specialise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Sp
             return _matmul(tuning, kind, grid, views)
         case Reduce():
             return _reduce(tuning, kind, grid, views)
+        case Attention():
+            return _attention(tuning, kind, grid, views)
+        case SmallMatMul():
+            vectors, rows = (4, 1) if typical(grid[0]) == 1 else (tuning.target.registers // 8, 4)
+            tile = {"rows": rows, "across": vectors * tuning.target.lanes}
+            return Specialised(
+                bind(small_matmul, bits=kind.bits, is_scaled=kind.scales is not None, **tile), grid, 2, views
+            )
     assert isinstance(kind, Kernel), f"a {kind} has no kernel of its own"
     grid, views = regrid(grid, views, 0, len(grid) - kind.inner)
     return Specialised(kind.kernel, grid, kind.inner, views)
@@ -90,6 +100,18 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
         is_hot=kind.is_integer and rough(prod(x.shape[rank:])) <= tuning.shallow_depth,
     )  # fmt: skip
     return Specialised(kernel, grid, 3, views)
+
+
+def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) -> Specialised:
+    rank, target = len(grid), tuning.target
+    # The sizes of a head do not vary, whatever marks they picked up.
+    views = [view._replace(shape=(*view.shape[: rank - 1], int(grid[-1]), *view.shape[rank:])) for view in views]
+    views[:2] = [view._replace(shape=(*view.shape[:-1], int(view.shape[-1]))) for view in views[:2]]
+    grid, views = regrid(views[-1].shape, views, 0, rank - 2)
+    vectors = min(-(-typical(grid[-2]) // target.lanes), target.registers // 8)
+    rows = 6 if 8 * vectors == target.registers else 8  # more would evict each other, where they lie 4 KB apart
+    tile = {"rows": rows, "across": vectors * target.lanes, "block": tuning.attended_keys}
+    return Specialised(bind(attention, scoring=kind.scoring, beta=kind.beta, **tile), grid, 2, views)
 
 
 def _reduce(tuning: Tuning, kind: Reduce, grid: Shape, views: list[View]) -> Specialised:

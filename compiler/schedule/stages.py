@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from flatlite.compiler.ir.control import Block, Jump, Label, Part, Scan
-from flatlite.compiler.ir.kinds import MatMul
+from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.row_tiles import Group
 from flatlite.compiler.schedule.calls import Caller, KernelCall
@@ -80,7 +80,7 @@ def _best_axis(task: Task, parts: int) -> int | None:
         return None
     preferred = task.row_axis
     sizes = [rough(step.view.bytes_touched()) for step in task.operands]
-    if isinstance(task.kind, MatMul) and sizes[1] > 4 * sizes[0]:
+    if isinstance(task.kind, MatMul | SmallMatMul) and sizes[1] > 4 * sizes[0]:
         preferred = len(task.grid) - 1  # then each thread reads only its share of the weights
 
     def largest_share(axis: int) -> float:

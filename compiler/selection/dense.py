@@ -8,6 +8,7 @@ from flatlite.compiler.ir.contractions import Dense, Factors
 from flatlite.compiler.ir.kinds import Reduce, matmul
 from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
+from flatlite.compiler.selection import small_weights
 from flatlite.compiler.selection.formats import HybridFormat, Use, format_of
 from flatlite.compiler.selection.products import product, staged
 from flatlite.compiler.tuning import Tuning
@@ -17,11 +18,14 @@ def dense(tuning: Tuning, kind: Dense, factors: Factors) -> Iterator[Task]:
     x, weights, _, out = factors
     rank = len(weights.shape)
     channels_first = weights.transpose([rank - 2, *range(rank - 2), rank - 1])
-    use: Use = "whole product" if rank == 2 else "product"
+    is_small = small_weights.suits(kind.arithmetic, weights)
+    use: Use = "small weights" if is_small else "whole product" if rank == 2 else "product"
     form = format_of(tuning, kind.arithmetic, factors._replace(weights=channels_first), use)
     rows, tasks = staged(form, x.shape)
     yield from tasks
-    if isinstance(form, HybridFormat) and form.arithmetic.block_size:
+    if isinstance(form, HybridFormat) and is_small:
+        yield from small_weights.product(form, rows, weights, out)
+    elif isinstance(form, HybridFormat) and form.arithmetic.block_size:
         yield from _blockwise(form, rows, weights, out)
     else:
         yield from product(form, rows.broadcast((*out.shape[:-1], x.shape[-1])), weights, out)

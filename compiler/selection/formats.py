@@ -22,9 +22,10 @@ from flatlite.ops.varying import rough
 from flatlite.schema.model import Array
 
 WORD_DOT = Dot("int32", "int32", "int32")  # for depthwise sums that float32 cannot hold
+SIGNED_DOT = Dot("int8", "int8", "int32", 4)
 
 # A whole product, which a second one can rid of an `excess`; any other; or a depthwise sum, whose rows may share a dot.
-Use = Literal["whole product", "product", "rows of taps", "taps"]
+Use = Literal["whole product", "product", "rows of taps", "taps", "small weights"]
 
 
 class Format:
@@ -151,12 +152,13 @@ class IntegerFormat(Format):
 class HybridFormat(Format):
     has_byte_operands = True
 
-    def __init__(
-        self, arithmetic: HybridArithmetic, x: View, bias: Spec | None, target: Target, depthwise: bool
-    ) -> None:
+    def __init__(self, arithmetic: HybridArithmetic, x: View, bias: Spec | None, target: Target, use: Use) -> None:
+        depthwise = "taps" in use
         need(arithmetic.largest_sum < (2**23 if depthwise else 2**31), "its sums are too large")
         self.arithmetic, self.bounds, self.bias = arithmetic, arithmetic.bounds, bias
-        self.dot = FLOAT_DOT if depthwise else target.byte_dot or target.word_dot
+        self.dot = (
+            FLOAT_DOT if depthwise else SIGNED_DOT if use == "small weights" else target.byte_dot or target.word_dot
+        )
         self.reach = arithmetic.largest_sum
         self.offset = _offset(np.dtype(np.int8), self.dot)
 
@@ -179,12 +181,13 @@ class HybridFormat(Format):
 
     def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
         assert weights is not None
-        self.weight_sums = _weight_sums(weights, axes) if self.offset or self.arithmetic.asymmetric else np.zeros(1)
-        return constant(-self.offset * self.weight_sums, self.dot.total)
+        sums = _weight_sums(weights, axes) if self.offset or self.arithmetic.asymmetric else np.zeros(1)
+        self.weight_sums = constant(sums, self.dot.total)
+        return constant(-self.offset * sums, self.dot.total)
 
     def real(self, total: Expression, repeat: int = 1) -> Step:
         if self.arithmetic.asymmetric:
-            total = apply(hybrid.recentre, total, self.zero_points, constant(self.weight_sums, self.dot.total))
+            total = apply(hybrid.recentre, total, self.zero_points, self.weight_sums)
         return apply(hybrid.dequantize, total, self.row_scales, constant(tiled(self.weight_scales, repeat)))
 
     def finish(self, total: Expression, repeat: int = 1) -> Step:
@@ -203,4 +206,4 @@ def format_of(tuning: Tuning, arithmetic: Arithmetic, factors: Factors, use: Use
     if isinstance(arithmetic, IntegerArithmetic):
         return IntegerFormat(tuning, arithmetic, factors, use)
     need(weights.buffer.value is not None, "its quantised weights are not constant")
-    return HybridFormat(arithmetic, x, bias, tuning.target, depthwise="taps" in use)
+    return HybridFormat(arithmetic, x, bias, tuning.target, use)

@@ -5,16 +5,21 @@ from math import prod
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import MatMul
+from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import Deferred, View, whole
+from flatlite.compiler.selection import small_weights
 from flatlite.compiler.tuning import MANY, Tuning, best_tile, typical
 from flatlite.compiler.weights import Packing, WeightStore
+from flatlite.jit.targets import Dot
 from flatlite.ops.geometry.rearrange import dense_strides
+from flatlite.ops.memo import once
 from flatlite.schema.model import Array, Shape
 
 
 def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
+    if isinstance(task.kind, SmallMatMul):
+        task.operands[1].view = small_weights.pack(tuning, store, task.kind, task.operands[1].view)
     if not isinstance(task.kind, MatMul):
         return task
     dot, (x, weights, _), (*pixels, channels) = task.kind.dot, task.operands, task.grid
@@ -29,8 +34,9 @@ def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
     x.view = _in_whole_groups(x.view, len(task.grid), dot.group)
     channels, *taps, depth = map(int, x.view.shape[len(pixels) :])
     shape = int(prod(batch)), channels, prod(taps), -1
-    stays_narrow = plain.dtype == np.int8 and dot.w == "int16" and typical(prod(pixels)) < tuning.widened_at_rows
-    best = Packing(best_tile(tuning, dot, rows, channels).vectors * lanes, "int8" if stays_narrow else dot.w)
+    is_narrow = typical(prod(pixels)) < tuning.widened_at_rows or plain.bytes_touched() > tuning.widened_bytes
+    stored = _narrowest(tuning, plain, dot) if is_narrow else dot.w
+    best = Packing(best_tile(tuning, dot, rows, channels).vectors * lanes, stored)
     key = store.key_of(plain, best, shape, dot)
     panel, dtype = key.packing if key and key.packing else best
     # Weights that were packed for another shape are used as they are, by a tile that divides their panel or spans some.
@@ -44,6 +50,19 @@ def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
     strides = *dense_strides((*batch, size))[:-1], per_channel, *dense_strides((*taps, depth * panel))[:-1], 1
     weights.view = whole(packed).strided((*batch, channels, *taps, depth), strides).broadcast(x.view.shape)
     return task
+
+
+def _narrowest(tuning: Tuning, weights: View, dot: Dot) -> str:
+    """The type that holds the weights exactly, and that one instruction widens."""
+    if tuning.target.machine and dot.w == "float32" and _are_halves(weights.buffer.constant()):
+        return "float16"
+    return "int8" if weights.dtype == np.int8 and dot.w == "int16" else dot.w
+
+
+@once
+def _are_halves(values: Array) -> bool:
+    with np.errstate(over="ignore"):  # the first few settle it for nearly all that are not
+        return all(np.array_equal(np.float16(some), some) for some in (values.flat[:256], values))
 
 
 def _in_whole_groups(x: View, rank: int, group: int) -> View:

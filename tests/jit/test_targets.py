@@ -21,7 +21,7 @@ from flatlite.jit.language import module_text
 from flatlite.jit.targets import MACHINE, TARGETS
 
 BY_NAME = {target.name: target for target in TARGETS}
-AVX2 = "avx2 fma bmi2"
+AVX2 = "avx2 fma bmi2 f16c"
 AVX512 = f"{AVX2} avx512f avx512bw avx512dq avx512vl"
 
 

@@ -109,7 +109,7 @@ def test_a_constant_for_each_colour_is_repeated():
 
 
 def test_constant_weights_are_packed_in_panels_filled_with_zeros():
-    x, out, weights = Spec((4, 2)), Spec((4, 3)), np.float32([[1, 2], [3, 4], [5, 6]])
+    x, out, weights = Spec((4, 2)), Spec((4, 3)), np.float32([[1, 2], [3, 4], [5, 6001]])
     (task,) = tasks = [matmul(FLOAT_DOT, whole(x), constant(weights), constant(0, np.float32), whole(out), result())]
     text = """
         matmul float32{} over [4, 3]
@@ -128,7 +128,7 @@ def test_constant_weights_are_packed_in_panels_filled_with_zeros():
         text.format(", 8 across, panel 8"),
     )
     task.operands[1].view.buffer.write(packed := np.empty(16, np.float32))
-    assert packed.reshape(2, 8).tolist() == [[1, 3, 5, 0, 0, 0, 0, 0], [2, 4, 6, 0, 0, 0, 0, 0]]
+    assert packed.reshape(2, 8).tolist() == [[1, 3, 5, 0, 0, 0, 0, 0], [2, 4, 6001, 0, 0, 0, 0, 0]]
 
 
 @pytest.mark.parametrize(
