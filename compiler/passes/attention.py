@@ -15,9 +15,11 @@ from flatlite.compiler.lowering.common import literal, operate
 from flatlite.compiler.passes.layouts import is_plain_product, moved, uncopied
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import surely, varies
+from flatlite.ops.symbols import Escaped
+from flatlite.ops.varying import is_symbolic, surely, varies
 
 WIDEST_HEAD = 512  # a few tiles of this height lie on the stack
+LEAST_BETA = 1e-6  # which leaves a score that is ruled out far below all others
 
 
 class Scores(NamedTuple):
@@ -38,37 +40,45 @@ class _Fuser:
         self._made: dict[Hashable, View] = {}  # from masks, which layers share
 
     def attention(self, product: Task) -> list[Task] | None:
-        weights, values = product.operands[0].view.at(-2, 0), product.operands[1].view
+        weights = product.operands[0].view.at(-2, 0)
         target, normalising = self._only_for(weights, product) or (None, None)
         kernel = normalising and isinstance(normalising.kind, Kernel) and normalising.kind.kernel
         if not (target and normalising and kernel and kernel.function is softmax.softmax):
             return None
         rows = moved(weights, target.view, normalising.operands[0].view)
         is_by_rows = (weights.shape[-1], weights.strides[-1]) == (target.view.shape[-1], target.view.strides[-1])
-        scores = rows and is_by_rows and kernel.parameters["beta"] > 1e-6 and self._scores(rows, normalising, product)
-        if not scores or values.strides[-3] * (values.shape[-3] > 1):
+        scores = rows and is_by_rows and self._scores(rows, normalising, product)
+        fused = scores and self._fused(product, scores, kernel.parameters["beta"])
+        if not (scores and fused):
+            if any(is_symbolic(extent) and extent == 1 for extent in weights.shape):
+                raise Escaped  # a plain 1 may let it fuse, and no result may depend on whether a size varies
             return None
-        queries, keys = sorted(scores.factors, key=lambda view: bool(view.strides[-2]))
-        if queries.strides[-2] or keys.strides[-3] or max(keys.shape[-1], product.grid[-1]) > WIDEST_HEAD:
+        fused[-1].take_on(node for replaced in (normalising, *scores.tasks) for node in replaced.nodes)
+        return fused
+
+    def _fused(self, product: Task, scores: Scores, beta: float) -> list[Task] | None:
+        shape, values = product.operands[0].view.at(-2, 0).shape, product.operands[1].view
+        queries, keys = sorted(scores.factors, key=lambda view: (_changes(view, -2), not _changes(view, -3)))
+        fits = beta > LEAST_BETA and max(keys.shape[-1], product.grid[-1]) <= WIDEST_HEAD
+        if not fits or _changes(queries, -2) or _changes(keys, -3):
             return None
 
         keys, scale = self._unscaled(keys, product)
         score = _scaled(scores.value, scale) if scale else scores.value
         earlier: list[Task] = []
-        live = self._live(_mask_of(score), weights.shape, earlier)
+        live = self._live(_mask_of(score), shape, earlier)
         steps = in_order([Step(Role.STORE, [score])])
         loads = [each for each in steps if each.role is Role.LOAD]
-        masks = [self._along_queries(load.view.broadcast(weights.shape), earlier) for load in loads]
+        masks = [self._along_queries(load.view.broadcast(shape), earlier) for load in loads]
 
         rank, width = len(product.grid), product.grid[-1]
         sources = [view.insert(rank - 1, width) for view in (queries.at(-2, 0), keys, live, *masks)]
         sources.insert(2, values)
-        kind = Attention(instructions(steps, [*loads, steps[-1]]), kernel.parameters["beta"])
+        kind = Attention(instructions(steps, [*loads, steps[-1]]), beta)
         task = Task(kind, product.grid, {product.steps[-1].view: result()}, sources=sources)
         self._share_heads(task, product)
         for each in *earlier, task:
             each.nodes = list(product.nodes)
-        task.take_on(node for replaced in (normalising, *scores.tasks) for node in replaced.nodes)
         return [*earlier, task]
 
     def _only_for(self, view: View, reader: Task) -> tuple[Step, Task] | None:
@@ -162,6 +172,11 @@ class _Fuser:
             self._made[small] = temporary(small.transpose(order).shape, mask.dtype).transpose(order)
             earlier.append(assign(self._made[small], small))
         return self._made[small].broadcast(mask.shape)
+
+
+def _changes(view: View, axis: int) -> bool:
+    """The stride of a single position may be anything."""
+    return view.strides[axis] != 0 and view.shape[axis] > 1
 
 
 def _distinct(views: Sequence[View], shape: tuple[int, ...]) -> tuple[int, ...]:

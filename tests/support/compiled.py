@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -53,6 +54,21 @@ def low_thresholds():
     """Small graphs then take the paths of large ones: row tiles, forks and weights that do not stay in cache."""
     low = {"row_tile_bytes": 2048, "wide_bytes": 1024, "fork_cost": 0, "cached_weight_bytes": 4096}
     return mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**low))
+
+
+@contextmanager
+def compiled_tasks():
+    """Gives a list, which takes the finished tasks of the first partition that is compiled."""
+    found, observer = [], pipeline.Compiler.observer
+    verify = observer.tasks
+
+    def keep(after, tasks, *ports):
+        verify(after, tasks, *ports)
+        if after == "packing" and not found:
+            found.extend(tasks)
+
+    with mock.patch.object(observer, "tasks", keep):
+        yield found
 
 
 def program_of(interpreter):
