@@ -43,7 +43,8 @@ def attention(
     """out[q, n] = Σ softmax(scoring(Σ queries[q, d] × keys[key, d], masks[q, key]))[key] × values[n, key]
 
     Every array starts with the axes [q, n]. Vectors run along the queries, so keys and values may have any layout.
-    The keys come a `block` at a time, and what has been summed is scaled down whenever a larger score turns up.
+    The keys come a `block` at a time. Weights are normalised before they meet the values, as a softmax would have them,
+    so the earlier sums fade to the share of the total that is left to them.
     """
     *masks, finish = rest
     (length, depth), width = keys.shape[2:], finish.shape[1]
@@ -61,8 +62,6 @@ def attention(
         every, present = k.span(0, some.width), some._replace(start=some.start * 0)
         with k.loop(depth) as d:
             turned[d, every] = queries[some, 0, d]
-        with k.loop(width) as n:
-            sums[n, every] = 0
         top, total = (k.variable(k.constant(number, FLOAT, some.width)) for number in (LOWEST, 0))
         first, stop = _live_span(k, live, some, length)
         with k.loop(k.divmod(first, block)[0], k.divmod(stop + (block - 1), block)[0]) as turn:
@@ -77,16 +76,16 @@ def attention(
             earlier = top.value
             with k.loop(count) as key:
                 top.value = combiner(k, "greater")(scores[key, every], top.value)
-            fading = _weight(k, earlier - top.value, beta)
-            total.value *= fading
+            is_first = total.value == 0  # until a key has weight, the sums are NaN
+            total.value = kept = total.value * _weight(k, earlier - top.value, beta)
             with k.loop(count) as key:
                 scores[key, every] = weight = _weight(k, scores[key, every] - top.value, beta)
                 total.value += weight
+            fading, inverse = kept / total.value, 1 / total.value
+            with k.loop(count) as key:
+                scores[key, every] = scores[key, every] * inverse
             for n, added in products(values.at(0).part((0, start), (width, count)), width, every, scores):
-                sums[n, every] = k.fma(sums[n, every], fading, added)
-        inverse = 1 / total.value
-        with k.loop(width) as n:
-            sums[n, every] = sums[n, every] * inverse
+                sums[n, every] = k.select(is_first, added, k.fma(sums[n, every], fading, added))
         with k.loop(some.count) as query:
             for columns in k.lanes(width):
                 finish((some.start + query, columns), sums[columns, query])
