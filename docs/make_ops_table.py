@@ -15,8 +15,8 @@ To add an op or replace one, see [Custom ops](custom-ops.md).
 
 "Version" is the newest version of the op that is accepted. "Types" are those of its first input, or of the input named.
 int4 and int2 count as int8. An op that takes float32 and has no state also takes the shorter floats and quantised
-types that are not listed: it runs on their real values, on NumPy, and rounds once at the end. Any other
-unsupported type or option is an error at allocation.
+types that are not listed: it runs on their real values, and rounds once at the end. Of these, only float16 compiles to
+native code. Any other unsupported type or option is an error at allocation.
 
 This page is written by `python docs/make_ops_table.py`.
 

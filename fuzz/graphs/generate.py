@@ -12,6 +12,7 @@ ANY = {
     "conv": 12, "depthwise": 7, "transpose_conv": 4, "dense": 5, "batch_matmul": 4, "pool": 5, "binary": 12,
     "concat": 6, "pad": 4, "slice": 3, "strided_slice": 3, "resize": 3, "reduce": 4, "softmax": 3, "activation": 7,
     "prelu": 1, "transpose": 4, "reshape": 4, "convert": 4, "shuffle_blocks": 1, "remember": 2,
+    "attention": 6, "update": 2,
 }  # fmt: skip
 LAYERS = {
     "conv": 12, "depthwise": 7, "transpose_conv": 2, "pool": 3, "binary": 6, "concat": 3, "pad": 2, "activation": 3,
@@ -20,7 +21,7 @@ LAYERS = {
 COPIES = {
     "concat": 6, "pad": 4, "slice": 4, "strided_slice": 5, "transpose": 6, "reshape": 6, "binary": 8, "activation": 3,
     "convert": 2, "shuffle_blocks": 2, "resize": 1, "reduce": 2, "dense": 1, "conv": 1, "depthwise": 1, "pool": 1,
-    "batch_matmul": 1, "softmax": 1, "remember": 3,
+    "batch_matmul": 1, "softmax": 1, "remember": 3, "attention": 4, "update": 3,
 }  # fmt: skip
 
 # For each style: its moves, and the fewest and the most nodes.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .draft import Draft, ints, need
+from .draft import FLOAT_SLACK, Draft, ints, need
 from .graph import F32, FEEDS, I8, I16, I32, SWAP, U8, Tensor
 
 
@@ -71,6 +71,31 @@ class Moves(Draft):
         rms = x.rms * y.rms * (depth if y is x else depth**0.5)
         out = self.fresh((*x.shape[:-2], rows, count), x.dtype, rms)
         return self.add("BATCH_MATMUL", [x, y], out, adj_x=adj_x, adj_y=adj_y, **options)
+
+    def attention(self, x: Tensor) -> Tensor:
+        """Any move may come between its steps, so that some patterns fuse and others must not."""
+        need(2 <= len(x.shape) <= 4 and x.dtype == F32 and x.slack <= FLOAT_SLACK and x.rms < 3)
+        r, count = self.r, self.r.choice((x.shape[-2], self.channels()))
+
+        def product(left: Tensor, columns: int, rms: float) -> Tensor:
+            batch, adj_y = [n if self.chance(0.8) else 1 for n in left.shape[:-2]], self.chance(0.5)
+            right = self.fed(self.fresh((*batch, *(left.shape[-1], columns)[:: -1 if adj_y else 1]), F32, rms))
+            return self.add("BATCH_MATMUL", [left, right], self.fresh((*left.shape[:-1], columns), F32, 1), adj_y=adj_y)
+
+        scores = product(x, count, x.shape[-1] ** -0.5)
+        for _ in range(r.choice((0, 0, 1, 2))):
+            scores = r.choice((self.binary, self.binary, self.activation, self.transpose, self.reshape))(scores)
+        need(2 <= len(scores.shape) <= 5)
+        weights = self.softmax(scores)
+        return product(self.transpose(weights) if self.chance(0.1) else weights, self.channels(), 1)
+
+    def update(self, x: Tensor) -> Tensor:
+        need(x.dtype in (F32, I8))
+        spans = self.spans(x)
+        patch = self.fed(self.like(x, [stop - start for start, stop in spans]))
+        start = Tensor((len(spans),), I32)
+        start.feeds = [self.rng.integers(-1, np.add(x.shape, 1)).astype(I32) for _ in range(FEEDS)]
+        return self.add("DYNAMIC_UPDATE_SLICE", [x, patch, start], self.like(x, x.shape), exact=True)
 
     def pool(self, x: Tensor) -> Tensor:
         kernel, size, options = self.window(x, dilates=False)
