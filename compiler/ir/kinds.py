@@ -152,7 +152,9 @@ class Attention(Kind):
         self.scoring, self.beta = scoring, beta
 
     def __str__(self) -> str:
-        return "attention"
+        formulas = [step.formula for step in self.scoring if step.formula]
+        names = [formula.parameters.get("name", formula.function.__name__) for formula in formulas]
+        return "attention" + f", scored by {' '.join(names)}" * bool(names)
 
     def granule(self, task: Task, axis: int) -> int:
         return {len(task.grid) - 1: int(task.grid[-1]), len(task.grid) - 2: 16}.get(axis, 1)

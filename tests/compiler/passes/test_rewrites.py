@@ -8,18 +8,21 @@ import pytest
 
 from flatlite import Spec
 from flatlite.compiler.ir.contractions import Conv
-from flatlite.compiler.ir.kinds import assign, matmul
+from flatlite.compiler.ir.kinds import Update, assign, matmul
 from flatlite.compiler.ir.printer import printed
-from flatlite.compiler.ir.task import apply, result
+from flatlite.compiler.ir.task import Task, apply, result
 from flatlite.compiler.ir.verifier import verify
 from flatlite.compiler.ir.view import constant, whole
 from flatlite.compiler.kernels import formulas
+from flatlite.compiler.kernels.gather import update
 from flatlite.compiler.lowering.common import operate
+from flatlite.compiler.lowering.softmax import float_softmax
+from flatlite.compiler.passes.attention import fuse_attention
 from flatlite.compiler.passes.fusion import fuse_into_producers
-from flatlite.compiler.passes.in_place import reuse_inputs
+from flatlite.compiler.passes.in_place import reuse_inputs, updates
 from flatlite.compiler.passes.narrow_rows import join_short_rows
 from flatlite.compiler.passes.usage import drop_unused
-from flatlite.compiler.passes.views import read_through_copies
+from flatlite.compiler.passes.views import read_through_copies, write_through_copies
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import tuning_for
@@ -167,3 +170,46 @@ def test_what_nobody_reads_is_dropped():
     x, a, b, out = (Spec((4,)) for _ in range(4))
     wanted = squaring(out, x)
     assert drop_unused([squaring(a, x), wanted, squaring(b, a)], {x, out}) == [wanted]
+
+
+def test_an_update_whose_result_is_only_copied_writes_to_the_copy():
+    x, inner, out = Spec([4]), Spec([4]), Spec([2, 2])
+    sources = [view.insert(0) for view in (whole(x), constant([7], np.float32), constant([1], np.int32))]
+    tasks = [Task(Update(update), (1,), sources=sources, targets=[whole(inner).insert(0)])]
+    tasks.append(assign(whole(out).reshape(4), inner))
+    after = """
+        kernel update over [1]
+          source t0 float32[1:0, 4:1]
+          source c0 float32[1:0, 1:0]
+          source c1 int32[1:0, 1:0]
+          target t1 float32[1:0, 4:1]
+    """
+    copy = """    elementwise over [4]
+          %0 = load t1 float32[4:1]
+          store %0 t2 float32[4:1]
+    """
+    assert not list(updates(tasks, {x, out}))
+    assert_rewrites(write_through_copies, tasks, x, out, after + copy, after)
+    assert list(updates(tasks[:1], {x, out})) == [(x, out)]
+
+
+def test_attention_shows_its_scoring_and_keeps_no_scores():
+    x, scores, scaled, weights, out = Spec((3, 2)), *(Spec((3, 3)) for _ in range(3)), Spec((3, 2))
+    zero = constant(0, np.float32)
+    tasks = [
+        matmul(FLOAT_DOT, whole(x), whole(x), zero, whole(scores), result()),
+        squaring(scaled, scores),
+        float_softmax(whole(scaled), whole(weights), 1.0),
+        matmul(FLOAT_DOT, whole(weights), whole(x).transpose((1, 0)), zero, whole(out), result()),
+    ]
+    verify(tasks := drop_unused(fuse_attention(tasks, {x, out}), {x, out}), [x], [out])
+    after = """
+        attention, scored by square over [3, 2]
+          source t0 float32[3:2, 2:0, 2:1]
+          source t0 float32[3:0, 2:0, 3:2, 2:1]
+          source t0 float32[3:0, 2:1, 3:2]
+          source c0 int32[3:0, 2:0, 2:1]
+          %0 = result 0
+          store %0 t1 float32[3:2, 2:1]
+    """
+    assert printed(tasks) == dedent(after).strip().splitlines()
