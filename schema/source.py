@@ -38,7 +38,7 @@ class ModelSource:
             name, member = split_path(os.fsdecode(path))
         except TypeError:
             raise ArgumentTypeError(f"a model's path must be a str or a Path, not {type(path).__name__}") from None
-        source = _opened(name)
+        source = open_file(name)
         source.data = unwrapped(source.data, limits, name, member)
         source.member = member
         return source
@@ -62,7 +62,7 @@ def split_path(path: str) -> tuple[str, str]:
     return (name, "/".join(rest)) if os.path.isfile(name) else (path, "")
 
 
-def _opened(name: str) -> ModelSource:
+def open_file(name: str) -> ModelSource:
     """A small file is read, and a large one is mapped."""
     try:
         with open(name, "rb") as file:

@@ -15,6 +15,7 @@ from flatlite.jit.progress import progress
 from flatlite.schema.errors import FlatliteError
 from flatlite.tools.bench.command import bench
 from flatlite.tools.compare.command import compare
+from flatlite.tools.generate.command import generate
 from flatlite.tools.inspect.command import inspect
 from flatlite.tools.loading import names_model
 from flatlite.tools.run.command import run
@@ -24,13 +25,14 @@ from flatlite.tools.terminal import CompilerProgress, describe, report, say
 OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
 
 app = typer.Typer(
-    help="Run, inspect, time and compare .tflite models.\n\nExample: flatlite run model.tflite photo.jpg --top 3",
+    help="Run, inspect, time and compare .tflite models, and generate text.\n\n"
+    "Example: flatlite run model.tflite photo.jpg --top 3",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in run, inspect, bench, compare:
+for command in run, inspect, bench, compare, generate:
     app.command()(command)
 
 

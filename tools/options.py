@@ -13,7 +13,9 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-ModelPath = Annotated[str, Argument(metavar="MODEL", help="A .tflite, .task or C file; FILE/NAME for one of several.")]
+ModelPath = Annotated[
+    str, Argument(metavar="MODEL", help="A .tflite, .task, .litertlm or C file; FILE/NAME for one of several.")
+]
 Inputs = Annotated[
     list[str] | None,
     Argument(

@@ -1,5 +1,6 @@
 """Printing. Whatever a model or a file says stays text here: no escape codes and no markup."""
 
+import re
 import sys
 import threading
 import time
@@ -11,6 +12,11 @@ def printable(text: object) -> str:
     """On one line, with control characters and lone surrogates spelled out."""
     text = str(text)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def prose(text: str) -> str:
+    """Keeps lines, tabs and the joiners that scripts need. Other controls, those of direction too, are spelled out."""
+    return re.sub("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: printable(found[0]), text)
 
 
 def say(line: str = "") -> None:

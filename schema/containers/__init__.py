@@ -1,1 +1,1 @@
-"""Files that hold models: bundles and C source. A new kind is a module here, and a line in `unwrap.KINDS`."""
+"""Files that hold models: bundles, .litertlm and C source. A new kind is a module here, and is in `unwrap.KINDS`."""

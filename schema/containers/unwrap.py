@@ -1,16 +1,20 @@
 """Models as people have them: bare, or inside a file of another kind."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 
-from flatlite.schema.containers.member import HEAD_BYTES
+from flatlite.schema.containers.member import HEAD_BYTES, Member
 from flatlite.schema.errors import ModelError
 from flatlite.schema.limits import Limits
 
 # How each kind of container starts. MediaPipe puts a few zeros before its zips, and text may be UTF-16.
-KINDS = {".zips": rb"\0{0,15}PK[\3\5]", ".c_arrays": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]+\Z"}
-SUFFIXES = ".tflite", ".lite", ".task", ".c", ".cc", ".cpp", ".h", ".hpp"  # only where a name must tell
+KINDS = {
+    ".zips": rb"\0{0,15}PK[\3\5]",
+    ".litertlm": rb"LITERTLM",
+    ".c_arrays": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]+\Z",
+}
+SUFFIXES = ".tflite", ".lite", ".task", ".litertlm", ".c", ".cc", ".cpp", ".h", ".hpp"  # only where a name must tell
 MOST_DEPTH = 3
 MOST_NAMED = 20
 
@@ -41,9 +45,14 @@ def unwrapped(data: memoryview, limits: Limits, path: str = "", wanted: str = ""
     raise ModelError(f"{subject} {problem}; choose one by its path, as in {example!r}")
 
 
-def _models(data: memoryview, limits: Limits, depth: int) -> Iterator[tuple[str, Callable[[], memoryview]]]:
+def members(data: memoryview, limits: Limits) -> Iterable[Member]:
+    """All that `data` holds, models or not. Nothing, if it is no container."""
     kind = None if is_model(data) else _kind(bytes(data[:HEAD_BYTES]))
-    for name, head, read in import_module(kind, __package__).members(data, limits) if kind else ():
+    return import_module(kind, __package__).members(data, limits) if kind else ()
+
+
+def _models(data: memoryview, limits: Limits, depth: int) -> Iterator[tuple[str, Callable[[], memoryview]]]:
+    for name, head, read in members(data, limits):
         if is_model(head):
             yield name, read
         elif _kind(head) == ".zips":

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from flatlite.schema.containers.member import Member
+from flatlite.schema.containers.member import MOST_MEMBERS, Member
 from flatlite.schema.errors import FlatliteError, ModelError
 from flatlite.schema.limits import Limits
 
-MOST_MEMBERS = 10_000
 _DAMAGE = zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError, ValueError
 
 

@@ -28,6 +28,7 @@ MODULES = {
     "flatlite.environment": "Environment EnvironmentOptions",
     "flatlite.interpreter.delegates": "find_delegate Delegate Partition Executable Node Bridges",
     "flatlite.interpreter.delegates.onnxruntime": "OnnxRuntime OnnxGraph",
+    "flatlite.generation": "TextGenerator Reply",
     "flatlite.testing": "run_op compare_backends Operand",
     "flatlite.schema": """read_model write_model read_metadata ModelBuilder
         Model Subgraph Operator Tensor Quantization Signature""",
@@ -63,6 +64,7 @@ CALLS = {
         "Bridges()",
     ],
     "flatlite.interpreter.delegates.onnxruntime": ["OnnxRuntime(provider='cpu', *, options=None, threads=1)"],
+    "flatlite.generation": ["TextGenerator(model_path, tokenizer=None, *, num_threads=None, limits=Limits())"],
     "flatlite.testing": [
         "run_op(op, /, *arrays, outputs=None, **options)",
         "compare_backends(subject, /, *arrays, outputs=None, ops=(), delegates=(), tolerance=0.0001, **options)",
@@ -107,6 +109,11 @@ MEMBERS = {
     "flatlite.interpreter.delegates.onnxruntime:OnnxRuntime": """
         name bridges provider options threads declines(node) compile(partition)""",
     "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "add(op_type, /, *inputs, **attributes) check(value, test)",
+    "flatlite.generation:TextGenerator": """cache_length
+        generate(prompt, *, max_tokens=None, temperature=None, top_k=None, top_p=None, seed=None, raw=False,
+            on_text=None)""",
+    "flatlite.generation:Reply": """
+        text tokens stop_reason prompt_tokens cached_tokens first_token_seconds tokens_per_second""",
     "flatlite.schema:Model": "subgraphs signatures description metadata",
     "flatlite.schema:Subgraph": "name tensors operators inputs outputs",
     "flatlite.schema:Operator": "name inputs outputs options is_custom version intermediates custom_options",
@@ -159,6 +166,8 @@ COMMANDS = {
     "bench": "model inputs* --profile --vs=* --seconds= --timeout=",
     "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout=",
 }
+GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
+    --json --threads="""
 
 
 def spelled(name, function):
@@ -238,7 +247,7 @@ def test_functions_and_constructors_keep_their_parameters(module):
 
 @pytest.mark.parametrize("name", MEMBERS)
 def test_a_class_has_these_members_and_they_are_documented(name, handed):
-    expected = set(re.findall(r"\w+(?:\((?:\(\)|[^()])*\))?", MEMBERS[name]))
+    expected = set(re.findall(r"\w+(?:\((?:\(\)|[^()])*\))?", " ".join(MEMBERS[name].split())))
     found, internal = members(handed.get(name) or pkgutil.resolve_name(name)), INTERNAL.get(name, "").split()
     assert {member for member in found if member.partition("(")[0] not in internal} == expected
     documented = code_in("python-api.md", "delegates.md", "custom-ops.md")
@@ -272,7 +281,8 @@ def test_the_commands_keep_their_options_and_the_manual_lists_them():
 
     commands = typer.main.get_command(app).commands
     found = {name: {s for p in command.params for s in spellings(p)} for name, command in commands.items()}
-    assert found == {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
+    expected = {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
+    assert found == expected | {"generate": set(GENERATE.split())}
     options = {word.rstrip("=*") for words in found.values() for word in words if word.startswith("-")}
     listed = {word for word in code_in("cli.md") if re.match("--?[a-z]", word)} - {"-m"}  # that one is Python's
     assert listed == options | {"-h", "--help", "--version"}

@@ -1,0 +1,55 @@
+"""LiteRT-LM's files: a version, a FlatBuffers header, and sections that hold models, a tokeniser and metadata."""
+
+import struct
+
+from flatlite.schema.containers.member import HEAD_BYTES, MOST_MEMBERS, Member
+from flatlite.schema.errors import ModelError
+from flatlite.schema.limits import Limits
+from flatlite.schema.wire.decoder import FlatBufferDecoder, text
+from flatlite.schema.wire.layout import Layout, Record
+
+MAJOR_VERSION = 1
+
+_LAYOUT = Layout("litertlm.fbs")
+_PREAMBLE = struct.Struct("<8x3I4xQ")  # the version, and where the header ends
+
+
+def members(data: memoryview, limits: Limits) -> list[Member]:
+    """A model is named by its role, as in "tf_lite_embedder", and any other section by its type."""
+    found: dict[str, memoryview] = {}
+    for number, section in enumerate(_sections(data)):
+        name, begin, end = _name(section), section.get("begin", 0), section.get("end", 0)
+        if not begin <= end <= len(data):
+            raise ModelError(
+                f"the .litertlm file is damaged or cut short: its section {name!r} "
+                f"lies from byte {begin:,} to {end:,}, and the file has {len(data):,}"
+            )
+        found[f"{name}_{number}" if name in found else name] = data[begin:end]
+    return [(name, bytes(content[:HEAD_BYTES]), content.toreadonly) for name, content in found.items()]
+
+
+def _sections(data: memoryview) -> list[Record]:
+    if len(data) < _PREAMBLE.size:
+        raise ModelError(f"the .litertlm file is cut short: it has only {len(data)} bytes")
+    major, minor, patch, end = _PREAMBLE.unpack_from(data)
+    if major != MAJOR_VERSION:
+        raise ModelError(f"the .litertlm file has version {major}.{minor}.{patch}, and only {MAJOR_VERSION}.x is read")
+    try:
+        header = FlatBufferDecoder(_LAYOUT, data[_PREAMBLE.size : end], _check_count).root("Header")
+    except ModelError as error:
+        raise ModelError(f"in the .litertlm header, {error}") from None
+    return list(header.get("contents", {}).get("sections", []))
+
+
+def _check_count(table: str, count: int) -> None:
+    if count > MOST_MEMBERS:
+        raise ModelError(f"a list has {count:,} {table.lower()}s, and at most {MOST_MEMBERS:,} are read")
+
+
+def _name(section: Record) -> str:
+    types, type = _LAYOUT.members("SectionType"), section.get("type", 0)
+    name = types[type].lower() if type < len(types) else "section"
+    if name != "model":
+        return name
+    items = {item.get("key"): item.get("value") or {} for item in section.get("items", [])}
+    return text(items.get(b"model_type", {}).get("value", b"tf_lite_prefill_decode"))

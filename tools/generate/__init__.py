@@ -1,0 +1,1 @@
+"""`flatlite generate`: what does the language model answer?"""

@@ -1,0 +1,133 @@
+"""`flatlite generate`: what does the language model answer?"""
+
+import io
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from json import detect_encoding
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools import options
+from flatlite.tools.io.writing import to_json
+from flatlite.tools.terminal import prose, report, time_text
+
+if TYPE_CHECKING:
+    from flatlite.generation import Reply
+
+Turns = list[dict[str, str]]
+
+
+def generate(
+    model: Annotated[str, Argument(metavar="MODEL", help="A .litertlm or .task file, or a .tflite with --tokenizer.")],
+    prompt: Annotated[
+        str | None, Argument(metavar="[PROMPT]", help="The text, or - for standard input. With none, a conversation.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, Option(metavar="PATH", help="A checkpoint's folder, a tokenizer.json or a SentencePiece model.")
+    ] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="Instructions that open the conversation.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
+    max_tokens: Annotated[int | None, Option(metavar="N", min=1, help="End a reply after this many tokens.")] = None,
+    temperature: Annotated[
+        float | None, Option(metavar="T", min=0, help="By default 0, which is greedy; 1 with the next three.")
+    ] = None,
+    top_k: Annotated[int | None, Option(metavar="K", min=1, help="Sample among the K likeliest tokens.")] = None,
+    top_p: Annotated[
+        float | None, Option(metavar="P", max=1, callback=options.positive, help="Sample among those that add up to P.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="Sample the same way each time.")] = None,
+    json: options.Json = False,
+    threads: options.Threads = 1,
+) -> int:
+    """Answer a prompt with a language model, or hold a conversation.
+
+    The text goes to standard output as it is written, and the speed to standard error.
+
+    \b
+    Examples:
+      flatlite generate model.litertlm "What is the capital of France?"
+      flatlite generate model.litertlm --temperature 0.7 --seed 1
+      flatlite generate model.tflite "Once upon a time" --tokenizer checkpoint/ --raw --max-tokens 50
+    """
+    from flatlite.generation import TextGenerator
+
+    if raw and (prompt is None or system is not None):
+        raise ArgumentError("--raw continues one text as it is, so give a PROMPT and no --system")
+    if prompt == "-":
+        prompt = "\n".join(_piped_lines())
+    elif prompt is not None:
+        prompt = re.sub(r"^ (?=-\.?\d)", "", prompt)  # the blank that kept a number from being an option
+    generator = TextGenerator(model, tokenizer, num_threads=threads)
+
+    def answer(turns: Turns) -> str:
+        reply = generator.generate(
+            turns[0]["content"] if raw else turns,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            raw=raw,
+            on_text=None if json else lambda piece: print(prose(piece), end="", flush=True),
+        )
+        print(to_json(asdict(reply)) if json else "", flush=True)
+        if not json:
+            report(_summary(reply))
+        return reply.text
+
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    if prompt is None:
+        _converse(answer, opening)
+    else:
+        answer([*opening, {"role": "user", "content": prompt}])
+    return 0
+
+
+def _converse(answer: Callable[[Turns], str], opening: Turns) -> None:
+    from flatlite.generation.generator import PromptTooLongError
+
+    history: Turns = []
+    for line in filter(str.strip, _typed_lines() if sys.stdin.isatty() else _piped_lines()):
+        question = {"role": "user", "content": line}
+        while True:
+            try:
+                history += [question, {"role": "assistant", "content": answer([*opening, *history, question])}]
+                break
+            except PromptTooLongError:
+                if not history:
+                    raise
+            forgotten = 2 * math.ceil(len(history) / 4)  # half, since what remains must be prefilled again
+            report(f"the oldest {forgotten} messages are left out, as the model's cache is full")
+            del history[:forgotten]
+
+
+def _piped_lines() -> Iterator[str]:
+    """As they come, since another program may wait for each reply."""
+    with open(sys.stdin.fileno(), "rb", closefd=False) as source:
+        lines = io.TextIOWrapper(source, detect_encoding(source.peek()), "surrogateescape")
+        yield from (line.removesuffix("\n") for line in lines)
+
+
+def _typed_lines() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401  (gives `input` its editing keys)
+    report(f"Type a message, or Ctrl-{'Z' if sys.platform == 'win32' else 'D'} to end.")
+    with suppress(EOFError):
+        while True:
+            yield input("> " * sys.stdout.isatty())
+    report("")
+
+
+def _summary(reply: "Reply") -> str:
+    rate = f", {reply.tokens_per_second:.1f} a second" if reply.tokens_per_second else ""
+    cut = {"max_tokens": "; cut short by --max-tokens", "cache_full": "; cut short, as the model's cache is full"}
+    return (
+        f"prompt: {reply.prompt_tokens - reply.cached_tokens:,} new tokens in {time_text(reply.first_token_seconds)}; "
+        f"reply: {len(reply.tokens):,} token{'s' * (len(reply.tokens) != 1)}{rate}{cut.get(reply.stop_reason, '')}"
+    )
