@@ -43,7 +43,8 @@ def multiply_adds(node: Node) -> int:
     if node.name in IMAGES:
         return prod(shapes[IMAGES[node.name]][:-1]) * prod(shapes[1])
     if node.name == "BATCH_MATMUL":
-        return node.outputs[0].size * shapes[0][-2 if node.op.transpose_x else -1]
+        op = getattr(node.op, "inner", node.op)  # of float16
+        return node.outputs[0].size * shapes[0][-2 if op.transpose_x else -1]
     if node.name.endswith(("LSTM", "RNN", "SVDF")):
         matrices = [spec for spec in node.inputs[1:] if spec and spec.ndim == 2 and not spec.is_variable]
         return prod(shapes[0][:-1]) * sum(spec.size for spec in matrices)

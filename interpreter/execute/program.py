@@ -54,7 +54,8 @@ class Program:
         self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
         self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, limits)
         self._shared = arena and arena.block
-        self._check_time = check_time
+        self._unmoved: Arrays = {}
+        self._limits, self._check_time = limits, check_time
         self._bind()
 
     def _bind(self) -> None:
@@ -63,9 +64,13 @@ class Program:
         self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, self._check_time)
 
     def moved(self, places: Arrays) -> "Program":
-        """With some tensors in other memory, and the same arena and state."""
+        """With some tensors in other memory, and the same state. The rest are planned anew, so as to leave no gaps."""
+        rest = frozenset(self.planned).difference(places)
+        if self._unmoved.keys() != rest:
+            specs, plan = plan_moments([[s for s in moment if s in rest] for moment in self.compiled.moments])
+            self._unmoved = Arena().allocate(specs, plan, self._limits)
         twin = copy(self)
-        twin.arrays = self.arrays | places
+        twin.arrays = self.arrays | self._unmoved | places
         twin._bind()
         return twin
 

@@ -71,7 +71,7 @@ def _place(buffers: Sequence[Lifetime], order: Sequence[int], peak: int, is_two_
         for start, end in taken:
             if start - offset >= size:
                 break
-            offset = max(offset, end)
+            offset = end if end > offset else offset  # twice as quick as `max`
         if is_two_ended and offset and max(end for _, end in taken) <= peak - size:
             offset = peak - size
         offsets[index] = offset

@@ -14,6 +14,7 @@ import flatlite
 from flatlite import ModelBuilder
 from flatlite.compiled_model import CompiledModel, CpuKernelMode, HardwareAccelerator, Options, TensorBuffer
 from flatlite.interpreter.execute.program import Program
+from flatlite.ops.memo import owner
 
 PACKAGES = "flatlite", "ai_edge_litert"
 both = pytest.mark.parametrize("api", [import_module(f"{package}.compiled_model") for package in PACKAGES])
@@ -153,6 +154,18 @@ def test_a_shared_cache_is_updated_where_it_lies(monkeypatch):
     (places,) = moves
     assert len(places) == 5
     assert sum(np.shares_memory(array, cache) for array in places.values()) == 2
+
+
+def test_the_arena_keeps_no_room_for_lent_tensors(monkeypatch):
+    twins, moved = [], Program.moved
+    monkeypatch.setattr(Program, "moved", lambda self, places: twins.append(moved(self, places)) or twins[-1])
+    builder = ModelBuilder()
+    total = builder.op("SUM", [builder.input("x", [1000, 3]), np.int32([0])])
+    builder.output(builder.op("TILE", [builder.op("SOFTMAX", [total], beta=1.0), np.int32([1000])]))
+    model = CompiledModel.from_buffer(builder.build())
+    model.run_by_index(0, model.create_input_buffers(0), model.create_output_buffers(0))
+    (twin,) = twins
+    assert max(owner(twin.arrays[s]).nbytes for s in twin.planned if s not in twin.inputs + twin.outputs) < 1000
 
 
 @pytest.mark.parametrize("mode", [None, CpuKernelMode.REFERENCE])

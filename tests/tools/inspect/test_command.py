@@ -43,6 +43,14 @@ def test_counts(cli):
     assert Page(cli("inspect", "--html", "m.tflite", "--delegate", "numpy").out).tags.count("rect") == 4
 
 
+def test_float16_products_are_counted(cli):
+    builder = ModelBuilder()
+    a, b = builder.input("a", [2, 3], np.float16), builder.input("b", [3, 4], np.float16)
+    builder.output(builder.op("BATCH_MATMUL", [a, b]))
+    Path("m.tflite").write_bytes(builder.build())
+    assert cli("inspect", "m.tflite", "--json").json["multiply_adds"] == 24
+
+
 def test_missing_ops_are_listed(cli, custom):
     found = cli("inspect", custom, "--json").json
     assert found["missing_ops"] == ["Atan", "Total"]
