@@ -40,16 +40,21 @@ class _Fuser:
         self._made: dict[Hashable, View] = {}  # from masks, which layers share
 
     def attention(self, product: Task) -> list[Task] | None:
-        weights = product.operands[0].view.at(-2, 0)
-        target, normalising = self._only_for(weights, product) or (None, None)
+        target, normalising = self._only_for(product.operands[0].view.at(-2, 0), product) or (None, None)
         kernel = normalising and isinstance(normalising.kind, Kernel) and normalising.kind.kernel
         if not (target and normalising and kernel and kernel.function is softmax.softmax):
             return None
-        rows = moved(weights, target.view, normalising.operands[0].view)
-        is_by_rows = (weights.shape[-1], weights.strides[-1]) == (target.view.shape[-1], target.view.strides[-1])
-        scores = rows and is_by_rows and self._scores(rows, normalising, product)
+        scores, views = None, [each.view for each in product.accesses()]
+        for group in _groups(product):  # a batch and its heads may be one axis here, and two for the mask
+            _split_heads(product, views, group)
+            weights = product.operands[0].view.at(-2, 0)
+            rows = moved(weights, target.view, normalising.operands[0].view)
+            is_by_rows = (weights.shape[-1], weights.strides[-1]) == (target.view.shape[-1], target.view.strides[-1])
+            if scores := (rows and is_by_rows and self._scores(rows, normalising, product)) or None:
+                break
         fused = scores and self._fused(product, scores, kernel.parameters["beta"])
         if not (scores and fused):
+            _split_heads(product, views, 1)
             if any(is_symbolic(extent) and extent == 1 for extent in weights.shape):
                 raise Escaped  # a plain 1 may let it fuse, and no result may depend on whether a size varies
             return None
@@ -129,23 +134,13 @@ class _Fuser:
     def _share_heads(self, task: Task, last: Task) -> None:
         """Read keys and values where they lie. Where they were repeated for groups of heads, that splits an axis."""
         axis, operands = len(task.grid) - 3, task.operands[1:3]
-        heads = 1 if axis < 0 or varies(task.grid[axis]) else task.grid[axis]
-
-        def split(view: View, group: int) -> View:
-            if group == 1:
-                return view
-            shape, stride = (*view.shape[:axis], heads // group, group, *view.shape[axis + 1 :]), view.strides[axis]
-            return view.strided(shape, (*view.strides[:axis], stride * group, *view.strides[axis:]))
 
         def bytes_read(group: int) -> int:
-            return sum(uncopied(self.usage, split(each.view, group), last).bytes_touched() for each in operands)
+            return sum(uncopied(self.usage, _split(each.view, axis, group), last).bytes_touched() for each in operands)
 
-        group = min((n for n in range(1, heads + 1) if heads % n == 0), key=bytes_read) if heads > 1 else 1
-        for each in task.accesses():
-            each.view = split(each.view, group)
+        _split_heads(task, [each.view for each in task.accesses()], min(_groups(task), key=bytes_read))
         for each in operands:
             each.view = uncopied(self.usage, each.view, last)
-        task.grid = task.steps[-1].view.shape
 
     def _live(self, mask: Step | None, shape: tuple[int, ...], earlier: list[Task]) -> View:
         """[*batch, query, 2]: the span of keys that each query may see."""
@@ -172,6 +167,26 @@ class _Fuser:
             self._made[small] = temporary(small.transpose(order).shape, mask.dtype).transpose(order)
             earlier.append(assign(self._made[small], small))
         return self._made[small].broadcast(mask.shape)
+
+
+def _groups(task: Task) -> list[int]:
+    """The sizes of group into which its heads divide."""
+    heads = 1 if len(task.grid) < 3 or varies(task.grid[-3]) else task.grid[-3]
+    return [n for n in range(1, heads + 1) if heads % n == 0]
+
+
+def _split(view: View, axis: int, group: int) -> View:
+    if group == 1:
+        return view
+    shape = *view.shape[:axis], view.shape[axis] // group, group, *view.shape[axis + 1 :]
+    return view.strided(shape, (*view.strides[:axis], view.strides[axis] * group, *view.strides[axis:]))
+
+
+def _split_heads(task: Task, views: Sequence[View], group: int) -> None:
+    """The task gets these views, with its heads in groups."""
+    for each, view in zip(task.accesses(), views, strict=True):
+        each.view = _split(view, len(views[-1].shape) - 3, group)
+    task.grid = task.steps[-1].view.shape
 
 
 def _changes(view: View, axis: int) -> bool:

@@ -138,6 +138,16 @@ def test_scaled_keys_and_heads_that_are_folded_into_the_queries(cases, target):
     check(cases, target, fused=1)  # no strides can repeat the first mask along the folded axis
 
 
+def test_a_batch_and_its_heads_on_one_axis_with_a_mask_for_each_sample(cases, target):
+    def padded(scores):
+        apart = cases.op("RESHAPE", [scores, ints(3, 2, 5, 7)], (3, 2, 5, 7))
+        masked = adding(cases, np.arange(7) < np.reshape([7, 2, 4], (3, 1, 1, 1)))(apart)
+        return cases.op("RESHAPE", [masked, ints(*scores.shape)], scores.shape)
+
+    attend(cases, *operands(cases, 5, 7, batch=(6,)), padded)
+    check(cases, target, fused=1)
+
+
 def test_a_composite_op(cases, target):
     q, k, v = operands(cases, 3, 9, batch=(1, 2))
     given = q, k, v, cases.given(np.float32(np.where(band(3, 9, -4, 7), 0, -np.inf)))
