@@ -19,6 +19,7 @@ MAPPED_BYTES = 2**24  # a smaller entry is read, since private memory can have h
 SUFFIX = ".flatlite-code"
 _CHECK_BYTES = 32
 _PAGE = 4096
+_SUMMED_BYTES = 2**18
 _SWEEPS = 16  # while as many bytes are written as the cache holds
 
 
@@ -81,7 +82,7 @@ def write(key: str, content: bytes | memoryview) -> bool:
 
 def _check(key: str, content: memoryview) -> bytes:
     """A large entry is weights, and its pages are summed first: SHA-256 would take as long as packing them."""
-    whole = len(content) // _PAGE * _PAGE if len(content) >= MAPPED_BYTES // 4 else 0
+    whole = len(content) // _PAGE * _PAGE if len(content) >= _SUMMED_BYTES else 0
     digest = hashlib.sha256(key.encode())
     digest.update(np.frombuffer(content[:whole], np.uint64).reshape(-1, _PAGE // 8).sum(axis=1).data)
     digest.update(content[whole:])

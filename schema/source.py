@@ -21,8 +21,10 @@ _MOST_READ_WHOLE = 8 * 2**20
 class ModelSource:
     """A model's bytes, in memory of our own."""
 
-    def __init__(self, data: memoryview, *, is_file: bool = False) -> None:
-        self.data, self.is_file = data, is_file
+    def __init__(self, data: memoryview, name: str = "", status: os.stat_result | None = None) -> None:
+        """`status` is that of the file, after `data` was read from it."""
+        self.data, self.is_file = data, status is not None
+        self._name, self._status, self._opened_at = name, status, time.time()
         self.member = ""  # of a file that holds several models
 
     @staticmethod
@@ -48,7 +50,13 @@ class ModelSource:
 
     def stamp(self, settled_seconds: float) -> str | None:
         """Text that differs if the contents do, where the system can vouch for that without reading them."""
-        return None
+        status = self._status
+        if not status or os.name != "posix":  # elsewhere, ctime is the time of creation
+            return None
+        if not (stat.S_ISREG(status.st_mode) and status.st_ino) or self._opened_at - status.st_ctime < settled_seconds:
+            return None
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return repr((os.path.realpath(self._name), self.member, status.st_dev, status.st_ino, status.st_size, *times))
 
     def release(self) -> None:
         """Give back the memory that `data` occupies, where it can be read again on demand."""
@@ -71,24 +79,24 @@ def open_file(name: str) -> ModelSource:
                 return _MappedSource(name, file.fileno(), status)
             if stat.S_ISCHR(status.st_mode):
                 raise ValueError("it is a device, not a file")
-            content = file.read()
+            content, status = file.read(), os.fstat(file.fileno())
     except (OSError, ValueError) as error:
         raise ModelError(f"could not open {name!r}: {getattr(error, 'strerror', error)}") from None
     if not content:
         raise ModelError(f"{name!r} is empty, so it is not a .tflite model")
-    return ModelSource(memoryview(content), is_file=True)
+    return ModelSource(memoryview(content), name, status)
 
 
 class _MappedSource(ModelSource):
     """A mapping shows later writes to its file, and touching a page that was cut off kills the process."""
 
+    _status: os.stat_result
+
     def __init__(self, name: str, descriptor: int, status: os.stat_result) -> None:
-        self._name = name
-        self._status, self._opened_at = status, time.time()
         self._mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         self._descriptor = os.dup(descriptor)  # follows the file through renaming and deleting
         weakref.finalize(self, os.close, self._descriptor)
-        super().__init__(memoryview(self._mapping), is_file=True)
+        super().__init__(memoryview(self._mapping), name, status)
 
     def check(self) -> None:
         now = os.fstat(self._descriptor)
@@ -98,13 +106,6 @@ class _MappedSource(ModelSource):
                 f"{self._name!r} was {change} while in use; load it again. "
                 "To update a model safely, write a new file and rename it over the old one"
             )
-
-    def stamp(self, settled_seconds: float) -> str | None:
-        status = self._status
-        if os.name != "posix" or not status.st_ino or self._opened_at - status.st_ctime < settled_seconds:
-            return None  # elsewhere, ctime is the time of creation
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return repr((os.path.realpath(self._name), self.member, status.st_dev, status.st_ino, status.st_size, *times))
 
     def release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):

@@ -196,8 +196,10 @@ def test_a_bound_that_is_no_number_is_refused(tmp_path, folder, monkeypatch):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="only there does a file tell when it changed")
-def test_a_large_file_is_hashed_again_only_when_it_has_changed(tmp_path, folder, monkeypatch):
-    monkeypatch.setattr("flatlite.schema.source._MOST_READ_WHOLE", 0)
+@pytest.mark.parametrize("most_read", [0, 2**30])
+def test_a_large_file_is_hashed_again_only_when_it_has_changed(tmp_path, folder, monkeypatch, most_read):
+    monkeypatch.setattr("flatlite.schema.source._MOST_READ_WHOLE", most_read)
+    monkeypatch.setattr(graph_cache, "HASHED_BYTES", 0)
     monkeypatch.setattr(graph_cache, "SETTLED_SECONDS", 0.05)
     sizes, path = [], tmp_path / "m.tflite"
     monkeypatch.setattr(graph_cache, "hashlib", Mock(sha256=lambda data: sizes.append(len(data)) or sha256(data)))
