@@ -48,6 +48,9 @@ class Stride:
         self._inputs: dict[str, TensorBuffer] = {}
         self.outputs: dict[str, TensorBuffer] = {}
 
+    def compile(self) -> None:
+        self._model.get_output_tensor_details(self._key)
+
     def _suits(self, name: str, shape: list[int], dtype: np.dtype[Any]) -> bool:
         size = math.prod(shape)
         if name in MASKS:
@@ -126,22 +129,23 @@ class CachedDecoder:
                     raise unknown_layout(f"its {key!r} and its 'decode' do not have the same {name!r}")
         logits = model.get_output_tensor_details("decode").get("logits", {"dtype": "", "shape": []})
         self.choices = math.prod(logits["shape"])
-        if (
-            decode.width != 1
-            or "float" not in logits["dtype"]
-            or not self.choices
-            or logits["shape"][-1:] != [self.choices]
-        ):
+        is_one_row = decode.width == 1 and self.choices > 0 and logits["shape"][-1:] == [self.choices]
+        if not is_one_row or "float" not in logits["dtype"]:
             raise unknown_layout("its 'decode' does not give one token's 'logits', as floats")
 
         shapes = [decode.state[name]["shape"] for name in sorted(decode.state)]
         # With no mask to tell, the keys are [1, tokens, heads, size] or [1, heads, tokens, size].
         self.capacity: int = max(decode.mask_shape[-1:] or shapes[0][1:3], default=0)
         self._can_rewind = all(self.capacity in shape for shape in shapes)  # a ring buffer or a recurrent state cannot
-        self._prefills = sorted(prefills.values(), key=lambda prefill: prefill.width)
+        self._prefills = sorted((p for p in prefills.values() if p.width <= self.capacity), key=lambda p: p.width)
         self._state = {name: model.create_input_buffer_by_name("decode", name) for name in decode.state}
         self._cached: list[int] | None = []  # None once a run was cut short
         self._lock = threading.Lock()
+
+    def prepare(self) -> None:
+        """Compile what a short prompt needs, which would otherwise wait for its run."""
+        for prefill in self._prefills[:1]:
+            prefill.compile()
 
     def logits(self, tokens: list[int], padding: int = 0) -> tuple[Array, int]:
         """Also how many of the tokens were in the cache. `padding` is the token that fills up a prefill."""
@@ -167,10 +171,10 @@ class CachedDecoder:
 
     def _next(self, at: int, end: int) -> tuple[Stride, int]:
         """The signature that gets furthest towards `end` for its cost, and where it starts."""
-        best, start, yield_ = self._decode, at, 1 / DECODE_COST
+        best, start, most = self._decode, at, 1 / DECODE_COST
         for prefill in self._prefills:
             first = min(at, self.capacity - prefill.width)  # its padding must fit too, so it may go over old tokens
-            share = (min(first + prefill.width, end) - at) / (prefill.width + DECODE_COST)
-            if share > yield_ and (first == at or (first >= 0 and self._can_rewind)):
-                best, start, yield_ = prefill, first, share
+            gain = (min(first + prefill.width, end) - at) / (prefill.width + DECODE_COST)
+            if gain > most and (first == at or self._can_rewind):
+                best, start, most = prefill, first, gain
         return best, start

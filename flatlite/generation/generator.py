@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,17 +71,19 @@ class TextGenerator:
             options = Options(cpu_options=CpuOptions(num_threads or 1))
             return CompiledModel.from_file(os.path.join(file, name) if name else file, options=options, limits=limits)
 
-        self._decoder = CachedDecoder(load(member), lambda part: load(models[part]) if part in models else None)
         if tokenizer is not None:
             given = read_checkpoint(Path(tokenizer), limits)
             language = replace(language, tokenizer=given.tokenizer) if any(language.stops) else given
+        with ThreadPoolExecutor(1) as aside:  # a tokeniser takes as long to load as a model, and releases the GIL
+            vocabulary = aside.submit(open_vocabulary, language)
+            self._decoder = CachedDecoder(load(member), lambda part: load(models[part]) if part in models else None)
         if not language.tokenizer:
             raise ArgumentError(
                 f"{file!r} holds no tokeniser: give --tokenizer (in Python, tokenizer=) "
                 "the checkpoint's folder, its tokenizer.json or its SentencePiece model"
             )
         with _needing_extra():
-            self._vocabulary = open_vocabulary(language)
+            self._vocabulary = vocabulary.result()
         self._start = self._tokens(language.start)
         self._end_tokens, self._end_texts = self._stops([stop for stop in language.stops if stop])
         # Of stops, those given as tokens are the checkpoint's own ends.
@@ -145,8 +148,10 @@ class TextGenerator:
         if raw and not isinstance(prompt, str):
             raise ArgumentTypeError("with raw=True the prompt is a str, as no template joins messages")
         messages, language = _messages(prompt), self._language
-        with _needing_extra():
-            text = messages[0]["content"] if raw else render(language, messages)
+        with _needing_extra(), ThreadPoolExecutor(1) as aside:
+            rendered = aside.submit(lambda: messages[0]["content"] if raw else render(language, messages))
+            self._decoder.prepare()  # while the template's process starts
+            text = rendered.result()
         if len(text) > LONGEST_TOKEN * self.cache_length:
             raise self._too_long(f"{len(text):,} characters")
         # A template writes the tokeniser's start token itself, if the model wants it.

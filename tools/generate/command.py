@@ -43,7 +43,7 @@ def generate(
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="Sample the same way each time.")] = None,
     json: options.Json = False,
-    threads: options.Threads = 1,
+    threads: options.Threads = 4,
 ) -> int:
     """Answer a prompt with a language model, or hold a conversation.
 
