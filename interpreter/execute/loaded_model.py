@@ -110,7 +110,8 @@ class LoadedModel(ModelContext):
         has_marks = any(map(varies, chain(*shapes.values())))
         compiled = self._templates.compiled((index, *sorted(keep)), shapes, plan) if has_marks else plan(shapes)
         # Only preparing a graph sets up its resources, its NumPy ops, and those that a package supplies.
-        if key and "numpy" not in compiled.backends.values() and not self.resources and self._is_all_stock:
+        is_delegated = not compiled.dynamic and "numpy" not in compiled.backends.values()
+        if key and is_delegated and not self.resources and self._is_all_stock:
             graph_cache.store(key, compiled, delegates)
         return compiled
 

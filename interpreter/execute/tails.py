@@ -1,6 +1,6 @@
 """The ops that follow a shape which depends on the data. They are compiled for the shapes that arrive."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from flatlite.schema.model import Shape
 
 MOST_PROGRAMS = 256  # of each tail
 WITH_EFFECTS = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "IF", "WHILE", "STABLEHLO_WHILE"
+SIZE_OPERANDS = {"TRANSPOSE_CONV": 0}  # such a value follows the other input's shape, so it is worth compiling for
 
 
 class Host(Protocol):
@@ -38,7 +39,7 @@ class Tails(Delegate):
         self.graph, self.host, self.plan = graph, host, plan
 
     def declines(self, node: Node) -> str | None:
-        if not node.prepare_later or self.graph.dynamic.isdisjoint(node.inputs):
+        if not node.prepare_later or (self.graph.dynamic.isdisjoint(node.inputs) and node.name not in SIZE_OPERANDS):
             return "its inputs have fixed shapes"
         specs = [*filter(None, node.inputs), *node.outputs]
         is_builtin = node.is_stock and not self.graph.subgraph.operators[node.position].is_custom
@@ -63,28 +64,32 @@ class Tail:
         inputs, outputs = (tuple(map(index_of.__getitem__, specs)) for specs in (partition.inputs, partition.outputs))
         self._plan = partial(owner.plan, replace(subgraph, inputs=inputs, outputs=outputs), positions)
         self._marked: dict[int, Shape] = dict.fromkeys(inputs, ())
+        sizes = {node.inputs[SIZE_OPERANDS[node.name]] for node in partition.nodes if node.name in SIZE_OPERANDS}
+        self._sizes = {index_of[spec]: spec for spec in partition.inputs if spec in sizes}
         self._templates, self._arena = self._host.templates(), Arena(grows=True)
-        self._programs: dict[tuple[Shape, ...], Program] = {}
+        self._programs: dict[Hashable, Program] = {}
         self.latest: Program | None = None
 
     def __call__(self) -> None:
         inputs = [self._arrays[spec] for spec in self._partition.inputs]
         shapes = tuple(array.shape for array in inputs)
-        self.latest = self._programs.get(shapes) or self._program(shapes)
+        key = shapes, *(self._arrays[spec].tobytes() for spec in self._sizes.values())
+        self.latest = self._programs.get(key) or self._program(key, shapes)
         self._arrays.update(zip(self._partition.outputs, self.latest(*inputs), strict=True))
 
-    def _program(self, shapes: tuple[Shape, ...]) -> Program:
+    def _program(self, key: Hashable, shapes: tuple[Shape, ...]) -> Program:
         for (index, last), shape in zip(self._marked.items(), shapes, strict=True):
             self._marked[index] = where_different(shape, last)
-        block = self._arena.block
+        block, values = self._arena.block, {index: self._arrays[spec].copy() for index, spec in self._sizes.items()}
+        plan = partial(_planned, self._plan, self._constants | {i: Spec(x.shape, value=x) for i, x in values.items()})
         with self._host.reading():
-            compiled = self._templates.compiled((), self._marked, partial(_planned, self._plan, self._constants))
+            compiled = plan(self._marked) if values else self._templates.compiled((), self._marked, plan)
             program = self._host.bound(compiled, arena=self._arena)
         if self._arena.block is not block or len(self._programs) == MOST_PROGRAMS:
             self._programs.clear()
-        self._programs[shapes] = program
+        self._programs[key] = program
         return program
 
 
 def _planned(plan: Callable[..., CompiledGraph], constants: Mapping[int, Spec], shapes: InputShapes) -> CompiledGraph:
-    return plan({**constants, **{index: Spec(shape) for index, shape in shapes.items()}})
+    return plan({**{index: Spec(shape) for index, shape in shapes.items()}, **constants})

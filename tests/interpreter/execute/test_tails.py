@@ -74,3 +74,21 @@ def test_hundreds_of_such_shapes_may_follow_one_another():
     builder.output(x)
     (got,) = flatlite.Interpreter(model_content=builder.build()).run(np.arange(40) < 3, ints(-1, 6)).values()
     assert np.array_equal(got, TABLE[:3].reshape(-1, 6))
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_transposed_convolution_is_compiled_for_the_size_that_arrives(tmp_path, is_computed):
+    builder = flatlite.ModelBuilder()
+    size, x = builder.input("size", (4,), np.int32), builder.input("x", (1, 3, 3, 12))
+    size = builder.op("ABS", [size]) if is_computed else size
+    filters, y = TABLE[:27].reshape(3, 3, 3, 12), builder.tensor((1, 6, 6, 3), name="y")
+    builder.output(builder.op("TRANSPOSE_CONV", [size, filters, x], y, padding="SAME", stride_h=2, stride_w=2))
+    (path := tmp_path / "m.tflite").write_bytes(builder.build())
+    plain = flatlite.Interpreter(path, experimental_op_resolver_type=flatlite.OpResolverType.BUILTIN_REF)
+    for interpreter in flatlite.Interpreter(path), flatlite.Interpreter(path):
+        for size in ints(1, 6, 6, 3), ints(1, 5, 6, 3), ints(1, 6, 6, 3):
+            x = RNG.normal(size=(1, 3, 3, 12)).astype(np.float32)
+            np.testing.assert_allclose(interpreter.run(size, x)["y"], plain.run(size, x)["y"], atol=1e-4)
+            assert interpreter.backends()[-1] == "native"
+        with pytest.raises(flatlite.OpError, match="TRANSPOSE_CONV"):
+            interpreter.run(ints(1, 60, 6, 3), x)
