@@ -1,5 +1,6 @@
 """`flatlite generate`: what does the language model answer?"""
 
+import gc
 import io
 import math
 import re
@@ -63,6 +64,7 @@ def generate(
         prompt = "\n".join(_piped_lines())
     elif prompt is not None:
         prompt = re.sub(r"^ (?=-\.?\d)", "", prompt)  # the blank that kept a number from being an option
+    gc.set_threshold(100_000)  # loading makes many objects, and no garbage worth the collector's time
     generator = TextGenerator(model, tokenizer, num_threads=threads)
 
     def answer(turns: Turns) -> str:
