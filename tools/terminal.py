@@ -4,8 +4,11 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
 
 
 def printable(text: object) -> str:
@@ -41,6 +44,16 @@ class CompilerProgress:
             if line or self._width:
                 print(line.ljust(self._width), end="\r", file=sys.stderr, flush=True)
             self._width = len(line)
+
+
+@contextmanager
+def with_progress(items: Iterable[Item], count: int) -> Iterator[Iterable[Item]]:
+    """The same items, which move a bar on standard error as they are taken."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        yield progress.track(items, count, description="Running")
 
 
 def describe(error: BaseException) -> str:

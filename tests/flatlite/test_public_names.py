@@ -159,6 +159,7 @@ ERRORS = {
     "LimitError": [ValueError, RuntimeError],
 }
 
+MANUAL = "cli.md", "run.md", "inputs.md", "sound-and-streams.md", "compare.md"
 SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
 COMMANDS = {
     "run": "model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=",
@@ -284,5 +285,5 @@ def test_the_commands_keep_their_options_and_the_manual_lists_them():
     expected = {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
     assert found == expected | {"generate": set(GENERATE.split())}
     options = {word.rstrip("=*") for words in found.values() for word in words if word.startswith("-")}
-    listed = {word for word in code_in("cli.md") if re.match("--?[a-z]", word)} - {"-m"}  # that one is Python's
+    listed = {word for word in code_in(*MANUAL) if re.match("--?[a-z]", word)} - {"-m"}  # that one is Python's
     assert listed == options | {"-h", "--help", "--version"}

@@ -1,5 +1,6 @@
 """What an INPUT on the command line stands for, and reading the arrays in it."""
 
+import glob
 import io
 import os
 import re
@@ -73,6 +74,21 @@ class Source(NamedTuple):
 def is_literal(argument: str) -> bool:
     is_like_one = re.match(r'\s*[\[{"]', argument) or ONLY_NUMBERS.fullmatch(argument[:200])
     return bool(is_like_one or number(argument) is not None) and not os.path.exists(argument)
+
+
+def is_collection(text: str) -> bool:
+    is_pattern = glob.escape(text) != text and not os.path.exists(text) and not is_literal(text)
+    return is_pattern or os.path.isdir(text)
+
+
+def files_in(text: str) -> list[str]:
+    """In a fixed order, and without hidden ones."""
+    if not is_collection(text):
+        return [text]
+    pattern = os.path.join(glob.escape(text), "**") if os.path.isdir(text) else text
+    if not (paths := sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path))):
+        raise ArgumentError(f"there are no files in {text}")
+    return paths
 
 
 @contextmanager

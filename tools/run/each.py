@@ -1,7 +1,5 @@
 """`flatlite run --each`: many runs, with their results written as they come."""
 
-import glob
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -14,12 +12,12 @@ import numpy as np
 from flatlite.schema.errors import ArgumentError, FlatliteError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.inputs import Given, gather, read_arguments, require_all, split_name
-from flatlite.tools.io.sources import Source, is_literal
+from flatlite.tools.io.sources import Source, files_in, is_collection
 from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
 from flatlite.tools.loading import Port
 from flatlite.tools.options import FOUND_A_PROBLEM
 from flatlite.tools.run.job import Job
-from flatlite.tools.terminal import describe, report
+from flatlite.tools.terminal import describe, report, with_progress
 
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 
@@ -66,11 +64,11 @@ def run_each(
         file = stack.enter_context(whole_file(output)) if output else sys.stdout
         outcomes: Iterable[Outcome] = map(worker, items)
         if ray:
-            from flatlite.tools.run.cluster import map_on_ray
+            from flatlite.tools.cluster import map_on_ray
 
             outcomes = stack.enter_context(closing(map_on_ray(worker, map(_portable, items), count, ray)))
         if sys.stderr.isatty() and not file.isatty():  # in a terminal, the results show the progress themselves
-            outcomes = _with_progress(outcomes, count, stack)
+            outcomes = stack.enter_context(with_progress(outcomes, count))
 
         table, failures, reported = CsvWriter(file), 0, set[str]()
         for key, outputs, own_notes, error in outcomes:
@@ -98,14 +96,6 @@ def run_each(
     return FOUND_A_PROBLEM if failures else 0
 
 
-def _with_progress(outcomes: Iterable[Outcome], count: int, stack: ExitStack) -> Iterable[Outcome]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    progress = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
-    return progress.track(outcomes, count, description="Running")
-
-
 def _portable(item: Item) -> Item:
     """With its file's content, as another machine may not see the file."""
     try:
@@ -117,7 +107,7 @@ def _portable(item: Item) -> Item:
 def _plan(job: Job, arguments: Sequence[str], notes: list[str]) -> tuple[Worker, Iterator[Item], int]:
     ports = job.endpoint.inputs
     named = {argument: split_name(argument, ports) for argument in arguments}
-    many = [argument for argument in arguments if _is_collection(named[argument][1])]
+    many = [argument for argument in arguments if is_collection(named[argument][1])]
     unnamed = [argument for argument in arguments if named[argument][0] is None]
     if len(arguments) > len(ports) and unnamed:  # the shell has expanded a glob
         many = unnamed
@@ -127,24 +117,9 @@ def _plan(job: Job, arguments: Sequence[str], notes: list[str]) -> tuple[Worker,
     shared_arguments = [argument for argument in arguments if argument not in many]
     if len(targets) > 1 or any(named[argument][0] is None for argument in shared_arguments):
         raise ArgumentError("--each takes files for one input; give each other input once, as NAME=INPUT")
-    paths = [path for argument in many for path in _files(named[argument][1])]
+    paths = [path for argument in many for path in files_in(named[argument][1])]
     worker = Worker(job, read_arguments(shared_arguments, ports, notes), targets.pop())
     return worker, (Item(path, Source(path)) for path in paths), len(paths)
-
-
-def _is_collection(text: str) -> bool:
-    is_pattern = glob.escape(text) != text and not os.path.exists(text) and not is_literal(text)
-    return is_pattern or os.path.isdir(text)
-
-
-def _files(text: str) -> list[str]:
-    """In a fixed order, and without hidden ones."""
-    if not _is_collection(text):
-        return [text]
-    pattern = os.path.join(glob.escape(text), "**") if os.path.isdir(text) else text
-    if not (paths := sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path))):
-        raise ArgumentError(f"there are no files in {text}")
-    return paths
 
 
 def _plan_rows(job: Job, given: dict[Port, Given]) -> tuple[Worker, Iterator[Item], int]:
