@@ -30,6 +30,21 @@ def report(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
+class Reporter:
+    """Takes the notes out of a list, and reports each kind once: those that differ only in numbers are one."""
+
+    def __init__(self) -> None:
+        self._kinds: set[str] = set()
+
+    def __call__(self, notes: list[str]) -> None:
+        for note in notes:
+            subject, _, remark = note.rpartition(": ")
+            if (kind := subject + re.sub(r"\d", "", remark)) not in self._kinds:
+                self._kinds.add(kind)
+                report(note)
+        notes.clear()
+
+
 class CompilerProgress:
     """A line on standard error that appears once a compilation has lasted a second, and goes at its end."""
 

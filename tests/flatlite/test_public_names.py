@@ -162,7 +162,8 @@ ERRORS = {
 MANUAL = "cli.md", "run.md", "inputs.md", "sound-and-streams.md", "compare.md"
 SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
 COMMANDS = {
-    "run": "model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=",
+    "run": """model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=
+        --stream --carry=* --timeline --threshold=""",
     "inspect": "model --html= --dump=",
     "bench": "model inputs* --profile --vs=* --seconds= --timeout=",
     "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout=",

@@ -112,10 +112,14 @@ def _quantized(real: Array, port: Port, scale: Array, notes: list[str]) -> Array
     codes = saturate(steps, port.dtype)
     note = f"{port.name}: quantised to {port.dtype} ({affine_text(scale, port.zero_point)})"
     if clipped := np.count_nonzero(np.abs(steps - codes) > 1):
-        ends = [dequantized(np.array(end), scale, port.zero_point) for end in _range(port)]
-        note += f"; clipped {clipped} of {real.size} values to {ends[0].min():.4g}..{ends[1].max():.4g}"
+        note += "; clipped {} of {} values to {:.4g}..{:.4g}".format(clipped, real.size, *real_range(port))
     notes.append(note)
     return codes
+
+
+def real_range(port: Port) -> tuple[float, float]:
+    low, high = (dequantized(np.array(end), port.scale, port.zero_point) for end in _range(port))
+    return low.min(), high.max()
 
 
 def _range(port: Port) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -48,10 +48,11 @@ class Source(NamedTuple):
             return cls("standard input", sys.stdin.buffer.read())
         return cls("the literal", os.fsencode(argument)) if is_literal(argument) else cls(argument)
 
+    def opened(self) -> IO[bytes]:
+        return open(self.name, "rb") if self.data is None else io.BytesIO(self.data)
+
     def content(self) -> bytes:
-        if self.data is not None:
-            return self.data
-        with open(self.name, "rb") as file:
+        with self.opened() as file:
             return file.read()
 
     def loaded(self) -> "Source":
@@ -59,16 +60,22 @@ class Source(NamedTuple):
 
     def identified(self) -> tuple[str, "Source"]:
         """Its format, and itself. A pipe can be read only once, so what had to be read is kept."""
-        suffix = os.path.splitext(self.name)[1][1:].lower()
-        if kind := next((kind for kind, suffixes in SUFFIXES.items() if suffix in suffixes.split()), None):
+        if kind := format_of(self.name):
             return kind, self
         data = self.content()
         if self.name == "the literal" and re.match(rb'\s*"', data):
             return "json", self
-        kind = next((kind for kind, magic in MAGIC.items() if re.match(magic, data[:512], re.S)), None)
+        kind = format_of(self.name, data)
         if kind is None and self.name != "standard input":
             raise ArgumentError("its format is unknown; if it holds a tensor's bytes, name it .bin")
         return kind or "bin", Source(self.name, data)
+
+
+def format_of(name: str, start: bytes | None = None) -> str | None:
+    suffix = os.path.splitext(name)[1][1:].lower()
+    named = (kind for kind, suffixes in SUFFIXES.items() if suffix in suffixes.split())
+    marked = (kind for kind, magic in MAGIC.items() if start is not None and re.match(magic, start[:512], re.S))
+    return next(named, None) or next(marked, None)
 
 
 def is_literal(argument: str) -> bool:
@@ -123,17 +130,22 @@ def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], n
         named = _load_numpy(source)
         return {p: Numbers(named[key]) for p, key in _matched(list(named), ports).items()}
     if kind == "csv":
-        header, table = read_table(decode(source.content(), errors="replace"), notes)  # only headings can be text
-        columns = [find_port(name, ports) for name in header]
-        if len(set(columns)) == len(columns) == table.shape[1] > 1 and None not in columns:
-            return {p: Numbers(column, is_text=True) for p, column in zip(columns, table.T, strict=True) if p}
-        return {port: Numbers(table.reshape(-1) if len(table) == 1 else table, is_text=True)}
+        text = decode(source.content(), errors="replace")  # only headings can be text
+        return table_arrays(*read_table(text, notes), ports)
     value = parse_json(decode(source.content()), lines=kind == "jsonl")
     fields = value if isinstance(value, dict) else {"": value}
     return {
         p: Numbers(json_array(fields[key], as_strings=p.dtype == object), is_text=True)
         for p, key in _matched(list(fields), ports).items()
     }
+
+
+def table_arrays(header: Sequence[str], table: np.ndarray, ports: Sequence[Port]) -> dict[Port, Numbers]:
+    """A column for each input that the header names, or else all for the first."""
+    columns = [find_port(name, ports) for name in header]
+    if len(set(columns)) == len(columns) == table.shape[1] > 1 and None not in columns:
+        return {port: Numbers(column, is_text=True) for port, column in zip(columns, table.T, strict=True) if port}
+    return {ports[0]: Numbers(table.reshape(-1) if len(table) == 1 else table, is_text=True)}
 
 
 def _matched(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:

@@ -1,6 +1,7 @@
 """`flatlite run`: what does the model say about my data?"""
 
 import os
+import sys
 from typing import IO, Annotated, Any
 
 import numpy as np
@@ -15,9 +16,15 @@ from flatlite.tools.io.writing import CsvWriter, plain, to_json, whole_file, wri
 from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.run.job import Job, Result
 from flatlite.tools.run.labels import read_labels
-from flatlite.tools.terminal import report, say
+from flatlite.tools.terminal import Reporter, say
 
 DEFAULT_TOP = 5
+SUFFIXES = {
+    None: (".npz", ".npy", ".json", ".csv"),
+    "--each": (".jsonl", ".csv"),
+    "--timeline": (".jsonl", ".csv"),
+    "--stream": (".jsonl", ".csv", ".npz", ".npy"),
+}
 MOST_SHOWN = 12  # values of an output
 
 
@@ -26,7 +33,7 @@ def run(
     inputs: options.Inputs = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="FILE", help="Write .npz, .npy, .json or .csv; with --each, .jsonl or .csv."),
+        Option("--output", "-o", metavar="FILE", help="Write .npz, .npy, .json or .csv; for many runs, .jsonl too."),
     ] = None,
     json: options.Json = False,
     top: Annotated[int | None, Option(metavar="K", callback=options.positive, help="Give the K best classes.")] = None,
@@ -39,6 +46,15 @@ def run(
     ray: Annotated[
         str | None, Option(metavar="[ADDRESS]", help="Run --each on Ray: on this machine, or on that cluster.")
     ] = None,
+    stream: Annotated[
+        bool,
+        Option("--stream", help="Run on each row, window or frame as it arrives, carrying state on."),
+    ] = False,
+    carry: Annotated[
+        list[str] | None, Option(metavar="INPUT=OUTPUT", help="Feed that output to that input at the next step.")
+    ] = None,
+    timeline: Annotated[bool, Option("--timeline", help="List what is heard when in a recording.")] = False,
+    threshold: Annotated[float | None, Option(metavar="SCORE", help="Leave out what scores less.")] = None,
     raw: options.Raw = False,
     mean: options.PixelMean = None,
     std: options.Std = None,
@@ -59,36 +75,58 @@ def run(
       flatlite run model.tflite ids=[1,2,3] mask=mask.csv --json
       flatlite run model.tflite photo.jpg --labels labels.txt --top 3
       flatlite run model.tflite photos/ --each --top 1 -o results.csv
+      flatlite run model.tflite recording.wav --timeline
+      sensor | flatlite run model.tflite - --stream --json
     """
     if ray and not each:
         raise ArgumentError("--ray shares out the runs of --each, so add that")
+    if each and (stream or timeline):
+        raise ArgumentError("--each starts every run afresh, so it cannot go with --stream or --timeline")
+    if carry and not (stream or timeline):
+        raise ArgumentError("--carry joins the steps of --stream, so add that")
+    if threshold is not None and not timeline:
+        raise ArgumentError("--threshold is for --timeline")
+    mode = "--each" if each else "--timeline" if timeline else "--stream" if stream else None
     suffix = os.path.splitext(output or "")[1].lower()
-    allowed = (".jsonl", ".csv") if each else (".npz", ".npy", ".json", ".csv")
-    if output is not None and suffix not in allowed:
-        raise ArgumentError(f"-o {output}: {'with --each, ' * each}the name must end in one of {', '.join(allowed)}")
+    if output is not None and suffix not in SUFFIXES[mode]:
+        allowed = ", ".join(SUFFIXES[mode])
+        raise ArgumentError(f"-o {output}: {f'with {mode}, ' if mode else ''}the name must end in one of {allowed}")
+    as_lines = suffix == ".jsonl" if output else json
 
     notes: list[str] = []
     endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
     endpoint.session.loaded.ops.require_all(endpoint.session.subgraph)
-    if suffix == ".npy" and len(endpoint.outputs) != 1:
-        raise ArgumentError(f"-o {output}: the model has {len(endpoint.outputs)} outputs, so write an .npz")
-    is_summary = not (json or output or each)
+    is_summary = not (json or output or mode)
+    if top is None and timeline:
+        top = 1 if threshold is None else sys.maxsize
     if top is None and (labels or (is_summary and any(port.about.labels for port in endpoint.outputs))):
         top = DEFAULT_TOP
     job = Job(endpoint, Settings.parse(raw, mean, std, rate), None if labels is None else read_labels(labels), top)
     if each:
         from flatlite.tools.run.each import run_each
 
-        return run_each(job, inputs or [], output, suffix == ".jsonl" if output else json, ray, notes)
+        return run_each(job, inputs or [], output, as_lines, ray, notes)
+    if mode:
+        from flatlite.tools.run.stream import all_steps, run_steps, write_records
 
-    result = job(read_arguments(inputs or [], endpoint.inputs, notes), notes)
+        steps = run_steps(job, inputs or [], carry or [], stream, notes)
+        if timeline:
+            from flatlite.tools.run.timeline import write_timeline
+
+            return write_timeline(steps, threshold, output, as_lines, stream, notes)
+        if suffix not in (".npz", ".npy"):
+            return write_records((at | {"outputs": result.values()} for at, result in steps), output, as_lines, notes)
+        result = all_steps(result for _, result in steps)
+    else:
+        result = job(read_arguments(inputs or [], endpoint.inputs, notes), notes)
+    if suffix == ".npy" and len(result.arrays) != 1:
+        raise ArgumentError(f"-o {output}: the model has {len(result.arrays)} outputs, so write an .npz")
     if output:
         with whole_file(output, binary=suffix in (".npz", ".npy")) as file:
             _write(file, suffix, result)
-    if top and not result.rankings and not is_summary:
+    if top and not result.rankings and not (is_summary or mode):
         notes.append("no output is a list of scores, so none is ranked")
-    for note in dict.fromkeys(notes):
-        report(note)
+    Reporter()(notes)
     if json:
         print(to_json(result.values()))
     elif not output or result.rankings:

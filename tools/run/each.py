@@ -17,9 +17,7 @@ from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
 from flatlite.tools.loading import Port
 from flatlite.tools.options import FOUND_A_PROBLEM
 from flatlite.tools.run.job import Job
-from flatlite.tools.terminal import describe, report, with_progress
-
-_WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
+from flatlite.tools.terminal import Reporter, describe, report, with_progress
 
 
 class Item(NamedTuple):
@@ -49,8 +47,9 @@ class Worker:
                 given = gather([(self.target, item.content)], endpoint.inputs, notes, self.shared)
             else:
                 given = {port: item.content.get(port.index) or self.shared[port] for port in endpoint.inputs}
-            if endpoint.session.loaded.has_state():  # no result may depend on the order of the items
+            if endpoint.has_state():  # no result may depend on the order of the items
                 endpoint.session.loaded.reset()
+                notes.append("the model has state, and each run starts afresh; --stream would carry it on")
             return Outcome(item.key, self.job(given, notes).values(), notes)
         except (FlatliteError, OSError, MemoryError) as error:
             return Outcome(item.key, {}, [], describe(error))
@@ -70,7 +69,7 @@ def run_each(
         if sys.stderr.isatty() and not file.isatty():  # in a terminal, the results show the progress themselves
             outcomes = stack.enter_context(with_progress(outcomes, count))
 
-        table, failures, reported = CsvWriter(file), 0, set[str]()
+        table, failures, report_new = CsvWriter(file), 0, Reporter()
         for key, outputs, own_notes, error in outcomes:
             if as_json:
                 print(to_json({"input": key} | ({"error": error} if error else {"outputs": outputs})), file=file)
@@ -85,10 +84,7 @@ def run_each(
                 subject = key if isinstance(key, str) else f"row {key}"
                 report(f"error: {subject}: {error.removeprefix(f'{subject}: ')}")
                 continue
-            for note in (*notes, *own_notes):  # once for each kind
-                if (kind := note.translate(_WITHOUT_DIGITS)) not in reported:
-                    reported.add(kind)
-                    report(note)
+            report_new([*notes, *own_notes])
         if failures == count:
             raise ArgumentError(f"none of the {count} inputs could be run")
     if failures:

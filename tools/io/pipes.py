@@ -1,0 +1,82 @@
+"""Reading a pipe as its data arrives."""
+
+import io
+import json
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from math import prod
+from typing import IO
+
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.io.conversion import Numbers
+from flatlite.tools.io.sources import Source, read_arrays, table_arrays
+from flatlite.tools.io.text import read_table
+from flatlite.tools.loading import Port
+
+MOST_HEADINGS = 20  # lines before a table's first row of numbers
+
+
+def relayed(pipe: io.BufferedReader) -> IO[bytes]:
+    """For a decoder that reads a descriptor, where it would miss the bytes that were peeked at."""
+    reading, writing = os.pipe()
+    start, rest = pipe.read1(), os.dup(pipe.fileno())
+
+    def relay() -> None:
+        with suppress(OSError), open(rest, "rb", 0) as source, open(writing, "wb", 0) as sink:
+            sink.write(start)
+            shutil.copyfileobj(source, sink)
+
+    threading.Thread(target=relay, daemon=True).start()
+    return open(reading, "rb", 0)
+
+
+def arrivals(
+    kind: str, pipe: io.BufferedReader, ports: Sequence[Port], notes: list[str]
+) -> Iterator[dict[Port, Numbers]]:
+    """The arrays of each line of text, or of each tensor's worth of bytes."""
+    if kind == "bin":
+        while data := pipe.read(prod(ports[0].shape) * ports[0].dtype.itemsize):
+            yield read_arrays(kind, Source("", data), ports[0], ports, notes)
+        return
+    text = io.TextIOWrapper(pipe, json.detect_encoding(pipe.peek(4)), errors="replace")
+    if kind == "csv":
+        yield from (table_arrays(header, row, ports) for header, row in _rows(text, notes))
+        return
+    for number, line in enumerate(text, 1):
+        if number == 1 and sum(map(line.count, "[{")) > sum(map(line.count, "]}")):  # one value on many lines
+            yield read_arrays("json", Source("", (line + text.read()).encode()), ports[0], ports, notes)
+        elif line.strip():
+            with _on_line(number):
+                yield read_arrays("json", Source("", line.strip().encode()), ports[0], ports, notes)
+
+
+def _rows(text: IO[str], notes: list[str]) -> Iterator[tuple[list[str], Array]]:
+    """Each line is read under the headings and the first row, which settle the separator and the columns."""
+    lines, head = enumerate(text, 1), ""
+    for number, line in lines:
+        head += line
+        with suppress(ArgumentError):
+            if number >= MOST_HEADINGS or (line[0] not in ",;\t" and read_table(head, [])):  # or numbered columns
+                break
+    header, first = read_table(head, notes)
+    yield from ((header, row[None]) for row in first)
+    for number, line in lines:
+        with _on_line(number):
+            own_header, table = read_table(head + line, [])
+            if own_header != header or (table[: len(first)] != first)[first == first].any():
+                raise ArgumentError(f"line {number} is written otherwise than the first row")
+        yield from ((header, row[None]) for row in table[len(first) :])
+
+
+@contextmanager
+def _on_line(number: int) -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError as error:
+        problem, count = re.subn(r"(?<=\bline )\d+", str(number), str(error))
+        raise ArgumentError(problem if count else f"line {number}: {problem}") from None
