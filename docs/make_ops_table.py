@@ -1,5 +1,17 @@
-"""Write ops.md from the resolver: python docs/make_ops_table.py"""
+"""Write ops.md and custom-op-reference.md from the resolver: python docs/make_ops_table.py
 
+A custom op's entry is the docstring of its prepare step: a line that says what it does, any paragraphs of Markdown,
+and then a paragraph that describes its inputs, its outputs in order, and any options. The rest is in its signature.
+
+    x: float32 `[batch, depth]`
+    -> y: float32 `[batch]`. An indented line
+        continues the one before
+    scale: Multiplies the result
+"""
+
+import inspect
+import keyword
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +19,10 @@ from flatlite.ops.geometry.indexing import ALL_TYPES
 from flatlite.ops.resolver import STOCK, Registration
 from flatlite.schema.wire.layout import MODEL
 
-PAGE = """\
+# The keywords that a prepare step gets from the interpreter, and not from a node's options.
+FACTS = {"out", "outputs", "intermediates", "raw_options", "sparse_inputs", "all_options", "context"}
+
+OPS = """\
 # Supported ops
 
 Each op here runs on NumPy, and many also compile to native code: `Interpreter.backends()` tells which for a model.
@@ -26,23 +41,90 @@ This page is written by `python docs/make_ops_table.py`.
 
 ## Custom ops that are built in
 
+The [reference](custom-op-reference.md) gives each one's formula, inputs, outputs and options.
+
 {customs}
 """
 
+REFERENCE = """\
+# Custom op reference
 
-def table(ops: Iterable[Registration]) -> str:
-    rows = ["| Op | Version | Types |", "| --- | --- | --- |"]
-    for op in sorted(ops, key=lambda op: op.name):
-        listed = "any" if op.types == ALL_TYPES.split() else ", ".join(op.types) or "not restricted by one input"
-        types = (f"input {op.typed}: " if op.typed else "") + listed
-        rows.append(f"| `{op.name}` | {op.version or 'any'} | {types} |")
-    return "\n".join(rows)
+These custom ops are built in, so a model that has them runs as it is. [Supported ops](ops.md) gives their versions, and
+the rule for shorter floats and quantised inputs. To write your own, see [Custom ops](custom-ops.md).
+
+Inputs and outputs are listed in order. Options are a FlexBuffers map, unless an op says otherwise.
+`ModelBuilder.custom(name, inputs, outputs, **options)` adds any of these ops to a model.
+
+This page is written from the ops' docstrings by `python docs/make_ops_table.py`.
+
+{entries}
+"""
 
 
-def page() -> str:
-    builtins = [op for op in STOCK if op.name in MODEL.members("BuiltinOperator")]
-    return PAGE.format(builtins=table(builtins), customs=table(op for op in STOCK if op not in builtins))
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def version_and_types(op: Registration) -> list[str]:
+    listed = "any" if op.types == ALL_TYPES.split() else ", ".join(op.types) or "not restricted by one input"
+    return [str(op.version or "any"), (f"input {op.typed}: " if op.typed else "") + listed]
+
+
+def docstring(op: Registration) -> str:
+    if text := inspect.getdoc(op._prepare):
+        return text
+    raise ValueError(f"the prepare step of {op.name} needs a docstring; docs/make_ops_table.py shows the form")
+
+
+def summary(op: Registration) -> str:
+    return docstring(op).partition("\n\n")[0].replace("\n", " ")
+
+
+def link(op: Registration) -> str:
+    return f"[`{op.name}`](custom-op-reference.md#{op.name.lower()})"
+
+
+def option_row(name: str, option: inspect.Parameter, meaning: str) -> list[str]:
+    type = "" if option.annotation is option.empty else inspect.formatannotation(option.annotation)
+    type = re.sub(r"(\w+\.)*Sequence\[(\w+)\]", r"list of \2", type.removesuffix(" | None"))
+    default = list(option.default) if isinstance(option.default, tuple) else option.default
+    return [f"`{name}`", type, "required" if default is option.empty else f"`{default!r}`", meaning]
+
+
+def entry(op: Registration) -> str:
+    prose, _, fields = docstring(op).rpartition("\n\n")
+    described = dict(line.partition(": ")[::2] for line in re.sub(r"\n +", " ", fields).splitlines())
+    inputs, options, missing = [], [], []
+    for name, parameter in inspect.signature(op._prepare).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            name = name[:-1] if name.endswith("_") and keyword.iskeyword(name[:-1]) else name
+            options += [] if name in FACTS else [option_row(name, parameter, described.pop(name, ""))]
+        elif parameter.kind is not parameter.VAR_KEYWORD:
+            missing += [] if name in described else [name]
+            role = "Input" if parameter.default is parameter.empty else "Optional input"
+            inputs.append([role, f"`{name}`", described.pop(name, "")])
+    outputs = [["Output", f"`{name[3:]}`", described.pop(name)] for name in list(described) if name.startswith("-> ")]
+    missing += [] if outputs else ["-> output"]
+    if missing or described:
+        raise ValueError(f"the last paragraph of {op.name}'s docstring lacks {missing}, and has unknown {[*described]}")
+    parts = [f"## {op.name}", prose, table(["Tensor", "Name", "Type and shape"], inputs + outputs)]
+    return "\n\n".join([*parts, table(["Option", "Type", "Default", "Meaning"], options)] if options else parts)
+
+
+def pages() -> dict[str, str]:
+    ops = sorted(STOCK, key=lambda op: op.name)
+    builtins = [op for op in ops if op.name in MODEL.members("BuiltinOperator")]
+    customs = [op for op in ops if op not in builtins]
+    builtin_rows = [[f"`{op.name}`", *version_and_types(op)] for op in builtins]
+    custom_rows = [[link(op), *version_and_types(op), summary(op)] for op in customs]
+    header = ["Op", "Version", "Types"]
+    return {
+        "ops.md": OPS.format(builtins=table(header, builtin_rows), customs=table([*header, "What it is"], custom_rows)),
+        "custom-op-reference.md": REFERENCE.format(entries="\n\n".join(map(entry, customs))),
+    }
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("ops.md").write_text(page(), "utf-8")
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text, "utf-8")

@@ -1,1 +1,1 @@
-"""The custom operators that flatlite supplies itself."""
+"""The custom operators that flatlite supplies itself. `docs/make_ops_table.py` makes a page of their docstrings."""

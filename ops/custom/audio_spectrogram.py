@@ -28,6 +28,17 @@ class AudioSpectrogram(NamedTuple):
 
 @stock("AudioSpectrogram", types="float32")
 def audio_spectrogram(audio: Spec, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Prepared:
+    """TensorFlow's spectrogram of sound.
+
+    `spectrogram[c, f] = |rfft(hann × audio[f × stride :][:window_size, c], n)|`, where the Hann window is periodic,
+    and `n` is `window_size` rounded up to a power of two. Only whole windows give a frame.
+
+    audio: float32 `[samples, channels]`
+    -> spectrogram: float32 `[channels, frames, n / 2 + 1]`
+    window_size: Samples in a frame, 2 or more
+    stride: Samples from one frame to the next
+    magnitude_squared: Give the squares, which `Mfcc` takes
+    """
     window_size, stride = int(window_size), int(stride)
     require(audio.ndim == 2, f"its input is {audio}, expected [samples, channels]")
     require(window_size >= 2 and stride >= 1, f"it cannot slide a window of {window_size} samples by {stride}")

@@ -22,6 +22,15 @@ class ChannelsFirstAveragePool(NamedTuple):
 
 @stock("AVERAGE_POOL_2D_NCHW", types="float32")
 def average_pool_2d_nchw(x: Spec, *, kernel: Sequence[int], stride: Sequence[int] = (1, 1)) -> Prepared:
+    """Aidge's average pooling, with channels first.
+
+    Each output is the mean of its window. Nothing is padded, so an axis has `(size − kernel) // stride + 1` outputs.
+
+    x: float32 `[batch, channels, height, width]`
+    -> y: float32 `[batch, channels, rows, columns]`
+    kernel: The window's `[height, width]`
+    stride: `[down, across]`
+    """
     require(x.ndim == 4, f"its input is {x}, expected rank 4")
     window = Window.of(x.shape[2:], _pair(kernel, "kernel"), _pair(stride, "stride"), "VALID")
     op = ChannelsFirstAveragePool(AveragePool(window, Bounds.of("NONE", x)))

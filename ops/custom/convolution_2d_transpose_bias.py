@@ -21,6 +21,20 @@ class TransposedConvolutionWithBias(NamedTuple):
 
 @stock("Convolution2DTransposeBias", types="float32")
 def convolution_2d_transpose_bias(x: Spec, weights: Spec, bias: Spec, *, out: Spec, raw_options: bytes) -> Prepared:
+    """MediaPipe's transposed convolution with a bias.
+
+    Each pixel adds its products with the weights to a window of the output, and the windows lie a stride apart.
+    An axis has `stride × (size − 1) + taps` outputs if the padding is VALID. If it is SAME, `taps` there is at most
+    `(size − 1) % stride + 1`.
+
+    The options are raw bytes, three little-endian int32: the padding (1 is SAME, 2 is VALID), the stride across
+    and the stride down.
+
+    x: float32 `[batch, height, width, depth]`
+    weights: float32 `[channels, taps down, taps across, depth]`
+    bias: float32 `[channels]`
+    -> y: float32 `[batch, rows, columns, channels]`
+    """
     check_shapes(x, weights, 4)
     require(x.shape[3] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
     require(min(x.shape[1:3]), f"its input {x} has no pixels")

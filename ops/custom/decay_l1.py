@@ -21,6 +21,15 @@ class DecayL1(NamedTuple):
 
 @stock("DECAY_L1", types="float32")
 def decay_l1(x: Spec, rates: Spec | None = None, *, lambda_: float) -> Prepared:
+    """PaddlePaddle's soft threshold.
+
+    `y` is 0 where `|x| ≤ t`, else `x − t` where `x > 0`, else `x + t`. The threshold `t` is `lambda × rates`.
+
+    x: float32, of any shape
+    rates: float32, shaped like `x`: each element's learning rate, which is otherwise 1
+    -> y: float32, shaped like `x`
+    lambda: The threshold at a rate of 1
+    """
     require(isinstance(lambda_, int | float), f"its lambda is {lambda_!r}, expected a number")
     fits = rates is None or (rates.shape, rates.dtype) == (x.shape, x.dtype)
     require(fits, f"its learning rates are {rates}, expected {x}")

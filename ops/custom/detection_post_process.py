@@ -104,6 +104,32 @@ def detection_post_process(
     detections_per_class: int = 100,
     use_regular_nms: bool = False,
 ) -> Prepared:
+    """TensorFlow's last step of an SSD: its best boxes that do not overlap.
+
+    A box's centre is `anchor's centre + anchor's size × encoding / scale`, and its size is
+    `anchor's size × exp(encoding / scale)`. Results come best first, and are padded with zeros to
+    `n = max_detections × max_classes_per_detection`. Each input is float32, or uint8 or int8 with one scale and
+    zero point.
+
+    encodings: `[1, boxes, 4 or more]`, starting with (y, x, height, width)
+    scores: `[1, boxes, num_classes]`, or with one more column first, for the background
+    anchors: `[boxes, 4]`, as (centre's y, centre's x, height, width)
+    -> boxes: float32 `[1, n, 4]`, as (top, left, bottom, right) in the anchors' units
+    -> classes: float32 `[1, n]`, from 0, not counting the background
+    -> scores: float32 `[1, n]`
+    -> count: float32 `[1]`, the number of detections
+    max_detections: How many boxes to keep
+    max_classes_per_detection: How many classes to give for each box, without `use_regular_nms`
+    num_classes: Not counting the background
+    nms_iou_threshold: Drop a box whose intersection over union with a better one is over this
+    y_scale: Divides the encodings' y
+    x_scale: Divides their x
+    h_scale: Divides their height
+    w_scale: Divides their width
+    nms_score_threshold: Drop a box that scores less
+    detections_per_class: How many boxes to keep of each class, with `use_regular_nms`
+    use_regular_nms: Suppress each class on its own, and not each box by its best class
+    """
     count, classes = anchors.shape[0] if anchors.shape else 0, int(num_classes)
     require(anchors.shape == (count, 4), f"its anchors are {anchors}, expected [boxes, 4]")
     require(

@@ -23,7 +23,16 @@ class FlattenFullyConnected(NamedTuple):
 def flatten_fully_connected(
     x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, in_num_col_dims: int = 1
 ) -> Prepared:
-    """Despite its name, `in_num_col_dims` counts the leading axes that become rows."""
+    """Paddle-Lite's dense layer, which flattens its input.
+
+    `y = x.reshape(rows, depth) @ weights + bias`
+
+    x: float32, whose first `in_num_col_dims` axes make the rows, and the others the depth
+    weights: float32 `[depth, channels]`, the transpose of `FULLY_CONNECTED`'s
+    bias: float32 `[channels]` or `[1, channels]`
+    -> y: float32 `[*x.shape[:in_num_col_dims], channels]`
+    in_num_col_dims: Despite its name, the number of leading axes that become rows
+    """
     require(
         isinstance(in_num_col_dims, int) and 0 <= in_num_col_dims < x.ndim,
         f"its in_num_col_dims is {in_num_col_dims!r}, expected a whole number under the rank of its input {x}",

@@ -59,6 +59,28 @@ def landmarks_to_transform_matrix(
     bbox_size_multiplier: float = 0,
     dimensions: int = 3,
 ) -> Prepared:
+    """MediaPipe's frame around some landmarks, for a crop.
+
+    The frame is the box around a subset of the landmarks, turned to follow the line from one landmark to another.
+    A node with `subset_idxs` takes the options of version 2, and any other takes those of version 1.
+
+    landmarks: float32 `[batch, points, 3]` or `[batch, 1, 1, points × 3]`, as (x, y, z)
+    -> frames: float32 `[batch, 4, 4]`. A crop's (x, y) is the image's `frame[:2, :2] @ (x, y) + frame[:2, 3]`
+    left_rotation_idx: The landmark where the line starts
+    right_rotation_idx: The landmark where it ends
+    subset_idxs: Version 2: the landmarks to frame
+    target_rotation_radians: Version 2: the line's angle in the crop. Version 1 levels it, by the smaller turn
+    output_height: Version 2: the crop's height in pixels
+    output_width: Version 2: its width
+    scale_x: Version 2: multiplies the box's width
+    scale_y: Version 2: multiplies its height
+    subset: Version 1: the landmarks to frame
+    input_hw: Version 1: the image's `[height, width]`
+    output_hw: Version 1: the crop's `[height, width]`
+    landmarks_range: Version 1: the coordinate that stands for the image's last pixel
+    bbox_size_multiplier: Version 1: multiplies the box's size
+    dimensions: Must be 3
+    """
     line = int(left_rotation_idx), int(right_rotation_idx)
     if subset_idxs is not None:
         require(min(output_width, output_height, scale_x, scale_y) > 0, "its output size and scales must be positive")

@@ -32,6 +32,15 @@ class MaxPoolWithArgmax(NamedTuple):
 
 @stock("MaxPoolingWithArgmax2D", types="float32")
 def max_pooling_with_argmax_2d(x: Spec, *, raw_options: bytes) -> Prepared:
+    """MediaPipe's max pooling, which also tells where each maximum was.
+
+    The options are raw bytes, six little-endian int32: the padding (1 is SAME, 2 is VALID), the stride across,
+    the stride down, the window's width, its height, and the activation (0 to 3 are none, RELU, RELU_N1_TO_1, RELU6).
+
+    x: float32 `[batch, height, width, channels]`
+    -> y: float32 `[batch, rows, columns, channels]`: each window's maximum, after the activation
+    -> numbers: float32, shaped like `y`: `row × the window's width + column + 0.1`, of the window's first maximum
+    """
     require(x.ndim == 4, f"its input is {x}, expected rank 4")
     padding, strides = padding_and_strides(raw_options)
     *_, width, height, activation = fields(raw_options, 6)

@@ -33,6 +33,18 @@ class MaxUnpool(NamedTuple):
 
 @stock("MaxUnpooling2D", types="float32")
 def max_unpooling_2d(x: Spec, numbers: Spec, *, raw_options: bytes) -> Prepared:
+    """MediaPipe's reverse of `MaxPoolingWithArgmax2D`.
+
+    Each value goes to the cell of its window that its number names, and all other cells are 0. Where several values
+    go to one cell, the last stays.
+
+    The options are raw bytes, the first five int32 of `MaxPoolingWithArgmax2D`. The padding has no effect.
+
+    x: float32 `[batch, height, width, channels]`
+    numbers: float32, shaped like `x`: `row × the window's width + column`. A fraction is dropped, and a cell outside
+        the window is an error
+    -> y: float32 `[batch, height × the window's height, width × its width, channels]`
+    """
     require(x.ndim == 4, f"its input is {x}, expected rank 4")
     require((numbers.shape, numbers.dtype) == (x.shape, x.dtype), f"its indices are {numbers}, expected {x}")
     _, strides = padding_and_strides(raw_options)

@@ -52,7 +52,19 @@ def mfcc(
     dct_coefficient_count: int,
     lower_frequency_limit: float = 0,
 ) -> Prepared:
-    """LiteRT reads the limits as whole numbers."""
+    """TensorFlow's mel-frequency cepstral coefficients.
+
+    `coefficients = DCT-II(log(max(sqrt(power) @ triangles, 1e-12))) × sqrt(2 / bands)`, where the triangular bands
+    are even in mels, and overlap by half.
+
+    power: float32 `[channels, frames, bins]`, a squared `AudioSpectrogram`
+    sample_rate: One int32, in hertz
+    -> coefficients: float32 `[channels, frames, dct_coefficient_count]`
+    upper_frequency_limit: In hertz, at most half the sample rate. A fraction is dropped, as in LiteRT
+    filterbank_channel_count: The number of bands
+    dct_coefficient_count: At most the number of bands
+    lower_frequency_limit: In hertz. A fraction is dropped
+    """
     op = Mfcc(
         *map(int, (lower_frequency_limit, upper_frequency_limit, filterbank_channel_count, dct_coefficient_count))
     )

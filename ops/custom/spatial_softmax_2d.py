@@ -27,6 +27,17 @@ class SpatialSoftmax(NamedTuple):
 def spatial_softmax_2d(
     fields: Spec, temperature: Spec, *, disable_softmax: bool = False, joint: bool = False
 ) -> Prepared:
+    """Poplibs' spatial softmax: each field's expected position.
+
+    With `p = softmax(fields / temperature)`, `positions[f] = Σ p[f, i, j] × (y[i], x[j])`. Each coordinate runs evenly
+    from −1 to 1, and is −1 on an axis of size 1.
+
+    fields: float32 `[fields, height, width]`
+    temperature: One float32
+    -> positions: float32 `[fields, 2]`, as (y, x)
+    disable_softmax: Take `p = fields / temperature`
+    joint: Take one softmax over all the fields, and not one for each
+    """
     require(fields.ndim == 3, f"its input is {fields}, expected [fields, height, width]")
     is_scalar = temperature.dtype == np.float32 and temperature.size == 1
     require(is_scalar, f"its temperature is {temperature}, expected one float32")

@@ -23,7 +23,16 @@ class TransformLandmarks(NamedTuple):
 
 @stock("TransformLandmarks", version=2, types="float32")
 def transform_landmarks(landmarks: Spec, frames: Spec, *, dimensions: int = 3, scale: float = 1) -> Prepared:
-    """Version 1 takes four axes, with the landmarks run together in the last; version 2 takes three."""
+    """MediaPipe's map of landmarks from a crop back to the image.
+
+    Each (x, y) becomes `frame[:2, :2] @ (x, y) + scale × frame[:2, 3]`, and any z is kept.
+
+    landmarks: float32 `[batch, points, 2 or 3]`, or in version 1 `[batch, 1, 1, points × dimensions]`
+    frames: float32 `[batch, 4, 4]`, as from `Landmarks2TransformMatrix`
+    -> moved: float32, shaped like `landmarks`
+    dimensions: 2 or 3. Only read for an input with four axes
+    scale: Only read for an input with four axes, and otherwise 1
+    """
     require(landmarks.ndim in (3, 4) and landmarks.shape[0], f"its input is {landmarks}, expected 3 or 4 dimensions")
     depth = landmarks.shape[-1]
     op = TransformLandmarks(depth, 1) if landmarks.ndim == 3 else TransformLandmarks(int(dimensions), float(scale))

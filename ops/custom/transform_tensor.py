@@ -36,6 +36,17 @@ class TransformTensor(NamedTuple):
 
 @stock("TransformTensor", version=1, types="float32")
 def transform_tensor(image: Spec, frames: Spec, *, output_size: Sequence[int], mode: str = "bilinear") -> Prepared:
+    """MediaPipe's crop of an image by a frame.
+
+    The crop's pixel (x, y) is the image at `frame[:2, :2] @ (x, y) + frame[:2, 3]`, sampled bilinearly.
+    It is 0 if that lies outside the image.
+
+    image: float32 `[batch, height, width, channels]`
+    frames: float32 `[batch, 4, 4]`, as from `Landmarks2TransformMatrix`
+    -> crop: float32 `[batch, *output_size, channels]`
+    output_size: The crop's `[height, width]`
+    mode: No other is accepted
+    """
     require(mode == "bilinear", f"its mode is {mode!r}, expected 'bilinear'")
     height, width = output_size
     return _crop(image, frames, TransformTensor(int(height), int(width), half_pixel=False))
@@ -45,6 +56,18 @@ def transform_tensor(image: Spec, frames: Spec, *, output_size: Sequence[int], m
 def transform_tensor_bilinear(
     image: Spec, frames: Spec, *, output_height: int = 0, output_width: int = 0, output_size: Sequence[int] = ()
 ) -> Prepared:
+    """The later form of `TransformTensor`, in which pixels' centres lie at halves.
+
+    The crop's pixel (x, y) is the image at `frame[:2, :2] @ (x + ½, y + ½) + frame[:2, 3] − ½`, sampled bilinearly.
+    It is 0 if that lies outside the image.
+
+    image: float32 `[batch, height, width, channels]`
+    frames: float32 `[batch, 4, 4]`, as from `Landmarks2TransformMatrix`
+    -> crop: float32 `[batch, output_height, output_width, channels]`
+    output_height: The crop's height
+    output_width: Its width
+    output_size: Version 1: `[height, width]` in place of those two. With it, the op is `TransformTensor`
+    """
     if len(output_size):  # version 1
         return transform_tensor(image, frames, output_size=output_size)
     return _crop(image, frames, TransformTensor(int(output_height), int(output_width), half_pixel=True))

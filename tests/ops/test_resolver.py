@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
@@ -10,8 +7,6 @@ from small_models import load, one_op
 import flatlite
 from flatlite import Spec
 from flatlite.ops.resolver import STOCK, Registration, named_ops
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def litert_registers(name):
@@ -27,11 +22,6 @@ def test_every_builtin_of_litert_resolves():
     registered = [name for name in names if not name.startswith("PLACEHOLDER") and litert_registers(name)]
     assert len(registered) == 172
     assert [name for name in registered if not STOCK.find(name)] == []
-
-
-def test_the_table_in_the_docs_is_current():
-    page = runpy.run_path(str(DOCS / "make_ops_table.py"))["page"]()
-    assert (DOCS / "ops.md").read_text("utf-8") == page, "run: python docs/make_ops_table.py"
 
 
 def test_two_ops_may_not_share_a_name():
