@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 def printable(text: object) -> str:
@@ -62,7 +62,7 @@ class CompilerProgress:
 
 
 @contextmanager
-def with_progress(items: Iterable[Item], count: int) -> Iterator[Iterable[Item]]:
+def with_progress(items: Iterable[T], count: int) -> Iterator[Iterable[T]]:
     """The same items, which move a bar on standard error as they are taken."""
     from rich.console import Console
     from rich.progress import Progress

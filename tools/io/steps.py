@@ -20,7 +20,7 @@ from flatlite.tools.io.sources import Source, about, files_in, format_of, is_col
 from flatlite.tools.loading import Port
 
 
-class Part(NamedTuple):
+class Portion(NamedTuple):
     """What one input gets in one step."""
 
     given: Given
@@ -33,7 +33,7 @@ class Steps:
     def __init__(self, ports: Sequence[Port], settings: Settings, notes: list[str], may_overlap: bool) -> None:
         self._ports, self._settings, self._notes, self._may_overlap = ports, settings, notes, may_overlap
         self.fixed: dict[Port, Given] = {}
-        self.changing: dict[Port, Iterator[Part]] = {}
+        self.changing: dict[Port, Iterator[Portion]] = {}
 
     def read(self, arguments: Sequence[str]) -> None:
         named = [split_name(argument, self._ports) for argument in arguments]
@@ -64,7 +64,7 @@ class Steps:
             else:
                 self.fixed[port] = Given(origin, value)
 
-    def __iter__(self) -> Iterator[dict[Port, Part]]:
+    def __iter__(self) -> Iterator[dict[Port, Portion]]:
         if not self.changing:
             yield {}
         for number, parts in enumerate(zip_longest(*self.changing.values())):
@@ -73,9 +73,9 @@ class Steps:
                 raise ArgumentError(f"input {ended} ends after {number} steps, but another goes on")
             yield step
 
-    def _files(self, pattern: str, port: Port) -> Iterator[Part]:
+    def _files(self, pattern: str, port: Port) -> Iterator[Portion]:
         for path in sorted(files_in(pattern), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path)):
-            yield Part(gather([(port, Source(path))], [port], self._notes)[port])
+            yield Portion(gather([(port, Source(path))], [port], self._notes)[port])
 
     def _pipe(self, name: str, pipe: io.BufferedReader, ports: Sequence[Port]) -> None:
         if not (start := pipe.peek(512)):
@@ -93,15 +93,15 @@ class Steps:
         else:
             self.add(gather([(None, Source(name, pipe.read()))], ports, self._notes))
 
-    def _sound(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Part]:
+    def _sound(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Portion]:
         from flatlite.tools.io.sound import excerpts
 
         with about(origin), file:
             readable = file if file.seekable() else os.dup(file.fileno())
             for window in excerpts(readable, port, self._settings, self._notes, may_overlap=self._may_overlap):
-                yield Part(Given(origin, Numbers(window.samples)), (window.start, window.end))
+                yield Portion(Given(origin, Numbers(window.samples)), (window.start, window.end))
 
-    def _filled(self, origin: str, blocks: Iterable[Numbers], port: Port) -> Iterator[Part]:
+    def _filled(self, origin: str, blocks: Iterable[Numbers], port: Port) -> Iterator[Portion]:
         """As many rows at a time as the input holds."""
         size, rows = prod(port.shape), list[np.ndarray]()
         with about(origin):
@@ -116,7 +116,7 @@ class Steps:
                         continue
                     if len(rows) > 1:
                         self._notes.append(f"{port.name}: each step takes {len(rows)} rows")
-                    yield Part(Given(origin, Numbers(np.stack(rows) if len(rows) > 1 else row, is_text)))
+                    yield Portion(Given(origin, Numbers(np.stack(rows) if len(rows) > 1 else row, is_text)))
                     rows = []
         if rows:
             self._notes.append(f"{port.name}: left out the last {len(rows)} of its rows, which do not fill a step")
