@@ -1,6 +1,7 @@
 """The `flatlite` command: its subcommands, and the one place where a failure becomes a line of text."""
 
 import io
+import os
 import re
 import signal
 import sys
@@ -15,6 +16,7 @@ from flatlite.jit.progress import progress
 from flatlite.schema.errors import FlatliteError
 from flatlite.tools.bench.command import bench
 from flatlite.tools.compare.command import compare
+from flatlite.tools.exec.command import execute
 from flatlite.tools.generate.command import generate
 from flatlite.tools.inspect.command import inspect
 from flatlite.tools.loading import names_model
@@ -25,7 +27,7 @@ from flatlite.tools.terminal import CompilerProgress, describe, report, say
 OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
 
 app = typer.Typer(
-    help="Run, inspect, time and compare .tflite models, and generate text.\n\n"
+    help="Run, inspect, time and compare .tflite models, generate text, and run programs written for LiteRT.\n\n"
     "Example: flatlite run model.tflite photo.jpg --top 3",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -34,6 +36,7 @@ app = typer.Typer(
 )
 for command in run, inspect, bench, compare, generate:
     app.command()(command)
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute)
 
 
 def show_version(is_wanted: bool) -> None:
@@ -65,14 +68,16 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so no partial file is left
     warnings.showwarning = lambda message, *_, **__: report(f"warning: {message}")
+    os.environ.pop("FLATLITE_ALIASES", None)  # started by a program with aliases, `--vs litert` still means LiteRT
     if sys.stderr.isatty():
         progress.set(CompilerProgress())
     sys.exit(exit_code(sys.argv[1:]))
 
 
 def exit_code(arguments: Sequence[str]) -> int:
+    words = arguments if "exec" in arguments[:1] else _spelled_out(arguments or ["--help"])
     try:
-        return app(list(_spelled_out(arguments or ["--help"])), prog_name="flatlite", standalone_mode=False) or 0
+        return app(list(words), prog_name="flatlite", standalone_mode=False) or 0
     except typer.TyperException as error:
         report(f"error: {error.format_message().rstrip('.')}; see --help")
         return error.exit_code

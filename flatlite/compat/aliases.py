@@ -1,14 +1,20 @@
-"""Answering to LiteRT's import names, so that programs written for it run unchanged."""
+"""Answering to LiteRT's import names, so that programs written for it run unchanged.
 
+Each child process runs this file as it starts, so it imports little, and nothing of flatlite until an alias is used.
+"""
+
+from __future__ import annotations
+
+import os
 import sys
-from collections.abc import Iterator
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from types import CodeType, FrameType, ModuleType
-from typing import Any
 
-from flatlite import interpreter as api
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
 
 LITERT_VERSION = "2.4.1"  # the release whose behaviour flatlite follows
 SAME_NAMES = "interpreter", "compiled_model", "environment", "hardware_accelerator", "options", "tensor_buffer"
@@ -34,21 +40,27 @@ PACKAGES: dict[str, tuple[list[str], list[str]]] = {
 def install_aliases() -> None:
     """Make later imports of LiteRT's interpreter and `CompiledModel`, under any of their names, give flatlite's.
 
-    The rest of a real TensorFlow or LiteRT stays as it is.
+    The rest of a real TensorFlow or LiteRT stays as it is. Child processes of this Python get the aliases too.
     """
+    pass_to_children()
     if _Aliases not in sys.meta_path:
         sys.meta_path.insert(0, _Aliases)
         sys.meta_path.append(_StandIns)  # last, so that it is only asked for what is not installed
     for name in MODULES:
         if sys.modules.pop(name, None):
-            sys.modules[name] = module = module_from_spec(_spec(name))
-            _Loader().exec_module(module)
-            package, _, attribute = name.rpartition(".")
-            setattr(sys.modules[package], attribute, module)
+            import_module(name)
     # A TensorFlow that is already imported has copied LiteRT's names. One imported later will copy ours.
     if lite := getattr(sys.modules.get("tensorflow"), "lite", None):
         _export(lite, ["Interpreter"])
         _export(lite.experimental, ["OpResolverType", "load_delegate"])
+
+
+def pass_to_children() -> None:
+    """Have `startup/sitecustomize.py` install the aliases in each process of this Python that starts from now on."""
+    startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    os.environ["PYTHONPATH"] = os.pathsep.join([startup, *(entry for entry in inherited if entry != startup)])
+    os.environ["FLATLITE_ALIASES"] = str(sys.hexversion) + os.pathsep + os.path.realpath(sys.prefix)
 
 
 class _Aliases:
@@ -85,8 +97,8 @@ class _Loader:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        ours = import_module(f"flatlite.{MODULES.get(module.__name__, 'interpreter')}")
-        submodules, names = PACKAGES.get(module.__name__, ([], ours.__all__))
+        ours = MODULES.get(module.__name__, "interpreter")
+        submodules, names = PACKAGES.get(module.__name__, ([], import_module(f"flatlite.{ours}").__all__))
         _export(module, names, ours)
         for submodule in submodules:
             import_module(f"{module.__name__}.{submodule}")
@@ -99,9 +111,9 @@ def _spec(name: str) -> ModuleSpec:
     return ModuleSpec(name, loader, origin="flatlite", is_package=name in PACKAGES)
 
 
-def _export(module: ModuleType, names: list[str], source: ModuleType = api) -> None:
+def _export(module: ModuleType, names: list[str], ours: str = "interpreter") -> None:
     for name in names:
-        setattr(module, name, getattr(source, name))
+        setattr(module, name, getattr(import_module(f"flatlite.{ours}"), name))
 
 
 def _wants_all_of_tensorflow(frame: FrameType) -> bool:
@@ -113,7 +125,8 @@ def _wants_all_of_tensorflow(frame: FrameType) -> bool:
         ("importlib", "frozen_importlib")
     ):
         frame = frame.f_back
-    is_library = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+    is_script = frame.f_globals.get("__name__") in ("__main__", "__mp_main__")  # the second in a spawned worker
+    is_library = frame.f_code.co_name == "<module>" and not is_script
     return is_library and not _mentions_lite(frame.f_code)
 
 

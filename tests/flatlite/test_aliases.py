@@ -71,6 +71,21 @@ assert prober.tensorflow is None and user.get() is flatlite.Interpreter
     assert passes(tmp_path, program)
 
 
+def test_workers_keep_the_aliases(tmp_path):
+    (tmp_path / "library.py").write_text(
+        "from tflite_runtime.interpreter import Interpreter\ndef get():\n return Interpreter"
+    )
+    program = """
+import multiprocessing
+flatlite.install_aliases()
+import library
+for method in multiprocessing.get_all_start_methods():
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.apply_async(library.get).get(60) is flatlite.Interpreter
+"""
+    assert passes(tmp_path, program)
+
+
 def test_importing_flatlite_loads_nothing_that_a_run_does_not_need(tmp_path):
     program = """
 heavy = {"typer", "rich", "PIL", "importlib.metadata", "flatlite.schema.builder", "flatlite.compat.aliases"}

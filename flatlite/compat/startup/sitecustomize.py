@@ -1,0 +1,25 @@
+"""Installs the aliases in a child process. `install_aliases` puts this folder on PYTHONPATH, so Python runs it first.
+
+Any Python that a program starts runs this file, so its syntax suits old ones too.
+"""
+
+import os
+import sys
+
+folder = os.path.dirname(__file__)
+sys.path[:] = [entry for entry in sys.path if entry != folder]
+
+if os.environ.get("FLATLITE_ALIASES") == str(sys.hexversion) + os.pathsep + os.path.realpath(sys.prefix):
+    from importlib.machinery import SourceFileLoader
+
+    # By its path, since an import would load all of flatlite into a process that may never use it.
+    name, path = "flatlite.compat.aliases", os.path.join(os.path.dirname(folder), "aliases.py")
+    if name not in sys.modules:
+        aliases = sys.modules[name] = type(sys)(name)
+        aliases.__file__ = path
+        SourceFileLoader(name, path).exec_module(aliases)
+        aliases.install_aliases()
+
+# The module that this one hides takes its place. If there is none, Python ignores the error, as it always does.
+del sys.modules["sitecustomize"]
+__import__("sitecustomize")

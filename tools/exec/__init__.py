@@ -1,0 +1,1 @@
+"""`flatlite exec`: run a program that was written for LiteRT."""
