@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,13 @@ from flatlite.schema.model import Array
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A)
 LIKE_A_VALUE = re.compile(r"[+\-−]?[.,]?\d\S*|#?n/?a|null|none|-|\?", re.I)  # mistyped or missing, but no heading
 ONLY_NUMBERS = re.compile(r"[-−+\d\s.,;|\"eE]*\d[-−+\d\s.,;|\"eE]*")
-MAYBE_THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2},\d{3}")
+GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}([.,'’ \xa0\u202f])(\d{2,3}\1)*\d{3}((?!\1)[.,]\d*)?")
+UNIT = re.compile(
+    r"[(\[].*[)\]]|[-–—]|(1/|[x×]?10\^)?[^\d\s]*[%‰°/^²³µμΩ$€£].*|1/\D.*|[x×]?10\^.*"
+    r"|[kMGhcdmunp]?([msgAVWJNKlLTh]|Hz|Pa|Wh|Ah|bar|mol)[23]?|[CF]|dB\w?"
+    r"|(?i:deg ?\w?|rad|[rb]pm|pp[mb]|psi|mmHg|in|ft|mph|px|usd|eur"
+    r"|(unit|lb|sec|min|hour|day|year|count|degree|pixel|(centi|milli|kilo)?(met(er|re)|gram|second))s?)"
+)
 TOO_LARGE = "it holds an integer that is too large for any input"
 TRUTHS = {"true": 1, "false": 0}
 
@@ -76,10 +83,10 @@ def json_array(value: Any, *, as_strings: bool) -> Array:
             place = list(map(int, np.unravel_index(position, items.shape)))
             raise ArgumentError(f"{json.dumps(item)[:40]} at {place} is not a {'string' if as_strings else 'number'}")
         values.append(parsed)
-    return _array(values).reshape(items.shape)
+    return as_array(values).reshape(items.shape)
 
 
-def _array(values: Sequence[Any]) -> Array:
+def as_array(values: Sequence[Any]) -> Array:
     array = np.array(values)
     try:
         return array.astype(np.float64) if array.dtype == object else array  # integers past 64 bits
@@ -88,32 +95,45 @@ def _array(values: Sequence[Any]) -> Array:
 
 
 def split_rows(text: str, separator: str | None) -> list[Row]:
+    return list(rows_of(io.StringIO(text, newline=None), separator))
+
+
+def rows_of(lines: Iterable[str], separator: str | None) -> Iterator[Row]:
     """The rows that hold anything. With no separator, blanks part the cells."""
-    source = io.StringIO(text if separator else text.replace("\t", " "), newline=None)
+    source = lines if separator else (line.replace("\t", " ") for line in lines)
     reader = csv.reader(source, delimiter=separator or " ", skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]) and not re.match(r"#(?!N/A|\w+[!?]|DIV)", cells[0]):
+                yield Row(reader.line_num, cells)
     except csv.Error as error:
         raise ArgumentError(f"line {reader.line_num} is not CSV: {error}") from None
-    return [row for row in rows if any(row.cells) and not re.match(r"#(?!N/A|\w+[!?]|DIV)", row.cells[0])]
+
+
+def separator_of(text: str) -> str | None:
+    """A title or a remark may hold any punctuation, so rows of numbers decide, or else most of the later lines."""
+    lines = [line.strip() for line in re.sub(r'"[^"]*"', "0", text).splitlines() if re.match(r"\s*[^#\s]", line)]
+    plain = [line for line in lines if ONLY_NUMBERS.fullmatch(line[:200])]
+    later = lines[len(lines) // 2 :]
+    lines, fewest = (plain, 1) if set(plain) & set(later) else (later, len(later) // 2 + 1)
+    for mark in ";|\t,":  # a comma may be part of a number, so it comes last
+        if sum(mark in line for line in lines) >= fewest:
+            is_grouping = mark == "," and all(map(_readings, lines)) and not all("," in line for line in lines)
+            return "\t" if is_grouping and any(map(GROUPED.fullmatch, filter(_has_both_marks, lines))) else mark
+    # One column's heading may have blanks in it.
+    return None if sum(len(re.split("[ \t]+", line)) > 1 for line in lines) >= fewest else "\t"
 
 
 def read_table(text: str, notes: list[str]) -> tuple[list[str], Array]:
     """The columns' names, if it has a header, and its rows of numbers."""
-    # A title may hold any punctuation, and a comma may be a decimal point, so only the others are sure signs.
-    lines = [line.strip() for line in text.splitlines() if ONLY_NUMBERS.fullmatch(line[:200])] or [text]
-    separator = next((mark for mark in ";|\t," if any(mark in line for line in lines)), None)
-    if separator is None and not any(len(line.split()) > 1 for line in lines):
-        separator = "\t"  # one column, whose heading may have blanks in it
-    rows = split_rows(text, separator)
+    rows = split_rows(text, separator_of(text))
     cell_count = len(rows[-1].cells) if rows else 0
     for row in rows:
         while not row.cells[-1]:
             row.cells.pop()
-    headings, rows = _split_headings(rows)
+    headings, rows = split_headings(rows)
     width = max(len(row.cells) for row in rows)
-    fitting = [cells for _, cells in headings if width <= len(cells) <= cell_count]
-    header = max(reversed(fitting), key=lambda cells: sum(map(bool, cells)), default=[])  # not a row of units
+    header = header_among([row for row in headings if len(row.cells) <= cell_count], width)
     if not header:
         if len(rows) > 1 and _counts_up(rows[0].cells) and "." in text:
             raise ArgumentError(f"line {rows[0].line} could be a header or values: remove it, or write 0.0 for 0")
@@ -121,38 +141,57 @@ def read_table(text: str, notes: list[str]) -> tuple[list[str], Array]:
             notes.append(f"skipped the title, up to line {headings[-1].line}")
         if short := next((row for row in rows if len(row.cells) < width), None):
             raise ArgumentError(f"line {short.line} ends after {len(short.cells)} of {width} values")
-        first = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
-        return [], _values(rows, range(first, width))
+        columns = [i for i in range(width) if any(row.cells[i] for row in rows)]
+        if len(columns) < width:
+            notes.append(f"read {len(columns)} of {width} columns, as the others are empty")
+        return [], _values(rows, columns)
 
-    # A column with no name numbers the rows, and one of words alone describes them.
     rows = [Row(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows]
-    columns = [i for i, name in enumerate(header) if (name or i) and not _is_words([row.cells[i] for row in rows])]
+    columns = columns_of_values(header, rows)
+    notes.append(columns_note(header, columns))
+    return [header[i] for i in columns], _values(rows, columns)
+
+
+def header_among(headings: Sequence[Row], width: int) -> list[str]:
+    """The last of the fullest rows, unless that gives units for the one above it."""
+    fitting = [cells for _, cells in headings if len(cells) >= width]
+    if len(fitting) > 1 and is_units(fitting[-1]):
+        fitting.pop()
+    return max(reversed(fitting), key=lambda cells: len(set(cells) - {""}), default=[])
+
+
+def columns_of_values(header: Sequence[str], rows: Sequence[Row]) -> list[int]:
+    """A first column with no name numbers the rows, and one of words alone describes them."""
+    return [i for i, name in enumerate(header) if (name or i) and any(_is_value(row.cells[i]) for row in rows)]
+
+
+def columns_note(header: Sequence[str], columns: Sequence[int]) -> str:
     names = [header[i] for i in columns]
     shown = ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
-    notes.append(f"read {len(columns)} of {len(header)} columns, in the file's order: {shown}")
-    return names, _values(rows, columns)
+    return f"read {len(columns)} of {len(header)} columns, in the file's order: {shown}"
+
+
+def is_units(cells: Sequence[str]) -> bool:
+    others = [cell for cell in cells if cell and not UNIT.fullmatch(cell)]
+    return 2 * len(others) <= sum(map(bool, cells)) and not any(map(_is_value, others)) and set(cells) != {"-"}
 
 
 def _is_value(cell: str) -> bool:
-    return number(cell) is not None or bool(LIKE_A_VALUE.fullmatch(cell))
-
-
-def _is_words(cells: Sequence[str]) -> bool:
-    return any(cells) and not any(map(_is_value, cells))
+    return bool(_readings(cell) or LIKE_A_VALUE.fullmatch(cell))
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
     return len(cells) > 1 and list(cells) == list(map(str, range(len(cells))))
 
 
-def _split_headings(rows: list[Row]) -> tuple[list[Row], list[Row]]:
+def split_headings(rows: list[Row]) -> tuple[list[Row], list[Row]]:
     """Titles and a header, then the rest. A first row of values that has a mistake in it is never taken for one."""
     count = 0
     for position, (_, cells) in enumerate(rows):
         values = [_is_value(cell) for cell in cells if cell]
         is_numbered_header = not cells[0] and _counts_up(cells[1:]) and bool(rows[-1].cells[0])
-        is_units = count and not all(values) and all(cell == "-" or not _is_value(cell) for cell in cells)
-        if is_numbered_header or is_units or not any(values):
+        has_no_number = not all(values) and all(cell == "-" or not _is_value(cell) for cell in cells)
+        if is_numbered_header or not any(values) or (count and (has_no_number or is_units(cells))):
             count = position + 1
         elif values[0] or sum(values) > len(values) / 2 or sum(values) >= sum(map(_is_value, rows[-1].cells)):
             break  # otherwise it may be a title with a number in it, which it is only if a header follows
@@ -164,19 +203,44 @@ def _split_headings(rows: list[Row]) -> tuple[list[Row], list[Row]]:
 
 
 def _values(rows: Sequence[Row], columns: Sequence[int]) -> Array:
-    cells = [(row.line, column, row.cells[column]) for row in rows for column in columns]
-    with_comma = [(line, cell) for line, _, cell in cells if "," in cell]
-    if with_comma and (
-        any("." in cell for *_, cell in cells) or all(MAYBE_THOUSANDS.fullmatch(cell) for _, cell in with_comma)
-    ):
-        line, cell = next((pair for pair in with_comma if "." in pair[1]), with_comma[0])
-        raise ArgumentError(
-            f"line {line}: the comma in {cell[:40]!r} could mark decimals or thousands; "
-            "write numbers with a decimal point and no grouping"
-        )
-    values = [number(cell.replace(",", ".")) for *_, cell in cells]
-    if None in values:
-        line, column, cell = cells[values.index(None)]
-        problem = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
-        raise ArgumentError(f"line {line}, column {column + 1}: {problem}")
-    return _array(values).reshape(len(rows), len(columns))
+    marks = decimal_marks(row.cells[column] for row in rows for column in columns)
+    return as_array([value for row in rows for value in row_values(row, columns, marks)]).reshape(
+        len(rows), len(columns)
+    )
+
+
+def _has_both_marks(cell: str) -> bool:
+    return "," in cell and "." in cell
+
+
+@lru_cache(4096)
+def _readings(cell: str) -> dict[str, int | float]:
+    """Its value under each decimal mark that it can be read with."""
+    grouped, found = GROUPED.fullmatch(cell), {}
+    for mark, other in ".,", ",.":
+        digits = cell.replace(grouped[1], "") if grouped and grouped[1] != mark else cell
+        if other not in digits and (value := number(digits.replace(mark, "."))) is not None:
+            found[mark] = value
+    return found
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Those that some cell shows beyond doubt: 1,5 and 1.204,5 do, but 1,204 does not."""
+    return {mark for found in map(_readings, cells) if len(found) == 1 for mark in found}
+
+
+def row_values(row: Row, columns: Iterable[int], marks: Set[str]) -> Iterator[int | float]:
+    for column in columns:
+        found = _readings(cell := row.cells[column])
+        if not found:
+            problem = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
+            raise ArgumentError(f"line {row.line}, column {column + 1}: {problem}")
+        if len(found) == 1 or not ("," in cell or ("." in cell and "," in marks)):
+            yield next(iter(found.values()))
+        elif len(marks) == 1:
+            yield found[min(marks)]
+        else:
+            raise ArgumentError(
+                f"line {row.line}: the {'comma' if ',' in cell else 'point'} in {cell[:40]!r} could mark decimals or "
+                "thousands; write numbers with a decimal point and no grouping"
+            )

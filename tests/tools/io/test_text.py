@@ -30,6 +30,10 @@ def save(name, content):
         ("x.csv", ",a,b,c\n,1.5,2,−3\n,4,2.5E-1,+6\n"),
         ("x.csv", "id,a,b,c,note\n,cm,-,kg,\nfirst,1.5,2,-3,\nsecond,4,0.25,6,checked\n"),
         ("x.csv", "id,a,b,c\nfirst,1.5,2,-3\nsecond,4,0.25,6\n"),
+        ("x.csv", "a,b,empty,c,last\n1.5,2,,-3,\n4,0.25,,6,\n"),
+        ("x.csv", "1.5;;2;-3\n4;;0.25;6\n"),
+        ("x.csv", "a,b,c\n1/s,10^3/uL,kg\n" + CLEAN),
+        ("x.csv", 'Site 4; north\na,b,c,note\n1.5,2,-3,"x; y"\n4,0.25,6,ok\n'),
         ("x.csv", "one value\n1.5\n2\n-3\n4\n.25\n6"),
         ("x.json", "[[1.5, 2, -3],\r\n[4, 0.25, 6]]".encode("utf-8-sig")),
         ("x.json", '{"X": [["1.5", 2, -3], [4, 0.25, 6]], "note": "hello"}'.encode("utf-16")),
@@ -38,6 +42,25 @@ def save(name, content):
 )
 def test_numbers(cli, echo, name, content):
     assert cli("run", echo((2, 3)), save(name, content), "--json").json == {"x": [[1.5, 2, -3], [4, 0.25, 6]]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"1,204.5",2000,-1234567\n',
+        '"1,204.5","2,000","-1,234,567"\n',
+        "1.204,5;2.000;-1.234.567\n",
+        "1 204,5\t2\u202f000\t-1'234'567\n",
+        "weight\n1,204.5\n2000\n-1234567\n",
+    ],
+)
+def test_grouped_digits(cli, echo, content):
+    assert cli("run", echo((1, 3)), save("x.csv", content), "--json").json == {"x": [[1204.5, 2000, -1234567]]}
+
+
+@pytest.mark.parametrize("units", ["cm,kg", "[mm],(none)", "m/s²,%", "-,years"])
+def test_a_row_of_units_does_not_hide_the_header(cli, difference, units):
+    assert cli("run", difference, save("x.csv", f"b,a\n{units}\n1,5\n2,9\n"), "--json").json == {"y": [[4, 7]]}
 
 
 @pytest.mark.parametrize(
@@ -50,11 +73,12 @@ def test_numbers(cli, echo, name, content):
         ("x.csv", "1,2,3\n#N/A,5,6\n", "line 2, column 1: '#N/A'"),
         ("x.csv", "1,2,3\n\n4,,6\n", "line 3, column 2: the cell is empty"),
         ("x.csv", "1,2,3\n4,5\n", "line 2 ends after 2 of 3 values"),
-        ("x.csv", "a,b,c\n1,2,\n4,5,\n", "line 2, column 3: the cell is empty"),
+        ("x.csv", "a,b,c\n1,2,\n4,5,6\n", "line 2, column 3: the cell is empty"),
         ("x.csv", "a,b,c\n1,2,x\n4,5,6\n", "line 2, column 3: 'x'"),
         ("x.csv", "a,b,c\nx,2\n4,5,6\n", "line 2, column 1: 'x'"),
         ("x.csv", "1,234;2;3\n4;5;6\n", "decimals or thousands"),
-        ("x.csv", "1.234,5;2;3\n4;5;6\n", "decimals or thousands"),
+        ("x.csv", "1.234;2,5;3.5\n4;5;6\n", "the point in '1.234' could mark decimals or thousands"),
+        ("x.csv", "1,23.5;2;3\n4;5;6\n", "line 1, column 1: '1,23.5' is not a number"),
         ("x.csv", "0,1,2\n" + CLEAN, "could be a header or values"),
         ("x.json", "[[1,2,3],\n[4,5,6],]", "line 2"),
         ("x.json", "[[1,2,3],[4,5]]", "different lengths"),
