@@ -128,7 +128,7 @@ def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], n
         return {port: _from_bytes(source.content(), port)}
     if kind in ("npy", "npz"):
         named = _load_numpy(source)
-        return {p: Numbers(named[key]) for p, key in _matched(list(named), ports).items()}
+        return {p: Numbers(named[key]) for p, key in matched(list(named), ports).items()}
     if kind == "csv":
         text = decode(source.content(), errors="replace")  # only headings can be text
         return table_arrays(*read_table(text, notes), ports)
@@ -136,7 +136,7 @@ def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], n
     fields = value if isinstance(value, dict) else {"": value}
     return {
         p: Numbers(json_array(fields[key], as_strings=p.dtype == object), is_text=True)
-        for p, key in _matched(list(fields), ports).items()
+        for p, key in matched(list(fields), ports).items()
     }
 
 
@@ -148,7 +148,7 @@ def table_arrays(header: Sequence[str], table: np.ndarray, ports: Sequence[Port]
     return {ports[0]: Numbers(table.reshape(-1) if len(table) == 1 else table, is_text=True)}
 
 
-def _matched(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
+def matched(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
     """Arrays go by their names. A lone one needs none, and those that `np.savez` numbered go in order."""
     found = {port: key for key in keys if (port := find_port(key, ports))}
     if not found and 0 < len(keys) <= len(ports) and (len(keys) == 1 or keys == [f"arr_{i}" for i in range(len(keys))]):
@@ -161,12 +161,18 @@ def _matched(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
 def _load_numpy(source: Source) -> dict[str, np.ndarray]:
     is_file = source.data is None and os.path.isfile(source.name)
     file = source.name if is_file else io.BytesIO(source.content())
-    try:
+    with reading_numpy():
         loaded = np.load(file, mmap_mode="r" if is_file else None, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"": loaded}
         with loaded:
             return {key: np.asarray(array) for key, array in loaded.items()}
+
+
+@contextmanager
+def reading_numpy() -> Iterator[None]:
+    try:
+        yield
     except (MemoryError, PermissionError):
         raise
     except Exception as error:  # from zipfile, zlib, or NumPy's header parser

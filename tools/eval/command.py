@@ -1,0 +1,88 @@
+"""`flatlite eval`: how often is a classifier right?"""
+
+import os
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools import options
+from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.writing import to_json
+from flatlite.tools.loading import Endpoint, names_model, open_interpreter
+from flatlite.tools.run.labels import read_labels
+
+
+def evaluate(
+    model: options.ModelPath,
+    data: Annotated[
+        str,
+        Argument(metavar="DATA", help="A folder with a sub-folder for each class, arrays, or a table with labels."),
+    ],
+    truth: Annotated[
+        str | None, Argument(metavar="[TRUTH]", help="Each sample's label, if DATA has none: an array or a table.")
+    ] = None,
+    vs: Annotated[str | None, Option(metavar="MODEL", help="Evaluate this too, and list where the two differ.")] = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="Class names, one a line. By default, from the model's metadata.")
+    ] = None,
+    column: Annotated[str | None, Option(metavar="NAME", help="The column or array that holds the labels.")] = None,
+    scores: Annotated[str | None, Option(metavar="NAME", help="The output that holds the classes' scores.")] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="SCORE", help="Above this, a model with one score means its second class.")
+    ] = None,
+    confusion: Annotated[str | None, Option(metavar="FILE.png", help="Draw the confusion matrix.")] = None,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="FILE", help="Write each sample's result as .csv or .jsonl.")
+    ] = None,
+    top: Annotated[
+        int, Option(metavar="K", callback=options.positive, help="List this many mistakes and differences.")
+    ] = 10,
+    json: options.Json = False,
+    ray: Annotated[
+        str | None, Option(metavar="[ADDRESS]", help="Run on Ray: on this machine, or on that cluster.")
+    ] = None,
+    mean: options.PixelMean = None,
+    std: options.Std = None,
+    rate: options.Rate = None,
+    signature: options.SignatureKey = None,
+    ops: options.Ops = None,
+    delegate: options.Delegates = None,
+    threads: options.Threads = 1,
+    timeout: options.Timeout = None,
+) -> int:
+    """Measure a classifier's accuracy on labelled data.
+
+    Whatever is assumed is reported on standard error. The exit code is 3 if a sample could not be run.
+
+    \b
+    Examples:
+      flatlite eval model.tflite photos/ --labels labels.txt --confusion matrix.png
+      flatlite eval model.tflite x.npy y.npy --json
+      flatlite eval int8.tflite test.csv --vs float.tflite
+    """
+    from flatlite.tools.eval.classifier import Classifier
+    from flatlite.tools.eval.evaluation import Wishes, evaluated, read_data
+    from flatlite.tools.eval.summary import show_figures
+
+    if twin := next((path for path in (data, truth) if path and names_model(path)), None):
+        raise ArgumentError(f"{twin} is a model, not data: to evaluate it too, write --vs {twin}")
+    for option, path, suffixes in ("-o", output, (".csv", ".jsonl")), ("--confusion", confusion, (".png",)):
+        if path is not None and not path.lower().endswith(suffixes):
+            raise ArgumentError(f"{option} {path}: the name must end in {' or '.join(suffixes)}")
+        if path and os.path.realpath(path) in (os.path.realpath(given) for given in (data, truth, labels) if given):
+            raise ArgumentError(f"{option} {path} would overwrite what is to be read")
+    notes: list[str] = []
+    known, models = None if labels is None else read_labels(labels), []
+    for path in [model] if vs is None else [model, vs]:
+        endpoint = Endpoint(open_interpreter(path, ops, delegate, threads, timeout), signature, notes)
+        models.append(Classifier.of(path, endpoint, known, scores, notes))
+    if threshold is not None and all(classifier.size > 1 for classifier in models):
+        raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].size}")
+    request = Wishes(Settings.parse(False, mean, std, rate), threshold, top, ray, output, confusion)
+    figures = evaluated(models, read_data(data, truth, column, models[0], notes), request, notes)
+    if json:
+        print(to_json(figures))
+    else:
+        show_figures(figures, models[0].class_count, top)
+    return options.FOUND_A_PROBLEM if figures["failed"] else 0
