@@ -16,6 +16,7 @@ from flatlite.jit.progress import progress
 from flatlite.schema.errors import FlatliteError
 from flatlite.tools.bench.command import bench
 from flatlite.tools.compare.command import compare
+from flatlite.tools.eval.command import evaluate
 from flatlite.tools.exec.command import execute
 from flatlite.tools.generate.command import generate
 from flatlite.tools.inspect.command import inspect
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 for command in run, inspect, bench, compare, generate:
     app.command()(command)
+app.command("eval")(evaluate)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute)
 
 
