@@ -43,17 +43,21 @@ def gather(
     ports: Sequence[Port],
     notes: list[str],
     known: Mapping[Port, Given] | None = None,
+    advice: str = "",
 ) -> dict[Port, Given]:
-    """Read each source, and share them out: named ones first, then the rest in the model's order."""
+    """Read each source, and share them out: named ones first, then the rest in the model's order.
+
+    `advice` ends the refusal of more inputs than one run takes.
+    """
     given = dict(known or {})
     for named, source in sorted(sources, key=lambda pair: pair[0] is None):
         open_ports = [port for port in ports if port not in given]
         if named in given:
             raise ArgumentError(f"input {named} was given twice")
         if not open_ports:
-            raise ArgumentError(f"too many inputs were given: {listing(ports)}. To run on many, add --each")
+            raise ArgumentError(f"too many inputs were given: {listing(ports)}{advice}")
         if source.data is None and os.path.isdir(source.name):
-            raise ArgumentError(f"{source.name} is a folder: to run on every file in it, add --each")
+            raise ArgumentError(f"{source.name} is a folder, not a file{advice}")
         port = named or open_ports[0]
         with about(source.name):
             kind, source = source.identified()
@@ -97,16 +101,18 @@ def to_feeds(given: Mapping[Port, Given], endpoint: Endpoint, settings: Settings
     return [{port: arrays[i % len(arrays)] for port, arrays in windows.items()} for i in range(count)]
 
 
-def read_arguments(arguments: Sequence[str], ports: Sequence[Port], notes: list[str]) -> dict[Port, Given]:
+def read_arguments(
+    arguments: Sequence[str], ports: Sequence[Port], notes: list[str], advice: str = ". To run on many, add --each"
+) -> dict[Port, Given]:
     pairs = [split_name(argument, ports) for argument in arguments]
     if [text for _, text in pairs].count("-") > 1:
         raise ArgumentError("standard input can be read only once")
-    return gather([(port, Source.of(text)) for port, text in pairs], ports, notes)
+    return gather([(port, Source.of(text)) for port, text in pairs], ports, notes, advice=advice)
 
 
 def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: Settings, notes: list[str]) -> PortArrays:
     """For commands that can do without real data: whatever is not given is made up."""
-    given = read_arguments(arguments, endpoint.inputs, notes)
+    given = read_arguments(arguments, endpoint.inputs, notes, ". This command takes one set of inputs")
     for port in endpoint.inputs:
         if port not in given:
             notes.append(f"{port.name}: made up, as no input was given")
