@@ -1,9 +1,11 @@
 """Timing runtimes side by side, each in its own process."""
 
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -70,7 +72,13 @@ class _Child:
         except (EOFError, BrokenPipeError):
             code = self._process.wait()
             self._log.seek(0)
-            lines = self._log.read().decode(errors="replace").strip().splitlines()
-            errors = [line for line in lines if "Error: " in line] or lines
-            cause = errors[-1] if errors and code > 0 else f"it ended with code {code}"
-            raise ArgumentError(f"{self.name} could not run the model: {cause}") from None
+            raise child_failure(self.name, code, self._log.read()) from None
+
+
+def child_failure(name: str, code: int, log: bytes) -> ArgumentError:
+    lines = log.decode(errors="replace").strip().splitlines()
+    errors = [line for line in lines if "Error: " in line] or lines
+    cause = errors[-1] if errors and code > 0 else f"it ended with code {code}"
+    if code < 0:
+        cause = f"it crashed ({signal.strsignal(-code)})"
+    return ArgumentError(f"{name} could not run the model: {textwrap.shorten(cause, 400)}")

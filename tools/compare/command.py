@@ -1,6 +1,7 @@
 """`flatlite compare`: where does it go wrong?"""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,16 +11,14 @@ from flatlite.ops.resolver import STOCK
 from flatlite.ops.user import registration
 from flatlite.schema.errors import ArgumentError
 from flatlite.tools import options
-from flatlite.tools.compare.layers import Gap, gap, layers, paired, real_values
+from flatlite.tools.compare.layers import Layer, Values, gap, layers, paired, values_of
+from flatlite.tools.compare.table import show
 from flatlite.tools.io.conversion import Numbers, Settings, dequantized, fit
 from flatlite.tools.io.inputs import PortArrays, one_feed
 from flatlite.tools.io.sources import find_port
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import Endpoint, Port, load_ops, names_model, open_interpreter
-from flatlite.tools.terminal import print_table, report, say
-
-ROUNDING = 1e-4  # what the order of a float sum can explain
-QUANTIZING = 0.5  # what eight bits can, deep in a model
+from flatlite.tools.terminal import report
 
 
 def compare(
@@ -28,7 +27,7 @@ def compare(
     json: options.Json = False,
     vs: Annotated[
         str,
-        Option(metavar="REFERENCE", help="What is right: numpy, native, a delegate, or another model."),
+        Option(metavar="REFERENCE", help="What is right: numpy, native, litert, a delegate, or another model."),
     ] = "numpy",
     tolerance: Annotated[
         float | None,
@@ -45,14 +44,20 @@ def compare(
 ) -> int:
     """Compare two back ends, or two models, layer by layer.
 
-    Both get the same inputs, which are made up if not given. The exit code is 3 if a layer departs.
+    Both get the same inputs, which are made up if not given. Each op is also run on the reference's inputs, to find
+    the one at fault. The exit code is 3 if a layer departs.
 
     \b
     Examples:
       flatlite compare model.tflite
+      flatlite compare model.tflite --vs litert
       flatlite compare model.tflite x.npy --delegate onnxruntime
       flatlite compare int8.tflite photo.jpg --vs float.tflite
     """
+    from flatlite.tools.compare.foreign import recorded
+    from flatlite.tools.compare.recorder import RUNTIMES
+    from flatlite.tools.compare.verdict import QUANTIZING, ROUNDING, Examination, Tolerance
+
     if twin := next((given for given in inputs or () if names_model(given)), None):
         raise ArgumentError(f"{twin} is a model, not an input: to compare with it, write --vs {twin}")
     if tolerance is not None and not tolerance >= 0:
@@ -60,62 +65,75 @@ def compare(
     notes: list[str] = []
     custom = [op for path in ops or () for op in load_ops(path)]
     needed = [op for op in custom if not STOCK.find(registration(op).name)]  # a builtin's override is under test
-    is_twin = names_model(vs)
+    is_twin, is_foreign = names_model(vs), vs.lower() in RUNTIMES
 
-    def both(keep_tensors: bool) -> tuple[Endpoint, Endpoint]:
-        tested = open_interpreter(model, custom, delegate, threads, timeout, keep_tensors)
-        path, delegates = (vs, delegate) if is_twin else (model, [vs])
-        reference = open_interpreter(path, needed, delegates, threads, timeout, keep_tensors)
-        return Endpoint(reference, signature, notes), Endpoint(tested, signature, notes)
+    def opened(path: str, its_ops: list[Any], delegates: list[str] | None, keep_tensors: bool) -> Endpoint:
+        return Endpoint(open_interpreter(path, its_ops, delegates, threads, timeout, keep_tensors), signature, notes)
 
-    reference, tested = both(keep_tensors=True)
-    feeds = _same_feeds(inputs or [], reference, tested, Settings.parse(False, mean, std, rate), notes)
-    for endpoint, feed in zip((reference, tested), feeds, strict=True):
-        endpoint(feed)
-        if any(array.shape != endpoint.session.shape(port.index) for port, array in feed.items()):
-            notes.append("the model runs a batch sample by sample, so only the last one is compared")
+    open_tested = partial(opened, model, custom, delegate)
+    open_reference = partial(opened, vs, needed, delegate) if is_twin else partial(opened, model, needed, [vs])
+    tested = open_tested(keep_tensors=True)
+    reference = tested if is_foreign else open_reference(keep_tensors=True)  # another runtime has the same ports
+    their_feed, feed = _same_feeds(inputs or [], reference, tested, Settings.parse(False, mean, std, rate), notes)
+    tested(feed)
+    if any(array.shape != tested.session.shape(port.index) for port, array in feed.items()):
+        notes.append("the model runs a batch sample by sample, so only the last one is compared")
+
+    got = layers(tested)
+    twins = {layer: layer.tensor_index for layer in got}
+    if is_foreign:
+        tensors = recorded(vs.lower(), tested, twins.values(), timeout)
+        twins = {layer: index for layer, index in twins.items() if index in tensors}
+        want = want_outputs = values_of(tested.session)._replace(read=tensors.__getitem__)
+    else:
+        reference(their_feed)
+        if is_twin:
+            twins = {ours: theirs.tensor_index for theirs, ours in paired(layers(reference), got)}
+        want, want_outputs = values_of(reference.session), _ordinary_run(open_reference, their_feed)
+    if got and not twins:
+        raise ArgumentError(f"{model} and {vs} have no layer in common")
+    if len(twins) < len(got):
+        notes.append(f"{len(got) - len(twins)} of {len(got)} layers have no twin in {vs}")
+
     is_exact = tolerance is None and _types(reference) == _types(tested)
     limit = tolerance if tolerance is not None else ROUNDING if is_exact else QUANTIZING
+    if not is_exact and tolerance is None and not inputs:
+        notes.append("a quantised model is only close to its twin on realistic data, so give an input")
+    examination = Examination(tested.session, want, twins, Tolerance(limit, is_exact), is_same_model=not is_twin)
+    if excused := examination.first_excused():
+        notes.append(f"float rounding alone grows past the tolerance at op {excused.position}, which is no departure")
+    rows = {
+        layer: {"index": layer.position, "name": layer.op, "backend": layer.backend, "tensor": layer.tensor.name}
+        | found.accumulated._asdict()
+        | {"departs": found.departs or found.departs_alone}
+        | {"own": found.own._asdict() | {"departs": found.departs_alone}}
+        for layer, found in examination.findings.items()
+    }
+    got_outputs, outputs = _ordinary_run(open_tested, feed), []
+    for ours, theirs in _twin_outputs(tested, reference, twins).items():
+        found = gap(want_outputs.real(theirs.index), got_outputs.real(ours.index))
+        departs = examination.allowed(ours.index).is_passed(found, ours.dtype)
+        outputs.append({"name": ours.name, **found._asdict(), "departs": departs})
 
-    def judged(found: Gap, dtype: np.dtype[Any]) -> dict[str, Any]:
-        departs = found.differing > 0 if is_exact and dtype.kind not in "fc" else found.relative_error > limit
-        return found._asdict() | {"departs": departs}
-
-    want, got = layers(reference), layers(tested)
-    pairs = list(paired(want, got) if is_twin else zip(want, got, strict=True))
-    if got and not pairs:
-        raise ArgumentError(f"{model} and {vs} have no layer in common")
-    if len(pairs) < len(got):
-        notes.append(f"{len(got) - len(pairs)} of {len(got)} layers have no twin in {vs}")
-    rows = [
-        {"index": ours.position, "name": ours.op, "backend": ours.backend, "tensor": ours.tensor.name}
-        | judged(
-            gap(real_values(reference, theirs.tensor_index), real_values(tested, ours.tensor_index)), ours.tensor.dtype
-        )
-        for theirs, ours in pairs
-    ]
-
-    # Keeping every tensor keeps ops from being fused, so the outputs are those of an ordinary run.
-    twins = {ours.tensor_index: theirs.tensor_index for theirs, ours in pairs}
-    reference, tested = both(keep_tensors=False)
-    for endpoint, feed in zip((reference, tested), feeds, strict=True):
-        by_index = {port.index: array for port, array in feed.items()}
-        endpoint({port: by_index[port.index] for port in endpoint.inputs})
-    outputs = [
-        {"name": ours.name}
-        | judged(gap(real_values(reference, theirs.index), real_values(tested, ours.index)), ours.dtype)
-        for ours, theirs in _twin_outputs(tested, reference, twins).items()
-    ]
-
-    first = next((row for row in rows if row["departs"]), None)
-    result = {"model": model, "reference": vs, "tolerance": limit, "layers": rows, "outputs": outputs}
+    first = None
+    if culprit := examination.culprit():
+        rows[culprit.layer]["departs"] = True
+        first = rows[culprit.layer] | {"cause": culprit.cause, "shows_in": culprit.shows_in.position}
+    result = {"model": model, "reference": vs, "tolerance": limit, "layers": list(rows.values()), "outputs": outputs}
     for note in dict.fromkeys(notes):
         report(note)
     if json:
         print(to_json(result | {"first_departure": first}, indent=2))
     else:
-        _show(rows, outputs, first, vs)
-    return options.FOUND_A_PROBLEM if any(row["departs"] for row in (*rows, *outputs)) else 0
+        show(list(rows.values()), outputs, first, vs)
+    return options.FOUND_A_PROBLEM if first or any(row["departs"] for row in outputs) else 0
+
+
+def _ordinary_run(opened: Callable[[bool], Endpoint], feed: PortArrays) -> Values:
+    """Keeping every tensor keeps ops from being fused, so outputs come from a run that keeps none."""
+    endpoint, by_index = opened(False), {port.index: array for port, array in feed.items()}
+    endpoint({port: by_index[port.index] for port in endpoint.inputs})
+    return values_of(endpoint.session)
 
 
 def _types(endpoint: Endpoint) -> set[str]:
@@ -128,10 +146,11 @@ def _twin_ports(ours: list[Port], theirs: list[Port]) -> dict[Port, Port]:
     return named if len(set(named.values())) == len(ours) else dict(zip(ours, theirs, strict=False))
 
 
-def _twin_outputs(tested: Endpoint, reference: Endpoint, twins: Mapping[int, int]) -> dict[Port, Port]:
+def _twin_outputs(tested: Endpoint, reference: Endpoint, twins: Mapping[Layer, int]) -> dict[Port, Port]:
     by_index = {port.index: port for port in reference.outputs}
+    by_layer = {layer.tensor_index: by_index[twin] for layer, twin in twins.items() if twin in by_index}
     ports = _twin_ports(tested.outputs, reference.outputs)
-    return {ours: by_index.get(twins.get(ours.index, -1), theirs) for ours, theirs in ports.items()}
+    return {ours: by_layer.get(ours.index, theirs) for ours, theirs in ports.items()}
 
 
 def _same_feeds(
@@ -151,21 +170,3 @@ def _same_feeds(
         array = feed[port] if is_same else real
         copied[twin] = fit(Numbers(array), twin, False, notes)
     return (copied, feed) if is_ours_coarser else (feed, copied)
-
-
-def _show(rows: list[dict[str, Any]], outputs: list[dict[str, Any]], first: dict[str, Any] | None, vs: str) -> None:
-    def errors(row: dict[str, Any]) -> tuple[str, ...]:
-        share = f"{row['differing']:,} of {row['size']:,}"
-        return f"{row['max_error']:.3g}", f"{row['relative_error']:.3g}", share, "departs" * row["departs"]
-
-    columns = (">Max error", ">Relative", ">Differing", "")
-    print_table((">#", "Op", "Back end", *columns), [(r["index"], r["name"], r["backend"], *errors(r)) for r in rows])
-    say()
-    print_table(("Output", *columns), [(row["name"], *errors(row)) for row in outputs])
-    say()
-    if first:
-        say(f"The first layer that departs from {vs} is op {first['index']} ({first['name']}) on {first['backend']}.")
-    elif any(row["departs"] for row in outputs):
-        say(f"An output departs from {vs}, but no layer does: look at how ops are fused, or share memory.")
-    else:
-        say(f"No layer departs from {vs}.")

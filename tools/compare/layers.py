@@ -1,12 +1,14 @@
 """Pairing the layers of two runs, and measuring how far apart they are."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.interpreter.execute.session import Session
+from flatlite.ops.numerics.quantization import round_half_away, saturate
 from flatlite.schema.model import Array, Shape, Tensor
 from flatlite.tools.io.conversion import dequantized
 from flatlite.tools.loading import Endpoint, affine
@@ -28,6 +30,31 @@ class Gap(NamedTuple):
     relative_error: float  # the root mean square of the errors, over that of the reference
     differing: int
     size: int
+
+
+class Values(NamedTuple):
+    """The tensors of a run."""
+
+    tensors: Mapping[int, Tensor]
+    read: Callable[[int], Array]
+
+    def real(self, index: int) -> Array:
+        return dequantized(self.read(index), *affine(self.tensors[index]))
+
+    def stored_as(self, index: int, tensor: Tensor) -> Array:
+        """The nearest values that a tensor of the other side can hold."""
+        array, (scale, zero_point) = self.read(index), affine(tensor)
+        their_scale, their_zero_point = affine(self.tensors[index])
+        if array.dtype == tensor.dtype and np.all(their_scale == scale) and np.all(their_zero_point == zero_point):
+            return array
+        with np.errstate(all="ignore"):
+            if scale is None:
+                return self.real(index).astype(tensor.dtype)
+            return saturate(round_half_away(self.real(index) / scale).astype(np.float64) + zero_point, tensor.dtype)
+
+
+def values_of(session: Session) -> Values:
+    return Values(dict(enumerate(session.subgraph.tensors)), session.read)
 
 
 def layers(endpoint: Endpoint) -> list[Layer]:
@@ -56,11 +83,6 @@ def paired(reference: list[Layer], tested: list[Layer]) -> Iterator[tuple[Layer,
     for i, j, count in SequenceMatcher(None, outlines[0], outlines[1], autojunk=False).get_matching_blocks():
         twins.update(zip(right[j : j + count], left[i : i + count], strict=True))
     return ((twins[layer], layer) for layer in tested if layer in twins)
-
-
-def real_values(endpoint: Endpoint, index: int) -> Array:
-    array, (scale, zero_point) = endpoint.session.read(index), affine(endpoint.session.subgraph.tensors[index])
-    return dequantized(array, scale, zero_point)
 
 
 def gap(want: Array, got: Array) -> Gap:

@@ -1,0 +1,37 @@
+"""Another runtime as the reference. It runs in a child process, so that its crash is only an error."""
+
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+import numpy as np
+
+from flatlite.schema.errors import ArgumentError
+from flatlite.schema.model import Array
+from flatlite.tools.bench.race import child_failure
+from flatlite.tools.compare import recorder
+from flatlite.tools.loading import Endpoint
+
+
+def recorded(name: str, tested: Endpoint, results: Iterable[int], timeout: float | None) -> dict[int, Array]:
+    """The ops' results and the outputs, on the inputs that `tested` last ran on."""
+    runtime, session = recorder.RUNTIMES[name], tested.session
+    if not find_spec(runtime.module.partition(".")[0]):
+        raise ArgumentError(f"--vs {name} needs pip install {runtime.package}")
+    feed = {port.index: session.read(port.index) for port in tested.inputs}
+    read = {index for operator in session.subgraph.operators for index in operator.inputs}
+    wanted = [*read.intersection(results), *session.subgraph.outputs]  # LiteRT's WHILE writes no unread result
+    request = recorder.Request(bytes(session.loaded.source.data), tested.signature, session.index, feed, wanted)
+    command = [sys.executable, "-P", recorder.__file__, name]
+    try:
+        child = subprocess.run(
+            command, input=pickle.dumps(tuple(request)), capture_output=True, timeout=timeout, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise ArgumentError(f"{name} did not finish within --timeout {timeout:g}") from None
+    if child.returncode or not child.stdout:
+        raise child_failure(name, child.returncode, child.stderr)
+    arrays = {index: np.asarray(value) for index, value in pickle.loads(child.stdout).items()}
+    return {index: array.astype(object) if array.dtype.kind == "S" else array for index, array in arrays.items()}
