@@ -34,4 +34,8 @@ def recorded(name: str, tested: Endpoint, results: Iterable[int], timeout: float
     if child.returncode or not child.stdout:
         raise child_failure(name, child.returncode, child.stderr)
     arrays = {index: np.asarray(value) for index, value in pickle.loads(child.stdout).items()}
+    for port in tested.outputs:
+        if port.index not in arrays and session.read(port.index).size:
+            raise ArgumentError(f"{name} gives no value for output {port}")
+        arrays.setdefault(port.index, session.read(port.index))  # LiteRT shows no empty tensor
     return {index: array.astype(object) if array.dtype.kind == "S" else array for index, array in arrays.items()}

@@ -48,7 +48,7 @@ class Isolated:
         if layer.position < self._before and result.shape == self._right[layer].shape:
             return self._right[layer]
         if layer in self._shaken:
-            return result * np.random.default_rng(layer.position).choice(LAST_BITS, result.shape)
+            return np.asarray(result * np.random.default_rng(layer.position).choice(LAST_BITS, result.shape))
         return result
 
     def run(self, before: float = inf, shaken: Iterable[Layer] = ()) -> Session:

@@ -188,6 +188,14 @@ def test_loops_and_state_agree_with_litert(cli, shared, name):
     assert len(found["layers"]) > 30
 
 
+def test_litert_with_strings_scalars_and_an_empty_output(cli):
+    builder = ModelBuilder()
+    word = builder.op("GATHER", [builder.input("words", (2,), object), builder.input("place", (), np.int32)])
+    none = builder.op("WHERE", [builder.op("LESS", [builder.input("x", (3,)), np.float32([-1])])])
+    found = report(cli("compare", saved(builder, word, none), '["a","bc"]', "--vs", "litert", "--json"), 0)
+    assert [(row["size"], row["differing"]) for row in found["outputs"]] == [(1, 0), (0, 0)]
+
+
 def test_litert_stays_out_of_the_process(cli, difference):
     code = "import sys; from flatlite.tools.cli import exit_code; "
     code += "sys.exit(exit_code(sys.argv[1:]) or 'ai_edge_litert' in sys.modules)"
