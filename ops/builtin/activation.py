@@ -135,8 +135,8 @@ def _hard_swish(x: Array) -> Array:
 
 def _hard_swish_table(x: Spec, out: Spec) -> ByteTable:
     """x × gate in LiteRT's 16-bit arithmetic, where the gate rises from 0 at x = −3 to 1 at x = 3."""
-    fine, fine_scale = byte_codes(x) << 7, scale32(x) / 128
-    to_output, to_thirds = Multiplier.of(fine_scale / scale32(out)), Multiplier.of(fine_scale / (3 / 2**15))
+    fine, fine_scale = byte_codes(x) << 7, scale32(x) / np.float32(128)
+    to_output, to_thirds = (Multiplier.of(fine_scale / scale) for scale in (scale32(out), np.float32(3 / 2**15)))
     require(to_output.shift <= 0, f"its input's scale {x.scale} is 128 times its output's {out.scale}, or more")
 
     # The last doubling comes after the multiplication, so that only it decides what saturates.

@@ -20,9 +20,9 @@ class Rescale(NamedTuple):
 
     @classmethod
     def between(cls, x: Spec, out: Spec) -> "Rescale":
-        scale = np.float32(x.scale) * (1 / np.float32(out.scale))
+        scale = np.float32(x.scale) * (np.float32(1) / np.float32(out.scale))
         require(scale < 2**23, f"the scales {x.scale} and {out.scale} are too far apart")
-        return cls(float(scale), float(-x.zero_point * scale), out.zero_point)
+        return cls(float(scale), float(np.float32(-x.zero_point) * scale), out.zero_point)
 
     def apply(self, x: Array) -> Array:
         steps = round_half_away(x * np.float32(self.scale) + np.float32(self.bias))

@@ -201,7 +201,7 @@ def fake_quant(x: Spec, *, min: float, max: float, num_bits: int, narrow_range: 
     require(-np.inf < min < max < np.inf, f"its range is {min} to {max}, expected a finite one that rises")
     last = np.float32(2**num_bits - 1)
     step = (np.float32(max) - np.float32(min)) / last
-    zero = np.clip(round_half_away(-min / step), 0, last)
+    zero = np.float32(np.clip(round_half_away(np.float32(-min) / step), 0, last))
     return Prepared(FakeQuant(-zero * step, (last - zero) * step, step), [x])
 
 

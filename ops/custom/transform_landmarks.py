@@ -17,7 +17,8 @@ class TransformLandmarks(NamedTuple):
     def run(self, landmarks: Array, frames: Array) -> Array:
         frames = frames.reshape(-1, 4, 4)
         points = landmarks.reshape(len(frames), -1, self.dimensions).copy()
-        points[..., :2] = points[..., :2] @ frames[:, :2, :2].mT + frames[:, None, :2, 3] * self.shift_scale
+        turns = frames[:, :2, :2].swapaxes(1, 2)
+        points[..., :2] = points[..., :2] @ turns + frames[:, None, :2, 3] * self.shift_scale
         return points.reshape(landmarks.shape)
 
 

@@ -77,9 +77,10 @@ def _table(function: Function, x: Spec, out: Spec) -> ByteTable:
 
 def _interpolated_table(function: Function, x: Spec, out: Spec) -> InterpolatedTable:
     require_symmetric_int16(x, out)
-    first, last = scale32(x) * -32768, scale32(x) * 32767
-    step = (last - first) / SEGMENTS
-    codes_per_unit = 65536 / (scale32(out) * 32767 + scale32(out) * 32768)
+    low, high = np.float32(-32768), np.float32(32767)
+    first, last = scale32(x) * low, scale32(x) * high
+    step = (last - first) / np.float32(SEGMENTS)
+    codes_per_unit = np.float32(65536) / (scale32(out) * high - scale32(out) * low)
 
     def sample(at: Array) -> Array:
         return np.asarray(np.clip(function(at) * codes_per_unit, -1e30, 1e30))  # an infinity would spoil the chord

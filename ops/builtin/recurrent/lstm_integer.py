@@ -194,7 +194,7 @@ def integer_cell(
 
 
 def _layer_norm(scale: float) -> LayerNorm:
-    return LayerNorm(Multiplier.of(scale / GATE_SCALE), max(1, int(10000 * np.float32(scale))))
+    return LayerNorm(Multiplier.of(scale / GATE_SCALE), max(1, int(np.float32(10000) * np.float32(scale))))
 
 
 def _divide(x: Array, divisor: int) -> Array:

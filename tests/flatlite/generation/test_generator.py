@@ -49,7 +49,7 @@ def asked(monkeypatch):
         {},
         {"prefills": ()},
         {"prefills": (16, 48, 128)},
-        {"mask": np.bool},
+        {"mask": np.bool_},
         {"mask": None},
         {"summing": True},
         {"fed": "embeddings"},

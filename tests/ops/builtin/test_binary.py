@@ -38,7 +38,7 @@ SAME_SHAPE = {
 
 
 def avoiding(code, x):
-    return np.where(x == code, x ^ 1, x) if x.dtype.kind in "iu" else x
+    return np.where(x == code, x ^ 1, x).astype(x.dtype) if x.dtype.kind in "iu" else x
 
 
 @pytest.mark.parametrize("name", BROADCASTING)
@@ -46,7 +46,7 @@ def avoiding(code, x):
 def test_broadcasting(name, rng):
     dtype = rng.choice(BROADCASTING[name].split())
     a, b = (random_array(rng, shape, dtype) for shape in broadcastable_shapes(rng))
-    check(name, [a, b % 40 - 4 if name == "RIGHT_SHIFT" else avoiding(0, b)])
+    check(name, [a, np.asarray(b % 40 - 4).astype(dtype) if name == "RIGHT_SHIFT" else avoiding(0, b)])
 
 
 @pytest.mark.parametrize("name", SAME_SHAPE)

@@ -125,7 +125,7 @@ def test_flatten_fully_connected(shape, weight_shape, leading, out, has_bias):
         for row in x.reshape(-1, len(weights))
     ]
     result = run("FLATTEN_FULLY_CONNECTED", *[x, weights, bias][: 2 + has_bias], in_num_col_dims=leading)
-    assert_array_equal(result, (expected + bias * has_bias).reshape(out), strict=True)
+    assert_array_equal(result, (np.float32(expected) + bias * has_bias).reshape(out), strict=True)
 
 
 def test_flatten_fully_connected_by_numbers():
