@@ -1,7 +1,9 @@
 """Trying an op without a model file, and checking back ends against each other."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from flatlite.interpreter.interpreter import Interpreter, OpResolverType
 from flatlite.interpreter.prepare.node import ask_op, declared
 from flatlite.ops.contract import Spec
 from flatlite.ops.resolver import named_ops
-from flatlite.ops.user import is_full_form, registration
+from flatlite.ops.user import IGNORED_OPTION, is_full_form, registration
 from flatlite.schema.builder import ModelBuilder
 from flatlite.schema.errors import ArgumentError, OpError
 from flatlite.schema.limits import Limits
@@ -77,16 +79,27 @@ def compare_backends(
     def run_both(**flags: Any) -> tuple[Interpreter, Interpreter, dict[str, str]]:
         reference = Interpreter(**source, **flags, ops=ops, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
         tested = Interpreter(**source, **flags, ops=ops, experimental_delegates=delegates)
-        got, want = tested.run(*arrays, **options), reference.run(*arrays, **options)
+        got = tested.run(*arrays, **options)
+        with _without_option_warnings():
+            want = reference.run(*arrays, **options)
         return tested, reference, {name: gap for name in want if (gap := _gap(got[name], want[name], tolerance))}
 
     tested, _, gaps = run_both()
     if gaps:
         lines = [f"output {name!r}: {gap}" for name, gap in gaps.items()]
-        tested, reference, _ = run_both(experimental_preserve_all_tensors=True)
+        with _without_option_warnings():
+            tested, reference, _ = run_both(experimental_preserve_all_tensors=True)
         lines.append(_first_departure(tested, reference, tolerance))
         raise AssertionError("\n  ".join(["the back ends differ from the NumPy ops", *lines]))
     return tested.backends()
+
+
+@contextmanager
+def _without_option_warnings() -> Iterator[None]:
+    """A call prepares its op several times, and only one of them warns of an option."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", IGNORED_OPTION)
+        yield
 
 
 def _first_departure(tested: Interpreter, reference: Interpreter, tolerance: float) -> str:
@@ -171,7 +184,8 @@ class _SingleOp:
             for index, x in zip(operator.inputs, self.inputs, strict=True)
         ]
         outputs = [declared(tensors[index]) for index in operator.outputs]
-        prepared = ask_op(loaded, operator, inputs, outputs)
+        with _without_option_warnings():
+            prepared = ask_op(loaded, operator, inputs, outputs)
         if self.ops and not is_full_form(self.ops[0]):  # only running a plain function tells what it gives
             results = prepared.op.run(*(x and x.value for x in inputs)) if prepared.op else ()
             arrays = results if isinstance(results, tuple | list) else [results]

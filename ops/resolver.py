@@ -25,17 +25,19 @@ class Parameters:
         self.any_inputs = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.any_options = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
+    def taker(self, inputs: int, option: str) -> str | None:
+        """The keyword that an option is given as. One named like a Python keyword may be taken as `lambda_`."""
+        free = *self.positional[inputs:], *self.keywords
+        if keyword.iskeyword(option) and f"{option}_" in free:
+            return f"{option}_"
+        return option if option in free or (self.any_options and option not in self.positional) else None
+
     def select(self, inputs: int, options: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
-        """The keywords for a call. An option named like a Python keyword may be taken as `lambda_`."""
+        """The keywords for a call."""
         most = len(self.positional)
         require(self.any_inputs or inputs <= most, f"it has {inputs} inputs, expected at most {most}")
         free = {*self.positional[inputs:], *self.keywords}
-        chosen = {}
-        for name, value in options.items():
-            if keyword.iskeyword(name) and f"{name}_" in free:
-                chosen[f"{name}_"] = value
-            elif name in free or (self.any_options and name not in self.positional):
-                chosen[name] = value
+        chosen = {taker: value for name, value in options.items() if (taker := self.taker(inputs, name)) is not None}
         chosen |= {name: facts[name] for name in self.keywords if name in facts}
         missing = sorted(self.required & free - chosen.keys())
         require(not missing, f"it has {inputs} inputs and the options {sorted(options)}, but needs {missing} too")

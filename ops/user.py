@@ -2,8 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from keyword import iskeyword
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -13,9 +14,11 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.resolver import Parameters, Registration
 from flatlite.schema.errors import ArgumentTypeError
 from flatlite.schema.model import Array, Shape
+from flatlite.schema.options import options_fields, read_options
 
 T = TypeVar("T")
 ENTRY_POINTS = "flatlite.ops"
+IGNORED_OPTION = "the custom op"  # how that warning starts
 MARK = "_flatlite_op"  # the op itself is marked, not wrapped, so that it can still be called and pickled
 
 
@@ -68,7 +71,45 @@ def registration(op: Any) -> Registration:
     if not is_custom_op(op):
         raise ArgumentTypeError(f'{op!r} is not an op: decorate it with @flatlite.custom_op("Name")')
     name, dynamic = getattr(op, MARK)
-    return Registration(name, _unwrapped(op) if is_full_form(op) else ShortForm(_unwrapped(op), dynamic))
+    return UserOp(name, _unwrapped(op) if is_full_form(op) else ShortForm(_unwrapped(op), dynamic))
+
+
+class UserOp(Registration):
+    """It warns, once, of each option that its op does not take."""
+
+    def __init__(self, name: str, op: Any) -> None:
+        super().__init__(name, op)
+        self._is_short = isinstance(op, ShortForm)
+        self._function = op.function if self._is_short else op.prepare
+        self._warned: set[str] = set()
+
+    def prepare(self, inputs: Sequence[Spec | None], options: Mapping[str, Any], **facts: Any) -> Prepared:
+        if news := [name for name in _chosen(self.name, options) if name not in self._warned]:
+            self._warn(len(inputs), news, () if self._is_short else facts)
+        return super().prepare(inputs, options, **facts)
+
+    def _warn(self, inputs: int, options: Sequence[str], facts: Collection[str]) -> None:
+        parameters = Parameters((lambda *_: None) if isinstance(self._function, np.ufunc) else self._function)
+        if {"all_options", "raw_options"} & {*facts} & {*parameters.keywords}:
+            return
+        taken = [name for name in (*parameters.positional[inputs:], *parameters.keywords) if name not in facts]
+        listed = ", ".join(name[:-1] if name.endswith("_") and iskeyword(name[:-1]) else name for name in taken)
+        for name in options:
+            if parameters.taker(inputs, name) is None:
+                self._warned.add(name)
+                problem = f"does not take the option {name!r}, so it is ignored; it takes {listed or 'none'}"
+                warnings.warn(f"{IGNORED_OPTION} {self.name!r} {problem}", stacklevel=1)
+
+
+def _chosen(op: str, options: Mapping[str, Any]) -> list[str]:
+    """The options that somebody set: not a builtin's defaults, or TensorFlow's own notes and types, such as T."""
+    unset = read_options(op, {}), read_options(op, options_fields(op, {}))
+    return [
+        name
+        for name, value in options.items()
+        if not any(name in defaults and defaults[name] == value for defaults in unset)
+        and not (op.startswith("Flex") and not name[:1].islower())
+    ]
 
 
 def is_full_form(op: Any) -> bool:

@@ -5,6 +5,7 @@ from small_models import chain, floats, load, one_op, ramp, step
 
 import flatlite
 from flatlite import ModelBuilder, Prepared, Spec, custom_op, require
+from flatlite.testing import compare_backends, run_op
 
 
 def run(op, x, model=None):
@@ -20,7 +21,8 @@ def test_a_function_gets_the_options_that_it_names_and_its_shape_is_found():
     def op(x, *, scale=1.0, offset=0.0, lambda_):
         return np.tile(scale * x + offset + lambda_, 2)
 
-    interpreter = load(one_op("Op", [2], out=[], options={"scale": 2.0, "lambda": 1.0, "unused": "a"}), ops=[op])
+    with pytest.warns(UserWarning, match="'Op' does not take the option 'unused'.* it takes scale, offset, lambda$"):
+        interpreter = load(one_op("Op", [2], out=[], options={"scale": 2.0, "lambda": 1.0, "unused": "a"}), ops=[op])
     assert interpreter.get_output_details()[0]["shape"].tolist() == [4]
     assert step(interpreter, floats(1, 2)).tolist() == [3, 5, 3, 5]
     assert op(floats(1), lambda_=0).tolist() == [1, 1]
@@ -29,6 +31,32 @@ def test_a_function_gets_the_options_that_it_names_and_its_shape_is_found():
 def test_a_function_may_take_every_option():
     op = custom_op("Op")(lambda x, **options: x * options["lambda"])
     assert run(op, floats(2), one_op("Op", [1], options={"lambda": 3})) == 6
+
+
+def test_an_option_that_is_not_taken_gets_one_warning(recwarn):
+    op = full_form(lambda cls, x, *, out, gain=1: Prepared(cls(), [x]))
+    builder = ModelBuilder()
+    builder.output(builder.custom("Op", [builder.custom("Op", [builder.input("x", [1])], gian=2)], gian=3, gain=1))
+    interpreter = load(builder, ops=[op])
+    interpreter.resize_tensor_input(0, [2])
+    interpreter.allocate_tensors()
+    run_op(op, floats(1), gian=2)
+    compare_backends(op, floats(1), gian=2)
+    message = "the custom op 'Op' does not take the option 'gian', so it is ignored; it takes gain"
+    assert [str(warning.message) for warning in recwarn] == [message] * 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_options_that_were_set_and_are_lost_get_a_warning():
+    x, subtract = floats(1), custom_op("ADD")(lambda a, b: a - b)
+    run_op(full_form(lambda cls, x, *, all_options: Prepared(cls(), [x])), x, gain=2)
+    run_op(full_form(lambda cls, x, *, raw_options: Prepared(cls(), [x])), x, gain=2)
+    run_op(custom_op("Op")(lambda x, **options: x), x, gain=2)
+    run_op(subtract, x, x)
+    with pytest.warns(UserWarning, match="'ADD' does not take the option 'fused_activation_function'"):
+        run_op(subtract, x, x, fused_activation_function="RELU")
+    with pytest.warns(UserWarning, match="'where', so it is ignored; it takes none"):
+        run_op(custom_op("Op")(np.sqrt), x, where=False)
 
 
 def test_shapes_that_depend_on_data_reach_later_ops():
