@@ -58,7 +58,7 @@ def entry(k: Builder) -> None:
         with k.when((kind == FORK) & has_pool.value):
             fault.value = _fork(k, pool, subject)
         with k.when((kind == FORK) & ~has_pool.value), k.loop(pool[THREADS]) as part:
-            fault.value = k.maximum(fault.value, _run_calls(k, k.words(subject)[part]))
+            fault.value = k.select(fault.value != 0, fault.value, _run_calls(k, k.words(subject)[part]))
         with k.when(kind == SKIP):
             here.value = k.select(k.array(k.pointer(subject), bool)[0], here.value, instruction[2])
         budget.value -= instruction[3]
@@ -116,7 +116,7 @@ def _fork(k: Builder, pool: MemRef, parts: Value) -> Value:
     with k.repeat() as again:
         _wait(k, pool, spins)
         again.value = k.atomic_load(pool, DONE) != epoch * pool[THREADS]
-    fault = pool[FAULT]
+    fault = -pool[FAULT]
     with k.when(fault != 0):
         pool[FAULT] = 0
     return fault
@@ -132,5 +132,5 @@ def _take_parts(k: Builder, pool: MemRef, epoch: Value, own: Value) -> None:
         with k.when(k.atomic_load(pool, claim) < epoch), k.when(k.atomic_replace(pool, claim, epoch - 1, epoch)):
             fault = _run_calls(k, k.words(pool[JOB])[part])
             with k.when(fault != 0):
-                k.atomic_store(pool, FAULT, fault)
+                k.atomic_maximum(pool, FAULT, -fault)  # the earliest call, as on one thread
             k.atomic_add(pool, DONE, 1)

@@ -127,13 +127,27 @@ def log64(k: Builder, x: Value) -> Value:
 
 
 def power(k: Builder, a: Value, b: Value) -> Value:
-    """As C's pow."""
+    """As C's pow. Integers wrap, and a negative power of one is cut towards zero."""
     a, b = k.unify(a, b)
+    if a.dtype.kind != "f":
+        return _whole_power(k, a, b)
     magnitude = exp64(k, log64(k, abs(a).astype("float64")) * b.astype("float64")).astype("float32")
     magnitude = k.select((abs(a) == 1) & (b == b), 1, magnitude)
     is_whole, is_even = (k.standard("floor", part) == part for part in (b, b * 0.5))
     signed = k.select(is_whole & ~is_even, k.standard("copysign", magnitude, a), magnitude)
     return k.select((b == 0) | (a == 1), 1, k.select((a < 0) & (a > -math.inf) & ~is_whole, math.nan, signed))
+
+
+def _whole_power(k: Builder, a: Value, b: Value) -> Value:
+    with k.scope():
+        result, square = k.variable(k.constant(1, a.dtype, a.lanes)), k.variable(a)
+        bits = k.variable(b.view(f"u{b.dtype.itemsize}"))
+        with k.repeat() as again:
+            result.value = k.select(bits.value & 1 != 0, result.value * square.value, result.value)
+            square.value *= square.value
+            bits.value >>= 1
+            again.value = k.any(bits.value != 0)
+        return k.select((b < 0) & (abs(a) != 1), 0, result.value)
 
 
 def atan2(k: Builder, y: Value, x: Value) -> Value:
@@ -149,12 +163,28 @@ def atan2(k: Builder, y: Value, x: Value) -> Value:
 def modulo(k: Builder, a: Value, b: Value) -> Value:
     """As Python's %. With an integer divisor of 0 it is 0."""
     a, b = k.unify(a, b)
-    if a.dtype.kind == "f":
-        rest = _remainder(k, a, b)
-    else:
-        safe = k.select((b == 0) | ((b == -1) & (a.dtype.kind == "i")), 1, b)  # x86 would trap on those
-        rest = a - a.quotient(safe) * safe
-    return k.select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    rest = _remainder(k, a, b) if a.dtype.kind == "f" else a - a.quotient(safe := _safe_divisor(k, b)) * safe
+    return k.select(_is_opposed(rest, b), rest + b, rest)
+
+
+def floor_quotient(k: Builder, a: Value, b: Value) -> Value:
+    """As NumPy's //, which agrees with its %. With an integer divisor of 0 it is 0."""
+    if a.dtype.kind != "f":
+        cut = a.quotient(safe := _safe_divisor(k, b))
+        return k.select(safe == b, cut - _is_opposed(a - cut * b, b).astype(a.dtype), a * b)  # b is 0 or −1
+    rest = _remainder(k, a, b)
+    nearly = (a - rest) / b - _is_opposed(rest, b).astype(a.dtype)
+    below = k.standard("floor", nearly)
+    whole = k.select(nearly - below > 0.5, below + 1, below)
+    return k.select(b == 0, a / b, k.standard("copysign", whole, a / b))
+
+
+def _safe_divisor(k: Builder, b: Value) -> Value:
+    return k.select((b == 0) | ((b == -1) & (b.dtype.kind == "i")), 1, b)  # x86 would trap on those
+
+
+def _is_opposed(rest: Value, divisor: Value) -> Value:
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
 
 
 def _remainder(k: Builder, a: Value, b: Value) -> Value:

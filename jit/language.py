@@ -95,6 +95,18 @@ class Builder(Addressing):
             emit.add_source(choice, new.code, last)
 
     @contextmanager
+    def skippable(self) -> Iterator[str]:
+        """Gives its end, for `skip_to`. It must change no variable that was made before it."""
+        with self.scope():
+            yield (end := self.emit.new_block())
+        self.emit.do(f"br label %{end}")
+        self.emit.open(end)
+
+    def skip_to(self, end: str) -> None:
+        self.emit.do(f"br label %{end}")
+        self.emit.open(self.emit.new_block())
+
+    @contextmanager
     def loop(self, start: Position, stop: Position | None = None) -> Iterator[Index]:
         """A loop over `range(start, stop)`, or over `range(start)`."""
         start, stop = (0, start) if stop is None else (start, stop)
@@ -218,6 +230,10 @@ class Builder(Addressing):
 
     def atomic_add(self, words: MemRef, position: Position, value: Numeric) -> None:
         self.emit.value(f"atomicrmw add ptr {words.pointer(position)}, {self._word(value)} acq_rel")
+
+    def atomic_maximum(self, words: MemRef, position: Position, value: Numeric) -> None:
+        """The words count as unsigned."""
+        self.emit.value(f"atomicrmw umax ptr {words.pointer(position)}, {self._word(value)} acq_rel")
 
     def atomic_replace(self, words: MemRef, position: Position, old: Numeric, new: Numeric) -> Value:
         """Store `new` only if the word holds `old`, and say whether it did."""
