@@ -129,6 +129,7 @@ MEMBERS = {
     "a kernel's k": """
         lanes(extent) grid(shape) loop(start, stop=None) when(condition) require(condition, culprit=None)
         variable(value) constant(number, dtype) select(condition, if_true, if_false) maximum(a, b) minimum(a, b)
+        parallel_lanes(extent) parallel_grid(shape) sin(x) cos(x) floor(x) ceil(x) min(x, position=())
         sqrt(x) exp(x) log(x) tanh(x) sum(x, position=()) max(x, position=())""",
     "a kernel's variable": "value",
 }
@@ -147,6 +148,7 @@ INTERNAL = {
 }
 
 KERNEL_OPERATORS = """add radd sub rsub mul rmul truediv rtruediv and or xor lshift rshift neg invert abs
+    pow rpow mod rmod floordiv rfloordiv rand ror rxor rlshift rrshift
     lt le gt ge eq ne"""
 
 ERRORS = {
