@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -18,15 +19,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # some o
 def read_picture(data: bytes, port: Port, settings: Settings, notes: list[str]) -> Array:
     vertical, horizontal, channel_axis = _axes(port)
     channels = 1 if channel_axis is None else port.shape[channel_axis]
-    try:
-        picture = _decoded(data, MODES[channels], port.name, notes)
-    except UnidentifiedImageError:
-        raise ArgumentError(f"it is not a picture in one of the formats {', '.join(FORMATS)}") from None
-    except ArgumentError:
-        raise
-    except Exception as error:  # each decoder has errors of its own
-        raise ArgumentError(f"the picture cannot be decoded: {error}") from None
-
+    picture = _decoded(data, MODES[channels], port.name, notes)
     shape = list(port.shape)
     for axis, own in ((horizontal, picture.width), (vertical, picture.height)):
         if port.pattern[axis] == -1 and shape[axis] == 1:  # the file has no size of its own
@@ -43,6 +36,21 @@ def read_picture(data: bytes, port: Port, settings: Settings, notes: list[str]) 
     return convert(Numbers(values.reshape(shape)), port, settings.raw, notes)
 
 
+def size_in(array: Array, port: Port) -> tuple[int, int]:
+    """The width and the height of a picture that was read for the port."""
+    vertical, horizontal, _ = _axes(port)
+    return array.shape[horizontal], array.shape[vertical]
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    return _upright(data)[0].size
+
+
+def in_colour(data: bytes) -> Image.Image:
+    """Upright, and as a model would see it but for its size."""
+    return _decoded(data, "RGB", "", []).convert("RGB")
+
+
 def _axes(port: Port) -> tuple[int, int, int | None]:
     """Of the height, the width and the channels."""
     shape = port.shape
@@ -56,19 +64,34 @@ def _axes(port: Port) -> tuple[int, int, int | None]:
     raise ArgumentError(f"input {port} cannot take a picture, which has a height, a width and 1, 3 or 4 channels")
 
 
+@lru_cache(maxsize=1)  # an answer needs the picture again
+def _upright(data: bytes) -> tuple[Image.Image, str | None, bool]:
+    """The picture, its format, and whether it had to be turned."""
+    try:
+        picture = Image.open(io.BytesIO(data), formats=FORMATS)
+        is_turned = picture.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        picture.load()
+        return ImageOps.exif_transpose(picture) if is_turned else picture, picture.format, is_turned
+    except UnidentifiedImageError:
+        raise ArgumentError(f"it is not a picture in one of the formats {', '.join(FORMATS)}") from None
+    except Exception as error:  # each decoder has errors of its own
+        raise ArgumentError(f"the picture cannot be decoded: {error}") from None
+
+
 def _decoded(data: bytes, mode: str, name: str, notes: list[str]) -> Image.Image:
-    picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-    format = picture.format
-    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    picture, format, is_turned = _upright(data)
+    if is_turned:
         notes.append(f"{name}: turned the picture upright")
-        picture = ImageOps.exif_transpose(picture)
     if picture.mode != mode:
         notes.append(f"{name}: converted the picture from {picture.mode} to {mode}")
     if picture.mode[0] in "IF":  # Pillow's own conversion would clip these to 8 bits
         return _deep(picture, format, name, notes)
-    if picture.has_transparency_data and mode != "RGBA":
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert(mode)
+    try:
+        if picture.has_transparency_data and mode != "RGBA":
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        return picture.convert(mode)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"the picture cannot be converted to {mode}: {error}") from None
 
 
 def _deep(picture: Image.Image, format: str | None, name: str, notes: list[str]) -> Image.Image:

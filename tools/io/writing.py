@@ -81,14 +81,16 @@ class CsvWriter:
         self._writer = csv.writer(file, lineterminator="\n")
         self._columns: list[str] | None = None
 
-    def write(self, *parts: Mapping[str, Any]) -> None:
-        cells = [cell for part in parts for name, value in plain(part).items() for cell in _cells(name, value)]
-        columns = [column for column, _ in cells]
+    def head(self, columns: list[str]) -> None:
         if self._columns is None:
             self._columns = columns
             self._writer.writerow(map(_inert, columns))
         if columns != self._columns:
             raise ArgumentError("its outputs have other shapes than the first row's, which CSV cannot hold: use JSON")
+
+    def write(self, *parts: Mapping[str, Any]) -> None:
+        cells = [cell for part in parts for name, value in plain(part).items() for cell in _cells(name, value)]
+        self.head([column for column, _ in cells])
         self._writer.writerow(_inert(value) if isinstance(value, str) else value for _, value in cells)
 
 

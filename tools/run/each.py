@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from flatlite.schema.errors import ArgumentError, FlatliteError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.inputs import Given, gather, read_arguments, require_all, split_name
 from flatlite.tools.io.sources import Source, files_in, is_collection
-from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
 from flatlite.tools.loading import Port
 from flatlite.tools.options import FOUND_A_PROBLEM
-from flatlite.tools.run.job import Job
+from flatlite.tools.run.job import Job, Result
+from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter, describe, report, with_progress
 
 
@@ -27,7 +27,7 @@ class Item(NamedTuple):
 
 class Outcome(NamedTuple):
     key: str | int
-    outputs: dict[str, Any]
+    result: Result | None
     notes: list[str]
     error: str | None = None
 
@@ -50,36 +50,35 @@ class Worker:
             if endpoint.has_state():  # no result may depend on the order of the items
                 endpoint.session.loaded.reset()
                 notes.append("the model has state, and each run starts afresh; --stream would carry it on")
-            return Outcome(item.key, self.job(given, notes).values(), notes)
+            return Outcome(item.key, self.job(given, notes), notes)
         except (FlatliteError, OSError, MemoryError) as error:
-            return Outcome(item.key, {}, [], describe(error))
+            return Outcome(item.key, None, [], describe(error))
 
 
-def run_each(
-    job: Job, arguments: Sequence[str], output: str | None, as_json: bool, ray: str | None, notes: list[str]
-) -> int:
+def run_each(job: Job, arguments: Sequence[str], to: Destination, ray: str | None, notes: list[str]) -> int:
     worker, items, count = _plan(job, arguments, notes)
     with ExitStack() as stack:
-        file = stack.enter_context(whole_file(output)) if output else sys.stdout
+        recorder = stack.enter_context(to.opened())
         outcomes: Iterable[Outcome] = map(worker, items)
         if ray:
             from flatlite.tools.cluster import map_on_ray
 
             outcomes = stack.enter_context(closing(map_on_ray(worker, map(_portable, items), count, ray)))
-        if sys.stderr.isatty() and not file.isatty():  # in a terminal, the results show the progress themselves
+        if (
+            sys.stderr.isatty() and not recorder.file.isatty()
+        ):  # in a terminal, the results show the progress themselves
             outcomes = stack.enter_context(with_progress(outcomes, count))
 
-        table, failures, report_new = CsvWriter(file), 0, Reporter()
-        for key, outputs, own_notes, error in outcomes:
-            if as_json:
-                print(to_json({"input": key} | ({"error": error} if error else {"outputs": outputs})), file=file)
-            elif not error:
-                try:
-                    table.write({"input": key}, outputs)
-                except ArgumentError as misfit:
-                    error = str(misfit)
-            file.flush()
+        failures, report_new = 0, Reporter()
+        for key, result, own_notes, error in outcomes:
+            try:
+                if result:
+                    recorder.write({"input": key}, result)
+            except ArgumentError as misfit:
+                error = str(misfit)
             if error:
+                if to.as_json:
+                    recorder.write({"input": key, "error": error})
                 failures += 1
                 subject = key if isinstance(key, str) else f"row {key}"
                 report(f"error: {subject}: {error.removeprefix(f'{subject}: ')}")

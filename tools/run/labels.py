@@ -11,6 +11,7 @@ import numpy as np
 
 from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array
+from flatlite.tools.io.conversion import dequantized
 from flatlite.tools.io.sources import Source, about
 from flatlite.tools.io.text import decode, number, parse_json, split_rows
 from flatlite.tools.loading import Port
@@ -18,6 +19,8 @@ from flatlite.tools.loading import Port
 BACKGROUND = re.compile(r"\W*_*(background|dummy)_*\W*|\?\?\?", re.I)
 HEADER = re.compile(r"((class|display|label|category)[ _]?)?(labels?|names?|class(es)?|category|categories):?", re.I)
 NUMBERED = re.compile(r"(\d{1,6})(\s*[:,;|=]\s*|[.)]?\s+)(\S.*)", re.A)
+DEFAULT_TOP = 5
+ONE_CLASS_THRESHOLD = 0.5
 
 Ranking = list[dict[str, Any]]
 
@@ -34,6 +37,13 @@ class Labels(NamedTuple):
             if len(names) == count:
                 return names
         return None
+
+    def misfit(self, sizes: str) -> ArgumentError:
+        filled = [line for line in self.lines if line]
+        return ArgumentError(
+            f"{self.origin} has {len(filled)} labels, starting with {filled[0][:40]!r}, but the model has {sizes} "
+            "classes: give one a line, with no title"
+        )
 
     def _readings(self) -> Iterator[Sequence[str]]:
         filled = [line for line in self.lines if line]
@@ -113,7 +123,9 @@ def _placed(pairs: Sequence[tuple[int, Any]]) -> list[Any]:
     return [names.get(index, str(index)) for index in range(max(names, default=-1) + 1)]
 
 
-def rank_outputs(outputs: Mapping[Port, Array], labels: Labels | None, top: int) -> dict[Port, Any]:
+def rank_outputs(
+    outputs: Mapping[Port, Array], labels: Labels | None, top: int, threshold: float | None = None
+) -> dict[Port, Any]:
     """The best classes of the outputs that the labels fit. With no labels at all, of those that look like scores."""
     numeric = {
         port: array for port, array in outputs.items() if array.dtype.kind in "iuf" and array.ndim and array.size
@@ -124,18 +136,13 @@ def rank_outputs(outputs: Mapping[Port, Array], labels: Labels | None, top: int)
         if port.about.labels_name_values:
             ranked[port] = _named(array, known.for_classes(len(port.about.labels)) or known.lines, top)
         elif (names := known.for_classes(array.shape[-1])) is not None:
-            ranked[port] = _best(array, names, top)
+            ranked[port] = _share_of_one(array, port, names, threshold) or _best(array, names, top)
     if labels and not ranked:
         for port, array in numeric.items():
             if port.dtype in (np.int32, np.int64) and port.scale is None:  # what ARG_MAX gives
                 ranked[port] = _named(array, labels.lines, top)
     if labels and not ranked:
-        filled = [line for line in labels.lines if line]
-        sizes = " or ".join(sorted({str(array.shape[-1]) for array in numeric.values()})) or "no"
-        raise ArgumentError(
-            f"{labels.origin} has {len(filled)} labels, starting with {filled[0][:40]!r}, but the model has {sizes} "
-            "classes: give one a line, with no title"
-        )
+        raise labels.misfit(" or ".join(sorted({str(array.shape[-1]) for array in numeric.values()})) or "no")
     return ranked or {port: _best(array, (), top) for port, array in numeric.items() if not _is_map(array.shape[:-1])}
 
 
@@ -146,25 +153,54 @@ def _is_map(shape: Sequence[int]) -> bool:
 def _best(scores: Array, names: Sequence[str], top: int) -> Ranking | list[Ranking]:
     """A ranking, or one for each sample of a batch."""
     if _is_map(scores.shape[:-1]):
-        return _shares(scores.argmax(axis=-1), names, top)
-    rankings = [
-        [_entry(index, names) | {"score": row[index]} for index in np.argsort(-row.astype(float), kind="stable")[:top]]
-        for row in scores.reshape(-1, scores.shape[-1])
-    ]
+        return shares(scores.argmax(axis=-1), names, top)
+    rankings = [best_of(row, names, top) for row in scores.reshape(-1, scores.shape[-1])]
     return rankings[0] if len(rankings) == 1 else rankings
 
 
-def _named(classes: Array, names: Sequence[str], top: int) -> Ranking:
-    classes = np.nan_to_num(classes).clip(-1, 2**31 - 1).astype(np.int64)
-    return _shares(classes, names, top) if classes.ndim > 2 else [_entry(i, names) for i in classes.reshape(-1)[:top]]
+def best_of(scores: Array, names: Sequence[str], top: int) -> Ranking:
+    return [
+        class_entry(i, names) | {"score": scores[i]} for i in np.argsort(-scores.astype(float), kind="stable")[:top]
+    ]
 
 
-def _shares(classes: Array, names: Sequence[str], top: int) -> Ranking:
+def _share_of_one(scores: Array, port: Port, names: Sequence[str], threshold: float | None) -> Ranking:
+    """For a map of one class, which would win everywhere: how much of it reaches the threshold."""
+    if len(names) > 1 or not _is_map(scores.shape[:-1]):
+        return []
+    real = scores if scores.dtype.kind == "f" else dequantized(scores, port.scale, port.zero_point)
+    return [
+        class_entry(0, names) | {"share": covered(real, ONE_CLASS_THRESHOLD if threshold is None else threshold).mean()}
+    ]
+
+
+def covered(scores: Array, threshold: float) -> Array:
+    """Where a class's probability reaches the threshold. Scores that cannot be probabilities are logits."""
+    return (scores if are_probabilities(scores) else (1 + np.tanh(scores / 2)) / 2) >= threshold
+
+
+def are_probabilities(values: Array) -> bool:
+    """Quantisation may take them a little past either end."""
+    return bool(np.all((values > -0.02) & (values < 1.02)))
+
+
+def as_classes(values: Array) -> Array:
+    return np.asarray(np.rint(np.nan_to_num(values.astype(float))).clip(-1, 2**31 - 1), np.int64)
+
+
+def _named(values: Array, names: Sequence[str], top: int) -> Ranking:
+    classes = as_classes(values)
+    return (
+        shares(classes, names, top) if classes.ndim > 2 else [class_entry(i, names) for i in classes.reshape(-1)[:top]]
+    )
+
+
+def shares(classes: Array, names: Sequence[str], top: int) -> Ranking:
     """For a map of classes, such as a segmentation: how much of it each one covers."""
     found, counts = np.unique(classes, return_counts=True)
     order = np.argsort(-counts, kind="stable")[:top]
-    return [_entry(found[i], names) | {"share": counts[i] / classes.size} for i in order]
+    return [class_entry(found[i], names) | {"share": counts[i] / classes.size} for i in order]
 
 
-def _entry(index: Any, names: Sequence[str]) -> dict[str, Any]:
+def class_entry(index: Any, names: Sequence[str]) -> dict[str, Any]:
     return {"index": int(index), "label": names[index] if 0 <= index < len(names) else None}

@@ -1,6 +1,5 @@
 """`flatlite run --stream`: one run after another, each from the state that the last one left."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,9 +12,9 @@ from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.inputs import Given
 from flatlite.tools.io.sources import about, find_port
 from flatlite.tools.io.steps import Steps
-from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
 from flatlite.tools.loading import Endpoint, Port
 from flatlite.tools.run.job import Job, Result, joined
+from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter
 
 Place = dict[str, Any]  # a step's number, and for sound its start and end in seconds
@@ -41,7 +40,8 @@ def run_steps(
         given |= {port: Given(output.name, Numbers(result.arrays[output.name])) for port, output in carried.items()}
         notes[:] = dict.fromkeys(notes)
         place = {"step": number} | {key: round(time, 6) for key, time in zip(("start", "end"), seconds, strict=False)}
-        yield place, result.without(hidden)
+        picture = {"input": result.picture} if job.question and job.question.is_required else {}
+        yield place | picture, result.without(hidden)
 
 
 def _carried(endpoint: Endpoint, steps: Steps, requests: Sequence[str], notes: list[str]) -> dict[Port, Port]:
@@ -76,25 +76,20 @@ def _requested(request: str, endpoint: Endpoint) -> tuple[Port, Port]:
     raise ArgumentError(f"--carry {request} is not INPUT=OUTPUT: the model takes {inputs}, and gives {outputs}")
 
 
-def write_records(records: Iterable[dict[str, Any]], output: str | None, as_json: bool, notes: list[str]) -> int:
-    """Each as soon as it comes. In CSV, its "outputs" are columns beside its other fields."""
-    with whole_file(output) if output else nullcontext(sys.stdout) as file:
-        table, report_new = CsvWriter(file), Reporter()
-        for record in records:
+def write_records(records: Iterable[tuple[Place, Result | None]], to: Destination, notes: list[str]) -> int:
+    report_new = Reporter()
+    with to.opened() as recorder:
+        for place, result in records:
             report_new(notes)
-            if as_json:
-                print(to_json(record), file=file)
-            else:
-                outputs = record.pop("outputs", {})
-                table.write(record, outputs)
-            file.flush()
+            recorder.write(place, result)
     report_new(notes)
     return 0
 
 
-def all_steps(results: Iterable[Result]) -> Result:
+def all_steps(steps: Iterable[tuple[Place, Result]], to: Destination) -> Result:
     arrays: dict[str, list[Any]] = {}
-    for result in results:
+    for _, result in steps:
+        to.album.save(result.picture, result.files)
         for name, array in result.arrays.items():
             arrays.setdefault(name, []).append(array)
     return Result({name: joined(name, parts) for name, parts in arrays.items()}, {})

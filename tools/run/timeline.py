@@ -8,7 +8,8 @@ import numpy as np
 
 from flatlite.schema.errors import ArgumentError
 from flatlite.tools.run.job import Result
-from flatlite.tools.run.labels import Ranking
+from flatlite.tools.run.labels import ONE_CLASS_THRESHOLD, Ranking
+from flatlite.tools.run.records import Destination
 from flatlite.tools.run.stream import Place, write_records
 from flatlite.tools.terminal import Reporter, print_table
 
@@ -26,21 +27,17 @@ class Hearing:
 
 
 def write_timeline(
-    steps: Iterable[tuple[Place, Result]],
-    threshold: float | None,
-    output: str | None,
-    as_json: bool,
-    is_live: bool,
-    notes: list[str],
+    steps: Iterable[tuple[Place, Result]], threshold: float | None, to: Destination, is_live: bool, notes: list[str]
 ) -> int:
     found = _hearings(steps, threshold)
     if is_live:
-        return write_records(found, output, as_json, notes)
+        return write_records(((record, None) for record in found), to, notes)
     records = sorted(found, key=lambda record: (record["start"], -record["score"]))
     if not records:
-        notes.append(f"no class reaches {threshold}; a lower --threshold lets more through")
-    if output or as_json or not records:
-        return write_records(records, output, as_json, notes)
+        least = ONE_CLASS_THRESHOLD if threshold is None else threshold
+        notes.append(f"no class reaches {least}; a lower --threshold lets more through")
+    if to.path or to.as_json or not records:
+        return write_records(((record, None) for record in records), to, notes)
     Reporter()(notes)
     print_table([">Start", ">End", ">Score", "Heard"], (_row(**record) for record in records))
     return 0
@@ -49,8 +46,8 @@ def write_timeline(
 def _hearings(steps: Iterable[tuple[Place, Result]], threshold: float | None) -> Iterator[dict[str, Any]]:
     """Each hearing with its highest score, as soon as it has ended."""
     going_on: dict[int, Hearing] = {}
-    for start, end, ranking in _moments(steps):
-        heard = {entry["index"]: entry for entry in ranking if threshold is None or entry["score"] >= threshold}
+    for start, end, ranking in _moments(steps, threshold):
+        heard = {entry["index"]: entry for entry in ranking}
         yield from (going_on.pop(index).record() for index in list(going_on) if index not in heard)
         for index, entry in heard.items():
             hearing = going_on.setdefault(index, Hearing(start, end, entry))
@@ -58,21 +55,23 @@ def _hearings(steps: Iterable[tuple[Place, Result]], threshold: float | None) ->
     yield from map(Hearing.record, going_on.values())
 
 
-def _moments(steps: Iterable[tuple[Place, Result]]) -> Iterator[tuple[float, float, Ranking]]:
+def _moments(steps: Iterable[tuple[Place, Result]], threshold: float | None) -> Iterator[tuple[float, float, Ranking]]:
     """A model may score several frames in a window. A last window counts only where it is new."""
     reached = 0.0
     for place, result in steps:
         if "start" not in place:
             raise ArgumentError("--timeline is for sound, and no input is a clip")
-        ranked = [best if isinstance(best[0], list) else [best] for best in result.rankings.values() if best]
-        if not (scored := [frames for frames in ranked if "score" in frames[0][0]]):
+        ranked = {name: best if isinstance(best[0], list) else [best] for name, best in result.rankings.items() if best}
+        if not (scored := [name for name, frames in ranked.items() if "score" in frames[0][0]]):
             raise ArgumentError("--timeline needs an output that scores classes, and the model has none")
         if len(scored) > 1:
             raise ArgumentError(f"{len(scored)} outputs could score the classes: give --labels, to tell which")
-        ends = np.linspace(place["start"], place["end"], len(scored[0]) + 1)[1:].round(6).tolist()
-        for end, ranking in zip(ends, scored[0], strict=True):
+        frames, is_alone = ranked[scored[0]], result.arrays[scored[0]].shape[-1] == 1  # and so always the best
+        least = ONE_CLASS_THRESHOLD if threshold is None and is_alone else threshold
+        ends = np.linspace(place["start"], place["end"], len(frames) + 1)[1:].round(6).tolist()
+        for end, ranking in zip(ends, frames, strict=True):
             if end > reached:
-                yield reached, end, ranking
+                yield reached, end, [entry for entry in ranking if least is None or entry["score"] >= least]
                 reached = end
 
 

@@ -169,6 +169,16 @@ def test_sound_in_pieces_is_the_whole_clip(cli, echo, name):
     assert (steps[1]["start"], steps[1]["end"]) == (1 / 16, 2 / 16)
 
 
+def test_a_lone_class_is_heard_only_where_it_reaches_the_threshold(cli):
+    builder = ModelBuilder()
+    builder.output(builder.op("MEAN", [builder.input("x", (1, 4)), np.int32([1])], keep_dims=True))
+    builder.save("mean.tflite")
+    Path("s.wav").write_bytes(wave(np.repeat([0.125, 0.75, 0.5, 0.25, 0], 4), 4))
+    for flags, spans in ((), [(1, 3)]), (("--threshold", 0.2), [(1, 4)]), (("--threshold", 0.9), []):
+        found = lines(cli("run", "mean.tflite", "s.wav", "--timeline", "--json", *flags))
+        assert [(line["start"], line["end"]) for line in found] == spans
+
+
 def test_a_timeline_joins_windows_of_one_class(cli, echo):
     windows = [[0.5, 0, 0, 0], [0.75, 0.5, 0, 0], [0, 0.5, 0, 0], [0, 0, 0, 0.25], [0.125, 0]]
     Path("s.wav").write_bytes(wave(np.concatenate(windows), 4))
