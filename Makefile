@@ -2,8 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FUZZ_SECONDS ?= 1800
+LOWEST ?= .venv-lowest
+# The ops, whose rounding depends on NumPy's rules of promotion, and some tests of each other dependency.
+LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspect tests/tools/generate tests/tools/exec \
+	tests/tools/test_cli.py tests/schema/test_builder.py tests/compiler/test_running.py \
+	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py
 
-.PHONY: demo test lint test-arm test-windows bench fuzz
+.PHONY: demo test lint test-lowest test-arm test-windows bench fuzz
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
@@ -19,6 +24,9 @@ lint: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps --target build/installed .
 	cd build/installed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p flatlite
 	cd build/installed && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -q -p no:cacheprovider $(LOWEST_TESTS)
 
 test-arm: $(VENV)/.test
 	PYTHON=$(abspath $(BIN))/python scripts/test-arm.sh $(MODELS)
@@ -51,4 +59,11 @@ $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
 $(VENV)/.bench: $(VENV)/.base
 	$(BIN)/pip install -q -e ".[bench]"
 	$(BIN)/pip install -q --no-deps openvino
+	touch $@
+
+# The oldest release that pyproject.toml allows of each dependency. pip cannot resolve that way, and uv can.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install -q uv
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e ".[test,ray,bench]"
 	touch $@

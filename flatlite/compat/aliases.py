@@ -9,11 +9,11 @@ import os
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import CodeType, FrameType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from types import CodeType, FrameType, ModuleType
     from typing import Any
 
 LITERT_VERSION = "2.4.1"  # the release whose behaviour flatlite follows
@@ -132,5 +132,5 @@ def _wants_all_of_tensorflow(frame: FrameType) -> bool:
 
 def _mentions_lite(code: CodeType) -> bool:
     words = [word for word in (*code.co_names, *code.co_consts) if isinstance(word, str)]
-    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    nested = [constant for constant in code.co_consts if isinstance(constant, type(code))]
     return any("lite" in word.split(".") for word in words) or any(map(_mentions_lite, nested))
