@@ -108,10 +108,8 @@ def run(
     if timeline and question.is_required:
         raise ArgumentError("--timeline is for sound, and --draw, --mask, --answers and --kind are for pictures")
     is_summary = not (json or output or mode)
-    if top is None and timeline:
-        top = 1 if threshold is None else sys.maxsize
-    if top is None and (labels or (is_summary and any(port.about.labels for port in endpoint.outputs))):
-        top = DEFAULT_TOP
+    is_named = labels or (is_summary and any(port.about.labels for port in endpoint.outputs))
+    top = top or _default_top(timeline, threshold, bool(is_named))
     names = None if labels is None else read_labels(labels)
     job = Job(endpoint, Settings.parse(raw, mean, std, rate), names, top, None if timeline else question)
 
@@ -152,6 +150,12 @@ def _suffix(output: str | None, mode: str | None, answers: bool) -> str:
         reason = "with --answers, " if answers else f"with {mode}, " if mode else ""
         raise ArgumentError(f"-o {output}: {reason}the name must end in one of {', '.join(allowed)}")
     return suffix
+
+
+def _default_top(timeline: bool, threshold: float | None, is_named: bool) -> int | None:
+    if timeline:
+        return 1 if threshold is None else sys.maxsize
+    return DEFAULT_TOP if is_named else None
 
 
 def _question(kind: str | None, threshold: float | None, top: int | None, answers: bool, album: Album) -> Question:
