@@ -47,7 +47,8 @@ def fit(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Array:
     array = numbers.array
     shape = next((shape for shape in _readings(numbers, port) if _takes(port, shape)), None)
     if shape is None:
-        raise ArgumentError(f"input {port} was given the shape {list(array.shape)}")
+        columns = [f"; {note}" for note in notes if numbers.is_text and note.startswith("read ")]  # of a table
+        raise ArgumentError(f"input {port} was given the shape {list(array.shape)}{''.join(columns[-1:])}")
     if shape != array.shape:
         notes.append(f"{port.name}: reshaped {list(array.shape)} to {list(shape)}")
     return convert(numbers._replace(array=array.reshape(shape)), port, raw, notes)

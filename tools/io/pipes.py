@@ -15,7 +15,7 @@ from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.sources import Source, read_arrays, table_arrays
-from flatlite.tools.io.text import read_table
+from flatlite.tools.io.text import number_styles, opens_a_value, read_table, separator_of, split_rows
 from flatlite.tools.loading import Port
 
 MOST_HEADINGS = 20  # lines before a table's first row of numbers
@@ -48,7 +48,7 @@ def arrivals(
         yield from (table_arrays(header, row, ports) for header, row in _rows(text, notes))
         return
     for number, line in enumerate(text, 1):
-        if number == 1 and sum(map(line.count, "[{")) > sum(map(line.count, "]}")):  # one value on many lines
+        if number == 1 and opens_a_value(line):
             yield read_arrays("json", Source("", (line + text.read()).encode()), ports[0], ports, notes)
         elif line.strip():
             with _on_line(number):
@@ -56,7 +56,10 @@ def arrivals(
 
 
 def _rows(text: IO[str], notes: list[str]) -> Iterator[tuple[list[str], Array]]:
-    """Each line is read under the headings and the first row, which settle the separator and the columns."""
+    """Each line is read under the headings and the first row, which settle the separator and the columns.
+
+    The first row with each style of number joins those, since it may settle what a point or a comma means.
+    """
     lines, head = enumerate(text, 1), ""
     for number, line in lines:
         head += line
@@ -64,13 +67,16 @@ def _rows(text: IO[str], notes: list[str]) -> Iterator[tuple[list[str], Array]]:
             if number >= MOST_HEADINGS or (line[0] not in ",;\t" and read_table(head, [])):  # or numbered columns
                 break
     header, first = read_table(head, notes)
+    separator, styles = separator_of(head), set[str]()
     yield from ((header, row[None]) for row in first)
     for number, line in lines:
         with _on_line(number):
             own_header, table = read_table(head + line, [])
             if own_header != header or (table[: len(first)] != first)[first == first].any():
-                raise ArgumentError(f"line {number} is written otherwise than the first row")
+                raise ArgumentError(f"line {number} is written otherwise than the rows before it")
         yield from ((header, row[None]) for row in table[len(first) :])
+        if new := number_styles(cell for row in split_rows(line, separator) for cell in row.cells) - styles:
+            head, first, styles = head + line, table, styles | new
 
 
 @contextmanager

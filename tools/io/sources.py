@@ -173,7 +173,7 @@ def _load_numpy(source: Source) -> dict[str, np.ndarray]:
 def reading_numpy() -> Iterator[None]:
     try:
         yield
-    except (MemoryError, PermissionError):
+    except (MemoryError, PermissionError, FileNotFoundError):
         raise
     except Exception as error:  # from zipfile, zlib, or NumPy's header parser
         if re.search("pickle|Python objects", str(error)):  # NumPy's words would advise unpickling it

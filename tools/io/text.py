@@ -14,7 +14,8 @@ from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A)
-LIKE_A_VALUE = re.compile(r"[+\-−]?[.,]?\d\S*|#?n/?a|null|none|-|\?", re.I)  # mistyped or missing, but no heading
+# Mistyped or missing, but no heading.
+LIKE_A_VALUE = re.compile(r"[+\-−]?[.,]?\d\S*|#?n/?a|#[\w/]+[!?]|null|none|-|\?", re.I)
 ONLY_NUMBERS = re.compile(r"[-−+\d\s.,;|\"eE]*\d[-−+\d\s.,;|\"eE]*")
 GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}([.,'’ \xa0\u202f])(\d{2,3}\1)*\d{3}((?!\1)[.,]\d*)?")
 UNIT = re.compile(
@@ -23,6 +24,7 @@ UNIT = re.compile(
     r"|(?i:deg ?\w?|rad|[rb]pm|pp[mb]|psi|mmHg|in|ft|mph|px|usd|eur"
     r"|(unit|lb|sec|min|hour|day|year|count|degree|pixel|(centi|milli|kilo)?(met(er|re)|gram|second))s?)"
 )
+COMMENT = re.compile(r"#(?!N/A|\w+[!?]|DIV)|```")
 TOO_LARGE = "it holds an integer that is too large for any input"
 TRUTHS = {"true": 1, "false": 0}
 
@@ -56,8 +58,8 @@ def parse_json(text: str, *, lines: bool = False) -> Any:
             found[key] = value
         return found
 
-    if lines:
-        text = "[" + re.sub(r"(?<=\S)(?=[ \t\r]*\n\s*\S)", ",", text) + "]"
+    if lines and not opens_a_value(re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0]):
+        text = "[" + re.sub(r"(?<=\S)(?=[ \t]*[\r\n]\s*\S)", ",", text) + "]"
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
@@ -70,6 +72,12 @@ def parse_json(text: str, *, lines: bool = False) -> Any:
         raise ArgumentError(TOO_LARGE) from None
     except RecursionError:
         raise ArgumentError("its JSON is nested too deeply") from None
+
+
+def opens_a_value(line: str) -> bool:
+    """Whether the JSON goes on past this line."""
+    line = re.sub(r'"(\\.|[^"\\])*"', "", line)
+    return sum(map(line.count, "[{")) > sum(map(line.count, "]}"))
 
 
 def json_array(value: Any, *, as_strings: bool) -> Array:
@@ -104,7 +112,7 @@ def rows_of(lines: Iterable[str], separator: str | None) -> Iterator[Row]:
     reader = csv.reader(source, delimiter=separator or " ", skipinitialspace=True)
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]) and not re.match(r"#(?!N/A|\w+[!?]|DIV)", cells[0]):
+            if any(cells := [cell.strip() for cell in cells]) and not COMMENT.match(cells[0]):
                 yield Row(reader.line_num, cells)
     except csv.Error as error:
         raise ArgumentError(f"line {reader.line_num} is not CSV: {error}") from None
@@ -144,12 +152,12 @@ def read_table(text: str, notes: list[str]) -> tuple[list[str], Array]:
         columns = [i for i in range(width) if any(row.cells[i] for row in rows)]
         if len(columns) < width:
             notes.append(f"read {len(columns)} of {width} columns, as the others are empty")
-        return [], _values(rows, columns)
+        return [], _values(rows, columns, notes)
 
     rows = [Row(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows]
     columns = columns_of_values(header, rows)
     notes.append(columns_note(header, columns))
-    return [header[i] for i in columns], _values(rows, columns)
+    return [header[i] for i in columns], _values(rows, columns, notes)
 
 
 def header_among(headings: Sequence[Row], width: int) -> list[str]:
@@ -173,7 +181,7 @@ def columns_note(header: Sequence[str], columns: Sequence[int]) -> str:
 
 def is_units(cells: Sequence[str]) -> bool:
     others = [cell for cell in cells if cell and not UNIT.fullmatch(cell)]
-    return 2 * len(others) <= sum(map(bool, cells)) and not any(map(_is_value, others)) and set(cells) != {"-"}
+    return 2 * len(others) <= sum(map(bool, cells)) and not any(map(_is_value, others)) and list(cells) != ["-"]
 
 
 def _is_value(cell: str) -> bool:
@@ -202,8 +210,8 @@ def split_headings(rows: list[Row]) -> tuple[list[Row], list[Row]]:
     return rows[:count], rows[count:]
 
 
-def _values(rows: Sequence[Row], columns: Sequence[int]) -> Array:
-    marks = decimal_marks(row.cells[column] for row in rows for column in columns)
+def _values(rows: Sequence[Row], columns: Sequence[int], notes: list[str]) -> Array:
+    marks = decimal_marks(number_styles(row.cells[column] for row in rows for column in columns), notes)
     return as_array([value for row in rows for value in row_values(row, columns, marks)]).reshape(
         len(rows), len(columns)
     )
@@ -224,9 +232,19 @@ def _readings(cell: str) -> dict[str, int | float]:
     return found
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
+def number_styles(cells: Iterable[str]) -> set[str]:
+    """For each cell with a point or a comma: those, then after a colon the decimal marks that it can be read with."""
+    marked = (cell for cell in cells if "," in cell or "." in cell)
+    return {"." * ("." in cell) + "," * ("," in cell) + ":" + "".join(_readings(cell)) for cell in marked}
+
+
+def decimal_marks(styles: Set[str], notes: list[str]) -> set[str]:
     """Those that some cell shows beyond doubt: 1,5 and 1.204,5 do, but 1,204 does not."""
-    return {mark for found in map(_readings, cells) if len(found) == 1 for mark in found}
+    marks = {style[-1] for style in styles if style[-2] == ":"}
+    for mark, other in ".,", ",.":
+        if marks == {mark} and f"{other}:.," in styles:
+            notes.append(f"took 1{other}000 for a thousand, as other cells have decimals after {mark!r}")
+    return marks
 
 
 def row_values(row: Row, columns: Iterable[int], marks: Set[str]) -> Iterator[int | float]:

@@ -1,8 +1,12 @@
 """CSV, JSON and label files as people save them."""
 
+import io
 from pathlib import Path
 
 import pytest
+
+from flatlite.schema.errors import ArgumentError
+from flatlite.tools.io.pipes import _rows
 
 CLEAN = "1.5,2,-3\n4,0.25,6\n"
 LABELS = "cat\ndog, hound\nélan\n"
@@ -37,6 +41,8 @@ def save(name, content):
         ("x.csv", "one value\n1.5\n2\n-3\n4\n.25\n6"),
         ("x.json", "[[1.5, 2, -3],\r\n[4, 0.25, 6]]".encode("utf-8-sig")),
         ("x.json", '{"X": [["1.5", 2, -3], [4, 0.25, 6]], "note": "hello"}'.encode("utf-16")),
+        ("x.jsonl", "[1.5, 2, -3]\r[4, 0.25, 6]\r"),
+        ("x.jsonl", "[\n[1.5, 2, -3],\n[4, 0.25, 6]\n]"),
         ("x.jsonl", "[1.5, 2, -3]\r\n\r\n[4, 0.25, 6]\r\n"),
     ],
 )
@@ -58,7 +64,14 @@ def test_grouped_digits(cli, echo, content):
     assert cli("run", echo((1, 3)), save("x.csv", content), "--json").json == {"x": [[1204.5, 2000, -1234567]]}
 
 
-@pytest.mark.parametrize("units", ["cm,kg", "[mm],(none)", "m/s²,%", "-,years"])
+def test_a_pipe_remembers_its_decimal_mark():
+    rows = _rows(io.StringIO("1;2\n1,5;2\n1.204;3\n"), [])
+    assert [row.tolist() for _, row in rows] == [[[1, 2]], [[1.5, 2]], [[1204, 3]]]
+    with pytest.raises(ArgumentError, match="line 3 is written otherwise"):
+        list(_rows(io.StringIO("1;2\n1.204;3\n1,5;2\n"), []))
+
+
+@pytest.mark.parametrize("units", ["cm,kg", "[mm],(none)", "m/s²,%", "-,-", "-,years"])
 def test_a_row_of_units_does_not_hide_the_header(cli, difference, units):
     assert cli("run", difference, save("x.csv", f"b,a\n{units}\n1,5\n2,9\n"), "--json").json == {"y": [[4, 7]]}
 
@@ -74,6 +87,7 @@ def test_a_row_of_units_does_not_hide_the_header(cli, difference, units):
         ("x.csv", "1,2,3\n\n4,,6\n", "line 3, column 2: the cell is empty"),
         ("x.csv", "1,2,3\n4,5\n", "line 2 ends after 2 of 3 values"),
         ("x.csv", "a,b,c\n1,2,\n4,5,6\n", "line 2, column 3: the cell is empty"),
+        ("x.csv", "a,b,c\n1,2,\n4,5,\n", "shape [2, 2]; read 2 of 3 columns"),
         ("x.csv", "a,b,c\n1,2,x\n4,5,6\n", "line 2, column 3: 'x'"),
         ("x.csv", "a,b,c\nx,2\n4,5,6\n", "line 2, column 1: 'x'"),
         ("x.csv", "1,234;2;3\n4;5;6\n", "decimals or thousands"),
