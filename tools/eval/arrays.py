@@ -134,7 +134,7 @@ def _stored(opened: Callable[[], IO[bytes]]) -> Stack:
         return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
 
     def rows() -> Iterator[Array]:
-        with opened() as file, reading_numpy():
+        with reading_numpy(), opened() as file:
             if is_fortran or dtype.hasobject:
                 yield from npy.read_array(file, allow_pickle=False)
                 return
@@ -145,6 +145,6 @@ def _stored(opened: Callable[[], IO[bytes]]) -> Stack:
                     raise ValueError(f"it ends after {number:,} of {shape[0]:,} rows")
                 yield np.frombuffer(data, dtype).reshape(shape[1:])
 
-    with opened() as file, reading_numpy():
+    with reading_numpy(), opened() as file:
         shape, is_fortran, dtype = header(file)
     return Stack(shape, rows)

@@ -44,9 +44,9 @@ def spelled_alike(ours: Sequence[str], theirs: Sequence[str]) -> bool:
 
 
 def _key(name: str) -> str:
-    """Without letter case, blanks, underscores, inner hyphens and leading zeros."""
+    """Without letter case, blanks, underscores, inner hyphens, leading zeros and a last full stop."""
     name = re.sub(r"(?<![\d.])0+(?=\d)", "", unicodedata.normalize("NFKC", name).casefold())
-    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", name)
+    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)|\.$", "", name)
 
 
 def _aliases(name: str) -> Iterable[str]:

@@ -62,7 +62,7 @@ def evaluate(
       flatlite eval int8.tflite test.csv --vs float.tflite
     """
     from flatlite.tools.eval.classifier import Classifier
-    from flatlite.tools.eval.evaluation import Wishes, evaluated, read_data
+    from flatlite.tools.eval.evaluation import EvalOptions, evaluated, read_data
     from flatlite.tools.eval.summary import show_figures
 
     if twin := next((path for path in (data, truth) if path and names_model(path)), None):
@@ -79,7 +79,7 @@ def evaluate(
         models.append(Classifier.of(path, endpoint, known, scores, notes))
     if threshold is not None and all(classifier.size > 1 for classifier in models):
         raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].size}")
-    request = Wishes(Settings.parse(False, mean, std, rate), threshold, top, ray, output, confusion)
+    request = EvalOptions(Settings.parse(False, mean, std, rate), threshold, top, ray, output, confusion)
     figures = evaluated(models, read_data(data, truth, column, models[0], notes), request, notes)
     if json:
         print(to_json(figures))

@@ -23,7 +23,7 @@ MOST_DIFFERENCES = 1000  # that are kept, unless more are asked for
 MOST_FAILURES_AT_START = 1000  # after which the fault is not in the samples
 
 
-class Wishes(NamedTuple):
+class EvalOptions(NamedTuple):
     settings: Settings
     threshold: float | None
     top: int
@@ -48,7 +48,7 @@ def read_data(path: str, truth: str | None, column: str | None, model: Classifie
         return from_table(path, None, column, model, notes)
 
 
-def evaluated(models: Sequence[Classifier], data: Dataset, request: Wishes, notes: list[str]) -> dict[str, Any]:
+def evaluated(models: Sequence[Classifier], data: Dataset, request: EvalOptions, notes: list[str]) -> dict[str, Any]:
     if not data.size:
         raise ArgumentError("the data has no samples")
     classes, names = match_classes(data.truths, _shared_names(models), models[0].class_count, notes)

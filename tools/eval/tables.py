@@ -66,11 +66,12 @@ def from_table(path: str, folder: str | None, column: str | None, model: Classif
         values = _input_columns(titles, values, ports)
         notes.append(text.columns_note(titles, values))
 
-    count, truths, marks = 0, set[str](), set[str]()
+    count, truths, styles = 0, set[str](), set[str]()
     for row in rows():
         count += 1
         truths.add(row.cells[truth])
-        marks |= text.decimal_marks(row.cells[i] for i in values)
+        styles |= text.number_styles(row.cells[i] for i in values)
+    marks = text.decimal_marks(styles, notes)
     unread = [i for i in range(width) if i not in filled and not files]
 
     def content(row: Row) -> Source | dict[int, Numbers]:
@@ -105,7 +106,7 @@ def listed_truths(content: str, column: str | None, count: int) -> Array:
     table = table[:, [i for i in filled if i or not header or header[0]]]
     if len(table) == 1 and count > 1:
         return table.reshape(-1)
-    if table.shape[1] == 1:
+    if table.shape[1] == 1 and not any(map(ROW_NUMBER.fullmatch, header[:1])):
         has_heading = not header and len(table) == count + 1 and table[0, 0] not in table[1:, 0]
         return table[has_heading:, 0]
     if not all(text.number(cell) in (0, 1) for cell in set(table.flat)):
@@ -115,8 +116,8 @@ def listed_truths(content: str, column: str | None, count: int) -> Array:
 
 def _headed(rows: list[Row], column: str | None) -> tuple[list[str], list[Row]]:
     """The header, if there is one, and the rows of samples."""
-    if not rows:
-        raise ArgumentError("it has no rows")
+    if not rows or (len(rows) == 1 and any(map(TRUTH.fullmatch, rows[0].cells))):
+        raise ArgumentError("it has no rows of samples")
     width = int(np.median([sum(map(bool, cells)) for _, cells in rows[len(rows) // 2 :]]))
     wanted = re.compile(re.escape(column), re.I) if column and not column.isdecimal() else TRUTH
 
@@ -148,6 +149,8 @@ def _named_column(titles: Sequence[str], wanted: str | None, filled: Sequence[in
             found = [i for i in found if titles[i].lower() != "y"] or found * (len(known) == 2)
         if len(found) > 1:
             raise ArgumentError(f"{[titles[i] for i in found]} could each hold the labels: choose with --column NAME")
+        if not found and (empty := [title for title in titles if TRUTH.fullmatch(title) and title.lower() != "y"]):
+            raise ArgumentError(f"its column {empty[0]!r} is empty")
         return found[0] if found else None
     found = [i for i in known if titles[i].casefold() == wanted.casefold()] or [
         i for i in filled if str(i + 1) == wanted
