@@ -60,7 +60,7 @@ def test_code_is_compiled_once(cache):
 
 
 def test_twins_that_differ_in_one_scale_get_their_own_answers(cache):
-    scales = 0.05, 0.06, float(np.nextafter(np.float32(0.05), 1))
+    scales = 0.05, 0.06, float(np.nextafter(np.float32(0.05), np.float32(1)))
     assert [cache.compiles(scale=scale) for scale in scales * 2] == [True] * 3 + [False] * 3
 
 
