@@ -161,14 +161,16 @@ ERRORS = {
     "LimitError": [ValueError, RuntimeError],
 }
 
-MANUAL = "cli.md", "run.md", "inputs.md", "sound-and-streams.md", "compare.md"
+MANUAL = "cli.md", "run.md", "inputs.md", "sound-and-streams.md", "compare.md", "eval.md"
 SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
 COMMANDS = {
     "run": """model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=
-        --stream --carry=* --timeline --threshold=""",
+        --stream --carry=* --timeline --threshold= --draw= --mask= --answers --kind=""",
     "inspect": "model --html= --dump=",
     "bench": "model inputs* --profile --vs=* --seconds= --timeout=",
     "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout=",
+    "eval": """model data truth --vs= --labels= --column= --scores= --threshold= --confusion= --output= -o= --top=
+        --ray= --mean= --std= --rate= --timeout=""",
 }
 GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
     --json --threads="""
@@ -286,7 +288,7 @@ def test_the_commands_keep_their_options_and_the_manual_lists_them():
     commands = typer.main.get_command(app).commands
     found = {name: {s for p in command.params for s in spellings(p)} for name, command in commands.items()}
     expected = {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
-    assert found == expected | {"generate": set(GENERATE.split())}
+    assert found == expected | {"generate": set(GENERATE.split()), "exec": {"script", "arguments*", "-m"}}
     options = {word.rstrip("=*") for words in found.values() for word in words if word.startswith("-")}
-    listed = {word for word in code_in(*MANUAL) if re.match("--?[a-z]", word)} - {"-m"}  # that one is Python's
+    listed = {word for word in code_in(*MANUAL) if re.match("--?[a-z]", word)}
     assert listed == options | {"-h", "--help", "--version"}
