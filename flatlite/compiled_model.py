@@ -91,7 +91,7 @@ class Side(NamedTuple):
         return list(zip(self.tensors.values(), map(memory_of, buffers), strict=True))
 
 
-class Function(NamedTuple):
+class BoundSignature(NamedTuple):
     key: str
     inputs: Side
     outputs: Side
@@ -117,9 +117,11 @@ class CompiledModel:
         graph = main.subgraph
         inputs, outputs = distinct_names(graph, graph.inputs, "input"), distinct_names(graph, graph.outputs, "output")
         self._functions = [
-            Function.of(signature.key, session_of(interpreter, signature.key), signature.inputs, signature.outputs)
+            BoundSignature.of(
+                signature.key, session_of(interpreter, signature.key), signature.inputs, signature.outputs
+            )
             for signature in main.loaded.model.signatures
-        ] or [Function.of(PLACEHOLDER, main, inputs, outputs)]
+        ] or [BoundSignature.of(PLACEHOLDER, main, inputs, outputs)]
 
     @classmethod
     def from_file(
@@ -230,15 +232,15 @@ class CompiledModel:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _open(self) -> list[Function]:
+    def _open(self) -> list[BoundSignature]:
         if not self._functions:
             raise StateError("the CompiledModel has been closed")
         return self._functions
 
-    def _numbered(self, index: int) -> Function:
+    def _numbered(self, index: int) -> BoundSignature:
         return self._open()[as_index(index, len(self._functions), "signature", MisfitError)]
 
-    def _named(self, key: str) -> Function:
+    def _named(self, key: str) -> BoundSignature:
         for function in self._open():
             if function.key == key:
                 return function

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-Value = Any  # that class converts itself with these functions, so it cannot be imported here
+AnyValue = Any  # that class converts itself with these functions, so it cannot be imported here
 
 
-def widened(x: Value) -> Value:
+def widened(x: AnyValue) -> AnyValue:
     k = x.k
     if k.target.machine:
         half = k.emit.value(f"bitcast {x.typed} to {_as_half(x)}")
@@ -18,7 +18,7 @@ def widened(x: Value) -> Value:
     return (k.select(magnitude < 0x400, subnormal, rebiased) | (bits & -(2**31))).view("float32")
 
 
-def narrowed(x: Value) -> Value:
+def narrowed(x: AnyValue) -> AnyValue:
     """To the nearest, with ties to even."""
     k, short = x.k, x.k.constant(0, "float16", x.lanes)
     if k.target.machine:
@@ -31,5 +31,5 @@ def narrowed(x: Value) -> Value:
     return (magnitude | (x.view("int32") >> 16 & 0x8000)).astype("int16").view("float16")
 
 
-def _as_half(x: Value) -> str:
+def _as_half(x: AnyValue) -> str:
     return f"<{x.lanes} x half>" if x.lanes else "half"
