@@ -37,7 +37,8 @@ def in_one_memory(cases, target):
     invoke(interpreter, cases.values)
     x, out = program.compiled.inputs[0], program.compiled.outputs[0]
     memory = cases.values[0].copy()
-    program.moved({x: memory, out: memory.reshape(out.shape)}).run()
+    inputs = dict(zip(program.compiled.inputs, cases.values, strict=True))
+    program.moved(inputs | {x: memory, out: memory.reshape(out.shape)}).run()
     return [pair == (x, out) for part in program.compiled.parts for pair in part.updates], memory.reshape(out.shape)
 
 

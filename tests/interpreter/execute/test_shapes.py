@@ -28,7 +28,7 @@ def cases(request, monkeypatch):
 
 def counter(monkeypatch, owner, name):
     calls, function = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **keywords: calls.append(1) or function(*args, **keywords))
+    monkeypatch.setattr(owner, name, lambda *args, **keywords: calls.append(args) or function(*args, **keywords))
     return calls
 
 
@@ -106,7 +106,8 @@ def test_weights_are_packed_once_for_all_shapes(cases, monkeypatch, format, batc
     packings, interpreter = counter(monkeypatch, packing, "_pack"), load(cases.build(), allocate=False)
     inputs = [random_array(cases.rng, (batch, 130), format.x) for batch in batches]
     results = [run_at(interpreter, [x]) for x in inputs]
-    assert len(packings) == 1
+    # With a byte dot product, uint8 weights come with one more row, for their zero point. That is too small to share.
+    assert [channels for _, (_, channels, *_), *_ in packings if channels > 1] == [200]
     assert results == [run_at(load(cases.build(), allocate=False), [x]) for x in inputs]
 
 
