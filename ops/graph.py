@@ -86,6 +86,9 @@ class Context(Protocol):
     def subgraph(self, index: int, inputs: Sequence[Spec]) -> Callee:
         """Prepare a subgraph. Inputs whose Specs have values are constants in it."""
 
+    def check_size(self, spec: Spec, subject: str) -> None:
+        """Refuse a tensor that is past the limits. A prepare step's results are checked for it."""
+
     def initialise_with(self, index: int) -> None:
         """Run a subgraph now unless that was done before, and again after each reset of the resources."""
 

@@ -90,6 +90,8 @@ def named_ops(ops: Iterable[Registration]) -> dict[str, Registration]:
 
 
 STOCK = Catalogue[Registration](r'@stock\(\s*"(\w+)"', "flatlite.ops.builtin", "flatlite.ops.custom")
+# Other runtimes' ops are sought last, so an installed package's come first, and other models pay nothing for them.
+GUESTS = Catalogue[Registration](r'"([A-Z]\w+)"', "flatlite.ops.flex", "flatlite.ops.micro")
 
 
 def stock(name: str, *, version: int | None = None, types: str = "", typed: int = 0) -> Callable[[T], T]:
@@ -97,6 +99,17 @@ def stock(name: str, *, version: int | None = None, types: str = "", typed: int 
 
     def register(op: T) -> T:
         STOCK.add(name, Registration(name, op, version=version, types=types, typed=typed))
+        return op
+
+    return register
+
+
+def guest(*names: str, types: str = "", typed: int = 0) -> Callable[[T], T]:
+    """Register an op of TensorFlow or TFLite Micro. It is found by any module that has its whole name in quotes."""
+
+    def register(op: T) -> T:
+        for name in names:
+            GUESTS.add(name, Registration(name, op, types=types, typed=typed))
         return op
 
     return register

@@ -13,6 +13,7 @@ from flatlite.compiler.lowering.common import converted
 from flatlite.compiler.lowering.user import user_kernel
 from flatlite.ops.builtin.conversion import Cast
 from flatlite.ops.catalogue import Catalogue
+from flatlite.ops.composition import Composition
 from flatlite.ops.contract import Formula, Spec
 from flatlite.ops.graph import Node
 from flatlite.ops.widening import InFloat32
@@ -45,6 +46,8 @@ def lower(node: Node) -> list[Task]:
     for spec in tensors:
         if spec.dtype not in NATIVE_TYPES:
             raise Unsupported(f"there are no native kernels for {spec.dtype}")
+    if isinstance(node.op, Composition):
+        return _composed(node)
     make_tasks = _rule_for(node)
     if node.outputs and not any(spec.size for spec in node.outputs):
         return []
@@ -79,6 +82,15 @@ def _of_nothing(node: Node) -> Iterable[Task]:
     need(all(spec and (spec.value is not None or not spec.size) for spec in node.inputs), "a tensor is empty")
     values = [np.empty(x.shape, x.dtype) if x.value is None else x.value for x in node.inputs if x]
     return [assign(node.outputs[0], constant(node.op.run(*values)))]
+
+
+def _composed(node: Node) -> list[Task]:
+    """It was sketched on the node's own inputs, but the node has outputs of its own."""
+    tasks = [task for part in node.op.nodes for task in lower(part)]
+    tasks += [assign(out, result) for out, result in zip(node.outputs, node.op.outputs, strict=True) if out.size]
+    for task in tasks:
+        task.nodes = [node]
+    return tasks
 
 
 def _rule_for(node: Node) -> Rule:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from flatlite.ops.resolver import STOCK, Registration
-from flatlite.ops.user import installed_ops
+from flatlite.ops.resolver import GUESTS, STOCK, Registration
+from flatlite.ops.user import UserOp, installed_ops
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import ACCELERATORS, Model, Operator, Subgraph
 
 
 class OpFinder:
-    """The user's ops come first, then the stock ones, then those of installed packages."""
+    """The user's ops come first, then the stock ones, those of installed packages, and other runtimes'."""
 
     def __init__(self, model: Model, given: Mapping[str, Registration]) -> None:
         self._model = model
@@ -22,7 +22,7 @@ class OpFinder:
         found = STOCK.find(operator.name)
         if found and operator.version <= (found.version or operator.version):
             return found
-        return self._installed.get(operator.name)
+        return self._installed.get(operator.name) or GUESTS.find(operator.name)
 
     def resolve(self, operator: Operator) -> Registration:
         if found := self.find(operator):
@@ -44,7 +44,7 @@ class OpFinder:
         return sorted({f"{op.name} version {op.version}" if STOCK.find(op.name) else op.name for op in missing})
 
     def is_stock(self, operator: Operator) -> bool:
-        return operator.name not in self.given and self.find(operator) is STOCK.find(operator.name)
+        return operator.name not in self.given and not isinstance(self.find(operator), UserOp)
 
     @cached_property
     def _installed(self) -> dict[str, Registration]:
