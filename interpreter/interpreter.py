@@ -16,6 +16,7 @@ from flatlite.interpreter.execute.session import Session, copy_out
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.output_types import with_output_types
 from flatlite.interpreter.signature import SignatureRunner
+from flatlite.ops.graph import NUMERICS
 from flatlite.ops.resolver import named_ops
 from flatlite.ops.user import is_custom_op, registration
 from flatlite.schema import read_model
@@ -47,6 +48,7 @@ class Interpreter:
     """Runs one .tflite model, given by its path or its bytes.
 
     `ops` are functions and classes marked with `custom_op`. `limits` bound what the model may ask for.
+    `numerics` says whose integers it gives: those of "litert", or of TFLite "micro".
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Interpreter:
         *,
         ops: Iterable[Any] = (),
         limits: Limits = Limits(),
+        numerics: str = "litert",
     ) -> None:
         if not isinstance(experimental_op_resolver_type, OpResolverType):
             raise ArgumentError(
@@ -74,6 +77,8 @@ class Interpreter:
             raise ArgumentError(f"num_threads must be an int of at least 1, not {num_threads!r}")
         if not isinstance(limits, Limits):
             raise ArgumentTypeError(f"limits must be a flatlite.Limits, not {type(limits).__name__}")
+        if not isinstance(numerics, str) or numerics not in NUMERICS:
+            raise ArgumentError(f"numerics must be {' or '.join(map(repr, NUMERICS))}, not {numerics!r}")
         if is_custom_op(ops) or not isinstance(ops, Iterable):
             raise ArgumentTypeError("ops must be a list: write ops=[my_op]")
         ops, delegates = list(ops), _checked_delegates(experimental_delegates)
@@ -85,13 +90,18 @@ class Interpreter:
             "experimental_compress_quantization_zero_points": experimental_compress_quantization_zero_points,
             "ops": ops,
             "limits": limits,
+            "numerics": numerics,
         }
         user_ops = named_ops(map(registration, ops))
         source = _source(model_path, model_content, limits)
         model = with_output_types(read_model(source.data, limits), user_ops)
+        if numerics == "micro":
+            from flatlite.interpreter.delegates.unquantized import Unquantized
+
+            delegates = [each if each._follows_numerics else Unquantized(each) for each in delegates]
         if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
             delegates = [*delegates, *default_delegates(num_threads or 1, source.is_file)]
-        self._loaded = LoadedModel(model, user_ops, delegates, limits, source)
+        self._loaded = LoadedModel(model, user_ops, delegates, limits, source, numerics)
         self._sessions: dict[int, Session] = {}
         self._main = self._session(0)
 

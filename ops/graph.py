@@ -7,6 +7,8 @@ from flatlite.ops.contract import Prepared, Spec
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Array, Model, Subgraph
 
+NUMERICS = ("litert", "micro")
+
 
 class Node(NamedTuple):
     """One op of a graph, with the record that its prepare step made."""
@@ -81,6 +83,7 @@ class Context(Protocol):
 
     model: Model
     limits: Limits
+    numerics: str  # one of NUMERICS: the runtime whose integers an op is to give
     resources: dict[Hashable, Any]  # variables and tables, shared by all subgraphs; each has a `reset()`
 
     def subgraph(self, index: int, inputs: Sequence[Spec]) -> Callee:

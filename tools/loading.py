@@ -37,6 +37,7 @@ def open_interpreter(
     threads: int = 1,
     timeout: float | None = None,
     keep_tensors: bool = False,
+    numerics: str = "litert",
 ) -> Interpreter:
     """Each of `ops` is an op, or the path of a file that defines some."""
     found = []
@@ -54,6 +55,7 @@ def open_interpreter(
         experimental_preserve_all_tensors=keep_tensors,
         ops=[op for given in ops or () for op in (load_ops(given) if isinstance(given, str) else [given])],
         limits=Limits(invoke_seconds=timeout),
+        numerics=numerics,
     )
 
 

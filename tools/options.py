@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from flatlite.ops.graph import NUMERICS
+
 FOUND_A_PROBLEM = 3  # the exit code of a command that ran to its end; 1 is a failure and 2 a wrong command line
 
 
@@ -11,6 +13,12 @@ def positive(value: float | None) -> float | None:
     if value is not None and not 0 < value < float("inf"):
         raise BadParameter(f"{value} is not a positive number")
     return value
+
+
+def known_numerics(value: str) -> str:
+    if value.lower() not in NUMERICS:
+        raise BadParameter(f"{value!r} is not {' or '.join(NUMERICS)}")
+    return value.lower()
 
 
 ModelPath = Annotated[
@@ -33,6 +41,9 @@ Delegates = Annotated[
         metavar="NAME[:OPTION]",
         help="Offer each op to this back end first, such as onnxruntime:CUDA; numpy for the NumPy ops alone.",
     ),
+]
+Numerics = Annotated[
+    str, Option(metavar="litert|micro", callback=known_numerics, help="Give LiteRT's integers, or TFLite Micro's.")
 ]
 Threads = Annotated[int, Option(metavar="N", callback=positive, help="Threads for native code.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", callback=positive, help="Stop a run that takes longer.")]

@@ -29,6 +29,7 @@ class Delegate(ABC):
     name: str  # as `Interpreter.backends()` reports it
     fingerprint: str | None = None  # all that shapes its executables; set only if those pickle, to have them cached
     _takes_symbols = False  # for sizes
+    _follows_numerics = False  # it takes all rounding from the ops' records
 
     def _can_compile_now(self) -> bool:
         return True

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class NativeDelegate(Delegate):
     name = "native"
     _takes_symbols = True
+    _follows_numerics = True
 
     def __init__(self, target: Target, threads: int = 1, *, may_write_weights: bool = False) -> None:
         self.target, self.threads = target, threads

@@ -51,8 +51,9 @@ class LoadedModel(ModelContext):
         delegates: Sequence[Delegate],
         limits: Limits,
         source: ModelSource = NO_SOURCE,
+        numerics: str = "litert",
     ) -> None:
-        super().__init__(model, user_ops, limits)
+        super().__init__(model, user_ops, limits, numerics)
         self._delegates = delegates
         self.source = source
         self._digest = ""
@@ -103,7 +104,7 @@ class LoadedModel(ModelContext):
 
             self._digest = self._digest or graph_cache.digest_of(self.source)
             sizes = sorted((number, shape, list(map(varies, shape))) for number, shape in shapes.items())
-            key = graph_cache.key_of(self._digest, delegates, index, sizes, sorted(keep), self.limits)
+            key = graph_cache.key_of(self._digest, delegates, index, sizes, sorted(keep), self.limits, self.numerics)
             if compiled := graph_cache.load(key, delegates):
                 return compiled
         plan = partial(self._planned, index, keep)

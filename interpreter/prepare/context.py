@@ -18,10 +18,11 @@ T = TypeVar("T")
 
 
 class ModelContext:
-    def __init__(self, model: Model, user_ops: Mapping[str, Registration], limits: Limits) -> None:
+    def __init__(self, model: Model, user_ops: Mapping[str, Registration], limits: Limits, numerics: str) -> None:
         self.model = model
         self.ops = OpFinder(model, user_ops)
         self.limits = limits
+        self.numerics = numerics
         self.budget: Budget | None = None  # of the preparation under way, with all that it calls
         self._in_file: dict[Tensor, Array] = {}
 

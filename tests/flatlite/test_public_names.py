@@ -41,7 +41,7 @@ CALLS = {
             experimental_op_resolver_type=AUTO, experimental_preserve_all_tensors=False,
             experimental_disable_delegate_clustering=False, experimental_default_delegate_latest_features=False,
             experimental_compress_quantization_zero_points=False, experimental_disable_delegate_node_fusion=False,
-            experimental_force_delegate_node_profiling=False, *, ops=(), limits=Limits())""",
+            experimental_force_delegate_node_profiling=False, *, ops=(), limits=Limits(), numerics='litert')""",
         """Limits(*, arena_bytes=8589934592, tensor_bytes=4294967296, expanded_bytes=8589934592,
             metadata_bytes=268435456, rank=16, ops=200000, op_work=4398046511104, subgraph_depth=32,
             invoke_seconds=None)""",
@@ -166,11 +166,11 @@ SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = take
 COMMANDS = {
     "run": """model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=
         --stream --carry=* --timeline --threshold= --draw= --mask= --answers --kind=""",
-    "inspect": "model --html= --dump=",
-    "bench": "model inputs* --profile --vs=* --seconds= --timeout=",
-    "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout=",
+    "inspect": "model --html= --dump= --numerics=",
+    "bench": "model inputs* --profile --vs=* --seconds= --timeout= --numerics=",
+    "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout= --numerics=",
     "eval": """model data truth --vs= --labels= --column= --scores= --threshold= --confusion= --output= -o= --top=
-        --ray= --mean= --std= --rate= --timeout=""",
+        --ray= --mean= --std= --rate= --timeout= --numerics=""",
 }
 GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
     --json --threads="""

@@ -33,6 +33,7 @@ def bench(
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
+    numerics: options.Numerics = "litert",
 ) -> None:
     """Time a model: each call, start-up and memory.
 
@@ -48,7 +49,9 @@ def bench(
 
     def ours(delegates: list[str] | None) -> Contender:
         arguments = {"path": model, "ops": ops, "delegates": delegates, "threads": threads, "timeout": timeout}
-        return Contender(f"{open_interpreter.__module__}:{open_interpreter.__name__}", arguments)
+        return Contender(
+            f"{open_interpreter.__module__}:{open_interpreter.__name__}", arguments | {"numerics": numerics}
+        )
 
     contenders = {"flatlite": ours(delegate)}
     for rival in vs or ():
@@ -63,7 +66,7 @@ def bench(
             raise ArgumentError("--vs litert needs pip install ai-edge-litert")
 
     notes: list[str] = []
-    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
+    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout, numerics=numerics), signature, notes)
     feed = one_feed(inputs or [], endpoint, Settings(), notes)
     endpoint(feed)  # finds any fault here, and fills the cache of compiled code
     runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)

@@ -41,6 +41,7 @@ def compare(
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
+    numerics: options.Numerics = "litert",
 ) -> int:
     """Compare two back ends, or two models, layer by layer.
 
@@ -68,7 +69,9 @@ def compare(
     is_twin, is_foreign = names_model(vs), vs.lower() in RUNTIMES
 
     def opened(path: str, its_ops: list[Any], delegates: list[str] | None, keep_tensors: bool) -> Endpoint:
-        return Endpoint(open_interpreter(path, its_ops, delegates, threads, timeout, keep_tensors), signature, notes)
+        return Endpoint(
+            open_interpreter(path, its_ops, delegates, threads, timeout, keep_tensors, numerics), signature, notes
+        )
 
     open_tested = partial(opened, model, custom, delegate)
     open_reference = partial(opened, vs, needed, delegate) if is_twin else partial(opened, model, needed, [vs])

@@ -41,7 +41,7 @@ class Isolated:
         subgraphs[tested.index] = _with_corrections(tested.subgraph, layers)
         model = replace(loaded.model, subgraphs=tuple(subgraphs))
         ops = {**loaded.ops.given, CORRECT: registration(Correct)}
-        rewritten = LoadedModel(model, ops, loaded.delegates, loaded.limits, loaded.source)
+        rewritten = LoadedModel(model, ops, loaded.delegates, loaded.limits, loaded.source, loaded.numerics)
         self._session = Session(rewritten, tested.index, preserve_all_tensors=True)
 
     def _handed_on(self, layer: Layer, result: Array) -> Array:

@@ -50,6 +50,7 @@ def evaluate(
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
+    numerics: options.Numerics = "litert",
 ) -> int:
     """Measure a classifier's accuracy on labelled data.
 
@@ -75,7 +76,9 @@ def evaluate(
     notes: list[str] = []
     known, models = None if labels is None else read_labels(labels), []
     for path in [model] if vs is None else [model, vs]:
-        endpoint = Endpoint(open_interpreter(path, ops, delegate, threads, timeout), signature, notes)
+        endpoint = Endpoint(
+            open_interpreter(path, ops, delegate, threads, timeout, numerics=numerics), signature, notes
+        )
         models.append(Classifier.of(path, endpoint, known, scores, notes))
     if threshold is not None and all(classifier.size > 1 for classifier in models):
         raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].size}")

@@ -26,6 +26,7 @@ def inspect(
     ops: options.Ops = None,
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
+    numerics: options.Numerics = "litert",
 ) -> None:
     """Show a model's inputs, outputs, metadata, ops and memory.
 
@@ -48,7 +49,7 @@ def inspect(
     if dump is not None and (dump.lower() not in ("ir", "asm") or json or html):
         raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
     notes: list[str] = []
-    session = session_of(open_interpreter(model, ops, delegate, threads), signature)
+    session = session_of(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature)
     if dump:
         return _print_dump(model, session, dump.lower())
     summary = summarize(model, session, notes)
