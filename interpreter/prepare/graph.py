@@ -226,7 +226,8 @@ class _Preparation:
     def folded(self, node: Node) -> Node:
         """The node with its outputs as constants, if they can be nothing else."""
         inputs = [spec for spec in node.inputs if spec]
-        has_effects = node.state or not node.is_stock or any(spec.stored_type == "RESOURCE" for spec in inputs)
+        has_resources = any(spec.stored_type == "RESOURCE" for spec in (*inputs, *node.outputs))
+        has_effects = node.state or not node.is_stock or has_resources
         if node.op is None or has_effects or not inputs or not all(map(self.is_constant, inputs)):
             return node
         if getattr(node.op, "calls_subgraphs", False):  # they may have effects, or never end
