@@ -1,19 +1,29 @@
 """An op that is written as builtin ones, and so has their NumPy code and their native code."""
 
+from collections.abc import Sequence
+from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flatlite.ops.contract import Prepared, Spec
+from flatlite.ops.contract import Prepared, Spec, type_name
+from flatlite.ops.deadline import run_within
 from flatlite.ops.evaluate import evaluate
 from flatlite.ops.graph import Context, Node
-from flatlite.ops.resolver import STOCK
-from flatlite.ops.varying import is_symbolic
+from flatlite.ops.resolver import STOCK, Registration
+from flatlite.ops.symbols import Escaped
+from flatlite.ops.varying import array_of, is_symbolic
 from flatlite.schema.model import Array
 from flatlite.schema.options import options_fields, read_options
 
-Ingredient = Spec | Array | np.generic | None
+Ingredient = Spec | Array | np.generic | tuple[int, ...] | None  # a tuple becomes int32, and may hold sizes that vary
+
+SIZE_ARITHMETIC = {  # these work on Python's objects as they do on integers
+    "STRIDED_SLICE", "SLICE", "GATHER", "PACK", "CONCATENATION", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST",
+    "ADD", "SUB", "MUL", "REDUCE_PROD",
+}  # fmt: skip
 
 
 class Composition(NamedTuple):
@@ -40,12 +50,31 @@ class Sketch:
         """Its result, which by default has the type of its first input."""
         return self.ops(name, *inputs, dtypes=[dtype], **options)[0]
 
-    def ops(self, name: str, /, *arguments: Ingredient, dtypes: list[DTypeLike | None], **options: Any) -> list[Spec]:
-        inputs = tuple(x if x is None or isinstance(x, Spec) else _constant(x) for x in arguments)
-        builtin, first = STOCK.find(name), next(filter(None, inputs))
-        assert builtin
+    def ops(self, name: str, /, *inputs: Ingredient, dtypes: Sequence[DTypeLike | None], **options: Any) -> list[Spec]:
+        return self._add(_builtin(name), name, inputs, dtypes, options)
+
+    def of_any_type(
+        self, name: str, /, *inputs: Ingredient, dtypes: Sequence[DTypeLike | None], **options: Any
+    ) -> list[Spec]:
+        """For a builtin whose NumPy code is right for more types than it lists. Those get no native code."""
+        builtin = copy(_builtin(name))
+        typed = _spec(inputs[builtin.typed])
+        label = name if typed and takes(name, typed) else f"{name} of another type"
+        builtin.types = []
+        return self._add(builtin, label, inputs, dtypes, options)
+
+    def _add(
+        self,
+        builtin: Registration,
+        label: str,
+        arguments: Sequence[Ingredient],
+        dtypes: Sequence[DTypeLike | None],
+        options: dict[str, Any],
+    ) -> list[Spec]:
+        inputs = tuple(map(_spec, arguments))
+        first = next(filter(None, inputs))
         declared = [first.shaped(()) if dtype is None else Spec((), dtype) for dtype in dtypes]
-        options = read_options(name, options_fields(name, options))
+        options = read_options(builtin.name, options_fields(builtin.name, options))
         facts = {"context": self._context, "intermediates": (), "sparse_inputs": (), "all_options": options}
         prepared = builtin.prepare(inputs, options, out=declared[0], outputs=declared, **facts)
         for spec in (*prepared.outputs, *prepared.scratch):
@@ -54,12 +83,25 @@ class Sketch:
         if prepared.op is None:
             return [spec.shaped(spec.shape, spec.value) for spec in prepared.outputs]
         outputs = tuple(spec.shaped(spec.shape) for spec in prepared.outputs)
-        node = Node(len(self._nodes), name, options, inputs, **prepared._replace(outputs=outputs)._asdict())
-        if all(x.value is not None and not is_symbolic(x.value) for x in inputs if x):
-            results = _evaluated(node, [x and x.value for x in inputs])
-            return [out.shaped(r.shape, _constant(r).value) for out, r in zip(outputs, results, strict=True)]
+        node = Node(len(self._nodes), label, options, inputs, **prepared._replace(outputs=outputs)._asdict())
+        if all(x.value is not None for x in inputs if x) and (results := self._folded(node)):
+            return [out.shaped(r.shape, _frozen(r)) for out, r in zip(outputs, results, strict=True)]
         self._nodes.append(node)
         return list(outputs)
+
+    def _folded(self, node: Node) -> list[Array] | None:
+        """Within the limits on all folding. None where the model's constants are only being counted."""
+        values = [x and x.value for x in node.inputs]
+        if any(map(is_symbolic, values)):
+            return [of_sizes(node, values)]
+        if budget := getattr(self._context, "budget", None):  # there is none during a run
+            if node.dynamic and all(x.value is not None for x in self._inputs):
+                return None  # the whole node is folded instead, and then its size is known
+            budget.spend("expanded_bytes", sum(out.nbytes for out in node.outputs), "folding the model's constants")
+            if budget.only_counts and any(out.size > 64 for out in node.outputs):
+                return None
+        seconds, fold = self._context.limits.invoke_seconds, partial(_evaluated, node, values)
+        return fold() if seconds is None else run_within(seconds, fold)
 
     def gives(self, *outputs: Spec) -> Prepared:
         """Only the last op may have shapes that depend on data."""
@@ -69,10 +111,36 @@ class Sketch:
         return Prepared(Composition(self._inputs, outputs, tuple(self._nodes)), outputs, dynamic=dynamic, work=work)
 
 
-def _constant(value: Array | np.generic) -> Spec:
+def takes(name: str, x: Spec) -> bool:
+    """Whether the builtin lists that type."""
+    return ("string" if x.dtype == object else type_name(x.dtype)) in _builtin(name).types
+
+
+def of_sizes(node: Node, values: Sequence[Array | None]) -> Array:
+    """Part of a computed shape, during a trace."""
+    if node.name not in SIZE_ARITHMETIC or node.outputs[0].dtype not in (np.int32, np.int64) or node.dynamic:
+        raise Escaped
+    result = values[0] if node.name == "CAST" else node.op.run(*values)
+    return array_of(result[0] if isinstance(result, list | tuple) else result, node.outputs[0].dtype)
+
+
+def _builtin(name: str) -> Registration:
+    found = STOCK.find(name)
+    assert found
+    return found
+
+
+def _spec(x: Ingredient) -> Spec | None:
+    if x is None or isinstance(x, Spec):
+        return x
+    value = _frozen(array_of(x, np.int32) if isinstance(x, tuple) else x)
+    return Spec(value.shape, np.int32 if isinstance(x, tuple) else value.dtype, value=value)
+
+
+def _frozen(value: Array | np.generic) -> Array:
     array = np.asarray(value, order="C").view()
     array.flags.writeable = False
-    return Spec(array.shape, array.dtype, value=array)
+    return array
 
 
 def _evaluated(node: Node, inputs: list[Any]) -> list[Array]:

@@ -46,13 +46,11 @@ def lower(node: Node) -> list[Task]:
     for spec in tensors:
         if spec.dtype not in NATIVE_TYPES:
             raise Unsupported(f"there are no native kernels for {spec.dtype}")
-    if isinstance(node.op, Composition):
-        return _composed(node)
     make_tasks = _rule_for(node)
     if node.outputs and not any(spec.size for spec in node.outputs):
         return []
     is_whole = all(spec.size for spec in tensors if spec.value is None)
-    if not is_whole and not (node.is_stock and node.name == "CONCATENATION"):
+    if not is_whole and not (node.is_stock and node.name == "CONCATENATION") and make_tasks is not _composed:
         make_tasks = _of_nothing
     elif isinstance(node.op, InFloat32) or (make_tasks not in _MOVERS and any(x.dtype == np.float16 for x in tensors)):
         make_tasks = partial(_in_float32, make_tasks)
@@ -84,16 +82,26 @@ def _of_nothing(node: Node) -> Iterable[Task]:
     return [assign(node.outputs[0], constant(node.op.run(*values)))]
 
 
-def _composed(node: Node) -> list[Task]:
-    """It was sketched on the node's own inputs, but the node has outputs of its own."""
-    tasks = [task for part in node.op.nodes for task in lower(part)]
-    tasks += [assign(out, result) for out, result in zip(node.outputs, node.op.outputs, strict=True) if out.size]
-    for task in tasks:
-        task.nodes = [node]
-    return tasks
+@rule(only_moves=True)  # its parts see to float16
+def _composed(node: Node) -> Iterator[Task]:
+    """The parts, on the node's own tensors. An output that none of them writes is a copy."""
+    op = node.op
+    written = {spec for part in op.nodes for spec in part.outputs}
+    own = dict(zip(op.inputs, node.inputs, strict=False))
+    own |= {result: out for result, out in zip(op.outputs, node.outputs, strict=True) if result in written}
+    for part in op.nodes:
+        reads, writes = (tuple(own.get(spec, spec) for spec in specs) for specs in (part.inputs, part.outputs))
+        for task in lower(part._replace(inputs=reads, outputs=writes)):
+            task.nodes = []
+            yield task
+    for result, out in zip(op.outputs, node.outputs, strict=True):
+        if (source := own.get(result, result)) is not out and out.size:
+            yield assign(out, source)
 
 
 def _rule_for(node: Node) -> Rule:
+    if isinstance(node.op.inner if isinstance(node.op, InFloat32) else node.op, Composition):
+        return _composed
     if not node.is_stock:
         need(hasattr(node.op, "kernel"), "the op has no native kernel")
         return user_kernel

@@ -1,0 +1,284 @@
+"""Ops that pass tensors on, tell their shapes, move their elements, or make plain ones."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from math import ceil, isfinite, prod
+from typing import Any
+
+import numpy as np
+
+from flatlite.ops.composition import Sketch
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.flex.renamed import FLOATS, REALS
+from flatlite.ops.geometry.indexing import (
+    axis_of,
+    integer,
+    require_integers,
+    require_same_type,
+    require_single,
+    sizes,
+    spliced,
+)
+from flatlite.ops.graph import Context
+from flatlite.ops.resolver import guest
+from flatlite.ops.varying import array_of
+from flatlite.schema.model import Array
+
+MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
+
+
+@guest("FlexIdentity", "FlexIdentityN", "FlexStopGradient", "FlexPreventGradient", "FlexSnapshot", "FlexDeepCopy")
+@guest("FlexPlaceholderWithDefault", "FlexGuaranteeConst", "FlexDebugGradientIdentity")
+def identity(*inputs: Spec, context: Context) -> Prepared:
+    return Sketch(context, *inputs).gives(*inputs)
+
+
+@guest("FlexPrint")
+def silent_print(x: Spec, *data: Spec, context: Context) -> Prepared:
+    """A model does not write to the terminal."""
+    return Sketch(context, x, *data).gives(x)
+
+
+@guest("FlexNoOp", "FlexPrintV2")
+def nothing(*_: Spec) -> Prepared:
+    return Prepared(None, [])
+
+
+@guest("FlexEnsureShape")
+def ensure_shape(x: Spec, *, context: Context, shape: Sequence[int] | None = None) -> Prepared:
+    if shape is not None:
+        fits = len(shape) == x.ndim and all(n < 0 or n == found for n, found in zip(shape, x.shape, strict=True))
+        require(fits, f"its input {x} must have shape {list(shape)}")
+    return identity(x, context=context)
+
+
+@guest("FlexAssert", types="bool")
+def assertion(condition: Spec, *data: Spec, summarize: int = 3) -> Prepared:
+    require_single(condition, "condition")
+    if condition.value is not None and condition.value.item():
+        return Prepared(None, [])
+
+    def run(condition: Array, *data: Array, state: object) -> None:
+        if not condition.item():
+            shown = (x.ravel()[: summarize if 0 <= summarize < 20 else 20].tolist() for x in data[:20])
+            require(False, f"an assertion in the model failed: {' '.join(repr(values)[:200] for values in shown)}")
+
+    return Prepared(Formula(run), [], state=[Spec((), bool)])  # so that it is not folded, in a branch that never runs
+
+
+@guest("FlexCheckNumerics", "FlexCheckNumericsV2", types=FLOATS)
+def check_numerics(x: Spec, *, message: str = "") -> Prepared:
+    def run(x: Array) -> Array:
+        require(np.isfinite(x).all(), f"its input has NaN or infinite values: {message[:200]!r}")
+        return x
+
+    return Prepared(Formula(run), [x])
+
+
+@guest("FlexShapeN")
+def shapes(*inputs: Spec, out: Spec, context: Context) -> Prepared:
+    s = Sketch(context, *inputs)
+    return s.gives(*(s.op("SHAPE", x, dtype=out.dtype) for x in inputs))
+
+
+@guest("FlexSize")
+def size(x: Spec, *, out: Spec) -> Prepared:
+    require_integers(out, "output")
+    require(x.size <= np.iinfo(out.dtype).max, f"{out.dtype} cannot hold the size of {x}")
+    return Prepared(None, [out.shaped((), array_of(x.size, out.dtype))])
+
+
+@guest("FlexReshape")
+def reshape(x: Spec, shape: Spec, *, context: Context) -> Prepared:
+    require_integers(shape, "shape")
+    asked = tuple(shape.constant().ravel().tolist())
+    require(shape.dtype == np.int32 or all(abs(n) < 2**31 for n in asked), f"the shape {list(asked)} is too large")
+    s = Sketch(context, x, shape)
+    return s.gives(s.op("RESHAPE", x, asked))
+
+
+@guest("FlexConcatV2")
+def concat_v2(*inputs: Spec, context: Context) -> Prepared:
+    s = Sketch(context, *inputs)
+    return s.gives(s.op("CONCATENATION", *inputs[:-1], axis=integer(inputs[-1], "axis")))
+
+
+@guest("FlexConcat")
+def concat(axis: Spec, *parts: Spec, context: Context) -> Prepared:
+    s = Sketch(context, axis, *parts)
+    return s.gives(s.op("CONCATENATION", *parts, axis=integer(axis, "axis")))
+
+
+@guest("FlexConcatOffset")
+def concat_offset(axis: Spec, first: Spec, *others: Spec) -> Prepared:
+    along, parts = axis_of(integer(axis, "axis"), first.size), (first, *others)
+    starts = accumulate((sizes(part, "shape", first.size)[along] for part in parts[:-1]), initial=0)
+    offsets = (array_of(spliced((0,) * first.size, along, start), first.dtype) for start in starts)
+    return Prepared(None, [first.shaped(first.shape, offset) for offset in offsets])
+
+
+@guest("FlexSplit")
+def split(axis: Spec, x: Spec, *, outputs: Sequence[Spec], context: Context) -> Prepared:
+    s = Sketch(context, axis, x)
+    return s.gives(*s.ops("SPLIT", axis, x, dtypes=[x.dtype] * len(outputs), num_splits=len(outputs)))
+
+
+@guest("FlexGatherV2")
+def gather(x: Spec, indices: Spec, axis: Spec, *, context: Context, batch_dims: int = 0) -> Prepared:
+    s = Sketch(context, x, indices, axis)
+    return s.gives(s.op("GATHER", x, indices, axis=integer(axis, "axis"), batch_dims=batch_dims))
+
+
+@guest("FlexStridedSlice")
+def strided_slice(x: Spec, *index: Spec, all_options: Mapping[str, Any], context: Context) -> Prepared:
+    masks = {mask: all_options.get(mask, 0) for mask in MASKS}
+    masks["begin_mask"] &= ~masks["shrink_axis_mask"]
+    s = Sketch(context, x, *index)
+    return s.gives(s.op("STRIDED_SLICE", x, *index, **masks))
+
+
+@guest("FlexTensorStridedSliceUpdate")
+def strided_slice_update(x: Spec, *inputs: Spec, all_options: Mapping[str, Any]) -> Prepared:
+    begin, end, strides, value = inputs
+    require_same_type(x, value)
+    for part in begin, end, strides:
+        require_integers(part, "index", (min(begin.size, 31),))
+
+    def entry(place: int, start: int, stop: int, step: int) -> Any:
+        from_first, to_last, is_ellipsis, is_new, shrinks = (all_options.get(mask, 0) >> place & 1 for mask in MASKS)
+        whole = slice(None if from_first else start, None if to_last else stop, step)
+        return ... if is_ellipsis else None if is_new else start if shrinks else whole
+
+    def run(x: Array, begin: Array, end: Array, strides: Array, value: Array) -> Array:
+        index = list(map(entry, range(len(begin)), begin.tolist(), end.tolist(), strides.tolist()))
+        result = x.copy()
+        result[(*index, *[...] * (... not in index))] = value
+        return result
+
+    return Prepared(Formula(run), [x])
+
+
+@guest("FlexPad")
+def pad(x: Spec, paddings: Spec, *, context: Context) -> Prepared:
+    s = Sketch(context, x, paddings)
+    return s.gives(*s.of_any_type("PADV2", x, paddings, _zero(x), dtypes=[None]))
+
+
+def _zero(like: Spec) -> Array:
+    return np.array(b"" if like.dtype == object else 0, like.dtype)
+
+
+@guest("FlexRoll")
+def roll(x: Spec, shift: Spec, axis: Spec, *, context: Context) -> Prepared:
+    require_integers(axis, "axis")
+    require_integers(shift, "shift", axis.shape)
+    require(axis.ndim <= 1, f"the axis must be a scalar or a vector, not {axis}")
+    axes = [axis_of(n, x.ndim) for n in axis.constant().ravel().tolist()]
+
+    def steps(shift: Array) -> dict[int, int]:
+        pairs = list(zip(axes, shift.ravel().tolist(), strict=True))
+        return {n: sum(step for m, step in pairs if m == n) % x.shape[n] for n in sorted({*axes}) if x.size}
+
+    def run(x: Array, shift: Array, _axis: Array) -> Array:
+        found = steps(shift)
+        return np.roll(x, [*found.values()], [*found]) if found else x
+
+    if shift.value is None:
+        return Prepared(Formula(run), [x])
+    s, rolled = Sketch(context, x, shift, axis), x
+    for along, step in steps(shift.value).items():
+        if step:
+            head, tail = s.ops("SPLIT_V", rolled, (x.shape[along] - step, step), (along,), dtypes=[None] * 2)
+            rolled = s.op("CONCATENATION", tail, head, axis=along)
+    return s.gives(rolled)
+
+
+@guest("FlexConjugateTranspose")
+def conjugate_transpose(x: Spec, permutation: Spec, *, context: Context) -> Prepared:
+    s = Sketch(context, x, permutation)
+    turned = s.gives(s.op("TRANSPOSE", x, permutation))
+    if x.dtype.kind != "c":
+        return turned
+    return Prepared(Formula(lambda x, order: x.transpose(order).conj()), turned.outputs)
+
+
+def _blocks(builtin: str, x: Spec, *, context: Context, block_size: int, data_format: str = "NHWC") -> Prepared:
+    require(data_format in ("NHWC", "NCHW"), f"the format {data_format} is not supported, only NHWC, NCHW")
+    s = Sketch(context, x)
+    if data_format == "NHWC":
+        return s.gives(s.op(builtin, x, block_size=block_size))
+    moved = s.op(builtin, s.op("TRANSPOSE", x, (0, 2, 3, 1)), block_size=block_size)
+    return s.gives(s.op("TRANSPOSE", moved, (0, 3, 1, 2)))
+
+
+guest("FlexDepthToSpace")(partial(_blocks, "DEPTH_TO_SPACE"))
+guest("FlexSpaceToDepth")(partial(_blocks, "SPACE_TO_DEPTH"))
+
+
+def _batches(builtin: str, x: Spec, block: Spec, margins: Spec, *, context: Context) -> Prepared:
+    """The builtin has exactly one axis after those in blocks."""
+    s, rest = Sketch(context, x, block, margins), x.shape[1 + block.size :]
+    flat = s.op("RESHAPE", x, (*x.shape[: 1 + block.size], prod(rest)))
+    (moved,) = s.of_any_type(builtin, flat, block, margins, dtypes=[None])
+    return s.gives(s.op("RESHAPE", moved, (*moved.shape[:-1], *rest)))
+
+
+guest("FlexSpaceToBatchND")(partial(_batches, "SPACE_TO_BATCH_ND"))
+guest("FlexBatchToSpaceND")(partial(_batches, "BATCH_TO_SPACE_ND"))
+
+
+def _filled(s: Sketch, shape: tuple[int, ...], value: Array) -> Prepared:
+    return s.gives(s.op("FILL", shape, value, dtype=value.dtype))
+
+
+@guest("FlexZerosLike")
+def zeros_like(x: Spec, *, context: Context) -> Prepared:
+    if x.stored_type == "VARIANT":
+        from flatlite.ops.flex import lists
+
+        return Prepared(Formula(lists.zeros_like), [x])
+    return _filled(Sketch(context, x), x.shape, _zero(x))
+
+
+@guest("FlexOnesLike", types=f"{REALS} complex64 complex128 float16 bfloat16 bool")
+def ones_like(x: Spec, *, context: Context) -> Prepared:
+    return _filled(Sketch(context, x), x.shape, np.ones((), x.dtype))
+
+
+@guest("FlexEmpty", types="int32")
+def empty(shape: Spec, *, out: Spec, context: Context) -> Prepared:
+    return _filled(Sketch(context, shape), sizes(shape, "shape"), _zero(out))
+
+
+@guest("FlexRange", types=REALS)
+def range_of(start: Spec, limit: Spec, delta: Spec) -> Prepared:
+    """Unlike the builtin's running sum, each term is rounded by itself."""
+    require_same_type(start, limit, delta)
+    require(start.size == limit.size == delta.size == 1, f"it takes three scalars, not {start}, {limit}, {delta}")
+    first, last, step = (spec.constant().reshape(()) for spec in (start, limit, delta))
+    require(first <= last if step > 0 else step < 0 and first >= last, f"steps of {step} never reach {last}")
+    steps = (last - first) / step if start.is_float else -((first.item() - last.item()) // step.item())
+    require(isfinite(steps), f"there is no finite range from {first} to {last} by {step}")
+    count = ceil(steps)
+    return Prepared(Formula(lambda *_: first + np.arange(count).astype(start.dtype) * step), [start.shaped([count])])
+
+
+@guest("FlexLinSpace", types=FLOATS)
+def linear_space(start: Spec, stop: Spec, number: Spec) -> Prepared:
+    count = integer(number, "number")
+    require(count > 0 and start.shape == stop.shape == (), f"it cannot take {count} steps from {start} to {stop}")
+    return Prepared(Formula(lambda start, stop, _: np.linspace(start, stop, count)), [start.shaped([count])])
+
+
+@guest("FlexDiag")
+def diagonal_tensor(x: Spec) -> Prepared:
+    require(x.ndim, "its input must have at least 1 axis")
+    return Prepared(Formula(lambda x: np.diag(x.ravel()).reshape(x.shape * 2)), [x.shaped(x.shape * 2)])
+
+
+@guest("FlexDiagPart")
+def diagonal_part(x: Spec) -> Prepared:
+    half = x.shape[: x.ndim // 2]
+    require(half and x.shape == half * 2, f"the two halves of the shape of {x} must be equal")
+    return Prepared(Formula(lambda x: x.reshape(prod(half), prod(half)).diagonal().reshape(half)), [x.shaped(half)])
