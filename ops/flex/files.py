@@ -1,0 +1,37 @@
+"""A model opens no file. These ops are refused only if they run, so the other signatures of their model work."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from flatlite.ops.contract import Formula, Prepared, Spec
+from flatlite.ops.resolver import guest
+from flatlite.schema.errors import OpError
+
+
+def _refused(advice: str, *_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
+    def run(*_: Any, state: Any) -> NoReturn:
+        raise OpError(f"a model may not open files. {advice}")
+
+    # State keeps it from being folded. Being dynamic keeps its outputs' made-up shapes from the variables that take them.
+    return Prepared(Formula(run), outputs, state=[Spec(())], dynamic=True)
+
+
+guest(
+    "FlexSave",
+    "FlexSaveV2",
+    "FlexSaveSlices",
+    "FlexRestore",
+    "FlexRestoreV2",
+    "FlexRestoreSlice",
+    "FlexMergeV2Checkpoints",
+)(
+    partial(
+        _refused,
+        "To keep trained variables, call pickle.dump(interpreter, file) in place of this signature; "
+        "pickle.load(file) gives an interpreter that has them",
+    )
+)
+guest("FlexReadFile", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
+    partial(_refused, "Read or write the file in Python, and let the model take or give its contents")
+)
