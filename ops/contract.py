@@ -15,7 +15,7 @@ reads the same record.
     raw_options     a custom op's options as the bytes in the file, for those that are not FlexBuffers
     sparse_inputs   the numbers of the inputs that the file stores as sparse constants; they arrive dense
     all_options     the options as one mapping
-    context         a `Context`, for ops that call subgraphs, share resources, or round as its `numerics` says
+    context         a `Context`, for ops that call subgraphs or share resources
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""LSTM, RNN and SVDF, made of dense products and elementwise tasks."""
+"""LSTM and RNN, made of dense products and elementwise tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,12 +7,11 @@ import numpy as np
 
 from flatlite.compiler.ir.control import Scan, block
 from flatlite.compiler.ir.kinds import assign, assign_all
-from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, result
+from flatlite.compiler.ir.task import Expression, Step, Task, apply, need
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import formulas, lstm, quantized
-from flatlite.compiler.lowering.common import bounded, converted, factor, inputs, literal, operate
+from flatlite.compiler.lowering.common import bounded, encoding, factor, inputs, literal, operate
 from flatlite.compiler.lowering.matmul.dense import dense
-from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.rules import rule
 from flatlite.compiler.lowering.tables import lookup
 from flatlite.jit import functions
@@ -20,6 +19,7 @@ from flatlite.ops.builtin.recurrent.common import Product
 from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
 from flatlite.ops.builtin.recurrent.lstm_float import FloatCell
 from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell
+from flatlite.ops.builtin.recurrent.lstm_micro import MicroCell, logistic_table, micro_tanh_table
 from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
@@ -39,7 +39,8 @@ Cell = Callable[[Sequence[Step], View], tuple[Step, Step]]
 def sequence_lstm(node: Node) -> Iterator[Task]:
     """The inputs' share of every gate is one product for all steps. Only the recurrent share is taken in turn."""
     cell: Any = getattr(node.op, "cell", None)
-    need(isinstance(cell, FloatCell | IntegerCell), "only the full cell, in floats or 16-bit gates, has a native form")
+    parts: Any = {FloatCell: _float_cell, IntegerCell: _integer_cell, MicroCell: _micro_cell}.get(type(cell))
+    need(parts, "only the full cell, in floats or 16-bit gates, has a native form")
     x, t, out = inputs(node, 1)[0], LstmTensors.of(node.inputs[1:]), whole(node.outputs[0])
     steps = x.shape[:2] if x.ndim == 3 else (1, x.shape[0])
     gates = [gate for _, _, gate in t.named_gates()]
@@ -49,7 +50,7 @@ def sequence_lstm(node: Node) -> Iterator[Task]:
     time = 0 if getattr(node.op, "time_major", True) else 1
     turns, batch = steps[time], steps[1 - time]
     need(turns <= MOST_TURNS, "its sequence is too long")
-    driving, recurring, next_step = (_float_cell if isinstance(cell, FloatCell) else _integer_cell)(cell, t, x)
+    driving, recurring, next_step = parts(cell, t, x)
 
     def joined(role: str) -> View:
         return constant(np.concatenate([getattr(gate, role).constant() for gate in gates]))
@@ -176,19 +177,39 @@ def _float_cell(cell: FloatCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, A
     return driving, _real_arithmetic([gate.recurrent for gate in gates], last.recurrent.shape), next_step
 
 
+def _through(table: Array, value: Step) -> Step:
+    return lookup(np.roll(table, 2**15), bounded(value, INT16, np.int32), np.dtype(np.int16))
+
+
+def _micro_cell(cell: MicroCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, Arithmetic, Cell]:
+    def next_step(totals: Sequence[Step], state: View) -> tuple[Step, Step]:
+        admitted, kept, revealed = (_through(logistic_table(), totals[gate]) for gate in (0, 1, 3))
+        proposed = _through(micro_tanh_table(GATE_BITS), totals[2])
+        factors = {"keep": factor(cell.keep), "admit": factor(cell.admit)}
+        new = apply(lstm.next_micro_cell, state, kept, admitted, proposed, **factors, clip=cell.cell_clip)
+        product = operate("mul", revealed, _through(micro_tanh_table(cell.cell_bits), new))
+        return new, apply(quantized.requantize, product, zero_point=0, to=encoding(cell.output), reach=2**30)
+
+    gates, last = cell.gates, t.gates[-1]
+    return (
+        _integer_arithmetic([gate.weights for gate in gates], last.weights, x, cell.input_zero_point, INT16),
+        _integer_arithmetic([gate.recurrent for gate in gates], last.recurrent, x, cell.output.zero_point, INT16),
+        next_step,
+    )
+
+
 def _integer_cell(cell: IntegerCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, Arithmetic, Cell]:
     gates, last = [gate for gate in cell.gates if gate], t.gates[-1]
     need(not t.projection and not last.peephole, "it has a projection or peepholes in integers")
 
-    def through(table: Array, value: Step) -> Step:
-        return lookup(np.roll(table, 2**15), bounded(value, INT16, np.int32), np.dtype(np.int16))
-
     def next_step(totals: Sequence[Step], state: View) -> tuple[Step, Step]:
-        kept = through(sigmoid_table(), totals[-3])
-        admitted = operate("sub", literal(ONE, np.int32), kept) if t.is_coupled else through(sigmoid_table(), totals[0])
-        proposed = through(tanh_table(GATE_BITS), totals[-2])
+        kept = _through(sigmoid_table(), totals[-3])
+        admitted = (
+            operate("sub", literal(ONE, np.int32), kept) if t.is_coupled else _through(sigmoid_table(), totals[0])
+        )
+        proposed = _through(tanh_table(GATE_BITS), totals[-2])
         new = apply(lstm.next_cell, state, kept, admitted, proposed, bits=cell.cell_bits, clip=cell.cell_clip)
-        product = operate("mul", through(sigmoid_table(), totals[-1]), through(tanh_table(cell.cell_bits), new))
+        product = operate("mul", _through(sigmoid_table(), totals[-1]), _through(tanh_table(cell.cell_bits), new))
         to = quantized.Encoding(factor(cell.hidden), cell.hidden_zero_point, *Bounds.of("NONE", x))
         return new, apply(quantized.requantize, product, zero_point=0, to=to, reach=2**30)
 
@@ -199,30 +220,3 @@ def _integer_cell(cell: IntegerCell, t: LstmTensors, x: Spec) -> tuple[Arithmeti
         ),
         next_step,
     )
-
-
-@rule("SVDF")
-def svdf(node: Node) -> Iterator[Task]:
-    (x, features, ages, bias, state), op, out = inputs(node, 5), node.op, whole(node.outputs[0])
-    is_float = x.dtype.kind == "f"
-    if is_float:
-        need(ages.dtype == np.float32 or ages.value is not None, "its quantised weights are not constant")
-        arithmetic = _real_arithmetic([op.features], features.shape)
-        by_age = whole(ages) if ages.value is None else constant(op.ages.real(ages.value))
-    else:
-        arithmetic, by_age = _integer_arithmetic([op.to_state], features, x, op.input_zero_point, INT16), whole(ages)
-    memory = whole(state).reshape(x.shape[0], *ages.shape)
-    newer, kept = temporary(memory.shape, memory.dtype), ages.shape[1] - 1
-    responses = temporary(memory.shape[:2], memory.dtype)
-    yield dense(arithmetic, whole(x), whole(features), None, responses)
-    yield assign(newer.cut(2, 0, kept), memory.cut(2, 1, kept))
-    yield assign(newer.at(2, kept), responses)
-    products = temporary(memory.shape, np.float32 if is_float else np.int32)
-    yield assign_all({memory: newer, products: operate("mul", newer, by_age)})
-    total = operate("add", result(), bias) if bias else result()
-    if is_float:
-        value = _activated(op.activation, total)
-    else:
-        to = quantized.Encoding(factor(op.to_output), op.output_zero_point, -128, 127)
-        value = apply(quantized.requantize, converted(total, np.int32), zero_point=0, to=to, reach=2**31)
-    yield reduction("sum", products.reshape(*out.shape, -1), (2,), out, value)

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.resolver import Registration
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Operator, Tensor
 
@@ -27,8 +30,8 @@ def ask_op(
     """The op's own answer, unchecked."""
     op = context.ops.resolve(operator)
 
-    def prepare(inputs: Sequence[Spec | None], outputs: Sequence[Spec]) -> Prepared:
-        return op.prepare(
+    def prepare(step: Registration, inputs: Sequence[Spec | None], outputs: Sequence[Spec], **facts: Any) -> Prepared:
+        return step.prepare(
             inputs,
             operator.options,
             out=outputs[0] if outputs else None,
@@ -38,14 +41,20 @@ def ask_op(
             context=context,
             all_options=operator.options,
             raw_options=operator.custom_options,
+            **facts,
         )
 
     with np.errstate(all="ignore"):
+        if context.numerics == "micro" and inputs and context.ops.is_stock(operator):
+            from flatlite.ops.builtin.micro import variant_of
+
+            if variant := variant_of(operator.name, inputs[0]):
+                return prepare(variant, inputs, outputs, litert=partial(prepare, op, inputs, outputs))
         if narrow := op.to_widen(inputs):
             from flatlite.ops.widening import in_float32  # few models need it
 
-            return in_float32(prepare, narrow, inputs, outputs)
-        return prepare(inputs, outputs)
+            return in_float32(partial(prepare, op), narrow, inputs, outputs)
+        return prepare(op, inputs, outputs)
 
 
 def prepare_op(

@@ -124,19 +124,24 @@ def inverse_square_root(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
         return elementwise(lambda real: 1 / np.sqrt(real), x)
     if x.dtype == np.int8:
-        return Prepared(NotNegative(zero_point(x), _inverse_square_root_table(x, out)), [x])
+        return Prepared(NotNegative(zero_point(x), ByteTable(fixed_point_inverse_root(x, out)(byte_codes(x)))), [x])
     highest = scale32(out) * 32767
     table = tabulated(lambda real: np.where(real > 0, 1 / np.sqrt(real), highest), x, out).op
     assert table
     return Prepared(NotNegative(0, table), [x])
 
 
-def _inverse_square_root_table(x: Spec, out: Spec) -> ByteTable:
-    steps, fraction_bits = byte_codes(x).clip(0), 20
-    mantissa, shift = inverse_sqrt(steps)
-    roots = Multiplier(mantissa, shift + fraction_bits).apply(1)
+def fixed_point_inverse_root(x: Spec, out: Spec) -> Function:
+    """A function of codes less their zero point."""
+    fraction_bits = 20
     output = Encoder.of(1 / (sqrt(x.scale) * out.scale) / 2**fraction_bits, out)
-    return ByteTable(np.where(steps > 0, output.apply(roots), output.bounds.high))
+
+    def root(steps: Array) -> Array:
+        mantissa, shift = inverse_sqrt(steps.clip(0).astype(np.int64))
+        roots = Multiplier(mantissa, shift + fraction_bits).apply(1)
+        return np.where(steps > 0, output.apply(roots), output.bounds.high).astype(out.dtype)
+
+    return root
 
 
 @stock("ELU", version=1, types="float32 int8")

@@ -71,7 +71,6 @@ class IntegerArithmetic(NamedTuple):
         require(scales.size == 1 or weights.dtype != np.uint8, "its uint8 weights must have one scale")
         weight_zero_point = 0 if symmetric_weights or scales.size > 1 else _zero_point(weights)
         factor = x.scale * scales.astype(np.float64) / out.scale
-        require(rounding != "once" or np.all(factor < 2**13), "its output's scale is too small for its inputs'")
         return cls(
             _zero_point(x),
             weight_zero_point,
@@ -83,7 +82,11 @@ class IntegerArithmetic(NamedTuple):
             out.dtype,
             depth * _reach(x, x.zero_point) * _reach(weights, weight_zero_point),
             wraps=x.dtype.itemsize == 1,
-        )
+        ).rounded(rounding)
+
+    def rounded(self, rounding: Rounding) -> "IntegerArithmetic":
+        require(rounding != "once" or np.all(self.factor < 2**13), "its output's scale is too small for its inputs'")
+        return self._replace(rounding=rounding)
 
     @classmethod
     def unscaled(cls, out: Spec, depth: int) -> "IntegerArithmetic":

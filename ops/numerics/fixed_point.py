@@ -48,13 +48,30 @@ def exp_of_negative(x: Array, integer_bits: int) -> Array:
 
 
 def one_over_one_plus(x: Array) -> Array:
-    """1 / (1 + x), from Q0 to Q0, for 0 ≤ x < 1: three Newton steps in Q2 towards 2 / (1 + x)."""
+    """1 / (1 + x), from Q0 to Q0, for 0 ≤ x < 1."""
+    return saturating_shift(_two_over_one_plus(x), 1)
+
+
+def _two_over_one_plus(x: Array) -> Array:
+    """In Q2, by three Newton steps."""
     half_denominator = rounding_shift(x + ALMOST_ONE, 1)
     estimate = constant(48 / 17, 2) + times(half_denominator, constant(-32 / 17, 2))
     for _ in range(3):
         error = constant(1, 2) - times(half_denominator, estimate)
         estimate = estimate + saturating_shift(times(estimate, error), 2)
-    return saturating_shift(estimate, 1)
+    return np.asarray(estimate)
+
+
+def logistic(x: Array, integer_bits: int) -> Array:
+    """In Q0."""
+    upper_half = one_over_one_plus(exp_of_negative(-np.abs(x), integer_bits))
+    return np.where(x == 0, constant(0.5), np.where(x > 0, upper_half, ALMOST_ONE - upper_half))
+
+
+def tanh(x: Array, integer_bits: int) -> Array:
+    """In Q0. It is 2 / (1 + e^−2x) − 1, and doubling x only moves its binary point."""
+    magnitude = _two_over_one_plus(exp_of_negative(-np.abs(x), integer_bits + 1)) - constant(1, 2)
+    return np.asarray(np.sign(x) * saturating_shift(magnitude, 2))
 
 
 def reciprocal(x: Array, integer_bits: int) -> tuple[Array, Array]:

@@ -66,8 +66,10 @@ def _c_function(name: str) -> Callable[[float], float]:
 
 def tabulated(function: Function, x: Spec, out: Spec) -> Prepared:
     """Prepare an op that applies `function`, from float32 to float32, to the real values of `x`."""
-    table = _interpolated_table(function, x, out) if x.dtype == np.int16 else _table(function, x, out)
-    return Prepared(table, [x])
+    if x.dtype != np.int16:
+        return Prepared(_table(function, x, out), [x])
+    require_symmetric_int16(x, out)
+    return Prepared(interpolated(function, scale32(x), 0, scale32(out)), [x])
 
 
 def _table(function: Function, x: Spec, out: Spec) -> ByteTable:
@@ -75,12 +77,11 @@ def _table(function: Function, x: Spec, out: Spec) -> ByteTable:
     return ByteTable(saturate(round_half_away(real * (1 / scale32(out))) + zero_point(out), out.dtype))
 
 
-def _interpolated_table(function: Function, x: Spec, out: Spec) -> InterpolatedTable:
-    require_symmetric_int16(x, out)
+def interpolated(function: Function, scale: np.float32, zero: int, out_scale: np.float32) -> InterpolatedTable:
     low, high = np.float32(-32768), np.float32(32767)
-    first, last = scale32(x) * low, scale32(x) * high
+    first, last = scale * (low - np.float32(zero)), scale * (high - np.float32(zero))
     step = (last - first) / np.float32(SEGMENTS)
-    codes_per_unit = np.float32(65536) / (scale32(out) * high - scale32(out) * low)
+    codes_per_unit = np.float32(65536) / (out_scale * high - out_scale * low)
 
     def sample(at: Array) -> Array:
         return np.asarray(np.clip(function(at) * codes_per_unit, -1e30, 1e30))  # an infinity would spoil the chord

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,14 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 
+if TYPE_CHECKING:
+    from flatlite.ops.builtin.recurrent.lstm_micro import MicroCell
+
 BIDIRECTIONAL_INPUTS = 48
 
 
 class SequenceLstm(NamedTuple):
-    cell: FloatCell | IntegerCell
+    cell: "FloatCell | IntegerCell | MicroCell"
     time_major: bool
 
     def run(self, x: Array, *tensors: Array | None) -> Array:
