@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from flatlite.compiler.ir.kinds import Update
 from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.compiler.ir.view import View
 from flatlite.compiler.passes.usage import Usage
@@ -31,9 +32,14 @@ def write_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> lis
     """A kernel with no epilogue, whose whole result is only copied in order, writes there at once."""
     usage = Usage(tasks, shared)
     for copy in tasks:
+        if isinstance(copy.kind, Update):
+            _update_in_variable(usage, copy)
         if not copy.is_copy:
             continue
         source, result = (step.view for step in copy.steps)
+        if source == result:
+            usage.drop(copy)
+            continue
         writers, readers = usage.writers[source.buffer], usage.readers[source.buffer]
         if [step.role for step in writers] != [Role.TARGET] or not usage.is_private(source.buffer):
             continue
@@ -46,6 +52,25 @@ def write_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> lis
                 redirect(usage, users, moved)
                 usage.drop(copy)
     return usage.tasks()
+
+
+def _update_in_variable(usage: Usage, task: Task) -> None:
+    """A loop's variable is updated where it lies, if nothing reads its old value before a copy replaces that."""
+    old, *others, new = (step.view for step in task.operands)
+    variable, readers = old.buffer, usage.readers[new.buffer]
+    is_free = variable.is_variable and variable.value is None and all(view.buffer is not variable for view in others)
+    if not (is_free and usage.is_private(new.buffer) and old.dense_order() is not None and old[1:] == new[1:]):
+        return
+    later = [writer for writer in usage.writers[variable].values() if usage.time[writer] > usage.time[task]]
+    if len(later) != 1 or not later[0].is_copy:
+        return
+    (source, result), end = (step.view for step in later[0].steps), usage.time[later[0]]
+    is_kept = source == result._replace(buffer=new.buffer)
+    if result.dense_order() is None or usage.any_between(usage.readers[variable], usage.time[task] + 1, end + 1):
+        return
+    if is_kept or all(usage.time[reader] < end for reader in readers.values()):
+        users = readers | usage.writers[new.buffer]
+        redirect(usage, users, {step: step.view._replace(buffer=variable) for step in users})
 
 
 def redirected(users: dict[Step, Task], old: View, home: View) -> dict[Step, View] | None:

@@ -32,10 +32,10 @@ class CalledSubgraph:
         with self._reading():
             return self._make_program(self.graph)
 
-    def __call__(self, *inputs: Array) -> list[Array]:
+    def __call__(self, *inputs: Array, held: dict[Spec, Array] | None = None) -> list[Array]:
         shapes = [array.shape for array in inputs]
         if shapes == self._shapes:
-            return self._program(*inputs)
+            return self._program(*inputs, held=held)
         key = tuple(shapes)
         if key not in self._others:
             if len(self._others) == OTHER_SHAPES_KEPT:
@@ -45,4 +45,4 @@ class CalledSubgraph:
             ]
             with self._reading():
                 self._others[key] = self._make_program(self._prepare(specs), delegated=False)
-        return self._others[key](*inputs)
+        return self._others[key](*inputs, held=held)

@@ -159,7 +159,7 @@ class LoadedModel(ModelContext):
     def _prepare_call(self, index: int, inputs: Sequence[Spec]) -> Graph:
         subgraph = self.model.subgraphs[index]
         expected = [str(subgraph.tensors[number].dtype) for number in subgraph.inputs]
-        given = [str(spec.dtype) for spec in inputs]
+        given = ["object" if spec.stored_type == "VARIANT" else str(spec.dtype) for spec in inputs]
         require(given == expected, f"subgraph {index} takes {expected}, but is given {given}")
         return self.prepare(index, dict(zip(subgraph.inputs, inputs, strict=True)))
 

@@ -117,12 +117,15 @@ class Program:
             if isinstance(step, LateStep):
                 step.reset()
 
-    def __call__(self, *inputs: Array) -> list[Array]:
-        """The results are copies, but for constants and for inputs that pass through."""
-        given = dict(zip(self.inputs, inputs, strict=True))
+    def __call__(self, *inputs: Array, held: Arrays | None = None) -> list[Array]:
+        """The results are copies, but for constants and for inputs that pass through.
+
+        A loop gives the same `held` on each turn, so that an input which it passes on is only copied in once.
+        """
+        given, held = dict(zip(self.inputs, inputs, strict=True)), {} if held is None else held
         for spec, value in given.items():
-            if spec.value is None:
-                self.arrays[spec][...] = value
+            if spec.value is None and (held.get(spec) is not value or spec.is_variable):
+                self.arrays[spec][...] = held[spec] = value
         self.run()
         return [self._result(spec, given) for spec in self.outputs]
 

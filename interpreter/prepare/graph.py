@@ -1,6 +1,6 @@
 """From a subgraph of the file to a prepared graph: resolve each op, infer shapes, and fold constants."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,12 +12,12 @@ from flatlite.interpreter.prepare.batch import Batch
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.node import declared, prepare_op
-from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
+from flatlite.ops.contract import Formula, NotConstant, Prepared, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
 from flatlite.ops.symbols import Escaped
 from flatlite.ops.varying import Varying, array_of, is_symbolic, where_different
-from flatlite.schema.errors import OpError
+from flatlite.schema.errors import LimitError, OpError
 from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
 
 SIZE_ARITHMETIC = {  # these work on Python's objects as they do on integers
@@ -98,8 +98,9 @@ class _Preparation:
         for index in {*subgraph.inputs, *inputs}:
             spec = declared(subgraph.tensors[index])
             given = inputs.get(index, spec)
+            dtype = given.dtype if spec.stored_type == given.stored_type == "VARIANT" else spec.dtype  # a dense list
             self.specs[index] = self.checked(
-                Spec(given.shape, spec.dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
+                Spec(given.shape, dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
             )
         self.settled.update(self.specs.values())
 
@@ -149,6 +150,12 @@ class _Preparation:
         intermediates = [declared(self.subgraph.tensors[index]) for index in operator.intermediates]
         is_stock = self.context.ops.is_stock(operator)
         node = Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
+        has_lists = any(spec and spec.stored_type == "VARIANT" for spec in inputs)
+        if has_lists:
+            from flatlite.interpreter.prepare.dense_lists import declared_dense
+
+            with blame(node):
+                node = node._replace(outputs=(outputs := declared_dense(node)))
         sparse = [
             n for n, index in enumerate(operator.inputs) if index != ABSENT and self.subgraph.tensors[index].sparsity
         ]
@@ -175,6 +182,8 @@ class _Preparation:
             node = _writing_variables(node, outputs)
         elif node.dynamic and is_stock and operator.name == "CONCATENATION":
             node = self.as_list_update(operator, node)
+        elif has_lists and node.op and is_stock and operator.name == "WHILE":
+            node = self.as_dense_loop(operator, node)
         if is_stock:
             self.writers.update(dict.fromkeys(node.outputs, node))
         self.settled.update(inputs, () if node.is_folded else node.outputs)
@@ -188,7 +197,7 @@ class _Preparation:
         from flatlite.interpreter.prepare.list_updates import find_update  # few models need it
 
         update, parts = find_update(join, self.writers, self.dynamic), operator.inputs[:3:2]
-        if update is None or any(self.readers[index] > 1 or index in self.wanted for index in parts):
+        if update is None or any(len(self.readers[index]) > 1 or index in self.wanted for index in parts):
             return join
         self.count_expansion(update.corners.nbytes)
         head, tail = (self.writers[self.specs[index]] for index in parts)
@@ -197,9 +206,34 @@ class _Preparation:
         self.dynamic.difference_update(head.outputs, tail.outputs)
         return join
 
+    def as_dense_loop(self, operator: Operator, loop: Node) -> Node:
+        """The loop with its lists as tensors, if they have fixed shapes and are only read after it."""
+        from flatlite.interpreter.prepare.dense_lists import READERS, declared_dense, dense_loop
+
+        def prepare(node: Node) -> Prepared:
+            return prepare_op(self.context, operator, declared_dense(node), (), (), node.inputs)
+
+        pairs = zip(operator.outputs, loop.outputs, strict=True)
+        lists = [index for index, spec in pairs if spec.stored_type == "VARIANT" and spec.dtype == object]
+        readers = [reader for index in lists for reader in self.readers[index]]
+        are_read = all(op.name in READERS and self.context.ops.is_stock(op) for op in readers)
+        if not (lists and are_read and self.wanted.isdisjoint(lists)):
+            return loop
+        try:
+            with blame(loop):
+                dense = dense_loop(loop, self.writers, prepare, may_vary=self.has_marks)
+        except (OpError, LimitError):
+            return loop
+        self.orphans.update(filter(None, set(loop.inputs).difference(dense.inputs)))
+        return dense
+
     @cached_property
-    def readers(self) -> Counter[int]:
-        return Counter(index for operator in self.subgraph.operators for index in operator.inputs)
+    def readers(self) -> Mapping[int, list[Operator]]:
+        readers = defaultdict(list)
+        for operator in self.subgraph.operators:
+            for index in operator.inputs:
+                readers[index].append(operator)
+        return readers
 
     def with_batch_carried(self, reshape: Operator, inputs: list[Spec | None]) -> list[Spec | None]:
         x, shape = (*inputs, None, None)[:2]

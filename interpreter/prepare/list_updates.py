@@ -84,7 +84,7 @@ def without_unused(nodes: Sequence[Node], orphans: Collection[Spec], wanted: Col
     """The nodes, with those that only served to compute `orphans` marked as folded."""
     read, spare, result = set(wanted), set(orphans), []
     for node in reversed(nodes):
-        is_pure = node.is_stock and node.name in ("SLICE", "ADD", *_COPIES)
+        is_pure = node.is_stock and node.name in ("SLICE", "ADD", "FlexTensorListFromTensor", *_COPIES)
         if is_pure and spare.issuperset(node.outputs) and read.isdisjoint(node.outputs) and not node.is_folded:
             spare.update(spec for spec in node.inputs if spec and not spec.is_variable)
             node = Node(node.position, node.name, node.options, (), (), None)

@@ -22,10 +22,10 @@ class While(NamedTuple):
         return True
 
     def run(self, *inputs: Array) -> list[Array]:
-        carried = list(inputs)
-        while self.cond(*carried)[0].item():
+        carried, held = list(inputs), dict[Spec, Array]()
+        while self.cond(*carried, held=held)[0].item():
             self.context.check_time()
-            carried = self.body(*carried)
+            carried = self.body(*carried, held=held)
         return carried
 
 

@@ -109,7 +109,7 @@ class TensorList:
 
     def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         self.limits.check("tensor_bytes", Spec(shape, dtype).nbytes, "its result")
-        return np.full(shape, b"", object) if dtype == object else np.zeros(shape, dtype)
+        return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
 
 
 def handle_of(content: object) -> Array:
@@ -124,9 +124,7 @@ def list_in(handle: Array, limits: Limits = Limits()) -> TensorList:
     if isinstance(content, list | tuple):
         return TensorList(limits, length=len(content)).updated(enumerate(content))
     if not isinstance(content, TensorList):
-        raise OpError(
-            f"it expected a tensor list, in an array of one object, but got {Spec(handle.shape, handle.dtype)}"
-        )
+        raise OpError(f"it expected an array that holds one tensor list, but got {Spec(handle.shape, handle.dtype)}")
     return content
 
 
