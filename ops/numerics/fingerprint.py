@@ -1,4 +1,4 @@
-"""FarmHash's Fingerprint64, by Geoff Pike at Google, for many keys of one length at once."""
+"""Hashes of many keys of one length at once. Each gives one uint64 for each row of a uint8 matrix."""
 
 import numpy as np
 
@@ -6,14 +6,20 @@ from flatlite.ops.deadline import check_time
 from flatlite.schema.model import Array
 
 K0, K1, K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+MURMUR = 0xC6A4A7935BD1E995
 MASK = 2**64 - 1
 
 Pair = tuple[Array, Array]
 
 
 def fingerprint64(keys: Array) -> Array:
-    """One uint64 for each row of a uint8 matrix whose rows hold at least 4 bytes."""
+    """FarmHash's Fingerprint64, by Geoff Pike at Google."""
     length = keys.shape[1]
+    if length == 0:
+        return np.full(len(keys), K2, np.uint64)
+    if length < 4:
+        first, middle, last = (_read(keys, at, 1) for at in (0, length // 2, -1))
+        return _spread((first + (middle << 8)) * K2 ^ (length + (last << 2)) * K0) * K2
     if length > 64:
         return _long(keys)
     factor = K2 + 2 * length
@@ -30,6 +36,48 @@ def fingerprint64(keys: Array) -> Array:
         return digest
     ends = (head + _read(keys, -32)) * factor, (digest + _read(keys, -24)) * factor
     return _mix(*_fold(_read(keys, 16) * factor, _read(keys, 24), *ends, first), factor)
+
+
+def join_fingerprints(first: Array, second: Array) -> Array:
+    """TensorFlow's FingerprintCat64."""
+    return _spread(_spread((first ^ MURMUR ^ _spread(second * MURMUR) * MURMUR) * MURMUR) * MURMUR)
+
+
+def murmur64(keys: Array, seed: int) -> Array:
+    """MurmurHash64A, by Austin Appleby."""
+    length = keys.shape[1]
+    *words, rest = _words(keys)
+    digest = np.full(len(keys), (seed ^ length * MURMUR) & MASK, np.uint64)
+    for word in words:
+        check_time()
+        digest = (digest ^ _spread(word * MURMUR) * MURMUR) * MURMUR
+    return _spread(_spread((digest ^ rest) * MURMUR if length % 8 else digest) * MURMUR)
+
+
+def siphash(keys: Array, secret: tuple[int, ...]) -> Array:
+    """SipHash-2-4, by Aumasson and Bernstein, under a secret of two words."""
+
+    def rounds(count: int, a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array, Array, Array]:
+        for _ in range(count):
+            a, c = a + b, c + d
+            b, d = _rotate(b, 51) ^ a, _rotate(d, 48) ^ c
+            a, c = _rotate(a, 32) + d, c + b
+            b, c, d = _rotate(b, 47) ^ c, _rotate(c, 32), _rotate(d, 43) ^ a
+        return a, b, c, d
+
+    start = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8") ^ np.array(secret * 2, np.int64).view(np.uint64)
+    a, b, c, d = (np.full(len(keys), word, np.uint64) for word in start)
+    *words, rest = _words(keys)
+    for word in *words, rest | np.uint64(keys.shape[1] << 56 & MASK):
+        check_time()
+        a, b, c, d = rounds(2, a, b, c, d ^ word)
+        a = a ^ word
+    return np.asarray(np.bitwise_xor.reduce(rounds(4, a, b, c ^ 0xFF, d)))
+
+
+def _words(keys: Array) -> Array:
+    """A row for each whole word of the keys, and one for what is left."""
+    return np.pad(keys, [(0, 0), (0, 8 - keys.shape[1] % 8)]).view("<u8").T
 
 
 def _long(keys: Array) -> Array:
