@@ -12,11 +12,13 @@ and then a paragraph that describes its inputs, its outputs in order, and any op
 import inspect
 import keyword
 import re
+from collections import defaultdict
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 
 from flatlite.ops.geometry.indexing import ALL_TYPES
-from flatlite.ops.resolver import STOCK, Registration
+from flatlite.ops.resolver import GUESTS, STOCK, Registration
 from flatlite.schema.wire.layout import MODEL
 
 # The keywords that a prepare step gets from the interpreter, and not from a node's options.
@@ -44,6 +46,19 @@ This page is written by `python docs/make_ops_table.py`.
 The [reference](custom-op-reference.md) gives each one's formula, inputs, outputs and options.
 
 {customs}
+
+## TFLite Micro's ops
+
+These run with either choice of [numerics](tflite-micro.md), and are in the reference too.
+
+{micro}
+
+## Select TF ops
+
+In a model, and for `custom_op`, each of these {count} names starts with `Flex`. Their inputs, attributes and
+types are TensorFlow's; [Select TF ops](flex-ops.md) gives the differences.
+
+{flex}
 """
 
 REFERENCE = """\
@@ -112,16 +127,34 @@ def entry(op: Registration) -> str:
     return "\n\n".join([*parts, table(["Option", "Type", "Default", "Meaning"], options)] if options else parts)
 
 
+def families(ops: Iterable[Registration]) -> str:
+    """A row for each module, under the first sentence of its docstring."""
+    names = defaultdict(list)
+    for op in ops:
+        names[GUESTS.modules[op.name][0]].append(f"`{op.name.removeprefix('Flex')}`")
+    titles = {module: re.split(r"\.\s", f"{import_module(module).__doc__} ")[0] for module in names}
+    return table(["Family", "Ops"], ([titles[module], ", ".join(names[module])] for module in sorted(names)))
+
+
 def pages() -> dict[str, str]:
-    ops = sorted(STOCK, key=lambda op: op.name)
-    builtins = [op for op in ops if op.name in MODEL.members("BuiltinOperator")]
-    customs = [op for op in ops if op not in builtins]
-    builtin_rows = [[f"`{op.name}`", *version_and_types(op)] for op in builtins]
-    custom_rows = [[link(op), *version_and_types(op), summary(op)] for op in customs]
+    stock, guests = (sorted(catalogue, key=lambda op: op.name) for catalogue in (STOCK, GUESTS))
+    builtins = [op for op in stock if op.name in MODEL.members("BuiltinOperator")]
+    flex = [op for op in guests if op.name.startswith("Flex")]
+    customs, micro = [op for op in stock if op not in builtins], [op for op in guests if op not in flex]
     header = ["Op", "Version", "Types"]
+
+    def described(ops: list[Registration]) -> str:
+        return table([*header, "What it is"], ([link(op), *version_and_types(op), summary(op)] for op in ops))
+
     return {
-        "ops.md": OPS.format(builtins=table(header, builtin_rows), customs=table([*header, "What it is"], custom_rows)),
-        "custom-op-reference.md": REFERENCE.format(entries="\n\n".join(map(entry, customs))),
+        "ops.md": OPS.format(
+            builtins=table(header, ([f"`{op.name}`", *version_and_types(op)] for op in builtins)),
+            customs=described(customs),
+            micro=described(micro),
+            count=len(flex),
+            flex=families(flex),
+        ),
+        "custom-op-reference.md": REFERENCE.format(entries="\n\n".join(map(entry, customs + micro))),
     }
 
 

@@ -17,10 +17,11 @@ with atheris.instrument_imports(include=["flatlite"]):
     from damage import Damager, exercise
 
     import flatlite
-    from flatlite.ops.resolver import STOCK
+    from flatlite.ops.resolver import GUESTS, STOCK
     from flatlite.schema import read_metadata, read_model
 
     list(STOCK)  # imports every op
+    list(GUESTS)
 
 # Tight limits keep each try short.
 LIMITS = flatlite.Limits(
