@@ -15,8 +15,11 @@ LOW_HALF = 2**32 - 1
 
 def philox(key: int, position: int, stream: int, blocks: int) -> Array:
     """Philox4x32-10: four uint32 words for each of `blocks` counters. Each argument holds 64 bits."""
-    counters: Array = np.arange(blocks, dtype=np.uint64) + position
-    streams: Array = np.full(blocks, stream, np.uint64)
+    return philox_at(key, np.arange(blocks, dtype=np.uint64) + position, stream)
+
+
+def philox_at(key: int, counters: Array, stream: int) -> Array:
+    streams: Array = np.full(len(counters), stream, np.uint64)
     a, b, c, d = counters & LOW_HALF, counters >> 32, streams & LOW_HALF, streams >> 32
     for turn in range(10):
         low_key, high_key = (key + turn * 0x9E3779B9) & LOW_HALF, ((key >> 32) + turn * 0xBB67AE85) & LOW_HALF
@@ -39,14 +42,17 @@ def threefry(key: int, position: int, blocks: int) -> Array:
     return np.stack([a, b], axis=1).reshape(-1)
 
 
-def _generator(seed: int, seed2: int) -> Spec:
+def seeded(seed: int, seed2: int) -> Spec:
     """An op's state: Philox's key, position and stream. Two zero seeds ask for an unpredictable one."""
-    seed, seed2 = np.array([seed, seed2]).astype(np.int32).tolist()  # LiteRT keeps only 32 bits of each
     key, stream = (seed, seed2) if seed or seed2 else (int.from_bytes(os.urandom(8)) for _ in range(2))
     return Spec([3], np.uint64, value=np.array([key % 2**64, 0, stream % 2**64], np.uint64))
 
 
-def _draw(generator: Array, words: int, blocks_to_skip: int | None = None) -> Array:
+def _generator(seed: int, seed2: int) -> Spec:
+    return seeded(*np.array([seed, seed2]).astype(np.int32).tolist())  # LiteRT keeps only 32 bits of each
+
+
+def draw(generator: Array, words: int, blocks_to_skip: int | None = None) -> Array:
     """At least that many words. What is left of the last block is never used."""
     blocks = -(-words // 4)
     key, position, stream = generator.tolist()
@@ -54,14 +60,17 @@ def _draw(generator: Array, words: int, blocks_to_skip: int | None = None) -> Ar
     return philox(key, position, stream, blocks)
 
 
-def _uniform(words: Array) -> Array:
-    return (words & (2**23 - 1)).astype(np.float32) * np.float32(2**-23)
+def uniform(words: Array, bits: int = 23) -> Array:
+    """Fractions of that many bits. One of 52 is a float64, and takes two words."""
+    if bits == 52:
+        return ((words[0::2].astype(np.uint64) & (2**20 - 1)) << 32 | words[1::2]) * 2.0**-52
+    return (words & (2**bits - 1)).astype(np.float32) * np.float32(2**-bits)
 
 
-def _normal(words: Array) -> Array:
+def normal(fractions: Array) -> Array:
     """The Box–Muller transform of each pair."""
-    radius = np.sqrt(-2 * np.log(np.maximum(_uniform(words[0::2]), 1e-7)))
-    angle = (2 * np.pi * _uniform(words[1::2]).astype(np.float64)).astype(np.float32)
+    radius = np.sqrt(-2 * np.log(np.maximum(fractions[0::2], 1e-7)))
+    angle = (2 * np.pi * fractions[1::2].astype(np.float64)).astype(fractions.dtype)
     return np.stack([radius * np.sin(angle), radius * np.cos(angle)], axis=1).reshape(-1)
 
 
@@ -69,19 +78,19 @@ def _sample(distribution: Callable[[Array], Array], dims: Spec, seed: int, seed2
     out = Spec(sizes(dims, "shape"))
 
     def run(_dims: Array, *, state: list[Array]) -> Array:
-        return distribution(_draw(state[0], out.size))[: out.size].reshape(out.shape)
+        return distribution(draw(state[0], out.size))[: out.size].reshape(out.shape)
 
     return Prepared(Formula(run), [out], state=[_generator(seed, seed2)])
 
 
 @stock("RANDOM_UNIFORM", version=1, types="int32 int64")
 def random_uniform(dims: Spec, *, seed: int, seed2: int) -> Prepared:
-    return _sample(_uniform, dims, seed, seed2)
+    return _sample(uniform, dims, seed, seed2)
 
 
 @stock("RANDOM_STANDARD_NORMAL", version=1, types="int32 int64")
 def random_standard_normal(dims: Spec, *, seed: int, seed2: int) -> Prepared:
-    return _sample(_normal, dims, seed, seed2)
+    return _sample(lambda words: normal(uniform(words)), dims, seed, seed2)
 
 
 @stock("MULTINOMIAL", version=1, types="float32")
@@ -95,8 +104,8 @@ def multinomial(logits: Spec, count: Spec, *, out: Spec, seed: int, seed2: int) 
     def run(logits: Array, _count: Array, *, state: list[Array]) -> Array:
         finite = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
         cumulative = np.exp(finite - finite.max(axis=1, keepdims=True, initial=-1e300)).cumsum(axis=1)
-        words = _draw(state[0], 2 * batch * samples, reserved_blocks)[: 2 * batch * samples].astype(np.uint64)
-        fractions = ((words[0::2] & (2**20 - 1)) << 32 | words[1::2]).reshape(batch, samples) * 2.0**-52
+        words = draw(state[0], 2 * batch * samples, reserved_blocks)[: 2 * batch * samples]
+        fractions = uniform(words, 52).reshape(batch, samples)
         # Complex numbers sort by their real part first, so one search serves every row.
         rows = np.arange(batch)[:, None]
         found = np.searchsorted((rows + 1j * cumulative).ravel(), rows + 1j * (fractions * cumulative[:, -1:]), "right")

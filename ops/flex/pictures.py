@@ -1,0 +1,200 @@
+"""The bytes of PNG, JPEG, BMP and GIF files, through Pillow. As in TensorFlow, the contents decide the format."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageSequence
+
+from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.deadline import check_time
+from flatlite.ops.geometry.indexing import require_integers, require_single
+from flatlite.ops.graph import Context
+from flatlite.ops.resolver import guest
+from flatlite.schema.errors import FlatliteError, OpError
+from flatlite.schema.model import Array
+
+FORMATS = "PNG", "JPEG", "BMP", "GIF"
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+GREY_WEIGHTS = np.array([9797, 19234, 3737], np.int32)  # libpng's, out of 2^15
+PNG_DEPTH_AND_TYPE = slice(24, 26)  # in its header
+PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by that type; any other has a palette
+
+
+def _frames(contents: bytes, channels: int, dtype: np.dtype[Any], ratio: int, context: Context) -> Iterator[Array]:
+    """No frame is decoded before it is known to fit the limits, with those before it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            picture = Image.open(io.BytesIO(contents), formats=FORMATS)
+        for count, frame in enumerate(ImageSequence.Iterator(picture) if picture.format == "GIF" else [picture], 1):
+            check_time()
+            context.check_size(Spec((count, frame.height, frame.width, 4), dtype), "its picture")
+            if picture.format == "PNG":
+                yield _png(frame, *contents[PNG_DEPTH_AND_TYPE], channels=channels, dtype=dtype)
+            else:
+                frame = _with_alpha(frame, contents) if picture.format == "BMP" else frame
+                yield _scaled(_other(frame, channels, ratio), dtype, 256)
+    except FlatliteError:
+        raise
+    except Image.UnidentifiedImageError:
+        raise OpError("its input is not the bytes of a PNG, JPEG, BMP or GIF file") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise OpError(f"its picture cannot be decoded: {error}") from None
+
+
+def _png(picture: Image.Image, depth: int, kind: int, *, channels: int, dtype: np.dtype[Any]) -> Array:
+    channels = channels or PNG_CHANNELS.get(kind, 3 + picture.has_transparency_data)
+    if depth == 16 and kind == 0:
+        grey = np.asarray(picture, np.uint16)
+        rgba = np.dstack([grey, grey, grey, (grey != picture.info.get("transparency")) * np.uint16(65535)])
+    else:
+        require(depth < 16 or dtype == np.uint8, "a 16-bit PNG with colour or alpha can only be decoded to uint8")
+        rgba = np.asarray(picture.convert("RGBA"))
+    if channels < 3:
+        rgba = np.dstack([(rgba[..., :3] @ GREY_WEIGHTS >> 15).astype(rgba.dtype), rgba[..., 3]])
+    return _scaled(rgba[..., :channels], dtype, 257)
+
+
+def _with_alpha(bitmap: Any, contents: bytes) -> Any:
+    """Pillow skips the fourth byte of a pixel, which is alpha to TensorFlow."""
+    _, _, offset, (layout, *strides) = bitmap.tile[0]
+    return (
+        Image.frombytes("RGBA", bitmap.size, contents[offset:], "raw", "BGRA", *strides) if layout == "BGRX" else bitmap
+    )
+
+
+def _other(picture: Image.Image, channels: int, ratio: int) -> Array:
+    if picture.format == "GIF":
+        require(channels in (0, 3), f"a GIF has 3 channels, not {channels}")
+        rgba = np.asarray(picture.convert("RGBA"))
+        return np.asarray(rgba[..., :3] * (rgba[..., 3:] > 0))
+    mode = MODES[channels or {"1": 1, "L": 1, "RGBA": 4}.get(picture.mode, 3)]
+    if picture.format in ("JPEG", "MPO"):
+        width, height = picture.size
+        picture.draft(mode, (max(width // ratio, 1), max(height // ratio, 1)))
+        picture = picture.resize((-(-width // ratio), -(-height // ratio)))
+    return np.atleast_3d(np.asarray(picture.convert(mode)))
+
+
+def _scaled(codes: Array, dtype: np.dtype[Any], widening: int) -> Array:
+    if dtype == np.float32:
+        return codes.astype(dtype) * np.float32(1 / np.iinfo(codes.dtype).max)
+    if codes.dtype == dtype:
+        return codes
+    return np.asarray(codes.astype(dtype) * widening if dtype == np.uint16 else (codes >> 8).astype(dtype))
+
+
+def _decoder(
+    gather: Callable[..., Array], rank: int, contents: Spec, out: Spec, context: Context, channels: int, ratio: int = 1
+) -> Prepared:
+    """`gather` makes the result from the frames, the file's bytes and any other inputs."""
+    require_single(contents, "contents")
+    require(channels in (0, 1, 3, 4), f"it wants {channels} channels, expected 0, 1, 3 or 4")
+    require(ratio in (1, 2, 4, 8), f"its ratio is {ratio}, expected 1, 2, 4 or 8")
+    require(out.dtype in (np.uint8, np.uint16, np.float32), f"it makes uint8, uint16 or float32, not {out.dtype}")
+
+    def run(contents: Array, *others: Array) -> Array:
+        return gather(_frames(contents.item(), channels, out.dtype, ratio, context), contents.item(), *others)
+
+    return Prepared(Formula(run), [out.shaped((0,) * rank)], dynamic=True)
+
+
+def _still(frames: Iterator[Array], _contents: bytes) -> Array:
+    first, *others = islice(frames, 2)
+    require(not others, "its GIF has several frames, which take DecodeGif or DecodeImage")
+    return first
+
+
+@guest("FlexDecodePng", "FlexDecodeJpeg", "FlexDecodeBmp", types="string")
+def decode_still(contents: Spec, *, out: Spec, context: Context, channels: int = 0, ratio: int = 1) -> Prepared:
+    return _decoder(_still, 3, contents, out, context, channels, ratio)
+
+
+@guest("FlexDecodeAndCropJpeg", types="string")
+def decode_and_crop(
+    contents: Spec, window: Spec, *, out: Spec, context: Context, channels: int = 0, ratio: int = 1
+) -> Prepared:
+    require_integers(window, "window", (4,))
+
+    def crop(frames: Iterator[Array], contents: bytes, window: Array) -> Array:
+        top, left, height, width = window.tolist()
+        part = _still(frames, contents)[top : top + height, left : left + width]
+        fits = min(top, left) >= 0 and part.size and part.shape[:2] == (height, width)
+        require(fits, f"its window {window.tolist()} does not lie inside the picture")
+        return part
+
+    return _decoder(crop, 3, contents, out, context, channels, ratio)
+
+
+@guest("FlexDecodeGif", types="string")
+def decode_gif(contents: Spec, *, out: Spec, context: Context) -> Prepared:
+    return _decoder(lambda frames, _: np.stack(list(frames)), 4, contents, out, context, 0)
+
+
+@guest("FlexDecodeImage", types="string")
+def decode_image(
+    contents: Spec, *, out: Spec, context: Context, channels: int = 0, expand_animations: bool = True
+) -> Prepared:
+    def gather(frames: Iterator[Array], contents: bytes) -> Array:
+        return np.stack(list(frames)) if expand_animations and contents.startswith(b"GIF") else next(frames)
+
+    return _decoder(gather, 3, contents, out, context, channels)
+
+
+def _encoded(pixels: Array, kind: str, **options: Any) -> bytes:
+    check_time()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def _require_picture(x: Spec, *channels: int) -> None:
+    fits = x.ndim >= 3 and all(x.shape[-3:]) and x.shape[-1] in channels
+    require(fits, f"its input is {x}, expected [height, width, channels], with channels among {list(channels)}")
+
+
+@guest("FlexEncodePng", types="uint8 uint16")
+def encode_png(x: Spec, *, compression: int = -1) -> Prepared:
+    _require_picture(x, *(MODES if x.dtype == np.uint8 else [1]))
+    require(-1 <= compression <= 9, f"its compression is {compression}, expected -1 to 9")
+
+    def run(x: Array) -> Array:
+        files = [_encoded(pixels, "PNG", compress_level=compression) for pixels in x.reshape(-1, *x.shape[-3:])]
+        return np.array(files, object).reshape(x.shape[:-3])
+
+    return Prepared(Formula(run), [Spec(x.shape[:-3], object, stored_type="STRING")])
+
+
+@guest("FlexEncodeJpeg", "FlexEncodeJpegVariableQuality", types="uint8")
+def encode_jpeg(
+    x: Spec,
+    given_quality: Spec | None = None,
+    *,
+    quality: int = 95,
+    progressive: bool = False,
+    optimize_size: bool = False,
+    chroma_downsampling: bool = True,
+    density_unit: str = "in",
+    x_density: int = 300,
+    y_density: int = 300,
+    xmp_metadata: str = "",
+) -> Prepared:
+    _require_picture(x, 1, 3)
+    require(x.ndim == 3, f"its input is {x}, expected one picture")
+    inch = 2.54 if density_unit == "cm" else 1
+    options = {
+        "progressive": progressive,
+        "optimize": optimize_size,
+        "subsampling": "4:2:0" if chroma_downsampling and x.shape[2] == 3 else "4:4:4",
+        "dpi": (x_density * inch, y_density * inch),
+        "xmp": xmp_metadata.encode(),
+    }
+
+    def run(x: Array, given_quality: Array | None = None) -> Array:
+        chosen = quality if given_quality is None else given_quality.item()
+        require(0 <= chosen <= 100, f"its quality is {chosen}, expected 0 to 100")
+        return np.array(_encoded(x, "JPEG", quality=chosen, **options), object)
+
+    return Prepared(Formula(run), [Spec((), object, stored_type="STRING")])

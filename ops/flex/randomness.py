@@ -1,0 +1,223 @@
+"""TensorFlow's random ops. For a given seed they give its own numbers, but for the gamma and Poisson distributions.
+
+Each distribution is an op whose state is a generator. Its stateless forms make that generator from their inputs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, philox_at, seeded, uniform
+from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
+from flatlite.ops.deadline import check_time
+from flatlite.ops.geometry.indexing import integer, require_integers, require_single, sizes
+from flatlite.ops.resolver import guest
+from flatlite.schema.model import Array
+
+FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+BLOCKS_PER_VALUE = 256  # what TensorFlow sets aside, used or not
+PHILOX, AUTOMATIC = 1, 3
+SCRAMBLING_KEY = 0x02461E29_3EC8F720
+
+Distribution = Callable[..., Prepared]
+
+
+def _sampled(sample: Callable[..., Array], result: Spec) -> Prepared:
+    """`sample` takes a generator and the inputs after the shape, and gives at least enough values."""
+
+    def run(_dims: Array, *parameters: Array, state: list[Array]) -> Array:
+        values = sample(state[0].copy(), *parameters)
+        draw(state[0], 0, result.size * BLOCKS_PER_VALUE)
+        return values.reshape(-1)[: result.size].astype(result.dtype).reshape(result.shape)
+
+    return Prepared(Formula(run), [result])
+
+
+def _floats(dims: Spec, out: Spec) -> Spec:
+    require(type_name(out.dtype) in FRACTION_BITS, f"the output must be of a float type, not {out.dtype}")
+    return out.shaped(sizes(dims, "shape"))
+
+
+def _words(generator: Array, result: Spec) -> Array:
+    return draw(generator, result.size * max(result.dtype.itemsize // 4, 1))
+
+
+def _normals(words: Array, result: Spec) -> Array:
+    return normal(uniform(words, 52 if result.dtype == np.float64 else 23))
+
+
+def _uniform(dims: Spec, *, out: Spec) -> Prepared:
+    result = _floats(dims, out)
+    return _sampled(lambda generator: uniform(_words(generator, result), FRACTION_BITS[type_name(out.dtype)]), result)
+
+
+def _normal(dims: Spec, *, out: Spec) -> Prepared:
+    result = _floats(dims, out)
+    return _sampled(lambda generator: _normals(_words(generator, result), result), result)
+
+
+def _truncated_normal(dims: Spec, *, out: Spec) -> Prepared:
+    """Each group of values has blocks of its own, from which it takes the first that lie within two deviations."""
+    result = _floats(dims, out)
+    width = 2 if out.dtype == np.float64 else 4
+
+    def sample(generator: Array) -> Array:
+        key, position, stream = generator.tolist()
+        groups = np.arange(-(-result.size // width))
+        values, filled = np.empty((len(groups), width)), np.zeros_like(groups)
+        counters: Array = groups.astype(np.uint64) * (width * BLOCKS_PER_VALUE // 4) + position
+        while len(groups):
+            for tried in _normals(philox_at(key, counters[groups], stream), result).reshape(-1, width).T:
+                fits = (np.abs(tried) < 2) & (filled[groups] < width)
+                values[groups[fits], filled[groups[fits]]] = tried[fits]
+                filled[groups[fits]] += 1
+            groups, counters = groups[filled[groups] < width], counters + 1
+        return values
+
+    return _sampled(sample, result)
+
+
+def _integers(dims: Spec, *bounds: Spec, out: Spec) -> Prepared:
+    """Without bounds, they take the type's whole range."""
+    require(out.dtype.kind in "iu" and out.dtype.itemsize >= 4, f"the output {out} must be of 32- or 64-bit integers")
+    for bound in bounds:
+        require(bound.size == 1 and bound.dtype == out.dtype, f"a bound is {bound}, expected one {out.dtype}")
+    result = out.shaped(sizes(dims, "shape"))
+
+    def sample(generator: Array, *bounds: Array) -> Array:
+        bits = _words(generator, result).view(f"u{out.dtype.itemsize}")
+        if not (bounds and result.size):
+            return bits
+        low, high = (bound.item() for bound in bounds)
+        require(low < high, f"there is no integer from {low} up to {high}")
+        return np.asarray((bits % bits.dtype.type(high - low)).view(out.dtype) + out.dtype.type(low))
+
+    return _sampled(sample, result)
+
+
+def _classes(logits: Spec, count: Spec, *, out: Spec) -> Prepared:
+    require(logits.is_float or logits.dtype.kind in "iu", f"the logits {logits} must be real numbers")
+    require(integer(count, "number of samples") >= 0, "the number of samples must not be negative")
+    return multinomial(logits, count, out=out, seed=1, seed2=1)._replace(state=())
+
+
+def _shuffled(x: Spec, *, out: Spec) -> Prepared:
+    """Fisher and Yates's shuffle of the first axis."""
+
+    def run(x: Array, *, state: list[Array]) -> Array:
+        if x.size <= 1:
+            return x
+        order = np.arange(len(x))
+        for place, word in enumerate(draw(state[0], len(x) - 1)[: len(x) - 1]):
+            check_time()
+            other = place + int(word) % (len(x) - place)
+            order[place], order[other] = order[other], order[place]
+        return x[order]
+
+    return Prepared(Formula(run), [x.shaped(x.shape)])
+
+
+def _from_numpy(method: str, *, appends: bool) -> Distribution:
+    """The parameter's axes either follow those of the shape, or are its last ones."""
+
+    def prepare(dims: Spec, parameter: Spec, *, out: Spec) -> Prepared:
+        result = out.shaped(sizes(dims, "shape") + (parameter.shape if appends else ()))
+
+        def sample(generator: Array, parameter: Array) -> Array:
+            require((parameter >= 0).all(), f"the parameter of a {method} distribution must not be negative or NaN")
+            source = np.random.RandomState(draw(generator, 4))  # whose stream no release of NumPy changes
+            return np.asarray(getattr(source, method)(parameter.astype(np.float64), size=result.shape))
+
+        return _sampled(sample, result)
+
+    return prepare
+
+
+def _stateful(name: str, distribution: Distribution) -> None:
+    @guest(name)
+    def prepare(*inputs: Spec, out: Spec, seed: int = 0, seed2: int = 0) -> Prepared:
+        return distribution(*inputs, out=out)._replace(state=[seeded(seed, seed2)])
+
+
+def _with_generator(inner: Prepared, make: Callable[..., Array], places: slice) -> Prepared:
+    """The inputs at `places` make the generator, and the others are those of `inner`."""
+    op: Any = inner.op
+
+    def run(*inputs: Array) -> Any:
+        return op.run(*inputs[: places.start], *inputs[places.stop :], state=[make(*inputs[places])])
+
+    return inner._replace(op=Formula(run))
+
+
+def _from_seed(name: str, distribution: Distribution, place: int = 1) -> None:
+    @guest(name)
+    def prepare(*inputs: Spec, out: Spec) -> Prepared:
+        require(len(inputs) > place, "it has no seed")
+        require_integers(inputs[place], "seed", (2,))
+        inner = distribution(*inputs[:place], *inputs[place + 1 :], out=out)
+        return _with_generator(inner, _scrambled, slice(place, place + 1))
+
+
+def _from_key(name: str, distribution: Distribution) -> None:
+    @guest(name)
+    def prepare(first: Spec, key: Spec, counter: Spec, algorithm: Spec, *others: Spec, out: Spec) -> Prepared:
+        fits = key.shape == (1,) and counter.ndim == 1 < counter.size and key.dtype == counter.dtype == np.uint64
+        require(fits, f"its key and counter are {key} and {counter}, expected uint64[1] and uint64[2]")
+        require_single(algorithm, "algorithm")
+        return _with_generator(distribution(first, *others, out=out), _joined, slice(1, 4))
+
+
+def _scrambled(seed: Array) -> Array:
+    key, stream = philox(SCRAMBLING_KEY, *seed.astype(np.uint64).tolist(), blocks=1).view(np.uint64).tolist()
+    return np.array([key, 0, stream], np.uint64)
+
+
+def _joined(key: Array, counter: Array, algorithm: Array) -> Array:
+    require(algorithm.item() in (PHILOX, AUTOMATIC), f"its algorithm is {algorithm}, but only Philox is supported")
+    return np.concatenate([key, counter[:2]])
+
+
+@guest("FlexStatelessRandomGetKeyCounter")
+def key_and_counter(seed: Spec) -> Prepared:
+    require_integers(seed, "seed", (2,))
+    return Prepared(Formula(lambda seed: np.split(_scrambled(seed), [1])), [Spec([1], np.uint64), Spec([2], np.uint64)])
+
+
+@guest("FlexStatelessRandomGetKeyCounterAlg")
+def key_counter_and_algorithm(seed: Spec) -> Prepared:
+    outputs = [*key_and_counter(seed).outputs, Spec((), np.int32)]
+    return Prepared(Formula(lambda seed: [*np.split(_scrambled(seed), [1]), np.int32(PHILOX)]), outputs)
+
+
+@guest("FlexStatelessRandomGetAlg")
+def best_algorithm() -> Prepared:
+    return Prepared(None, [Spec((), np.int32, value=np.array(PHILOX, np.int32))])
+
+
+_stateful("FlexRandomUniform", _uniform)
+_stateful("FlexRandomUniformInt", _integers)
+_stateful("FlexRandomStandardNormal", _normal)
+_stateful("FlexTruncatedNormal", _truncated_normal)
+_stateful("FlexMultinomial", _classes)
+_stateful("FlexRandomShuffle", _shuffled)
+_stateful("FlexRandomGamma", _from_numpy("gamma", appends=True))
+_stateful("FlexRandomPoisson", _from_numpy("poisson", appends=True))
+_stateful("FlexRandomPoissonV2", _from_numpy("poisson", appends=True))
+
+_from_seed("FlexStatelessRandomUniform", _uniform)
+_from_seed("FlexStatelessRandomUniformInt", _integers)
+_from_seed("FlexStatelessRandomUniformFullInt", _integers)
+_from_seed("FlexStatelessRandomNormal", _normal)
+_from_seed("FlexStatelessTruncatedNormal", _truncated_normal)
+_from_seed("FlexStatelessMultinomial", _classes, place=2)
+_from_seed("FlexStatelessRandomGammaV2", _from_numpy("gamma", appends=False))
+_from_seed("FlexStatelessRandomPoisson", _from_numpy("poisson", appends=False))
+
+_from_key("FlexStatelessRandomUniformV2", _uniform)
+_from_key("FlexStatelessRandomUniformIntV2", _integers)
+_from_key("FlexStatelessRandomUniformFullIntV2", _integers)
+_from_key("FlexStatelessRandomNormalV2", _normal)
+_from_key("FlexStatelessTruncatedNormalV2", _truncated_normal)
+_from_key("FlexStatelessShuffle", _shuffled)
+_from_key("FlexStatelessRandomGammaV3", _from_numpy("gamma", appends=False))
