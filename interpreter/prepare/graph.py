@@ -15,15 +15,9 @@ from flatlite.interpreter.prepare.node import declared, prepare_op
 from flatlite.ops.contract import Formula, NotConstant, Prepared, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
-from flatlite.ops.symbols import Escaped
 from flatlite.ops.varying import Varying, array_of, is_symbolic, where_different
 from flatlite.schema.errors import LimitError, OpError
 from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
-
-SIZE_ARITHMETIC = {  # these work on Python's objects as they do on integers
-    "STRIDED_SLICE", "SLICE", "GATHER", "PACK", "CONCATENATION", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST",
-    "ADD", "SUB", "MUL", "REDUCE_PROD",
-}  # fmt: skip
 
 
 def prepare_graph(
@@ -273,21 +267,15 @@ class _Preparation:
         scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
         values = [spec.value if spec else None for spec in node.inputs]
         if any(map(is_symbolic, values)):
-            results = [_of_sizes(node, values)]
+            from flatlite.ops.composition import of_sizes
+
+            results = [of_sizes(node, values)]
         else:
             results = self.context.timed(partial(evaluate, node, values, scratch, []))()
         if node.dynamic:
             self.count_expansion(sum(result.nbytes for result in results))
         outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))
         return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
-
-
-def _of_sizes(node: Node, values: Sequence[Array | None]) -> Array:
-    """Part of a computed shape, during a trace."""
-    if node.name not in SIZE_ARITHMETIC or node.outputs[0].dtype not in (np.int32, np.int64) or node.dynamic:
-        raise Escaped
-    result = values[0] if node.name == "CAST" else node.op.run(*values)
-    return array_of(result[0] if isinstance(result, list | tuple) else result, node.outputs[0].dtype)
 
 
 def _with_marks(node: Node, in_file: Sequence[Spec]) -> Node:
