@@ -2,6 +2,7 @@
 
     python fuzz/graphs --seeds 0:1000                           on every target, emulated where need be
     python fuzz/graphs --seeds 17:18 --targets neon-dot --save out
+    python fuzz/graphs --numerics micro                         against TFLite Micro, on integer ops that it has
 
 A seed fixes the graph, its inputs and the threads. Integers must be equal. Each failure is shrunk and printed.
 Some graphs also go through a sequence of resizes, which must change no bit; with FLATLITE_TEST_VARYING=1, all do.
@@ -25,7 +26,7 @@ sys.path[:1] = [str(Path(__file__).resolve().parents[2] / folder) for folder in 
 import preloaded  # noqa: F401
 from compiled import TESTED_TARGETS, VARYING
 
-from graphs.engines import LITERT, NUMPY, Engine
+from graphs.engines import LITERT, MICRO, Engine
 from graphs.generate import generate
 from graphs.graph import Graph
 from graphs.judge import difference, shrunk
@@ -39,13 +40,15 @@ def failures(
     graph: Graph, natives: list[Engine], seed: int, counts: Counter[str]
 ) -> Iterator[tuple[Engine, Engine, str]]:
     """Each engine that is wrong, with its oracle and the difference."""
-    reference, plain = LITERT.run(graph), NUMPY.run(graph)
-    counts["without LiteRT"] += isinstance(reference, str)
+    numpy = Engine("numpy", numerics=natives[0].numerics)
+    other, name = (MICRO, "Micro") if numpy.numerics == "micro" else (LITERT, "LiteRT")
+    reference, plain = other.run(graph), numpy.run(graph)
+    counts[f"without {name}"] += isinstance(reference, str)
     counts["without any oracle"] += isinstance(reference, str) and isinstance(plain, str)
-    oracles = {NUMPY: plain, LITERT: reference}
+    oracles = {numpy: plain, other: reference}
     if problem := difference(graph, plain, reference):
-        yield NUMPY, LITERT, problem
-        del oracles[LITERT]  # one fault is told once
+        yield numpy, other, problem
+        del oracles[other]  # one fault is told once
     for engine in natives:
         got = engine.run(graph)
         for oracle, wanted in oracles.items():
@@ -58,11 +61,12 @@ def failures(
                 yield resized, engine, problem
 
 
-def check(seed: int, targets: list[str], save: Path | None, counts: Counter[str]) -> None:
+def check(seed: int, targets: list[str], numerics: str, save: Path | None, counts: Counter[str]) -> None:
     style = STYLES[seed % len(STYLES)]
-    graph = generate(seed, style)
+    graph = generate(seed, style, numerics)
     counts.update(graphs=1, ops=len(graph.nodes))
-    natives = [Engine(target, THREADS[seed % len(THREADS)], is_squeezed=style == "layers") for target in targets]
+    threads = THREADS[seed % len(THREADS)]
+    natives = [Engine(target, threads, is_squeezed=style == "layers", numerics=numerics) for target in targets]
     for number, (engine, oracle, problem) in enumerate(failures(graph, natives, seed, counts)):
         counts["failures"] += 1
         print(f"seed {seed}: {engine}, against {oracle}: {problem}", flush=True)
@@ -78,6 +82,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", default="0:100", metavar="FIRST:STOP")
     parser.add_argument("--targets", nargs="+", choices=list(TESTED_TARGETS), default=list(TESTED_TARGETS))
+    parser.add_argument("--numerics", choices=("litert", "micro"), default="litert")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no seed after this long")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="keep each shrunk failure's model and inputs")
     arguments = parser.parse_args()
@@ -85,7 +90,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as os.environ["FLATLITE_CACHE_DIR"]:
         for seed in range(*map(int, arguments.seeds.split(":"))):
             if time.monotonic() < deadline:
-                check(seed, arguments.targets, arguments.save, counts)
+                check(seed, arguments.targets, arguments.numerics, arguments.save, counts)
     print(f"{', '.join(arguments.targets)}: {', '.join(f'{n:,} {what}' for what, n in counts.items())}")
     return int(counts["failures"] > 0)
 

@@ -9,6 +9,8 @@ from .graph import F32, FEEDS, I8, I16, I32, I64, U8, Node, Tensor
 
 KINDS = {"float32": F32, "int8": I8, "uint8": U8, "int16": I16, "hybrid": F32}
 FLOAT_SLACK, HYBRID_SLACK = 2e-4, 4e-2  # of a tensor's largest value; a rounding that flips costs a hybrid op a step
+NOT_ON_MICRO = "GELU", "RELU_N1_TO_1"
+ONLY_INT8_ON_MICRO = "RESIZE_BILINEAR", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN"
 
 
 class Unfit(Exception):
@@ -25,13 +27,26 @@ def ints(values: object) -> Tensor:
     return Tensor(array.shape, I32, value=array)
 
 
+def _is_sound_on_micro(op: str, inputs: list, out: Tensor) -> bool:
+    """Whether TFLite Micro has the op for these integers, and none of its known faults."""
+    x = inputs[2 if op == "TRANSPOSE_CONV" else 0]
+    if op in NOT_ON_MICRO or (x.dtype == I16 and op in ONLY_INT8_ON_MICRO):
+        return False
+    if op == "TRANSPOSE_CONV" and x.dtype == I16 and inputs[-1].dtype == I32:  # it reads that bias as int64
+        return False
+    if op in ("LOGISTIC", "TANH") and x.dtype == I8 and x.scale >= 8:  # it takes 0 for the lowest number
+        return False
+    return op in ("QUANTIZE", "DEQUANTIZE") or x.dtype in (I8, I16)
+
+
 class Draft:
     """A graph under construction."""
 
-    def __init__(self, seed: int, style: str) -> None:
+    def __init__(self, seed: int, style: str, is_micro: bool) -> None:
         self.r, self.rng = random.Random(seed), np.random.default_rng(seed)
         drawn = self.r.choices(list(KINDS), (4, 7, 3, 3, 2))[0]
         self.kind, self.style = self.r.choice(("int8", "uint8", "int16")) if style == "wild" else drawn, style
+        self.kind, self.is_micro = self.r.choice(("int8", "int16")) if is_micro else self.kind, is_micro
         self.is_large = self.chance(0.2) and style == "mixed"  # wide enough for bands, Winograd and work on two threads
         self.is_extreme = self.chance(0.25) or style == "wild"  # scales, zero points and values at their ends
         self.most_cells, self.most_work = (600_000, 6e7) if self.is_large else (60_000, 6e6)
@@ -85,6 +100,7 @@ class Draft:
 
     def add(self, op: str, inputs: list, out: Tensor, exact: bool = False, **options: object) -> Tensor:
         need(0 < out.size <= self.most_cells and min(out.shape, default=1) > 0)
+        need(not self.is_micro or _is_sound_on_micro(op, inputs, out))
         slack = max(t.slack for t in inputs if t)
         if out.dtype == F32:
             is_hybrid = len(inputs) > 1 and inputs[0].dtype == F32 and inputs[1].dtype == I8

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_litert import interpreter as litert
 from compiled import TESTED_TARGETS, load, low_thresholds
+from micro import micro_here
 from resizing import mark_axes, wander
 
 from .graph import FEEDS, Graph
@@ -22,10 +23,11 @@ Outcome = list[list[np.ndarray]] | str  # the outputs for each feed, or what wen
 
 
 class Engine(NamedTuple):
-    name: str  # "litert", "numpy", or a native target
+    name: str  # "litert", "micro", "numpy", or a native target
     threads: int = 1
     is_squeezed: bool = False  # small graphs take the compiler's paths for large ones
     resizing_seed: int | None = None  # if set, its sizes vary, and it has had other shapes first
+    numerics: str = "litert"
 
     def __str__(self) -> str:
         manner = ", squeezed" * self.is_squeezed + ", resized" * (self.resizing_seed is not None)
@@ -33,9 +35,11 @@ class Engine(NamedTuple):
 
     def run(self, graph: Graph) -> Outcome:
         """Native code never shares a process with an oracle."""
-        return _WORKERS[self if self in (LITERT, NUMPY) else None].run(self, graph)
+        return _WORKERS[self.name if self.name in ("litert", "micro", "numpy") else None].run(self, graph)
 
     def run_here(self, graph: Graph) -> Outcome:
+        if self == MICRO:
+            return micro_here(graph.build(), [[t.feeds[feed] for t in graph.inputs] for feed in range(FEEDS)])
         interpreter, results = self._interpreter(graph), []
         places = [details["index"] for details in interpreter.get_input_details()]
         for feed in range(FEEDS):
@@ -51,7 +55,7 @@ class Engine(NamedTuple):
         model = graph.build()
         if self != LITERT:
             with low_thresholds() if self.is_squeezed else nullcontext():
-                make = partial(load, model, None if self == NUMPY else TESTED_TARGETS[self.name], self.threads)
+                make = partial(load, model, TESTED_TARGETS.get(self.name), self.threads, numerics=self.numerics)
                 if self.resizing_seed is None:
                     return make()
                 rng = np.random.default_rng(self.resizing_seed)
@@ -107,5 +111,5 @@ class _Worker:
                 pipe.send(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
 
 
-LITERT, NUMPY = Engine("litert"), Engine("numpy")
-_WORKERS: dict[Engine | None, _Worker] = defaultdict(_Worker)
+LITERT, MICRO = Engine("litert"), Engine("micro")
+_WORKERS: dict[str | None, _Worker] = defaultdict(_Worker)

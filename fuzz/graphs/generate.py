@@ -33,8 +33,8 @@ STYLES = {
 }
 
 
-def generate(seed: int, style: str) -> Graph:
-    draft = Moves(seed, style)
+def generate(seed: int, style: str, numerics: str = "litert") -> Graph:
+    draft = Moves(seed, style, numerics == "micro")
     r, (moves, fewest, most), shape = draft.r, STYLES[style], _first_shape(draft)
     draft.most_cells = max(draft.most_cells, math.prod(shape))
     dtype = KINDS[draft.kind] if draft.chance(0.9) else F32
