@@ -33,17 +33,22 @@ class Svdf(NamedTuple):
 
 
 class QuantizedSvdf(NamedTuple):
-    """As in the reference, sums wrap at 32 bits, and no activation is applied: a ReLU is left to the output's range."""
+    """As in the reference, sums wrap at 32 bits, and no activation is applied: a ReLU is left to the output's range.
+
+    Only TFLite Micro has 8-bit state. It adds the zero point after saturating a response, which can wrap.
+    """
 
     rank: int
     input_zero_point: int
     to_state: Multiplier
     to_output: Multiplier
     output_zero_point: int
+    state_zero_point: int = 0
 
     def run(self, x: Array, features: Array, ages: Array, bias: Array | None, state: Array) -> Array:
-        responses = saturate(self.to_state.apply(integer_product(features, self.input_zero_point)(x)), np.int16)
-        total = _recall(responses, ages.astype(np.int64), bias, state, self.rank).astype(np.int32)
+        responses = saturate(self.to_state.apply(integer_product(features, self.input_zero_point)(x)), state.dtype)
+        codes, ages = responses + state.dtype.type(self.state_zero_point), ages.astype(np.int64)
+        total = _recall(codes, ages, bias, state, self.rank, self.state_zero_point).astype(np.int32)
         return saturate(self.to_output.apply(total) + self.output_zero_point, np.int8)
 
 
@@ -68,23 +73,29 @@ def svdf(
     outputs, work = [x.shaped((batch, filters // rank))], work_of(x, features, ages)
     if bias:
         expect(bias, "bias", (filters // rank,), np.float32 if is_float else np.int32)
-    expect_state(state, "state", batch, filters * memory, np.float32 if is_float else np.int16)
+    held_as = np.float32 if is_float else np.int8 if ages.dtype == np.int8 else np.int16
+    expect_state(state, "state", batch, filters * memory, held_as)
     activation = known_activation(fused_activation_function)
     if is_float:
         by_features = Product.of(features, "feature weights", (filters, depth), asymmetric_quantize_inputs)
         by_ages = Product.of(ages, "time weights", ages.shape)
         return Prepared(Svdf(rank, by_features, by_ages, activation), outputs, work=work)
-    require(activation == "RELU", f"its activation is {activation}, but in integers only RELU is supported")
+    is_micro = held_as == np.int8
+    require(is_micro or activation == "RELU", f"its activation is {activation}, but in integers only RELU is supported")
     expect(features, "feature weights", (filters, depth), np.int8)
-    expect(ages, "time weights", ages.shape, np.int16)
+    expect(ages, "time weights", ages.shape, held_as)
     to_state, to_output = rescaling(x.scale, features.scale, state.scale), rescaling(state.scale, ages.scale, out.scale)
-    return Prepared(QuantizedSvdf(rank, x.zero_point, to_state, to_output, out.zero_point), outputs, work=work)
+    state_zero_point = state.zero_point if is_micro else 0
+    require(-128 <= state_zero_point <= 127, f"its state has zero point {state_zero_point}, which it cannot hold")
+    op = QuantizedSvdf(rank, x.zero_point, to_state, to_output, out.zero_point, state_zero_point)
+    return Prepared(op, outputs, work=work)
 
 
-def _recall(responses: Array, ages: Array, bias: Array | None, state: Array, rank: int) -> Array:
+def _recall(responses: Array, ages: Array, bias: Array | None, state: Array, rank: int, zero_point: int = 0) -> Array:
     """Push the responses into the state, which is [batch, filters, memory] with the newest last, and sum each unit."""
     memory = state.reshape(len(responses), *ages.shape)
     memory[..., :-1] = memory[..., 1:]
     memory[..., -1] = responses
-    total: Array = (memory * ages).reshape(len(responses), len(ages) // rank, rank * ages.shape[1]).sum(axis=-1)
+    products = memory * ages - zero_point * ages if zero_point else memory * ages
+    total: Array = products.reshape(len(responses), len(ages) // rank, rank * ages.shape[1]).sum(axis=-1)
     return total if bias is None else total + bias
