@@ -1,8 +1,8 @@
 """Fitting a user's numbers to an input. Each change is noted, and one that would lose data is refused."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     rate: int | None = None
+    front_end: Callable[..., Iterator[Any]] | None = None  # makes a clip's excerpts of features, not of samples
 
     @classmethod
     def parse(cls, raw: bool, mean: str | None, std: str | None, rate: int | None) -> "Settings":

@@ -93,8 +93,8 @@ def to_feeds(given: Mapping[Port, Given], endpoint: Endpoint, settings: Settings
     kinds = {value.kind for _, value in given.values() if isinstance(value, Media)}
     if (settings.mean or settings.std) and "picture" not in kinds:
         raise ArgumentError("--mean and --std are for pictures, and no input is one")
-    if settings.rate and "sound" not in kinds:
-        raise ArgumentError("--rate is for sound, and no input is a clip")
+    if (settings.rate or settings.front_end) and "sound" not in kinds:
+        raise ArgumentError(f"{'--rate' if settings.rate else '--front-end'} is for sound, and no input is a clip")
     count = max(map(len, windows.values()), default=1)
     if any(len(arrays) not in (1, count) for arrays in windows.values()):
         raise ArgumentError("the clips have different lengths")

@@ -15,6 +15,7 @@ from flatlite.tools.loading import Port
 
 # A quantised input with coarser steps than this, or that reaches no lower than that, was not calibrated on sound.
 COARSEST_STEP, HIGHEST_FLOOR = 1 / 32, -0.01
+FEATURES = "features, which `flatlite run --front-end FEATURES.tflite` can make"
 
 
 class Excerpt(NamedTuple):
@@ -42,6 +43,9 @@ def excerpts(
     free_seconds: int | None = 1,
 ) -> Iterator[Excerpt]:
     """A last window of mostly padding would be heard as silence, so it overlaps the one before if it may."""
+    if settings.front_end:
+        yield from settings.front_end(file, port, settings, notes, may_overlap, free_seconds)
+        return
     axis = _time_axis(port, notes)
     clip = Clip(file, port, settings.rate or port.about.sample_rate, notes)
     length = prod(port.shape) if port.shape[axis] > 1 else free_seconds and free_seconds * clip.rate
@@ -54,26 +58,30 @@ def excerpts(
             notes.append(f"{port.name}: padded the clip with {missing} samples of silence")
             samples = np.pad(samples, (0, missing))
         previous = samples
-        if port.dtype == np.int16 and (port.scale is None or settings.raw):
-            samples = saturate(np.rint(samples * 32768), np.int16)
         shape = [-1 if position == axis else 1 for position in range(len(port.shape))]
-        yield Excerpt(samples.reshape(shape), start / clip.rate, end / clip.rate)
+        yield Excerpt(as_taken(samples, port, settings.raw).reshape(shape), start / clip.rate, end / clip.rate)
         start = end
     if previous is None:
         raise ArgumentError("the clip has no samples")
+
+
+def as_taken(samples: Array, port: Port, raw: bool) -> Array:
+    """Plain int16 is PCM. Other inputs take real values."""
+    is_pcm = port.dtype == np.int16 and (port.scale is None or raw)
+    return saturate(np.rint(samples * 32768), np.int16) if is_pcm else samples
 
 
 def _time_axis(port: Port, notes: list[str]) -> int:
     lengths = [axis for axis, size in enumerate(port.shape) if size > 1]
     free = [axis for axis, size in enumerate(port.pattern) if size == -1]
     if len(lengths) > 1 or not (lengths or free):
-        raise ArgumentError(f"input {port} cannot take sound, which is one run of samples; it may expect features")
+        raise ArgumentError(f"input {port} cannot take sound, which is one run of samples; it may expect {FEATURES}")
     if port.scale is not None and not port.about.sample_rate:
         low, high = real_range(port)
         if low > HIGHEST_FLOOR or (port.dtype.itemsize == 1 and port.scale.max() > COARSEST_STEP):
             raise ArgumentError(
                 f"input {port} cannot take sound, which lies in -1..1: it holds {low:.4g}..{high:.4g} "
-                f"in steps of {port.scale.max():.3g}, so it expects features"
+                f"in steps of {port.scale.max():.3g}, so it expects {FEATURES}"
             )
     elif not port.about.sample_rate:
         notes.append(f"{port.name}: given the clip's samples, though the model does not say that it takes sound")

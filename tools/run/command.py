@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -75,9 +76,17 @@ def run(
     mean: options.PixelMean = None,
     std: options.Std = None,
     rate: options.Rate = None,
+    front_end: Annotated[
+        str | None, Option(metavar="MODEL", help="Turn each frame of sound into features with this model first.")
+    ] = None,
+    hop: Annotated[
+        float | None,
+        Option(metavar="MS", callback=options.positive, help="Milliseconds between the front end's frames."),
+    ] = None,
     signature: options.SignatureKey = None,
     ops: options.Ops = None,
     delegate: options.Delegates = None,
+    numerics: options.Numerics = "litert",
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
 ) -> int:
@@ -93,11 +102,15 @@ def run(
       flatlite run model.tflite photo.jpg --draw found.png
       flatlite run model.tflite photos/ --each --top 1 -o results.csv
       flatlite run model.tflite recording.wav --timeline
+      flatlite run model.tflite yes.wav --front-end features.tflite
       sensor | flatlite run model.tflite - --stream --json
     """
     mode = _mode(each, stream, timeline, bool(ray), bool(carry))
     suffix, arguments, notes = _suffix(output, mode, answers), inputs or [], list[str]()
-    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout), signature, notes)
+    if hop and not front_end:
+        raise ArgumentError("--hop spaces the frames of --front-end, so add that")
+    load = partial(open_interpreter, ops=ops, delegates=delegate, threads=threads, timeout=timeout, numerics=numerics)
+    endpoint = Endpoint(load(model), signature, notes)
     endpoint.session.loaded.ops.require_all(endpoint.session.subgraph)
     settle_multipose_size(endpoint)
 
@@ -111,7 +124,12 @@ def run(
     is_named = labels or (is_summary and any(port.about.labels for port in endpoint.outputs))
     top = top or _default_top(timeline, threshold, bool(is_named))
     names = None if labels is None else read_labels(labels)
-    job = Job(endpoint, Settings.parse(raw, mean, std, rate), names, top, None if timeline else question)
+    settings = Settings.parse(raw, mean, std, rate)
+    if front_end:
+        from flatlite.tools.io.front_end import FrontEnd
+
+        settings = settings._replace(front_end=FrontEnd(Endpoint(load(front_end), None, notes), endpoint, hop))
+    job = Job(endpoint, settings, names, top, None if timeline else question)
 
     if each:
         from flatlite.tools.run.each import run_each

@@ -32,7 +32,7 @@ def run_steps(
     given, hidden = zeros | steps.fixed, {output.name for output in carried.values()}
     if len(hidden) == len(endpoint.outputs):
         hidden = set()
-    decoded = replace(job, settings=job.settings._replace(rate=None))
+    decoded = replace(job, settings=job.settings._replace(rate=None, front_end=None))
     for number, parts in enumerate(steps):
         seconds = next((part.seconds for part in parts.values() if part.seconds), ())
         with about(f"step {number}") if number else nullcontext():
