@@ -38,10 +38,11 @@ def circular_buffer(
 ) -> Prepared:
     """Keeps the inputs of the last runs, for a streaming convolution.
 
-    With `cycles_max` over 1, a device ends all but every such run at this op, with a status of its own. Here each run
-    finishes, but later ops see the slots as they last were, and later buffers take no input. So the runs that a device
-    finishes give its results, and the others repeat them. Slots that are an output of the model show each input at
-    once, as on a device. Any other op with state after such a buffer is refused.
+    A device gets past this op only once in `cycles_max` runs, and ends the others here, with a status of its own. Here
+    those runs finish too, but later ops see the slots as they last were, and later buffers take no input. So the runs
+    that a device finishes give its results, and in between, what depends only on the slots stands still. Slots that
+    are an output of the model show each input at once, as on a device. Any other op with state after such a buffer
+    is refused.
 
     x: int8 `[batch, 1, width, depth]`
     -> slots: int8 `[batch, slots, width, depth]`, as the model declares it. Oldest first, and the zero point at first

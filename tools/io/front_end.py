@@ -11,7 +11,7 @@ import numpy as np
 from flatlite.schema.errors import ArgumentError
 from flatlite.schema.model import Array, Shape
 from flatlite.tools.io.conversion import Numbers, Settings, convert, dequantized
-from flatlite.tools.io.sound import Clip, Excerpt, as_taken
+from flatlite.tools.io.sound import Clip, Excerpt, as_taken, is_quantised_for_sound
 from flatlite.tools.loading import Endpoint, Port
 
 USUAL_RATE = 16000
@@ -103,7 +103,7 @@ class FrontEnd:
         elif self._feeds_stream and is_one_short_frame:
             hop, reason = round(STREAMING_HOP * rate), "as is usual for a streaming model"
         else:
-            hop, reason = size, "for want of any clue"
+            hop, reason = size, "as nothing suggests an overlap"
         if not 0 < hop <= 60 * rate:
             raise ArgumentError(f"--hop must be from one sample at {rate} Hz to a minute")
         frames = f"frames of {1000 * size / rate:g} ms every {1000 * hop / rate:g} ms"
@@ -139,8 +139,8 @@ class FrontEnd:
 
 
 def _takes_samples(port: Port) -> bool:
-    is_sound = port.dtype == np.int16 or port.dtype.kind == "f" or port.scale is not None
-    return is_sound and len(_long_axes(port.shape)) == 1 and prod(port.shape) > 0
+    is_plain = port.scale is None and (port.dtype == np.int16 or port.dtype.kind == "f")
+    return (is_plain or is_quantised_for_sound(port)) and len(_long_axes(port.shape)) == 1 and prod(port.shape) > 0
 
 
 def _have_the_same_codes(a: Port, b: Port) -> bool:

@@ -71,19 +71,25 @@ def as_taken(samples: Array, port: Port, raw: bool) -> Array:
     return saturate(np.rint(samples * 32768), np.int16) if is_pcm else samples
 
 
+def is_quantised_for_sound(port: Port) -> bool:
+    if port.scale is None:
+        return False
+    is_coarse = port.dtype.itemsize == 1 and port.scale.max() > COARSEST_STEP
+    return bool(port.about.sample_rate) or not (is_coarse or real_range(port)[0] > HIGHEST_FLOOR)
+
+
 def _time_axis(port: Port, notes: list[str]) -> int:
     lengths = [axis for axis, size in enumerate(port.shape) if size > 1]
     free = [axis for axis, size in enumerate(port.pattern) if size == -1]
     if len(lengths) > 1 or not (lengths or free):
         raise ArgumentError(f"input {port} cannot take sound, which is one run of samples; it may expect {FEATURES}")
-    if port.scale is not None and not port.about.sample_rate:
+    if port.scale is not None and not is_quantised_for_sound(port):
         low, high = real_range(port)
-        if low > HIGHEST_FLOOR or (port.dtype.itemsize == 1 and port.scale.max() > COARSEST_STEP):
-            raise ArgumentError(
-                f"input {port} cannot take sound, which lies in -1..1: it holds {low:.4g}..{high:.4g} "
-                f"in steps of {port.scale.max():.3g}, so it expects {FEATURES}"
-            )
-    elif not port.about.sample_rate:
+        raise ArgumentError(
+            f"input {port} cannot take sound, which lies in -1..1: it holds {low:.4g}..{high:.4g} "
+            f"in steps of {port.scale.max():.3g}, so it expects {FEATURES}"
+        )
+    if port.scale is None and not port.about.sample_rate:
         notes.append(f"{port.name}: given the clip's samples, though the model does not say that it takes sound")
     return (lengths or free)[-1]
 

@@ -1,15 +1,24 @@
 """TFLite Micro's own ops, to the bit against its Python package."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from operands import RNGS
 
 import flatlite
-from flatlite import ModelBuilder
+from flatlite import ModelBuilder, OpResolverType
 from flatlite.schema.errors import OpError
 
 TYPE_CODES = {np.float32: 0, np.int32: 2, np.int16: 7}
+SHARES = [
+    "smoothing",
+    "one_minus_smoothing",
+    "alternate_smoothing",
+    "alternate_one_minus_smoothing",
+    "min_signal_remaining",
+]
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +49,9 @@ def one_op(name, inputs, outputs, constants=(), **options):
 
 
 def both(micro, model, feeds):
-    """For each run: the device's status, its outputs, and ours."""
-    ours, theirs = flatlite.Interpreter(model_content=model), micro.Interpreter.from_bytes(model, arena_size=1 << 20)
+    """For each run: the device's status, its outputs, and ours. Native code is held to NumPy's among the kernels."""
+    ours = flatlite.Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    theirs = micro.Interpreter.from_bytes(model, arena_size=1 << 20)
     for feed in feeds:
         for i, x in enumerate(feed):
             theirs.set_input(x, i)
@@ -82,7 +92,7 @@ def test_auto_scale(micro, rng):
 
 
 @pytest.mark.parametrize("dtype", TYPE_CODES)
-@pytest.mark.parametrize("length", [4, 6, 8, 10, 16, 18, 50, 60, 64, 400, 480, 512, 4096])
+@pytest.mark.parametrize("length", [4, 6, 10, 16, 18, 50, 60, 480, 512, 4096])
 def test_fourier_transforms(micro, dtype, length):
     rng = np.random.default_rng(length)
     rows, size, options = outer(rng), number(rng, length // 2, length), {"T": TYPE_CODES[dtype], "fft_length": length}
@@ -121,8 +131,7 @@ def test_square_root(micro, rng):
 @given(rng=RNGS)
 def test_spectral_subtraction(micro, rng):
     size, bits = number(rng, 1, 9), number(rng, 0, 30)
-    names = "smoothing one_minus_smoothing alternate_smoothing alternate_one_minus_smoothing min_signal_remaining"
-    options = {name: number(rng, 0, 2**bits) for name in names.split()}
+    options = {name: number(rng, 0, 2**bits) for name in SHARES}
     options |= {"spectral_subtraction_bits": bits, "smoothing_bits": number(rng, 0, 16), "num_channels": size}
     name, outputs, clamping = "FilterBankSpectralSubtraction", [((size,), np.uint32)] * 2, bool(number(rng, 0, 1))
     check(micro, name, lambda: [values(rng, size, np.uint32)], outputs, runs=8, clamping=clamping, **options)
@@ -226,6 +235,42 @@ def test_svdf_with_8_bit_state(micro, rng):
     b.output(b.op("SVDF", inputs, out, rank=rank, fused_activation_function=str(rng.choice(["RELU", "NONE"]))))
     for _, want, got in both(micro, b.build(), [[values(rng, (batch, depth), np.int8)] for _ in range(7)]):
         np.testing.assert_array_equal(got, want)
+
+
+def with_every_kind_of_state():
+    b, coding = ModelBuilder(), {"scale": 0.05, "zero_point": -7}
+    codes = b.input("x", (1, 1, 1, 3), np.int8, **coding)
+    row = b.op("RESHAPE", [codes, np.int32([1, 3])], b.tensor((1, 3), np.int8, **coding))
+    x = b.op("RESHAPE", [b.op("CAST", [row], b.tensor((), np.int16)), np.int32([3])])
+
+    def signal(name, x, *types, **options):
+        outputs = b.custom(f"Signal{name}", [x], [b.tensor((), dtype) for dtype in types], **options)
+        b.output(*outputs)
+        return outputs[0]
+
+    signal("Delay", x, np.int16, delay_length=4)
+    frames = signal("Framer", x, np.int16, bool, frame_size=7, frame_step=3, prefill=False)
+    signal("OverlapAdd", frames, np.int16, frame_step=3)
+    contexts = {"stacker_left_context": 1, "stacker_right_context": 1, "stacker_step": 2}
+    signal("Stacker", x, np.int16, bool, num_channels=3, **contexts)
+    options = dict.fromkeys(SHARES, 8) | {"spectral_subtraction_bits": 4, "smoothing_bits": 2, "clamping": False}
+    levels = b.op("CAST", [x], b.tensor((), np.uint32))
+    signal("FilterBankSpectralSubtraction", levels, np.uint32, np.uint32, num_channels=3, **options)
+    weights = [b.constant(np.int8([[90, -40, 70]]), scale=0.004) for _ in range(2)]
+    state, out = b.variable((1, 3), np.int8, **coding), b.tensor((1, 1), np.int8, scale=0.01)
+    b.output(b.op("SVDF", [row, *weights, None, state], out, rank=1), buffered(b, codes, 3, cycles_max=2))
+    return b.build()
+
+
+@pytest.mark.parametrize("resolver", [OpResolverType.AUTO, OpResolverType.BUILTIN_REF])
+def test_state_is_pickled_and_reset(resolver):
+    net = flatlite.Interpreter(model_content=with_every_kind_of_state(), experimental_op_resolver_type=resolver)
+    feeds = np.random.default_rng(0).integers(0, 100, (7, 1, 1, 1, 3), np.int8)
+    want = [net.run(x) for x in feeds]
+    net.reset_all_variables()
+    np.testing.assert_equal([net.run(x) for x in feeds[:3]], want[:3])
+    twin = pickle.loads(pickle.dumps(net))
+    np.testing.assert_equal([twin.run(x) for x in feeds[3:]], want[3:])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """--front-end."""
 
 import json
+import pickle
 import runpy
 from pathlib import Path
 
@@ -11,7 +12,6 @@ import soundfile
 from flatlite import ModelBuilder
 
 ROOT = Path(__file__).parents[3]
-SHARED = ROOT.parent / "shared"
 CLIP = np.random.default_rng(0).integers(-100, 100, 48000, np.int16)
 
 
@@ -86,6 +86,16 @@ def test_each_clip_and_each_input_starts_afresh(cli, echo):
     assert steps == [{"a": [row], "b": [row]} for row in expected[0]]
 
 
+def test_a_front_end_travels_to_a_cluster(run, echo, monkeypatch):
+    def elsewhere(worker, items, count, address):
+        yield from map(pickle.loads(pickle.dumps(worker)), items)
+
+    monkeypatch.setattr("flatlite.tools.cluster.map_on_ray", elsewhere)
+    front_end(stateful=True)
+    ended = run(echo((1, 2, 4), np.int16), 960, "--each", "--ray", "--json")
+    assert ended.json["outputs"]["x"] == [[[0] * 4, CLIP[:4].tolist()]]
+
+
 def test_a_front_end_with_a_framer_takes_consecutive_blocks_and_only_valid_frames_count(run, echo):
     b = ModelBuilder()
     outputs = [b.tensor((1, 480), np.int16), b.tensor((), bool)]
@@ -131,6 +141,8 @@ def test_what_does_not_fit_is_refused(cli, run, echo):
     assert "--front-end" in cli("run", echo((1, 1)), "[1]", "--hop", 10).error
     assert "--front-end" in cli("run", echo((1, 49, 4)), "clip.wav").error
     assert "fixed number of samples" in cli("run", "front.tflite", "clip.wav", "--front-end", echo((1, 8, 8))).error
+    of_features = echo((1, 1960), np.int8, scale=0.1, zero_point=-128)
+    assert "fixed number of samples" in cli("run", "front.tflite", "clip.wav", "--front-end", of_features).error
 
 
 @pytest.fixture
@@ -151,11 +163,10 @@ def test_the_example_gives_tflite_micros_features(micro_speech, cli, echo):
     assert len(np.unique(want)) > 50
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="it needs the shared samples")
 @pytest.mark.parametrize(("word", "index"), [("yes", 2), ("no", 3)])
-def test_the_example_tells_yes_from_no(micro_speech, cli, echo, word, index):
-    arguments = SHARED / "samples" / f"{word}.wav", "--front-end", "front.tflite", "--json"
+def test_the_example_tells_yes_from_no(shared, micro_speech, cli, echo, word, index):
+    arguments = shared / "samples" / f"{word}.wav", "--front-end", "front.tflite", "--json"
     features = cli("run", echo((1, 1960), np.int8), *arguments).json["x"]
-    np.testing.assert_array_equal(features, np.load(SHARED / "samples" / f"{word}_features.npy"))
-    scores = cli("run", SHARED / "models" / "tflm_micro_speech_int8.tflite", *arguments).json["labels_softmax"]
+    np.testing.assert_array_equal(features, np.load(shared / "samples" / f"{word}_features.npy"))
+    scores = cli("run", shared / "models" / "tflm_micro_speech_int8.tflite", *arguments).json["labels_softmax"]
     assert scores[0][index] > 0.9

@@ -206,3 +206,15 @@ def test_a_run_on_arrays_imports_nothing_heavy(difference):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert imported.isdisjoint({"PIL", "rich", "soundfile", "ray", "ai_edge_litert"})
+
+
+def test_numerics_choose_the_rounding(cli):
+    """Halving and then halving again rounds a quarter up, where one rounding drops it."""
+    b = ModelBuilder()
+    x, weights = b.input("x", (1, 1), np.int8, scale=1.0), b.constant(np.int8([[1]]), scale=1.0)
+    b.output(b.op("FULLY_CONNECTED", [x, weights], b.tensor((1, 1), np.int8, scale=4.0, name="y")))
+    b.save("dense.tflite")
+    arguments = "run", "dense.tflite", "[1]", "--raw", "--json"
+    assert cli(*arguments).json == cli(*arguments, "--numerics", "litert").json == {"y": [[0]]}
+    assert cli(*arguments, "--numerics", "micro").json == {"y": [[1]]}
+    assert "litert or micro" in cli(*arguments, "--numerics", "nano").error
