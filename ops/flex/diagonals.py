@@ -1,5 +1,6 @@
 """Diagonals of matrices. Number 0 is the main one, and those above it are positive."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -74,74 +75,56 @@ def _require_padding(x: Spec, padding: Spec | None) -> None:
         require_single(padding, "padding")
 
 
-def _define(diag: str, diag_part: str, set_diag: str, default_align: str) -> None:
-    @guest(diag, types=DIAGONAL_TYPES)
-    def matrix_diag(
-        packed: Spec,
-        k: Spec | None = None,
-        height: Spec | None = None,
-        width: Spec | None = None,
-        padding: Spec | None = None,
-        *,
-        align: str = default_align,
-    ) -> Prepared:
-        """A side of -1 is the least that fits. If both are, the matrix is square."""
-        _require_padding(packed, padding)
-        low, high = _range(k)
-        rank = 1 if low == high else 2
-        require(packed.ndim >= rank, f"its diagonals are {packed}, expected at least {rank} axes")
-        least = packed.shape[-1] - min(high, 0), packed.shape[-1] + max(low, 0)
-        given = [integer(side, "side") if side else -1 for side in (height, width)]
-        fitting = [max(least)] * 2 if given == [-1, -1] else least
-        sides = [fit if side == -1 else side for side, fit in zip(given, fitting, strict=True)]
-        band = DiagonalBand(low, high, sides[0], sides[1], _alignment(align))
-        require(band.packed_shape == packed.shape[-rank:], f"{packed} is not diagonals {low} to {high} of {sides}")
-        shape = (*packed.shape[:-rank], *sides)
+@guest("FlexMatrixDiagV3", types=DIAGONAL_TYPES)
+def matrix_diag(
+    packed: Spec, k: Spec, height: Spec, width: Spec, padding: Spec, *, align: str = "RIGHT_LEFT"
+) -> Prepared:
+    """A side of -1 is the least that fits. If both are, the matrix is square."""
+    _require_padding(packed, padding)
+    low, high = _range(k)
+    rank = 1 if low == high else 2
+    require(packed.ndim >= rank, f"its diagonals are {packed}, expected at least {rank} axes")
+    least = packed.shape[-1] - min(high, 0), packed.shape[-1] + max(low, 0)
+    given = [integer(side, "side") for side in (height, width)]
+    fitting = [max(least)] * 2 if given == [-1, -1] else least
+    sides = [fit if side == -1 else side for side, fit in zip(given, fitting, strict=True)]
+    band = DiagonalBand(low, high, sides[0], sides[1], _alignment(align))
+    require(band.packed_shape == packed.shape[-rank:], f"{packed} is not diagonals {low} to {high} of {sides}")
+    shape = (*packed.shape[:-rank], *sides)
 
-        def run(packed: Array, *others: Array) -> Array:
-            return band.written(np.full(shape, others[3] if padding else 0, packed.dtype), packed)
+    def run(packed: Array, *others: Array) -> Array:
+        return band.written(np.full(shape, others[3], packed.dtype), packed)
 
-        return Prepared(Formula(run), [packed.shaped(shape)])
-
-    @guest(diag_part, types=DIAGONAL_TYPES)
-    def matrix_diag_part(
-        x: Spec, k: Spec | None = None, padding: Spec | None = None, *, align: str = default_align
-    ) -> Prepared:
-        _require_padding(x, padding)
-        band = _band(x, k, align)
-        shape = x.shape[:-2] + band.packed_shape
-
-        def run(x: Array, *others: Array) -> Array:
-            packed = np.full(shape, others[1] if padding else 0, x.dtype)
-            if packed.size:
-                inside, rows, columns = band.cells()
-                packed[..., inside] = x[..., rows, columns]
-            return packed
-
-        return Prepared(Formula(run), [x.shaped(shape)])
-
-    @guest(set_diag, types=DIAGONAL_TYPES)
-    def matrix_set_diag(x: Spec, packed: Spec, k: Spec | None = None, *, align: str = default_align) -> Prepared:
-        require_same_type(x, packed)
-        band = _band(x, k, align)
-        fits = packed.shape == x.shape[:-2] + band.packed_shape
-        require(fits, f"{packed} is not diagonals {band.low} to {band.high} of {x}")
-        return Prepared(Formula(lambda x, packed, *_: band.written(x.copy(), packed)), [x.shaped(x.shape)])
+    return Prepared(Formula(run), [packed.shaped(shape)])
 
 
-_define("FlexMatrixDiag", "FlexMatrixDiagPart", "FlexMatrixSetDiag", "LEFT_LEFT")
-_define("FlexMatrixDiagV2", "FlexMatrixDiagPartV2", "FlexMatrixSetDiagV2", "LEFT_LEFT")
-_define("FlexMatrixDiagV3", "FlexMatrixDiagPartV3", "FlexMatrixSetDiagV3", "RIGHT_LEFT")
+@guest("FlexMatrixDiagPart", "FlexMatrixDiagPartV3", types=DIAGONAL_TYPES)
+def matrix_diag_part(
+    x: Spec, k: Spec | None = None, padding: Spec | None = None, *, align: str = "RIGHT_LEFT"
+) -> Prepared:
+    _require_padding(x, padding)
+    band = _band(x, k, align)
+    shape = x.shape[:-2] + band.packed_shape
+
+    def run(x: Array, *others: Array) -> Array:
+        packed = np.full(shape, others[1] if padding else 0, x.dtype)
+        if packed.size:
+            inside, rows, columns = band.cells()
+            packed[..., inside] = x[..., rows, columns]
+        return packed
+
+    return Prepared(Formula(run), [x.shaped(shape)])
 
 
-@guest("FlexDiag", types=DIAGONAL_TYPES)
-def diag(x: Spec) -> Prepared:
-    require(x.ndim, "its input must not be a scalar")
-    return Prepared(Formula(lambda x: np.diagflat(x).reshape(x.shape * 2)), [x.shaped(x.shape * 2)])
+@guest("FlexMatrixSetDiagV3", types=DIAGONAL_TYPES)
+def matrix_set_diag(x: Spec, packed: Spec, k: Spec, *, align: str = "RIGHT_LEFT") -> Prepared:
+    require_same_type(x, packed)
+    band = _band(x, k, align)
+    fits = packed.shape == x.shape[:-2] + band.packed_shape
+    require(fits, f"{packed} is not diagonals {band.low} to {band.high} of {x}")
+    return Prepared(Formula(lambda x, packed, *_: band.written(x.copy(), packed)), [x.shaped(x.shape)])
 
 
-@guest("FlexDiagPart", types=DIAGONAL_TYPES)
-def diag_part(x: Spec) -> Prepared:
-    half = x.shaped(x.shape[: x.ndim // 2])
-    require(x.ndim and x.shape == half.shape * 2, f"its input is {x}, expected the same axes twice")
-    return Prepared(Formula(lambda x: x.reshape(half.size, half.size).diagonal().reshape(half.shape)), [half])
+guest("FlexMatrixDiagV2", types=DIAGONAL_TYPES)(partial(matrix_diag, align="LEFT_LEFT"))
+guest("FlexMatrixDiagPartV2", types=DIAGONAL_TYPES)(partial(matrix_diag_part, align="LEFT_LEFT"))
+guest("FlexMatrixSetDiagV2", types=DIAGONAL_TYPES)(partial(matrix_set_diag, align="LEFT_LEFT"))

@@ -184,10 +184,3 @@ def _values_only(values: Callable[[Array], Array], x: Spec, unused: int) -> Prep
 
     outputs = [x.shaped((*x.shape[:-2], min(_sides(x)))), *(x.shaped(()) for _ in range(unused))]
     return Prepared(Formula(run), outputs, work=x.size * min(_sides(x)))
-
-
-@guest("FlexCross", types="float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64")
-def cross(a: Spec, b: Spec) -> Prepared:
-    require_same_type(a, b)
-    require(a.shape == b.shape and a.shape[-1:] == (3,), f"its inputs are {a} and {b}, expected one shape, [..., 3]")
-    return Prepared(Formula(np.cross), [a.shaped(a.shape)])

@@ -1,13 +1,13 @@
 """The bytes of PNG, JPEG, BMP and GIF files, through Pillow. As in TensorFlow, the contents decide the format."""
 
 import io
-import warnings
+import struct
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import BmpImagePlugin, GifImagePlugin, Image, ImageSequence, JpegImagePlugin, PngImagePlugin
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.deadline import check_time
@@ -17,7 +17,12 @@ from flatlite.ops.resolver import guest
 from flatlite.schema.errors import FlatliteError, OpError
 from flatlite.schema.model import Array
 
-FORMATS = "PNG", "JPEG", "BMP", "GIF"
+READERS = {  # by the first bytes; some of Pillow's other formats start programs
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"GI": GifImagePlugin.GifImageFile,
+}
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 GREY_WEIGHTS = np.array([9797, 19234, 3737], np.int32)  # libpng's, out of 2^15
 PNG_DEPTH_AND_TYPE = slice(24, 26)  # in its header
@@ -26,9 +31,9 @@ PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by that type; any other has a palette
 
 def _frames(contents: bytes, channels: int, dtype: np.dtype[Any], ratio: int, context: Context) -> Iterator[Array]:
     """No frame is decoded before it is known to fit the limits, with those before it."""
+    require(contents[:2] in READERS, "its input is not the bytes of a PNG, JPEG, BMP or GIF file")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            picture = Image.open(io.BytesIO(contents), formats=FORMATS)
+        picture = READERS[contents[:2]](io.BytesIO(contents))
         for count, frame in enumerate(ImageSequence.Iterator(picture) if picture.format == "GIF" else [picture], 1):
             check_time()
             context.check_size(Spec((count, frame.height, frame.width, 4), dtype), "its picture")
@@ -39,9 +44,7 @@ def _frames(contents: bytes, channels: int, dtype: np.dtype[Any], ratio: int, co
                 yield _scaled(_other(frame, channels, ratio), dtype, 256)
     except FlatliteError:
         raise
-    except Image.UnidentifiedImageError:
-        raise OpError("its input is not the bytes of a PNG, JPEG, BMP or GIF file") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, IndexError, struct.error, Image.DecompressionBombError) as error:
         raise OpError(f"its picture cannot be decoded: {error}") from None
 
 
@@ -72,7 +75,7 @@ def _other(picture: Image.Image, channels: int, ratio: int) -> Array:
         rgba = np.asarray(picture.convert("RGBA"))
         return np.asarray(rgba[..., :3] * (rgba[..., 3:] > 0))
     mode = MODES[channels or {"1": 1, "L": 1, "RGBA": 4}.get(picture.mode, 3)]
-    if picture.format in ("JPEG", "MPO"):
+    if picture.format == "JPEG":
         width, height = picture.size
         picture.draft(mode, (max(width // ratio, 1), max(height // ratio, 1)))
         picture = picture.resize((-(-width // ratio), -(-height // ratio)))

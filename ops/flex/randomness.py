@@ -1,4 +1,4 @@
-"""TensorFlow's random ops. For a given seed they give its own numbers, but for the gamma and Poisson distributions.
+"""TensorFlow's random ops. For a given seed they give its own numbers.
 
 Each distribution is an op whose state is a generator. Its stateless forms make that generator from their inputs.
 """
@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, philox_at, seeded, uniform
+from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, seeded, uniform
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
 from flatlite.ops.deadline import check_time
+from flatlite.ops.flex.rejection import BLOCKS_PER_VALUE, gamma, poisson, truncated_normal
 from flatlite.ops.geometry.indexing import integer, require_integers, require_single, sizes
-from flatlite.ops.resolver import guest
+from flatlite.ops.resolver import Registration, guest
 from flatlite.schema.model import Array
 
 FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
-BLOCKS_PER_VALUE = 256  # what TensorFlow sets aside, used or not
 PHILOX, AUTOMATIC = 1, 3
 SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
@@ -43,8 +43,8 @@ def _words(generator: Array, result: Spec) -> Array:
     return draw(generator, result.size * max(result.dtype.itemsize // 4, 1))
 
 
-def _normals(words: Array, result: Spec) -> Array:
-    return normal(uniform(words, 52 if result.dtype == np.float64 else 23))
+def _normal_bits(out: Spec) -> int:
+    return 52 if out.dtype == np.float64 else 23
 
 
 def _uniform(dims: Spec, *, out: Spec) -> Prepared:
@@ -54,33 +54,18 @@ def _uniform(dims: Spec, *, out: Spec) -> Prepared:
 
 def _normal(dims: Spec, *, out: Spec) -> Prepared:
     result = _floats(dims, out)
-    return _sampled(lambda generator: _normals(_words(generator, result), result), result)
+    return _sampled(lambda generator: normal(uniform(_words(generator, result), _normal_bits(out))), result)
 
 
 def _truncated_normal(dims: Spec, *, out: Spec) -> Prepared:
-    """Each group of values has blocks of its own, from which it takes the first that lie within two deviations."""
     result = _floats(dims, out)
-    width = 2 if out.dtype == np.float64 else 4
-
-    def sample(generator: Array) -> Array:
-        key, position, stream = generator.tolist()
-        groups = np.arange(-(-result.size // width))
-        values, filled = np.empty((len(groups), width)), np.zeros_like(groups)
-        counters: Array = groups.astype(np.uint64) * (width * BLOCKS_PER_VALUE // 4) + position
-        while len(groups):
-            for tried in _normals(philox_at(key, counters[groups], stream), result).reshape(-1, width).T:
-                fits = (np.abs(tried) < 2) & (filled[groups] < width)
-                values[groups[fits], filled[groups[fits]]] = tried[fits]
-                filled[groups[fits]] += 1
-            groups, counters = groups[filled[groups] < width], counters + 1
-        return values
-
-    return _sampled(sample, result)
+    return _sampled(lambda generator: truncated_normal(generator, result.size, _normal_bits(out)), result)
 
 
 def _integers(dims: Spec, *bounds: Spec, out: Spec) -> Prepared:
     """Without bounds, they take the type's whole range."""
     require(out.dtype.kind in "iu" and out.dtype.itemsize >= 4, f"the output {out} must be of 32- or 64-bit integers")
+    require(len(bounds) in (0, 2), f"it has {len(bounds)} bounds, expected 2")
     for bound in bounds:
         require(bound.size == 1 and bound.dtype == out.dtype, f"a bound is {bound}, expected one {out.dtype}")
     result = out.shaped(sizes(dims, "shape"))
@@ -118,26 +103,35 @@ def _shuffled(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(Formula(run), [x.shaped(x.shape)])
 
 
-def _from_numpy(method: str, *, appends: bool) -> Distribution:
+def _of_parameter(method: Callable[[Array, Array], Array], *, appends: bool) -> Distribution:
     """The parameter's axes either follow those of the shape, or are its last ones."""
 
     def prepare(dims: Spec, parameter: Spec, *, out: Spec) -> Prepared:
         result = out.shaped(sizes(dims, "shape") + (parameter.shape if appends else ()))
+        for spec in parameter, result:
+            require(spec.is_float or spec.dtype in (np.int32, np.int64), f"{spec} must be of floats, int32 or int64")
+        fits = result.shape[result.ndim - parameter.ndim :] == parameter.shape
+        require(fits, f"its shape {list(result.shape)} must end with that of its parameter, {parameter}")
+        most = 2**30 if out.dtype == np.int32 else 2**62
 
         def sample(generator: Array, parameter: Array) -> Array:
-            require((parameter >= 0).all(), f"the parameter of a {method} distribution must not be negative or NaN")
-            source = np.random.RandomState(draw(generator, 4))  # whose stream no release of NumPy changes
-            return np.asarray(getattr(source, method)(parameter.astype(np.float64), size=result.shape))
+            parameter, each = parameter.astype(np.float64), result.size // max(parameter.size, 1)
+            require(((parameter >= 0) & (parameter <= most)).all(), f"its parameter must be from 0 to {most}")
+            return method(generator, parameter.repeat(each)).reshape(parameter.size, each).T
 
         return _sampled(sample, result)
 
     return prepare
 
 
+def _called(distribution: Distribution, inputs: tuple[Spec, ...], out: Spec) -> Prepared:
+    return Registration("", distribution).prepare(inputs, {}, out=out)  # which checks the number of inputs
+
+
 def _stateful(name: str, distribution: Distribution) -> None:
     @guest(name)
     def prepare(*inputs: Spec, out: Spec, seed: int = 0, seed2: int = 0) -> Prepared:
-        return distribution(*inputs, out=out)._replace(state=[seeded(seed, seed2)])
+        return _called(distribution, inputs, out)._replace(state=[seeded(seed, seed2)])
 
 
 def _with_generator(inner: Prepared, make: Callable[..., Array], places: slice) -> Prepared:
@@ -155,7 +149,7 @@ def _from_seed(name: str, distribution: Distribution, place: int = 1) -> None:
     def prepare(*inputs: Spec, out: Spec) -> Prepared:
         require(len(inputs) > place, "it has no seed")
         require_integers(inputs[place], "seed", (2,))
-        inner = distribution(*inputs[:place], *inputs[place + 1 :], out=out)
+        inner = _called(distribution, inputs[:place] + inputs[place + 1 :], out)
         return _with_generator(inner, _scrambled, slice(place, place + 1))
 
 
@@ -165,7 +159,7 @@ def _from_key(name: str, distribution: Distribution) -> None:
         fits = key.shape == (1,) and counter.ndim == 1 < counter.size and key.dtype == counter.dtype == np.uint64
         require(fits, f"its key and counter are {key} and {counter}, expected uint64[1] and uint64[2]")
         require_single(algorithm, "algorithm")
-        return _with_generator(distribution(first, *others, out=out), _joined, slice(1, 4))
+        return _with_generator(_called(distribution, (first, *others), out), _joined, slice(1, 4))
 
 
 def _scrambled(seed: Array) -> Array:
@@ -201,9 +195,9 @@ _stateful("FlexRandomStandardNormal", _normal)
 _stateful("FlexTruncatedNormal", _truncated_normal)
 _stateful("FlexMultinomial", _classes)
 _stateful("FlexRandomShuffle", _shuffled)
-_stateful("FlexRandomGamma", _from_numpy("gamma", appends=True))
-_stateful("FlexRandomPoisson", _from_numpy("poisson", appends=True))
-_stateful("FlexRandomPoissonV2", _from_numpy("poisson", appends=True))
+_stateful("FlexRandomGamma", _of_parameter(gamma, appends=True))
+_stateful("FlexRandomPoisson", _of_parameter(poisson, appends=True))
+_stateful("FlexRandomPoissonV2", _of_parameter(poisson, appends=True))
 
 _from_seed("FlexStatelessRandomUniform", _uniform)
 _from_seed("FlexStatelessRandomUniformInt", _integers)
@@ -211,8 +205,8 @@ _from_seed("FlexStatelessRandomUniformFullInt", _integers)
 _from_seed("FlexStatelessRandomNormal", _normal)
 _from_seed("FlexStatelessTruncatedNormal", _truncated_normal)
 _from_seed("FlexStatelessMultinomial", _classes, place=2)
-_from_seed("FlexStatelessRandomGammaV2", _from_numpy("gamma", appends=False))
-_from_seed("FlexStatelessRandomPoisson", _from_numpy("poisson", appends=False))
+_from_seed("FlexStatelessRandomGammaV2", _of_parameter(gamma, appends=False))
+_from_seed("FlexStatelessRandomPoisson", _of_parameter(poisson, appends=False))
 
 _from_key("FlexStatelessRandomUniformV2", _uniform)
 _from_key("FlexStatelessRandomUniformIntV2", _integers)
@@ -220,4 +214,4 @@ _from_key("FlexStatelessRandomUniformFullIntV2", _integers)
 _from_key("FlexStatelessRandomNormalV2", _normal)
 _from_key("FlexStatelessTruncatedNormalV2", _truncated_normal)
 _from_key("FlexStatelessShuffle", _shuffled)
-_from_key("FlexStatelessRandomGammaV3", _from_numpy("gamma", appends=False))
+_from_key("FlexStatelessRandomGammaV3", _of_parameter(gamma, appends=False))

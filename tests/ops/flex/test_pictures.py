@@ -80,6 +80,12 @@ def test_gif():
         result("DecodePng", [contents])
 
 
+@pytest.mark.parametrize("options", [{}, {"ratio": 2}, {"channels": 1}])
+def test_jpeg(options):
+    """Pillow has only the accurate method, which is not TensorFlow's default."""
+    assert_matches_tensorflow("DecodeJpeg", saved(SMOOTH, "JPEG"), dct_method="INTEGER_ACCURATE", **options)
+
+
 def test_jpeg_there_and_back():
     contents = result("EncodeJpeg", [SMOOTH], object, chroma_downsampling=False)
     decoded = result("DecodeJpeg", [contents])

@@ -3,6 +3,8 @@ import pytest
 from flex_models import flex_interpreter
 from tensorflow_oracle import assert_matches_tensorflow, noise
 
+from flatlite import OpError
+
 SHAPE, SEED, SEEDS = np.int32([3, 15]), np.int32([7, -2]), {"seed": 87654321, "seed2": -(2**40)}
 KEYED = np.uint64([2**63 + 5]), np.uint64([2**32 - 2, 2**50]), np.int32(3)
 
@@ -51,10 +53,21 @@ def test_each_run_draws_anew(seed, constants):
     assert (first == again).all() == bool(seed)
 
 
-@pytest.mark.parametrize("name", ["RandomGamma", "RandomPoissonV2", "StatelessRandomGammaV2", "StatelessRandomPoisson"])
-def test_distributions_whose_mean_and_variance_are_their_parameter(name):
-    """Their numbers are not TensorFlow's."""
-    rates = np.float32([0.5, 20])
-    inputs = [np.int32([20_000, 2]), SEED, rates] if "Stateless" in name else [np.int32([20_000]), rates]
-    values = flex_interpreter(name, inputs, ["float32"], seed=1).run(*inputs)["y0"]
-    np.testing.assert_allclose([values.mean(axis=0), values.var(axis=0)], [rates, rates], rtol=0.1)
+def test_gamma():
+    alpha = np.float32([[0.2, 1, 1.01], [0.9, 2.5, 300]])
+    assert_matches_tensorflow("RandomGamma", SHAPE, alpha, **SEEDS)
+    assert_matches_tensorflow("StatelessRandomGammaV2", np.int32([9, 2, 3]), SEED, alpha.astype("f8"))
+    assert_matches_tensorflow("StatelessRandomGammaV3", np.int32([9, 2, 3]), *KEYED, alpha)
+
+
+def test_poisson():
+    rates = np.float32([0, 0.5, 9.9, 10, 37, 1e5])
+    assert_matches_tensorflow("RandomPoissonV2", SHAPE, rates, **SEEDS)
+    assert_matches_tensorflow("StatelessRandomPoisson", np.int32([9, 6]), SEED, rates, dtype="float32")
+
+
+@pytest.mark.parametrize("name", ["RandomGamma", "RandomPoissonV2"])
+@pytest.mark.parametrize("parameter", np.float32([-1, np.nan, np.inf]))
+def test_parameters_that_no_draw_would_satisfy(name, parameter):
+    with pytest.raises(OpError, match="its parameter must be from 0"):
+        flex_interpreter(name, [SHAPE, parameter], ["float32"]).run(SHAPE, parameter)
