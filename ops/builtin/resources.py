@@ -80,12 +80,12 @@ class AssignVariable(NamedTuple):
 @stock("VAR_HANDLE", version=1)
 def var_handle(*, out: Spec, context: Context, container: str, shared_name: str) -> Prepared:
     variable = context.resources.setdefault(("variable", container or "", shared_name or ""), Variable(shared_name))
-    return _handle(out, variable, out.shape if out.size == 1 else ())
+    return handle_to(out, variable, out.shape if out.size == 1 else ())
 
 
 @stock("READ_VARIABLE", version=1)
 def read_variable(handle: Spec, *, out: Spec) -> Prepared:
-    variable = _resource(handle, Variable)
+    variable = resource_of(handle, Variable)
     if not variable.layouts and out.shape:
         variable.layouts.add((out.shape, out.dtype))
     shapes = [shape for shape, _ in variable.layouts]
@@ -97,7 +97,7 @@ def read_variable(handle: Spec, *, out: Spec) -> Prepared:
 
 @stock("ASSIGN_VARIABLE", version=1)
 def assign_variable(handle: Spec, value: Spec) -> Prepared:
-    variable = _resource(handle, Variable)
+    variable = resource_of(handle, Variable)
     variable.layouts.add((value.shape, value.dtype))
     return Prepared(AssignVariable(variable), [])
 
@@ -136,12 +136,12 @@ def hashtable(*, out: Spec, context: Context, table_id: int, key_dtype: str, val
         key_dtype in KEY_TYPES and value_dtype in (*KEY_TYPES, "FLOAT32"),
         f"a table maps INT32, INT64 or STRING to those or to FLOAT32, not {key_dtype} to {value_dtype}",
     )
-    return _handle(out, context.resources.setdefault(("table", table_id), Table(key_dtype, value_dtype)), (1,))
+    return handle_to(out, context.resources.setdefault(("table", table_id), Table(key_dtype, value_dtype)), (1,))
 
 
 @stock("HASHTABLE_IMPORT", version=1, types="int32 int64 string", typed=1)
 def hashtable_import(handle: Spec, keys: Spec, values: Spec) -> Prepared:
-    table = _resource(handle, Table)
+    table = resource_of(handle, Table)
     table.check(keys, values)
     require(keys.shape == values.shape, f"the keys {keys} and the values {values} differ in shape")
     return Prepared(Formula(table.fill), [])
@@ -149,7 +149,7 @@ def hashtable_import(handle: Spec, keys: Spec, values: Spec) -> Prepared:
 
 @stock("HASHTABLE_FIND", version=1, types="int32 int64 string", typed=1)
 def hashtable_find(handle: Spec, keys: Spec, default: Spec) -> Prepared:
-    table = _resource(handle, Table)
+    table = resource_of(handle, Table)
     table.check(keys, default)
     require(default.size, "its default value is empty")
     return Prepared(Formula(table.find), [default.shaped(keys.shape)])
@@ -157,15 +157,15 @@ def hashtable_find(handle: Spec, keys: Spec, default: Spec) -> Prepared:
 
 @stock("HASHTABLE_SIZE", version=1)
 def hashtable_size(handle: Spec) -> Prepared:
-    return Prepared(Formula(_resource(handle, Table).size), [Spec([1], np.int64)])
+    return Prepared(Formula(resource_of(handle, Table).size), [Spec([1], np.int64)])
 
 
-def _handle(out: Spec, resource: object, shape: Shape) -> Prepared:
+def handle_to(out: Spec, resource: object, shape: Shape) -> Prepared:
     require(out.stored_type == "RESOURCE", f"its output is {out.stored_type}, expected RESOURCE")
     return Prepared(None, [out.shaped(shape, np.full(shape, resource, object))])
 
 
-def _resource(handle: Spec, kind: type[T]) -> T:
+def resource_of(handle: Spec, kind: type[T]) -> T:
     is_handle = handle.stored_type == "RESOURCE" and handle.size == 1
     resource = handle.constant().item() if is_handle else None
     if not isinstance(resource, kind):

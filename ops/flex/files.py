@@ -32,6 +32,6 @@ guest(
         "pickle.load(file) gives an interpreter that has them",
     )
 )
-guest("FlexReadFile", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
+guest("FlexReadFile", "FlexInitializeTableFromTextFileV2", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
     partial(_refused, "Read or write the file in Python, and let the model take or give its contents")
 )

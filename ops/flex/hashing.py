@@ -9,7 +9,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import require_sparse, rows_and_columns, sparse_specs, splits_of
 from flatlite.ops.flex.string_arrays import check_text, only_string, string_vector, text_bytes
 from flatlite.ops.flex.strings import join_rows
-from flatlite.ops.geometry.indexing import check_indices, integers
+from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, check_indices, integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import MASK, fingerprint64, join_fingerprints, murmur64, siphash
 from flatlite.ops.resolver import guest
@@ -32,6 +32,21 @@ def hash_bucket(x: Spec, *, context: Context, num_buckets: int) -> Prepared:
 def hash_bucket_strong(x: Spec, *, context: Context, num_buckets: int, key: tuple[int, ...]) -> Prepared:
     require(len(key) == 2, f"the key has {len(key)} numbers, expected 2")
     return _bucketing(context, partial(siphash, secret=key), x, num_buckets)
+
+
+@guest("FlexFingerprint", types=f"{PLAIN_TYPES} bfloat16 string")
+def fingerprint(x: Spec, method: Spec, *, context: Context) -> Prepared:
+    """Eight bytes for each row. Several strings in a row count as their fingerprints."""
+    require(only_string(method, "method") == b"farmhash64", "the method must be farmhash64")
+    require(x.ndim, "the data must have an axis")
+
+    def run(x: Array, _method: Array) -> Array:
+        rows = as_rows(_hashed(context, fingerprint64, x.ravel()).reshape(x.shape) if x.dtype == object else x, 1)
+        is_done = x.dtype == object and rows.shape[1] == 1
+        digests = rows if is_done else fingerprint64(np.ascontiguousarray(rows).view(np.uint8))
+        return digests.reshape(-1, 1).view(np.uint8)
+
+    return Prepared(Formula(run), [Spec((x.shape[0], 8), np.uint8)])
 
 
 def _bucketing(context: Context, function: Hash, x: Spec, buckets: int) -> Prepared:

@@ -5,11 +5,14 @@ from math import prod
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.rows import row_lengths, rows_and_columns, sparse_specs, splits_of
+from flatlite.ops.flex.lists import TensorList, list_in
+from flatlite.ops.flex.rows import binned, row_lengths, rows_and_columns, sparse_specs, splits_of
 from flatlite.ops.geometry.indexing import check_indices, integer, integers, require_integers, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
+
+BYTES_PER_VARIANT = 1024  # of each of its parts, apart from the elements
 
 
 @guest("FlexRaggedTensorToTensor")
@@ -103,6 +106,71 @@ def ragged_gather(outermost: Spec, second: Spec, *others: Spec, context: Context
         return [*results, inputs[-2][chosen]]
 
     return Prepared(Formula(run), [outermost] * (indices.ndim - 1 + len(nested)) + [values], dynamic=True)
+
+
+@guest("FlexRaggedBincount", types="float32 float64 int32 int64", typed=3)
+def ragged_bincount(splits: Spec, values: Spec, size: Spec, weights: Spec, *, binary_output: bool = False) -> Prepared:
+    _require_ragged([splits], values)
+    require_integers(values, "values")
+    shape = splits.size - 1, integer(size, "size")
+
+    def run(splits: Array, values: Array, _size: Array, weights: Array) -> Array:
+        rows, _ = rows_and_columns(row_lengths(splits, values.size))
+        return binned(shape, rows, values.ravel(), weights, binary_output)
+
+    return Prepared(Formula(run), [weights.shaped(shape)])
+
+
+@guest("FlexRaggedTensorToVariant")
+def ragged_to_variant(first: Spec, *others: Spec, context: Context, batched_input: bool) -> Prepared:
+    """One variant, or one for each row. It is a tensor list of the splits and then the values."""
+    *nested, values = first, *others
+    if nested:
+        _require_ragged(nested, values)
+    require(values.ndim or not batched_input, "a scalar has no rows")
+    shape = (first.shape[0] - bool(nested),) if batched_input else ()
+
+    def row(number: int, *parts: Array) -> list[Array]:
+        start, stop, own = number, number + 1, []
+        for splits in parts[:-1]:
+            own.append(splits[start : stop + 1] - splits[start])
+            start, stop = splits[start], splits[stop]
+        return [*own[1:], parts[-1][start:stop] if nested else parts[-1][number, ...]]
+
+    def run(*parts: Array) -> Array:
+        if nested:
+            _nested_lengths(*parts)
+        rows = (row(number, *parts) for number in range(shape[0])) if batched_input else [list(parts)]
+        lists = (TensorList(context.limits, length=len(row)).updated(enumerate(row)) for row in rows)
+        return np.fromiter(lists, object).reshape(shape)
+
+    context.limits.check("tensor_bytes", prod(shape) * BYTES_PER_VARIANT * (len(nested) + 1), "its result")
+    return Prepared(Formula(run), [Spec(shape, object)])
+
+
+@guest("FlexRaggedTensorFromVariant")
+def ragged_from_variant(x: Spec, *, outputs: list[Spec], context: Context) -> Prepared:
+    """Each axis of `x` becomes a ragged one."""
+    require(len(outputs) > x.ndim, f"{len(outputs)} outputs cannot hold {x.ndim} ragged axes")
+    dtypes = [out.dtype for out in outputs[x.ndim :]]
+
+    def run(variants: Array) -> list[Array]:
+        lists = [list_in(handle) for handle in variants.reshape(-1, 1)]
+        context.limits.check("tensor_bytes", sum(items.nbytes for items in lists), "its result")
+        require(all(len(items) == len(dtypes) for items in lists), f"an item's ragged rank is not {len(dtypes) - 1}")
+        levels = [[items.read(n, None, dtype) for items in lists] for n, dtype in enumerate(dtypes)]
+        if not x.ndim:
+            return [only for (only,) in levels]
+        *nested, values = levels
+        shapes = {part.shape[1:] if part.ndim else None for part in values if part.shape != (0,)}
+        require(len(shapes) <= 1 and None not in shapes, "the items' values must have rows of one shape")
+        results = [np.arange(prod(x.shape[:n]) + 1) * x.shape[n] for n in range(1, x.ndim)]
+        results.append(splits_of([part.size - 1 if nested else len(part) for part in levels[0]]))
+        results += [splits_of(np.concatenate([np.zeros(0, int), *map(row_lengths, level)])) for level in nested]
+        empty = np.empty((0, *(next(iter(shapes), None) or ())), dtypes[-1])
+        return [*results, np.concatenate([empty, *(part for part in values if len(part))])]
+
+    return Prepared(Formula(run), outputs, dynamic=True)
 
 
 def _require_ragged(nested: list[Spec], values: Spec) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.string_arrays import check_text, each_string, only_string, string_vector, texts
+from flatlite.ops.flex.string_arrays import Text, check_text, each_string, only_string, raw, string_vector, texts
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.errors import OpError
@@ -19,8 +19,8 @@ _REWRITE_PART = re.compile(rb"\\(\d)|\\(\\)|([^\\]+)|.")
 
 
 @guest("FlexStaticRegexFullMatch", types="string")
-def static_regex_full_match(x: Spec, *, context: Context, pattern: str) -> Prepared:
-    return _full_match(context, x, pattern.encode())
+def static_regex_full_match(x: Spec, *, context: Context, pattern: Text) -> Prepared:
+    return _full_match(context, x, raw(pattern))
 
 
 @guest("FlexRegexFullMatch", types="string")
@@ -30,9 +30,9 @@ def regex_full_match(x: Spec, pattern: Spec, *, context: Context) -> Prepared:
 
 @guest("FlexStaticRegexReplace", types="string")
 def static_regex_replace(
-    x: Spec, *, context: Context, pattern: str, rewrite: str, replace_global: bool = True
+    x: Spec, *, context: Context, pattern: Text, rewrite: Text, replace_global: bool = True
 ) -> Prepared:
-    return _replace(context, x, pattern.encode(), rewrite.encode(), replace_global)
+    return _replace(context, x, raw(pattern), raw(rewrite), replace_global)
 
 
 @guest("FlexRegexReplace", types="string")
@@ -101,7 +101,9 @@ def _compiled(context: Context, pattern: bytes, captures: bool) -> Any:
     try:
         import re2
     except ImportError:
-        raise OpError("regular expressions need RE2: pip install google-re2") from None
+        raise OpError(
+            "a regular expression needs RE2, which flatlite installs only where it has a wheel: pip install google-re2"
+        ) from None
     require(len(pattern) <= LONGEST_PATTERN, f"the pattern has {len(pattern):,} bytes, over {LONGEST_PATTERN:,}")
     options = re2.Options()
     options.log_errors, options.never_capture = False, not captures

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.geometry.indexing import require_integers
-from flatlite.schema.model import Array
+from flatlite.ops.geometry.indexing import check_indices, require_integers
+from flatlite.schema.model import Array, Shape
 
 
 def row_lengths(splits: Array, total: int | None = None) -> Array:
@@ -45,3 +46,23 @@ def require_sparse(indices: Spec, values: Spec, shape: Spec) -> None:
     require(values.ndim == 1, f"the values of a sparse tensor must be a vector, not {values}")
     require_integers(shape, "dense shape", (shape.size,))
     require_integers(indices, "indices", (values.size, shape.size))
+
+
+def summed(height: int, rows: Array, terms: Array) -> Array:
+    """For each of `height` rows, the sum of the terms that name it."""
+    check_indices(rows, height, "row")
+    is_short = terms.dtype.itemsize == 2 and terms.dtype.kind not in "iu"
+    sums = np.zeros((height, *terms.shape[1:]), np.float32 if is_short else terms.dtype)
+    np.add.at(sums, rows, terms)
+    return sums.astype(terms.dtype, copy=False)
+
+
+def binned(shape: Shape, rows: Array, values: Array, weights: Array, is_binary: bool) -> Array:
+    """Each row's histogram. Values past the last bin are left out."""
+    require((values >= 0).all(), "its input must not be negative")
+    require(weights.size in (0, values.size), f"it has {weights.size} weights for {values.size} values")
+    check_indices(rows, prod(shape[:-1]), "row")
+    terms = weights.ravel() if weights.size and not is_binary else np.ones(len(values), weights.dtype)
+    kept = values < shape[-1]
+    counts = summed(prod(shape), rows[kept] * shape[-1] + values[kept], terms[kept]).reshape(shape)
+    return np.minimum(counts, weights.dtype.type(1)) if is_binary else counts

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.rows import require_sparse, sparse_specs
+from flatlite.ops.flex.rows import binned, require_sparse, sparse_specs, summed
 from flatlite.ops.geometry.indexing import (
     REAL_TYPES,
     axis_of,
@@ -125,7 +125,7 @@ def sparse_add(
 
     def run(a_indices: Array, a: Array, dims: Array, b_indices: Array, b: Array, _: Array, least: Array) -> list[Array]:
         points, places = np.unique(np.concatenate([a_indices, b_indices]), axis=0, return_inverse=True)
-        sums = _summed(len(points), places.ravel(), np.concatenate([a, b]))
+        sums = summed(len(points), places.ravel(), np.concatenate([a, b]))
         kept = (np.bincount(places.ravel()) == 1) | (np.abs(sums) >= least.item())
         return [points[kept], sums[kept], dims]
 
@@ -137,15 +137,30 @@ def sparse_reduce_sum(indices: Spec, values: Spec, dims: Spec, axes: Spec, *, ke
     require_sparse(indices, values, dims)
     require_integers(axes, "axes")
     shape = sizes(dims, "dense shape")
-    summed = {axis_of(axis, len(shape)) for axis in axes.constant().ravel().tolist()}
-    kept = [axis for axis in range(len(shape)) if axis not in summed]
+    reduced = {axis_of(axis, len(shape)) for axis in axes.constant().ravel().tolist()}
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
     result = [n if axis in kept else 1 for axis, n in enumerate(shape) if keep_dims or axis in kept]
 
     def run(indices: Array, values: Array, *_constants: Array) -> Array:
         places = flat_indices(indices[:, kept], [shape[axis] for axis in kept])
-        return _summed(prod(result), places, values).reshape(result)
+        return summed(prod(result), places, values).reshape(result)
 
     return Prepared(Formula(run), [values.shaped(result)])
+
+
+@guest("FlexSparseBincount", types="float32 float64 int32 int64", typed=4)
+def sparse_bincount(
+    indices: Spec, values: Spec, dims: Spec, size: Spec, weights: Spec, *, binary_output: bool = False
+) -> Prepared:
+    require_sparse(indices, values, dims)
+    require_integers(values, "values")
+    require(dims.size, "the dense shape must have an axis")
+    shape = (*sizes(dims, "dense shape")[:-1][:1], integer(size, "size"))
+
+    def run(indices: Array, values: Array, _dims: Array, _size: Array, weights: Array) -> Array:
+        return binned(shape, indices[:, 0] * (dims.size > 1), values, weights, binary_output)
+
+    return Prepared(Formula(run), [weights.shaped(shape)])
 
 
 @guest("FlexSparseTensorDenseAdd", types=NUMBERS, typed=1)
@@ -155,7 +170,7 @@ def sparse_dense_add(indices: Spec, values: Spec, dims: Spec, b: Spec) -> Prepar
 
     def run(indices: Array, values: Array, dims: Array, b: Array) -> Array:
         require(tuple(dims) == b.shape, f"the shapes {dims.tolist()} and {list(b.shape)} must be the same")
-        return np.asarray(b + _summed(b.size, flat_indices(indices, b.shape), values).reshape(b.shape))
+        return np.asarray(b + summed(b.size, flat_indices(indices, b.shape), values).reshape(b.shape))
 
     return Prepared(Formula(run), [b])
 
@@ -183,7 +198,7 @@ def sparse_dense_matmul(
         rows, columns = indices.T[::-1] if adjoint_a else indices.T
         check_indices(columns, depth, "column")
         terms = b.T[columns].conj() if adjoint_b else b[columns]
-        return _summed(height, rows, (values.conj() if adjoint_a else values)[:, None] * terms)
+        return summed(height, rows, (values.conj() if adjoint_a else values)[:, None] * terms)
 
     return Prepared(Formula(run), [b.shaped((height, width))])
 
@@ -214,17 +229,9 @@ def _segments(context: Context, x: Spec, indices: Spec, ids: Spec, count: Spec |
     def run(x: Array, indices: Array, ids: Array, _count: Array | None = None) -> Array:
         check_indices(indices, len(x))
         require((ids[:-1] <= ids[1:]).all(), "the segment ids must not descend")
-        sums = _summed(height, ids, x[indices])
+        sums = summed(height, ids, x[indices])
         if not power or not sums.size:
             return sums
         return np.asarray((sums.T / np.maximum(np.bincount(ids, minlength=height), 1) ** power).T, x.dtype)
 
     return Prepared(Formula(run), [x.shaped((height, *x.shape[1:]))])
-
-
-def _summed(height: int, rows: Array, terms: Array) -> Array:
-    check_indices(rows, height, "row")
-    is_short = terms.dtype.itemsize == 2 and terms.dtype.kind not in "iu"
-    sums = np.zeros((height, *terms.shape[1:]), np.float32 if is_short else terms.dtype)
-    np.add.at(sums, rows, terms)
-    return sums.astype(terms.dtype, copy=False)

@@ -9,6 +9,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.graph import Context
 from flatlite.schema.model import Array
 
+Text = str | bytes  # an attribute, which comes as bytes if it is not UTF-8
 BYTES_PER_STRING = 48  # Python's, apart from the text
 
 
@@ -54,3 +55,7 @@ def only_string(spec: Spec, name: str) -> bytes:
     require_strings(spec)
     require(spec.size == 1, f"the {name} must be one string, not {spec.size}")
     return bytes(spec.constant().item())
+
+
+def raw(attribute: Text) -> bytes:
+    return attribute.encode() if isinstance(attribute, str) else attribute

@@ -2,13 +2,23 @@
 
 import base64
 import re
+from collections import defaultdict
 from math import prod
 
 import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.string_arrays import check_text, each_string, require_strings, string_vector, text_bytes, texts
-from flatlite.ops.geometry.indexing import axis_of, require_integers
+from flatlite.ops.flex.string_arrays import (
+    Text,
+    check_text,
+    each_string,
+    raw,
+    require_strings,
+    string_vector,
+    text_bytes,
+    texts,
+)
+from flatlite.ops.geometry.indexing import as_rows, axis_of, check_indices, integer, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
@@ -66,7 +76,7 @@ def substr(x: Spec, starts: Spec, lengths: Spec, *, context: Context, unit: str 
 
 
 @guest("FlexStringJoin", types="string")
-def string_join(first: Spec, *others: Spec, context: Context, separator: str = "") -> Prepared:
+def string_join(first: Spec, *others: Spec, context: Context, separator: Text = "") -> Prepared:
     require_strings(*others)
     shapes = {x.shape for x in (first, *others)} - {()}
     require(len(shapes) <= 1, f"it joins scalars and tensors of one shape, not {sorted(map(list, shapes))}")
@@ -75,13 +85,13 @@ def string_join(first: Spec, *others: Spec, context: Context, separator: str = "
     def run(*parts: Array) -> Array:
         context.check_size(first.shaped((prod(shape), len(parts))), "its parts")
         rows = np.stack([np.broadcast_to(part, shape).ravel() for part in parts], axis=1)
-        return join_rows(context, rows, separator.encode()).reshape(shape)
+        return join_rows(context, rows, raw(separator)).reshape(shape)
 
     return Prepared(Formula(run), [first.shaped(shape)])
 
 
 @guest("FlexReduceJoin", types="string")
-def reduce_join(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = False, separator: str = "") -> Prepared:
+def reduce_join(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = False, separator: Text = "") -> Prepared:
     """The first of the axes varies fastest."""
     require_integers(axes, "axes")
     joined = [axis_of(axis, x.ndim) for axis in axes.constant().ravel().tolist()]
@@ -92,9 +102,27 @@ def reduce_join(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = Fals
 
     def run(strings: Array, _axes: Array) -> Array:
         rows = strings.transpose(kept + joined[::-1]).reshape(prod(shape), width)
-        return join_rows(context, rows, separator.encode()).reshape(shape)
+        return join_rows(context, rows, raw(separator)).reshape(shape)
 
     return Prepared(Formula(run), [x.shaped(shape)])
+
+
+@guest("FlexUnsortedSegmentJoin", types="string")
+def segment_join(x: Spec, ids: Spec, count: Spec, *, context: Context, separator: Text = "") -> Prepared:
+    require_integers(ids, "segment ids", x.shape[: max(ids.ndim, 1)])
+    height, item, mark = integer(count, "number of segments"), x.shape[ids.ndim :], raw(separator)
+
+    def run(strings: Array, ids: Array, _count: Array) -> Array:
+        check_indices(ids, height, "segment id")
+        check_text(context, height * prod(item), text_bytes(strings) + x.size * len(mark))
+        result, rows = np.full((height, prod(item)), b"", object), defaultdict(list)
+        for segment, row in zip(ids.flat, as_rows(strings, ids.ndim), strict=True):
+            rows[segment].append(row)
+        for segment, members in rows.items():
+            result[segment] = join_rows(context, np.stack(members, axis=1), mark)
+        return result.reshape(height, *item)
+
+    return Prepared(Formula(run), [x.shaped((height, *item))])
 
 
 def join_rows(context: Context, rows: Array, separator: bytes) -> Array:

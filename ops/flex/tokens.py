@@ -7,7 +7,16 @@ import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import row_lengths, sparse_rows, sparse_specs, splits_of
-from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, only_string, string_vector, text_bytes, texts
+from flatlite.ops.flex.string_arrays import (
+    BYTES_PER_STRING,
+    Text,
+    check_text,
+    only_string,
+    raw,
+    string_vector,
+    text_bytes,
+    texts,
+)
 from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
@@ -54,16 +63,16 @@ def string_ngrams(
     splits: Spec,
     *,
     context: Context,
-    separator: str,
+    separator: Text,
     ngram_widths: tuple[int, ...] | None,
-    left_pad: str,
-    right_pad: str,
+    left_pad: Text,
+    right_pad: Text,
     pad_width: int,
     preserve_short_sequences: bool,
 ) -> Prepared:
     """Each row's n-grams, one width after another. A negative `pad_width` pads as far as an n-gram reaches."""
     require_integers(splits, "splits", (splits.size,))
-    widths, join, left, right = ngram_widths or (), separator.encode().join, left_pad.encode(), right_pad.encode()
+    widths, gap, left, right = ngram_widths or (), raw(separator), raw(left_pad), raw(right_pad)
     require(all(width > 0 for width in widths), f"the widths {list(widths)} must be positive")
 
     def windows(length: int) -> list[tuple[int, int, int]]:
@@ -83,7 +92,7 @@ def string_ngrams(
             padded = [left] * pad + tokens + [right] * pad
             for start in range(count):
                 context.check_time()
-                yield join(padded[start : start + width])
+                yield gap.join(padded[start : start + width])
 
     def run(tokens: Array, edges: Array) -> tuple[Array, Array]:
         if not tokens.size or not edges.size:
@@ -95,7 +104,9 @@ def string_ngrams(
             kinds, size = windows(len(row)), text_bytes(row)
             counts.append(sum(count for _, _, count in kinds))
             for width, pad, count in kinds:  # a token is in no more n-grams than their width
-                nbytes += min(width, count) * (size + pad * len(left + right)) + count * width * (len(separator) + 1)
+                nbytes += min(width, count) * (size + pad * len(left + right)) + count * width * (
+                    len(gap) + 1
+                )
                 nbytes += 16 * pad
         check_text(context, sum(counts), nbytes)
         return string_vector(chain.from_iterable(grams(row.tolist()) for row in rows)), splits_of(counts)

@@ -18,7 +18,7 @@ _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE = range(1, 8)  # fields of At
 
 
 def read_attributes(custom_options: bytes) -> dict[str, Any]:
-    """Types come as the schema's names, lists and shapes as tuples, and tensors and functions as serialised bytes."""
+    """Types come as the schema's names, lists and shapes as tuples, and tensors, functions and non-UTF-8 as bytes."""
     match read_flexbuffer(custom_options, raw_strings=True):
         case [_, bytes(node_def)]:
             entries = [dict(fields(entry)) for field, entry in fields(node_def) if field == _NODE_ATTRIBUTES]
@@ -38,7 +38,7 @@ def _attribute(message: bytes) -> Any:
 def _values(field: int, content: bytes) -> list[Any]:
     """One value, or several where numbers are packed."""
     if field == _STRING:
-        return [text(content)]
+        return [string if (string := text(content)).encode() == content else content]
     if field == _FLOAT:
         return list(struct.unpack_from(f"<{len(content) // 4}f", content))
     if field == _SHAPE:
