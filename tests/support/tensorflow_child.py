@@ -8,6 +8,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+# The last comes of a message that quotes bytes.
+REFUSALS = tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.FailedPreconditionError, UnicodeError
+
 
 def run(name, inputs, attributes):
     """The NodeDef, the same without its defaults, and the results, which are None if the op refuses the values."""
@@ -24,7 +27,7 @@ def run(name, inputs, attributes):
         op = graph.get_operations()[-1]
         try:
             results = session.run(list(op.outputs), feed)
-        except tf.errors.InvalidArgumentError:
+        except REFUSALS:
             results = None
     bare = op.node_def
     for attribute in definition.attr:
