@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec
-from flatlite.ops.flex.tracing import FLOATS, REALS, ArrayOrTracer, require_shape, traced, traced_as
+from flatlite.ops.flex.renamed import FLOATS, REALS
+from flatlite.ops.flex.tracing import ArrayOrTracer, require_shape, traced, traced_as
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 

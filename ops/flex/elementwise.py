@@ -95,7 +95,7 @@ def _digamma(given: Array) -> Any:
 def _inverse_normal(p: float) -> float:
     from statistics import NormalDist  # slow to import
 
-    return NormalDist().inv_cdf(p) if 0 < p < 1 else math.nan if math.isnan(p) else math.copysign(math.inf, p - 0.5)
+    return NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -math.inf, 1.0: math.inf}.get(p, math.nan)
 
 
 def _inverse_erf(x: Array) -> Any:

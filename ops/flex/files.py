@@ -13,7 +13,7 @@ def _refused(advice: str, *_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
     def run(*_: Any, state: Any) -> NoReturn:
         raise OpError(f"a model may not open files. {advice}")
 
-    # State keeps it from being folded. Being dynamic keeps its outputs' made-up shapes from the variables that take them.
+    # State keeps it from being folded. Being dynamic keeps its outputs' made-up shapes from their variables.
     return Prepared(Formula(run), outputs, state=[Spec(())], dynamic=True)
 
 

@@ -1,22 +1,18 @@
 """The gradients of ops that move or resample elements, and the arithmetic on shapes that goes with them."""
 
 from collections.abc import Callable, Mapping
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from flatlite.ops.builtin.padding import mirror_pad
 from flatlite.ops.builtin.resize import Sampling
-from flatlite.ops.builtin.slicing import strided_slice
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.tracing import FLOATS, REALS, require_shape
-from flatlite.ops.geometry.indexing import PLAIN_TYPES, axis_of, integer, margins, sizes, spliced
-from flatlite.ops.geometry.rearrange import Walk
+from flatlite.ops.flex.movement import slice_writer
+from flatlite.ops.flex.renamed import FLOATS, REALS
+from flatlite.ops.geometry.indexing import PLAIN_TYPES, margins, sizes, spliced
 from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
-
-MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
+from flatlite.schema.model import Array
 
 
 def _vector(like: Spec, numbers: Any) -> Spec:
@@ -35,38 +31,12 @@ def broadcast_gradient_args(first: Spec, second: Spec) -> Prepared:
     return Prepared(None, [_vector(first, [axis for axis in axes if shape[axis] == 1]) for shape in (a, b)])
 
 
-@guest("FlexConcatOffset", types="int32 int64", typed=1)
-def concat_offset(axis: Spec, first: Spec, *others: Spec) -> Prepared:
-    shapes = [sizes(shape, "shape", first.size) for shape in (first, *others)]
-    along = axis_of(integer(axis, "axis"), first.size)
-    fits = all(spliced(shape, along) == spliced(shapes[0], along) for shape in shapes)
-    require(fits, f"its shapes must differ only along axis {along}")
-    starts = accumulate((shape[along] for shape in shapes[:-1]), initial=0)
-    return Prepared(None, [_vector(first, spliced((0,) * first.size, along, start)) for start in starts])
-
-
-def sliced(shape: Shape, begin: Spec, end: Spec, strides: Spec, options: Mapping[str, Any]) -> Walk:
-    begin.constant(), end.constant()  # or it would not be one walk
-    masks: dict[str, Any] = {name: options.get(name, 0) for name in MASKS}
-    op: Any = strided_slice(Spec(shape), begin, end, strides, offset=False, **masks).op
-    return Walk(*op.walks[0])
-
-
-def with_slice(x: Array, walk: Walk, value: Array) -> Array:
-    """Overwrites part of a dense array."""
-    steps = [stride * x.itemsize if extent > 1 else 0 for extent, stride in zip(walk.shape, walk.strides, strict=True)]
-    np.ndarray(walk.shape, x.dtype, x.data, walk.offset * x.itemsize, steps)[...] = value
-    return x
-
-
 @guest("FlexStridedSliceGrad", types=PLAIN_TYPES, typed=4)
 def strided_slice_gradient(
     shape: Spec, begin: Spec, end: Spec, strides: Spec, gradient: Spec, *, all_options: Mapping[str, Any]
 ) -> Prepared:
-    out = gradient.shaped(sizes(shape, "input's shape"))
-    walk = sliced(out.shape, begin, end, strides, all_options)
-    require_shape(gradient, walk.shape, "gradient")
-    return Prepared(Formula(lambda *inputs: with_slice(np.zeros(out.shape, out.dtype), walk, inputs[4])), [out])
+    out, write = gradient.shaped(sizes(shape, "input's shape")), slice_writer(begin, end, strides, all_options)
+    return Prepared(Formula(lambda _shape, *inputs: write(np.zeros(out.shape, out.dtype), *inputs)), [out])
 
 
 def _summed_at(x: Array, axis: int, indices: Array, length: int) -> Array:

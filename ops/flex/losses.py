@@ -6,7 +6,8 @@ import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.activations import log_softmax
-from flatlite.ops.flex.tracing import FLOATS, ArrayOrTracer, traced
+from flatlite.ops.flex.renamed import FLOATS
+from flatlite.ops.flex.tracing import ArrayOrTracer, traced
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape

@@ -1,6 +1,6 @@
 """Ops that pass tensors on, tell their shapes, move their elements, or make plain ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from math import ceil, isfinite, prod
@@ -23,6 +23,7 @@ from flatlite.ops.geometry.indexing import (
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.ops.varying import array_of
+from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array
 
 MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
@@ -110,10 +111,13 @@ def concat(axis: Spec, *parts: Spec, context: Context) -> Prepared:
     return s.gives(s.op("CONCATENATION", *parts, axis=integer(axis, "axis")))
 
 
-@guest("FlexConcatOffset")
+@guest("FlexConcatOffset", types="int32 int64", typed=1)
 def concat_offset(axis: Spec, first: Spec, *others: Spec) -> Prepared:
-    along, parts = axis_of(integer(axis, "axis"), first.size), (first, *others)
-    starts = accumulate((sizes(part, "shape", first.size)[along] for part in parts[:-1]), initial=0)
+    shapes = [sizes(shape, "shape", first.size) for shape in (first, *others)]
+    along = axis_of(integer(axis, "axis"), first.size)
+    fits = all(spliced(shape, along) == spliced(shapes[0], along) for shape in shapes)
+    require(fits, f"its shapes must differ only along axis {along}")
+    starts = accumulate((shape[along] for shape in shapes[:-1]), initial=0)
     offsets = (array_of(spliced((0,) * first.size, along, start), first.dtype) for start in starts)
     return Prepared(None, [first.shaped(first.shape, offset) for offset in offsets])
 
@@ -138,25 +142,39 @@ def strided_slice(x: Spec, *index: Spec, all_options: Mapping[str, Any], context
     return s.gives(s.op("STRIDED_SLICE", x, *index, **masks))
 
 
-@guest("FlexTensorStridedSliceUpdate")
-def strided_slice_update(x: Spec, *inputs: Spec, all_options: Mapping[str, Any]) -> Prepared:
-    begin, end, strides, value = inputs
-    require_same_type(x, value)
-    for part in begin, end, strides:
-        require_integers(part, "index", (min(begin.size, 31),))
+def slice_writer(
+    begin: Spec, end: Spec, strides: Spec, options: Mapping[str, Any], *, broadcasts: bool = False
+) -> Callable[[Array, Array, Array, Array, Array], Array]:
+    """A function that takes an array, the values of these three and a part, and writes the part into the array."""
+    for vector in begin, end, strides:
+        require_integers(vector, "index", (min(begin.size, 31),))
 
     def entry(place: int, start: int, stop: int, step: int) -> Any:
-        from_first, to_last, is_ellipsis, is_new, shrinks = (all_options.get(mask, 0) >> place & 1 for mask in MASKS)
+        from_first, to_last, is_ellipsis, is_new, shrinks = (options.get(mask, 0) >> place & 1 for mask in MASKS)
         whole = slice(None if from_first else start, None if to_last else stop, step)
         return ... if is_ellipsis else None if is_new else start if shrinks else whole
 
-    def run(x: Array, begin: Array, end: Array, strides: Array, value: Array) -> Array:
+    def write(x: Array, begin: Array, end: Array, strides: Array, part: Array) -> Array:
         index = list(map(entry, range(len(begin)), begin.tolist(), end.tolist(), strides.tolist()))
-        result = x.copy()
-        result[(*index, *[...] * (... not in index))] = value
-        return result
+        try:
+            target = x[(*index, *[...] * (... not in index))]
+            given = np.broadcast_to(part, target.shape) if broadcasts else part
+        except (IndexError, ValueError) as error:
+            raise OpError(f"it cannot write {list(part.shape)} into that slice of {list(x.shape)}: {error}") from None
+        require(given.shape == target.shape, f"its slice has the shape {list(target.shape)}, not {list(part.shape)}")
+        target[...] = given
+        return x
 
-    return Prepared(Formula(run), [x])
+    return write
+
+
+@guest("FlexTensorStridedSliceUpdate")
+def strided_slice_update(
+    x: Spec, begin: Spec, end: Spec, strides: Spec, part: Spec, *, all_options: Mapping[str, Any]
+) -> Prepared:
+    require_same_type(x, part)
+    write = slice_writer(begin, end, strides, all_options, broadcasts=True)
+    return Prepared(Formula(lambda x, *others: write(x.copy(), *others)), [x])
 
 
 @guest("FlexPad")
@@ -192,6 +210,13 @@ def roll(x: Spec, shift: Spec, axis: Spec, *, context: Context) -> Prepared:
             head, tail = s.ops("SPLIT_V", rolled, (x.shape[along] - step, step), (along,), dtypes=[None] * 2)
             rolled = s.op("CONCATENATION", tail, head, axis=along)
     return s.gives(rolled)
+
+
+@guest("FlexReverse")
+def reverse(x: Spec, flags: Spec, *, context: Context) -> Prepared:
+    require(flags.dtype == bool and flags.shape == (x.ndim,), f"it needs a bool for each axis of {x}, not {flags}")
+    s = Sketch(context, x, flags)
+    return s.gives(s.op("REVERSE_V2", x, tuple(np.flatnonzero(flags.constant()).tolist())))
 
 
 @guest("FlexConjugateTranspose")
@@ -246,6 +271,13 @@ def ones_like(x: Spec, *, context: Context) -> Prepared:
     return _filled(Sketch(context, x), x.shape, np.ones((), x.dtype))
 
 
+@guest("FlexOneHot", types="int8 uint8 int32 int64")
+def one_hot(indices: Spec, depth: Spec, on: Spec, off: Spec, *, context: Context, axis: int = -1) -> Prepared:
+    s = Sketch(context, indices, depth, on, off)
+    wide = indices if indices.dtype.itemsize > 1 else s.op("CAST", indices, dtype=np.int32)
+    return s.gives(*s.of_any_type("ONE_HOT", wide, depth, on, off, dtypes=[on.dtype], axis=axis))
+
+
 @guest("FlexEmpty", types="int32")
 def empty(shape: Spec, *, out: Spec, context: Context) -> Prepared:
     return _filled(Sketch(context, shape), sizes(shape, "shape"), _zero(out))
@@ -269,16 +301,3 @@ def linear_space(start: Spec, stop: Spec, number: Spec) -> Prepared:
     count = integer(number, "number")
     require(count > 0 and start.shape == stop.shape == (), f"it cannot take {count} steps from {start} to {stop}")
     return Prepared(Formula(lambda start, stop, _: np.linspace(start, stop, count)), [start.shaped([count])])
-
-
-@guest("FlexDiag")
-def diagonal_tensor(x: Spec) -> Prepared:
-    require(x.ndim, "its input must have at least 1 axis")
-    return Prepared(Formula(lambda x: np.diag(x.ravel()).reshape(x.shape * 2)), [x.shaped(x.shape * 2)])
-
-
-@guest("FlexDiagPart")
-def diagonal_part(x: Spec) -> Prepared:
-    half = x.shape[: x.ndim // 2]
-    require(half and x.shape == half * 2, f"the two halves of the shape of {x} must be equal")
-    return Prepared(Formula(lambda x: x.reshape(prod(half), prod(half)).diagonal().reshape(half)), [x.shaped(half)])

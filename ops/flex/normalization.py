@@ -9,8 +9,9 @@ import numpy as np
 from flatlite.ops.builtin.normalization import local_response_normalization
 from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec
+from flatlite.ops.flex.renamed import NUMBERS
 from flatlite.ops.flex.sliding import ImageAxes
-from flatlite.ops.flex.tracing import REALS, ArrayOrTracer, require_shape, traced
+from flatlite.ops.flex.tracing import ArrayOrTracer, require_shape, traced
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
@@ -35,14 +36,14 @@ class ChannelAxis:
         return x.sum(tuple(self._others))
 
 
-@guest("FlexBiasAdd", "FlexBiasAddV1", types=f"{REALS} complex64 complex128")
+@guest("FlexBiasAdd", "FlexBiasAddV1", types=NUMBERS)
 def bias_add(x: Spec, bias: Spec, *, context: Context, all_options: Mapping[str, Any]) -> Prepared:
     channels = ChannelAxis(x, range(2, 17), all_options)
     channels.check(bias=bias)
     return traced(lambda x, bias: x + channels.spread(bias), context, x, bias)
 
 
-@guest("FlexBiasAddGrad", types=f"{REALS} complex64 complex128")
+@guest("FlexBiasAddGrad", types=NUMBERS)
 def bias_add_gradient(gradient: Spec, *, context: Context, all_options: Mapping[str, Any]) -> Prepared:
     return traced(ChannelAxis(gradient, range(2, 17), all_options).total, context, gradient)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.flex.renamed import FLOATS, REALS
 from flatlite.ops.flex.sliding import ImageAxes, Slide
-from flatlite.ops.flex.tracing import FLOATS, REALS, ArrayOrTracer, Tracer, require_shape
+from flatlite.ops.flex.tracing import ArrayOrTracer, Tracer, require_shape
 from flatlite.ops.geometry.indexing import check_indices, integers, require_integers, require_same_type, sizes
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Context
@@ -147,6 +148,18 @@ def max_pool_gradient(x: Spec, y: Spec, gradient: Spec, *given: Spec, all_option
     return Prepared(Formula(run), [gradient.shaped(x.shape)], work=slide.cells)
 
 
+@guest("FlexMaxPoolGradGrad", "FlexMaxPoolGradGradV2", types=REALS)
+def max_pool_second_gradient(x: Spec, y: Spec, change: Spec, *given: Spec, all_options: Mapping[str, Any]) -> Prepared:
+    slide = _backward_slide(x.shape, 4, y, _with_inputs(all_options, given))
+    require_shape(change, x.shape, "gradient")
+    axes = slide.axes
+
+    def run(x: Array, _y: Array, change: Array, *_: Array) -> ArrayOrTracer:
+        return axes.write(axes.read(change).take(_winners(axes.read(x), slide.window)))
+
+    return Prepared(Formula(run), [change.shaped(y.shape)], work=slide.cells)
+
+
 @guest("FlexMaxPool3DGrad", types=FLOATS)
 def max_pool_3d_gradient(x: Spec, y: Spec, gradient: Spec, *, all_options: Mapping[str, Any]) -> Prepared:
     slide = _backward_slide(x.shape, 5, gradient, all_options)
@@ -180,21 +193,48 @@ guest("FlexAvgPoolGrad", types=FLOATS, typed=1)(partial(_average_pool_gradient, 
 guest("FlexAvgPool3DGrad", types=FLOATS, typed=1)(partial(_average_pool_gradient, 5))
 
 
+def _dilation_slide(x: Spec, weights: Spec, options: Mapping[str, Any]) -> Slide:
+    require_same_type(x, weights)
+    require(weights.ndim == 3 and weights.shape[2:] == x.shape[3:], f"its input {x} does not fit its filter {weights}")
+    return Slide.of(x.shape, 4, weights.shape[:2], options)
+
+
 @guest("FlexDilation2D", types=REALS)
 def dilation_2d(x: Spec, weights: Spec, *, all_options: Mapping[str, Any]) -> Prepared:
     """Grey-scale morphology: a depthwise convolution that adds, and takes the maximum."""
-    require_same_type(x, weights)
-    require(weights.ndim == 3 and weights.shape[2:] == x.shape[3:], f"its input {x} does not fit its filter {weights}")
-    slide = Slide.of(x.shape, 4, weights.shape[:2], all_options)
-    out = slide.result(x)
+    slide = _dilation_slide(x, weights, all_options)
+    return Prepared(Formula(partial(_dilated, slide.window)), [slide.result(x)], work=slide.cells)
 
-    def run(x: Array, weights: Array) -> Array:
-        result = np.full(out.shape, _lowest(x.dtype), x.dtype)
+
+def _dilated(window: Window, x: Array, weights: Array) -> Array:
+    result = np.full((len(x), *window.output, x.shape[-1]), _lowest(x.dtype), x.dtype)
+    for tap, outputs, cells in window.taps():
+        np.fmax(result[outputs], x[cells] + weights[tap], out=result[outputs])
+    return result
+
+
+def _dilation_gradient(
+    is_to_filter: bool, x: Spec, weights: Spec, gradient: Spec, *, all_options: Mapping[str, Any]
+) -> Prepared:
+    slide = _dilation_slide(x, weights, all_options)
+    require_same_type(x, gradient)
+    require_shape(gradient, slide.result(x).shape, "gradient")
+
+    def run(x: Array, weights: Array, gradient: Array) -> Array:
+        best, unsent = _dilated(slide.window, x, weights), gradient.copy()
+        to_input, to_filter = np.zeros_like(x), np.zeros_like(weights)
         for tap, outputs, cells in slide.window.taps():
-            np.fmax(result[outputs], x[cells] + weights[tap], out=result[outputs])
-        return result
+            share = np.where(x[cells] + weights[tap] == best[outputs], unsent[outputs], 0)
+            unsent[outputs] -= share  # the first of equal taps takes it all
+            to_input[cells] += share
+            to_filter[tap] = share.sum((0, 1, 2))
+        return to_filter if is_to_filter else to_input
 
-    return Prepared(Formula(run), [out], work=slide.cells)
+    return Prepared(Formula(run), [weights if is_to_filter else x], work=2 * slide.cells)
+
+
+guest("FlexDilation2DBackpropInput", types=REALS)(partial(_dilation_gradient, False))
+guest("FlexDilation2DBackpropFilter", types=REALS)(partial(_dilation_gradient, True))
 
 
 def _patches(rank: int, x: Spec, *, context: Context, all_options: Mapping[str, Any]) -> Prepared:

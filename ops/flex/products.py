@@ -9,7 +9,7 @@ import numpy as np
 
 from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.renamed import NUMBERS, REALS
+from flatlite.ops.flex.renamed import NUMBERS
 from flatlite.ops.geometry.indexing import integer, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
@@ -140,10 +140,3 @@ def band_part(x: Spec, lower: Spec, upper: Spec, *, context: Context) -> Prepare
     inside = s.op("LOGICAL_AND", from_first, to_last)
     (band,) = s.of_any_type("SELECT_V2", inside, x, np.zeros((), x.dtype), dtypes=[x.dtype])
     return s.gives(s.op("RESHAPE", band, x.shape))
-
-
-@guest("FlexCross", types=REALS)
-def cross(a: Spec, b: Spec) -> Prepared:
-    require_same_type(a, b)
-    require(a.shape == b.shape and a.shape[-1:] == (3,), f"its inputs {a} and {b} must have one shape that ends in 3")
-    return Prepared(Formula(np.cross), [a])

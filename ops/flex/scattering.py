@@ -41,7 +41,7 @@ def _scatter(write: Callable[..., Any], x: Spec, indices: Spec, updates: Spec) -
 
 
 guest("FlexTensorScatterUpdate", "FlexInplaceUpdate")(partial(_scatter, setitem))
-guest("FlexTensorScatterAdd", "FlexInplaceAdd", types=f"{NUMBERS} bool")(partial(_scatter, np.add.at))
+guest("FlexTensorScatterAdd", "FlexInplaceAdd", types=NUMBERS)(partial(_scatter, np.add.at))
 guest("FlexTensorScatterSub", "FlexInplaceSub", types=NUMBERS)(partial(_scatter, np.subtract.at))
 guest("FlexTensorScatterMax", types=REALS)(partial(_scatter, np.maximum.at))
 guest("FlexTensorScatterMin", types=REALS)(partial(_scatter, np.minimum.at))

@@ -13,9 +13,6 @@ from flatlite.ops.graph import Context
 
 ArrayOrTracer = Any
 
-FLOATS = "float32 float64"  # narrower ones are widened
-REALS = f"{FLOATS} int8 int16 int32 int64 uint8 uint16 uint32 uint64"
-
 _BUILTINS: dict[np.ufunc, str] = {
     np.add: "ADD", np.subtract: "SUB", np.multiply: "MUL", np.divide: "DIV", np.negative: "NEG", np.absolute: "ABS",
     np.exp: "EXP", np.log: "LOG", np.sqrt: "SQRT", np.square: "SQUARE",
@@ -61,7 +58,7 @@ def _spec_of(operand: Any) -> Spec:
 
 
 def traced(formula: Callable[..., Any], context: Context, *inputs: Spec) -> Prepared:
-    """All inputs and outputs have one type. For any but float32, the trace only checks the node and finds its shapes."""
+    """All inputs and outputs have one type. For any but float32, the trace only checks the node and finds shapes."""
     require_same_type(*inputs)
     dtype = inputs[0].dtype
     singles = [x if dtype == np.float32 else Spec(x.shape) for x in inputs]

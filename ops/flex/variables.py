@@ -1,6 +1,6 @@
-"""Resource variables, which are the builtin ops' own, and the updates of them that the converter leaves whole."""
+"""Resource variables, which are the builtin ops' own, and the ops that read or update parts of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from flatlite.ops.builtin.resources import Variable, assign_variable, read_variable, var_handle
+from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.gradients import sliced, with_slice
+from flatlite.ops.flex.movement import slice_writer
+from flatlite.ops.flex.renamed import FLOATS, NUMBERS
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, flat_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
@@ -24,13 +26,13 @@ def variable_handle(*, out: Spec, context: Context, container: str = "", shared_
     return var_handle(out=out, context=context, container=container, shared_name=shared_name)
 
 
-def _variable(handle: Spec) -> Variable:
+def variable_of(handle: Spec) -> Variable:
     found = handle.constant().item() if handle.stored_type == "RESOURCE" and handle.size == 1 else None
     require(isinstance(found, Variable), f"its input {handle} is not the handle of a variable")
     return found  # type: ignore[return-value]
 
 
-def _value(variable: Variable, like: Array) -> Array:
+def value_of(variable: Variable, like: Array | Spec) -> Array:
     value = variable.read()
     require(value.dtype == like.dtype, f"the variable {variable.name!r} holds {value.dtype}, not {like.dtype}")
     return value
@@ -38,12 +40,12 @@ def _value(variable: Variable, like: Array) -> Array:
 
 def _scatter(combine: np.ufunc | None, by_points: bool, handle: Spec, indices: Spec, updates: Spec) -> Prepared:
     """An index is a row of the variable, or else a point on its leading axes."""
-    variable = _variable(handle)
+    variable = variable_of(handle)
     require_integers(indices, "indices")
     require(indices.ndim or not by_points, "its indices are a scalar, expected rank 1 or more")
 
     def run(_handle: Array, indices: Array, updates: Array) -> None:
-        value, points = _value(variable, updates), indices if by_points else indices[..., None]
+        value, points = value_of(variable, updates), indices if by_points else indices[..., None]
         depth = points.shape[-1]
         shape = *points.shape[:-1], *value.shape[depth:]
         fits = depth <= value.ndim and (updates.shape == shape or not (updates.ndim or by_points))
@@ -68,57 +70,49 @@ for _combine, _names in {
 }.items():
     for _by_points, _name in enumerate(_names):
         guest(_name, types=PLAIN_TYPES, typed=2)(partial(_scatter, _combine, bool(_by_points)))
+guest("FlexResourceScatterDiv", types=f"{FLOATS} float16", typed=2)(partial(_scatter, np.divide, False))
 
 
 @guest("FlexResourceStridedSliceAssign", types=PLAIN_TYPES, typed=4)
 def assign_slice(
     handle: Spec, begin: Spec, end: Spec, strides: Spec, part: Spec, *, all_options: Mapping[str, Any]
 ) -> Prepared:
-    variable = _variable(handle)
+    variable, write = variable_of(handle), slice_writer(begin, end, strides, all_options, broadcasts=True)
 
     def run(_handle: Array, *inputs: Array) -> None:
-        value = _value(variable, inputs[3])
-        begin, end, strides = (Spec(x.shape, x.dtype, value=x) for x in inputs[:3])
-        with_slice(value, sliced(value.shape, begin, end, strides, all_options), inputs[3])
+        write(value_of(variable, part), *inputs)
 
     return Prepared(Formula(run), [])
 
 
-def _optimizer(name: str, count: int) -> Callable[[Callable[..., Any]], Any]:
-    """The step takes `count` variables' values, then scalars and the gradient, and gives the new values."""
+def _accumulate(combine: np.ufunc, handle: Spec, change: Spec) -> Prepared:
+    variable = variable_of(handle)
 
-    def prepare(step: Callable[..., Any], *inputs: Spec) -> Prepared:
-        variables = list(map(_variable, inputs[:count]))
-        require(not any(x.ndim for x in inputs[count:-1]), "its rates must be scalars")
+    def run(_handle: Array, change: Array) -> None:
+        value = value_of(variable, change)
+        require(value.shape == change.shape, f"its variable has shape {list(value.shape)}, not {list(change.shape)}")
+        combine(value, change, out=value)
 
-        def run(*arrays: Array) -> None:
-            values, gradient = [_value(variable, arrays[-1]) for variable in variables], arrays[-1]
-            require(all(x.shape == gradient.shape for x in values), "its variables must have its gradient's shape")
-            for variable, value in zip(variables, step(*values, *arrays[count:]), strict=True):
-                variable.assign(np.asarray(value, gradient.dtype))
-
-        return Prepared(Formula(run), [])
-
-    return lambda step: guest(name, types="float16 float32 float64", typed=count)(partial(prepare, step))
+    return Prepared(Formula(run), [])
 
 
-@_optimizer("FlexResourceApplyAdadelta", 3)
-def adadelta(w: Array, squares: Array, moves: Array, rate: Array, rho: Array, epsilon: Array, g: Array) -> Any:
-    squares = squares * rho + g * g * (1 - rho)
-    move = np.sqrt(moves + epsilon) / np.sqrt(squares + epsilon) * g
-    return w - move * rate, squares, moves * rho + move * move * (1 - rho)
+guest("FlexAssignAddVariableOp", types=f"{NUMBERS} float16", typed=1)(partial(_accumulate, np.add))
+guest("FlexAssignSubVariableOp", types=f"{NUMBERS} float16", typed=1)(partial(_accumulate, np.subtract))
 
 
-@_optimizer("FlexResourceApplyAdaMax", 3)
-def adamax(w: Array, m: Array, v: Array, *others: Array) -> Any:
-    power, rate, beta1, beta2, epsilon, g = others
-    m, v = m + (g - m) * (1 - beta1), np.maximum(beta2 * v, abs(g))
-    return w - rate / (1 - power) * m / (v + epsilon), m, v
+def _gather(builtin: str, handle: Spec, indices: Spec, *, out: Spec, context: Context, batch_dims: int = 0) -> Prepared:
+    variable = variable_of(handle)
+    options: dict[str, Any] = {"axis": batch_dims, "batch_dims": batch_dims} if builtin == "GATHER" else {}
+
+    def run(_handle: Array, places: Array) -> Any:
+        value = value_of(variable, out)
+        specs = out.shaped(value.shape), indices.shaped(places.shape)
+        s = Sketch(context, *specs)
+        op: Any = s.gives(s.op(builtin, *specs, **options)).op
+        return op.run(value, places)
+
+    return Prepared(Formula(run), [out], dynamic=True)
 
 
-@_optimizer("FlexResourceApplyAdamWithAmsgrad", 4)
-def amsgrad(w: Array, m: Array, v: Array, largest: Array, *others: Array) -> Any:
-    power1, power2, rate, beta1, beta2, epsilon, g = others
-    m, v = m + (g - m) * (1 - beta1), v + (g * g - v) * (1 - beta2)
-    largest = np.maximum(largest, v)
-    return w - rate * np.sqrt(1 - power2) / (1 - power1) * m / (np.sqrt(largest) + epsilon), m, v, largest
+guest("FlexResourceGather")(partial(_gather, "GATHER"))
+guest("FlexResourceGatherNd")(partial(_gather, "GATHER_ND"))

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from contextlib import redirect_stdout
+from inspect import signature
 
 import numpy as np
 import tensorflow as tf
@@ -18,12 +19,13 @@ def run(name, inputs, attributes):
 
     def fed(array):
         dtype = tf.string if array.dtype == object else array.dtype
-        feed[(placeholder := tf.compat.v1.placeholder(dtype))] = array
+        shape = array.shape if name.endswith("ND") else None  # the others find a bad shape only when they run
+        feed[(placeholder := tf.compat.v1.placeholder(dtype, shape))] = array
         return placeholder
 
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
-        given = zip(definition.input_arg, tf.nest.map_structure(fed, inputs), strict=True)
-        getattr(tf.raw_ops, name)(**{argument.name: value for argument, value in given}, **attributes)
+        add = getattr(tf.raw_ops, name)
+        add(**dict(zip(signature(add).parameters, tf.nest.map_structure(fed, inputs), strict=False)), **attributes)
         op = graph.get_operations()[-1]
         try:
             results = session.run(list(op.outputs), feed)

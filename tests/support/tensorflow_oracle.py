@@ -36,6 +36,11 @@ def strings(*texts):
     return np.array([text.encode() if isinstance(text, str) else text for text in texts], object)
 
 
+def for_each_op(cases):
+    """Parametrises a test with a table of names, inputs and attributes."""
+    return pytest.mark.parametrize(("name", "inputs", "attributes"), cases, ids=[case[0] for case in cases])
+
+
 def assert_matches_tensorflow(name, *inputs, tolerance=1e-5, checked=None, **attributes):
     """Each input is an array, or a list of them where the op takes one. `checked` picks the outputs that are defined.
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
+from flex_layers import run_flex
 from tensorflow_oracle import assert_matches_tensorflow, noise
-
-from flatlite.ops.flex.activations import softplus
 
 ACTIVATIONS = ["Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign", "Softmax", "LogSoftmax"]
 GRADIENTS = "Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Sigmoid Tanh Sqrt Rsqrt Reciprocal Inv"
@@ -24,7 +23,7 @@ def test_extremes(name):
 
 def test_softplus_keeps_the_digits_of_small_results():
     x = np.float32([-80, -30, -16, -10, -3])
-    np.testing.assert_allclose(softplus(x), np.log1p(np.exp(x.astype(float))), rtol=1e-5)
+    np.testing.assert_allclose(run_flex("Softplus", x), np.log1p(np.exp(x.astype(float))), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64])

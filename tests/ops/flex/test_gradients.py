@@ -1,5 +1,3 @@
-"""Losses too."""
-
 import numpy as np
 import pytest
 from tensorflow_oracle import assert_matches_tensorflow, noise
@@ -11,11 +9,6 @@ from tensorflow_oracle import assert_matches_tensorflow, noise
 )
 def test_broadcast_gradient_args(shapes):
     assert_matches_tensorflow("BroadcastGradientArgs", *map(np.int64, shapes))
-
-
-@pytest.mark.parametrize("axis", [1, -2, 0, 3])
-def test_concat_offset(axis):
-    assert_matches_tensorflow("ConcatOffset", np.int32(axis), [np.int32([2, n, 5]) for n in (3, 0, 4)])
 
 
 @pytest.mark.parametrize(
@@ -43,15 +36,3 @@ def test_resize(options):
 def test_mirror_pad(mode):
     assert_matches_tensorflow("MirrorPadGrad", noise(6, 4), np.int32([[2, 1], [0, 1]]), mode=mode)
     assert_matches_tensorflow("MirrorPadGrad", noise(4), np.int32([[2, 0]]), mode=mode)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_losses(dtype):
-    logits, labels = noise(3, 4, low=-9, high=9, dtype=dtype), noise(3, 4, low=0, high=1, dtype=dtype)
-    backends = assert_matches_tensorflow("SoftmaxCrossEntropyWithLogits", logits, labels)
-    assert dtype != np.float32 or backends == ["native"]
-    assert_matches_tensorflow("SoftmaxCrossEntropyWithLogits", logits[:, :1], labels[0])
-    assert_matches_tensorflow("SparseSoftmaxCrossEntropyWithLogits", logits, np.int64([3, 0, 1]))
-    assert_matches_tensorflow("SparseSoftmaxCrossEntropyWithLogits", logits, np.int32([3, -1, 1]))
-    assert_matches_tensorflow("L2Loss", logits)
-    assert_matches_tensorflow("L2Loss", logits[:0])

@@ -19,8 +19,9 @@ def test_bias(data_format, shape, dtype):
 @pytest.mark.parametrize("data_format", SHAPES)
 def test_batch_norm(data_format, is_training):
     x, options = noise(*SHAPES[data_format]), {"data_format": data_format, "is_training": is_training, "epsilon": 0.01}
+    checked = range(5 if is_training else 3)  # TensorFlow leaves its scratch outputs unwritten
     found = assert_matches_tensorflow(
-        "FusedBatchNormV3", x, SCALE, OFFSET, MEAN, VARIANCE, exponential_avg_factor=0.25, **options
+        "FusedBatchNormV3", x, SCALE, OFFSET, MEAN, VARIANCE, exponential_avg_factor=0.25, checked=checked, **options
     )
     assert found == ["native"]
     if is_training or data_format.endswith("C"):  # TensorFlow lacks the others on a CPU

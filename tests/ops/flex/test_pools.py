@@ -53,6 +53,7 @@ def test_max_pool_s_other_forms(dtype):
     assert_matches_tensorflow("MaxPoolV2", x, *window, padding="SAME")
     y = run_flex("MaxPool", x, **SAME)
     assert_matches_tensorflow("MaxPoolGradV2", x, y, y, *window, padding="SAME")
+    assert_matches_tensorflow("MaxPoolGradGrad", x, y, noise(*x.shape, high=9, dtype=dtype), **SAME)
 
 
 @pytest.mark.parametrize("with_batch", [False, True])
@@ -68,6 +69,10 @@ def test_argmax(with_batch):
 def test_dilation_and_patches(padding, dtype):
     options = {"strides": [1, 2, 1, 1], "rates": [1, 1, 2, 1], "padding": padding}
     assert_matches_tensorflow("Dilation2D", tied(dtype=dtype), noise(3, 2, 2, dtype=dtype), **options)
+    inputs = tied(dtype=dtype), noise(3, 2, 2, dtype=np.int32).astype(dtype)
+    gradient = noise(*run_flex("Dilation2D", *inputs, **options).shape, dtype=dtype)
+    assert_matches_tensorflow("Dilation2DBackpropInput", *inputs, gradient, **options)
+    assert_matches_tensorflow("Dilation2DBackpropFilter", *inputs, gradient, **options)
     assert assert_matches_tensorflow("ExtractImagePatches", tied(dtype=dtype), ksizes=[1, 3, 2, 1], **options) == [
         "native"
     ]
