@@ -8,8 +8,9 @@ from operator import le, or_
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel, assign
-from flatlite.compiler.ir.task import Expression, Task, need, result
+from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
+from flatlite.compiler.kernels import formulas
 from flatlite.compiler.kernels.gather import gather
 from flatlite.compiler.kernels.small_weights import SMALL_BITS
 from flatlite.compiler.lowering.common import converted, inputs, literal, operate
@@ -108,3 +109,21 @@ def any_slice(node: Node) -> Iterator[Task]:
     (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
     need(x.shape and all(map(le, out.shape, x.shape)), "its size does not fit its input")
     yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
+
+
+@rule("STRIDED_SLICE", only_moves=True)
+def strided_slice(node: Node) -> Iterator[Task]:
+    if isinstance(op := node.op, Rearrange):
+        yield from rearrange(node)
+        return
+    (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
+    need(op.axes and all(op.steps[place] > 0 for place in op.axes), "its pattern is not a fixed one")
+    extents, strides = ([sizes[axis] for axis in op.axes.values()] for sizes in (x.shape, x.strides))
+    index = temporary((1, len(extents)), begin.dtype)
+    for number, place in enumerate(op.axes):
+        given, extent = begin.cut(0, place, 1), literal(extents[number], begin.dtype)
+        from_end = apply(formulas.clip, operate("add", given, extent), low=0, high=np.iinfo(begin.dtype).max)
+        is_negative = operate("lt", given, literal(0, begin.dtype))
+        yield assign(index.at(1, number), apply(formulas.select, is_negative, from_end, given))
+    choices = x.strided((*op.first.shape, *extents), (*op.first.strides, *strides), op.first.offset)
+    yield gathering(choices.insert(0), index, out.insert(0))

@@ -50,7 +50,8 @@ def lower(node: Node) -> list[Task]:
     if node.outputs and not any(spec.size for spec in node.outputs):
         return []
     is_whole = all(spec.size for spec in tensors if spec.value is None)
-    if not is_whole and not (node.is_stock and node.name == "CONCATENATION") and make_tasks is not _composed:
+    skips_empty = (node.is_stock and node.name in ("CONCATENATION", "SPLIT_V")) or make_tasks is _composed
+    if not is_whole and not skips_empty:
         make_tasks = _of_nothing
     elif isinstance(node.op, InFloat32) or (make_tasks not in _MOVERS and any(x.dtype == np.float16 for x in tensors)):
         make_tasks = partial(_in_float32, make_tasks)

@@ -1,12 +1,12 @@
 """Ops that take parts of a tensor, or replace one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
     axis_of,
@@ -96,14 +96,27 @@ def strided_slice(
                 index.append(_entry(part, lengths.pop(0), shrinks=bool(shrink_axis_mask & bit), is_relative=offset))
         return index
 
-    def take(a: Array, begin: Array, end: Array, _strides: Array) -> Array:
-        return view_at(a, *index_of(begin.tolist(), end.tolist()))
-
     # An index like [i, :] gives the same shape wherever it starts.
     has_one_shape = x.size and not named & ~shrink_axis_mask & ~(begin_mask & end_mask)
     if has_one_shape and (begin.value is None or end.value is None):
-        return Prepared(Formula(take), [x.shaped(Walk.dense(x.shape).at(*index_of([0] * count, [0] * count)).shape)])
+        first = Walk.dense(x.shape).at(*index_of([0] * count, [0] * count))
+        places = [p for p in range(count) for _ in range(unnamed if ellipsis_mask >> p & 1 else named >> p & 1)]
+        read = named & shrink_axis_mask & ~begin_mask
+        axes = {place: axis for axis, place in enumerate(places[: x.ndim]) if read >> place & 1}
+        return Prepared(DynamicIndex(index_of, first, axes, steps), [x.shaped(first.shape)])
     return rearrange(x, Walk.dense(x.shape).at(*index_of(integers(begin, "start"), integers(end, "end"))))
+
+
+class DynamicIndex(NamedTuple):
+    """A STRIDED_SLICE like x[i, :], whose single positions are known only at run time."""
+
+    index_of: Callable[[Sequence[int], Sequence[int]], Sequence[slice | int | None]]
+    first: Walk  # where they are all 0
+    axes: dict[int, int]  # the input's axis for each of their places in the index
+    steps: Sequence[int]
+
+    def run(self, x: Array, begin: Array, end: Array, _strides: Array) -> Array:
+        return view_at(x, *self.index_of(begin.tolist(), end.tolist()))
 
 
 def _entry(part: slice, length: int, *, shrinks: bool, is_relative: bool) -> slice | int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiled import Tensor, around, assert_native, ints, invoke, load
+from compiled import HOST, Tensor, around, assert_native, ints, invoke, load
 from layers import choice, sizes
 from oracle import assert_same, random_array
 
@@ -103,6 +103,38 @@ def test_indices_from_data_are_checked(cases, name, dtype):
         with pytest.raises(OpError, match=rf"{name}.* {wrong} is outside"):
             invoke(interpreter, [cases.values[0], np.array([right[0], wrong], dtype)])
         assert_same(invoke(interpreter, cases.values), want, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_single_positions_from_data(cases, target, dtype):
+    x, expected = cases.input((3, 4, 5, around(cases.rng, target.lanes)), choice(cases.rng, *TYPES)), []
+    for index in np.s_[2,], np.s_[:, -1], np.s_[::-2, None, 3, ..., -1], np.s_[1, 0, -5, 0], np.s_[..., 1, ::2]:
+        kinds = {"shrink_axis": int, "begin": slice, "end": slice, "new_axis": type(None), "ellipsis": type(...)}
+        masks = {f"{name}_mask": sum(2**n for n, e in enumerate(index) if type(e) is kinds[name]) for name in kinds}
+        begin = cases.given(np.array([e if type(e) is int else 9 for e in index], dtype))
+        steps = np.array([getattr(e, "step", 1) or 1 for e in index], dtype)
+        cases.op("STRIDED_SLICE", [x, begin, begin, steps], **masks)
+        expected.append(cases.values[0][index])
+    assert_same(invoke(cases.check(target, tolerance=0), cases.values), expected, tolerance=0)
+
+
+@pytest.mark.parametrize("native", [HOST, None])
+def test_a_position_from_data_is_clamped_below_and_checked_above(cases, native):
+    begin = cases.given(ints(0))
+    cases.op("STRIDED_SLICE", [ints(7, 8, 9), begin, begin, ints(1)], shrink_axis_mask=1)
+    interpreter = load(cases.build(), native)
+    assert [invoke(interpreter, [ints(i)])[0] for i in (-(2**31), -4, -3, -1, 2)] == [7, 7, 7, 9, 9]
+    for wrong in 3, 2**31 - 1:
+        with pytest.raises(OpError, match=f"{wrong} is outside"):
+            invoke(interpreter, [ints(wrong)])
+
+
+def test_a_split_may_have_an_empty_part(cases):
+    parts = [Tensor(cases.builder.tensor(), (2, size), "float32", {}) for size in (3, 0, 2)]
+    inputs = [cases.input((2, 5)).index, ints(3, 0, -1), ints(1)]
+    cases.builder.op("SPLIT_V", inputs, [part.index for part in parts], num_splits=3)
+    cases.output(*parts)
+    cases.check(tolerance=0)
 
 
 def test_resizing(cases, target):
