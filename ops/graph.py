@@ -74,8 +74,11 @@ class Callee(Protocol):
     @property
     def graph(self) -> Graph: ...
 
-    def __call__(self, *inputs: Array) -> list[Array]:
-        """Run it. Later calls leave the results alone, but one may be a constant, or one of `inputs`."""
+    def __call__(self, *inputs: Array, held: dict[Spec, Array] | None = None) -> list[Array]:
+        """Run it. Later calls leave the results alone, but one may be a constant, or one of `inputs`.
+
+        A loop gives the same `held`, empty at first, on each turn. An array that it gives again must not have changed.
+        """
 
 
 class Context(Protocol):

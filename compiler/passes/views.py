@@ -37,20 +37,16 @@ def write_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> lis
         if not copy.is_copy:
             continue
         source, result = (step.view for step in copy.steps)
-        if source == result:
+        if source == result:  # all that is left of an update in place
             usage.drop(copy)
             continue
-        writers, readers = usage.writers[source.buffer], usage.readers[source.buffer]
+        writers = dict(usage.writers[source.buffer])
         if [step.role for step in writers] != [Role.TARGET] or not usage.is_private(source.buffer):
             continue
         is_whole = source[2:] == result[2:] and None not in (source.dense_order(), result.dense_order())
-        if is_whole and not result.buffer.is_variable:
-            users = writers | readers
-            moved = {step: step.view._replace(buffer=result.buffer) for step in users}
-            if all(task.kind.accepts(task, step, moved[step]) for step, task in users.items()):
-                next(iter(writers.values())).take_on(copy.nodes)
-                redirect(usage, users, moved)
-                usage.drop(copy)
+        if is_whole and not result.buffer.is_variable and _rehouse(usage, source.buffer, result.buffer):
+            next(iter(writers.values())).take_on(copy.nodes)
+            usage.drop(copy)
     return usage.tasks()
 
 
@@ -69,8 +65,16 @@ def _update_in_variable(usage: Usage, task: Task) -> None:
     if result.dense_order() is None or usage.any_between(usage.readers[variable], usage.time[task] + 1, end + 1):
         return
     if is_kept or all(usage.time[reader] < end for reader in readers.values()):
-        users = readers | usage.writers[new.buffer]
-        redirect(usage, users, {step: step.view._replace(buffer=variable) for step in users})
+        _rehouse(usage, new.buffer, variable)
+
+
+def _rehouse(usage: Usage, buffer: Spec, home: Spec) -> bool:
+    """Give all its users another buffer of the same layout, if they can take one."""
+    users = usage.writers[buffer] | usage.readers[buffer]
+    moved = {step: step.view._replace(buffer=home) for step in users}
+    if is_accepted := all(task.kind.accepts(task, step, moved[step]) for step, task in users.items()):
+        redirect(usage, users, moved)
+    return is_accepted
 
 
 def redirected(users: dict[Step, Task], old: View, home: View) -> dict[Step, View] | None:

@@ -45,4 +45,4 @@ class CalledSubgraph:
             ]
             with self._reading():
                 self._others[key] = self._make_program(self._prepare(specs), delegated=False)
-        return self._others[key](*inputs, held=held)
+        return self._others[key](*inputs)  # `held` would keep an array for every shape that a loop passes through

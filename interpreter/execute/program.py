@@ -120,7 +120,7 @@ class Program:
     def __call__(self, *inputs: Array, held: Arrays | None = None) -> list[Array]:
         """The results are copies, but for constants and for inputs that pass through.
 
-        A loop gives the same `held` on each turn, so that an input which it passes on is only copied in once.
+        `held` notes the arrays that were copied in, so that one which a loop passes on is not copied again.
         """
         given, held = dict(zip(self.inputs, inputs, strict=True)), {} if held is None else held
         for spec, value in given.items():

@@ -4,11 +4,13 @@ import signal
 
 import numpy as np
 import pytest
-from compiled import Cases, Tensor, assert_native, invoke, load, program_of, seeded
+from compiled import Cases, Tensor, assert_native, compiled_tasks, invoke, load, program_of, seeded
 from layers import FLOAT
 from small_models import accumulator, countdown, floats
 
 from flatlite import LimitError, Limits
+from flatlite.compiler.ir.control import Block, tasks_in
+from flatlite.compiler.ir.kinds import Update
 
 
 @pytest.fixture
@@ -75,6 +77,59 @@ def test_loops_and_branches(cases, body):
     for first, second in results:
         cases.output(second, cases.op("SUB", [first, a]))  # `a` must outlive the loop
     assert len(program_of(cases.check(threads=2, runs=2)).steps) == 1
+
+
+def updated(c, x, source, row=1):
+    return c.op("DYNAMIC_UPDATE_SLICE", [x, c.slice(source, slice(2)), np.int32([row, 0])])
+
+
+def added_twice(c, x, total):
+    return loop(c, c.constant(np.int32(2)), [x, total], lambda c, x, total: [x, c.op("ADD", [x, total])])[1]
+
+
+UPDATES = {  # whether each is in place, and the body
+    "once": (True, lambda c, a, b: [updated(c, a, b), b]),
+    "twice": (True, lambda c, a, b: [updated(c, updated(c, a, b), b, 2), b]),
+    "then read": (True, lambda c, a, b: [new := updated(c, a, b), c.op("ADD", [b, new])]),
+    "then replaced": (True, lambda c, a, b: [c.op("NEG", [updated(c, a, b)]), b]),
+    "from itself": (False, lambda c, a, b: [updated(c, a, a), b]),
+    "old value read later": (False, lambda c, a, b: [updated(c, a, b), c.op("ADD", [a, b])]),
+    "old value passed on": (False, lambda c, a, b: [updated(c, a, b), a]),
+    "passed to another": (False, lambda c, a, b: [c.op("NEG", [b]), updated(c, a, b)]),
+    "read by a loop": (False, lambda c, a, b: [new := updated(c, a, b), added_twice(c, new, b)]),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_loop_s_variable_is_updated_in_place_where_that_is_right(cases, name):
+    is_in_place, body = UPDATES[name]
+    cases.output(*loop(cases, cases.given(np.int32(3)), [cases.input((5, 5)) for _ in "ab"], body))
+    with compiled_tasks() as tasks:
+        cases.check(tolerance=0)
+    inner = [inner for task in tasks if isinstance(task.kind, Block) for inner in tasks_in(task.kind.parts)]
+    updates = [task.operands for task in inner if isinstance(task.kind, Update)]
+    assert {old.view == new.view for old, *_, new in updates} == {is_in_place}
+
+
+def test_updates_among_other_ops_in_any_order(cases):
+    rng = cases.rng
+    steps = [
+        *[lambda c, a, b: updated(c, a, b, rng.integers(4))] * 4,
+        lambda c, a, b: c.op("TANH", [c.op("ADD", [a, b])]),
+        lambda c, a, b: c.transpose(a, 1, 0),
+        lambda c, a, b: c.op("TANH", [c.op("BATCH_MATMUL", [a, b])]),
+        lambda c, a, b: branch(c, is_positive(c, a), [a, b], UPDATES["once"][1], BODIES["swap"])[0],
+    ]
+
+    def body(c, *values):
+        for step in rng.choice(steps, rng.integers(1, 6)):
+            values += (step(c, *(values[n] for n in rng.integers(len(values), size=2))),)
+        return [values[-min(n, len(values))] for n in rng.geometric(0.5, 2)]
+
+    a, b = (cases.input((5, 5)) for _ in "ab")
+    for _ in range(12):
+        cases.output(*loop(cases, cases.given(np.int32(3)), [a, b], body))
+    cases.check(tolerance=1e-3)
 
 
 @pytest.mark.parametrize("index", [-1, 0, 1, 2, 3])

@@ -60,6 +60,30 @@ def test_a_loop_that_keeps_its_shapes_is_static_and_keeps_only_unchanged_constan
     assert prepared(loop(double)).nodes[0].dynamic
 
 
+def test_a_loop_copies_in_only_the_arrays_that_are_new():
+    (node,) = prepared(loop(scale)).nodes
+    count, x, held = np.array(0, np.int32), X.copy(), {}
+
+    def turn(x, held):
+        return node.op.body(count, count, x, X[1], held=held)[2]
+
+    first = turn(x, held)
+    x += 1  # which no loop does, and so it shows whether x is copied
+    assert_same([turn(x, held), turn(x, {})], [first, x * np.float32([1, 2, 3])])
+    assert_same([turn(X, held)], [first])
+    for rows in range(3, 9):  # a loop that grows a tensor must not keep each size of it
+        turn(np.ones((rows, 3), np.float32), held)
+    assert len(held) == 3
+
+
+@pytest.mark.parametrize("resolver", ["AUTO", "BUILTIN_REF"])
+def test_what_a_loop_passes_on_is_read_anew_in_each_run(resolver):
+    kind = flatlite.OpResolverType[resolver]
+    interpreter = flatlite.Interpreter(model_content=loop(scale).build(), experimental_op_resolver_type=kind)
+    for turns in 2, 0, 3:
+        assert_same(list(interpreter.run(np.int32(turns), X).values()), [np.int32(turns), X * np.float32([1, 2, 3]) ** turns])
+
+
 def test_an_endless_loop_stops_at_the_time_limit():
     with pytest.raises(LimitError, match="invoke_seconds"):
         run(flatlite, loop(scale, increment=0).build(), [np.int32(1), X], limits=Limits(invoke_seconds=0.05))
