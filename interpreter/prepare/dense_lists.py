@@ -43,18 +43,12 @@ class DenseLoop(NamedTuple):
         return results
 
 
-def declared_dense(node: Node) -> tuple[Spec, ...]:
-    """The node's outputs, of which the lists are as dense as those that it is given."""
-    dense = [spec for spec in node.inputs if spec and is_dense(spec)]
-    if not dense:
-        return node.outputs
-    require(node.is_stock and node.name in _TAKERS, "it cannot take a dense list")
-    sources = node.inputs if node.name == "WHILE" else dense[:1] * len(node.outputs)
-    pairs = zip(node.outputs, sources, strict=True)
-    return tuple(like.shaped(()) if like and out.stored_type == "VARIANT" else out for out, like in pairs)
+def require_takes_lists(node: Node) -> None:
+    has_dense = any(spec and is_dense(spec) for spec in node.inputs)
+    require(not has_dense or (node.is_stock and node.name in _TAKERS), "it cannot take a dense list")
 
 
-def dense_loop(loop: Node, writers: Writers, prepare: Callable[[Node], Prepared], *, may_vary: bool) -> Node:
+def dense_loop(loop: Node, writers: Writers, prepare: Callable[[Sequence[Spec]], Prepared], *, may_vary: bool) -> Node:
     """Raises an OpError unless each list keeps a known length, and items of one known shape."""
     given: list[Any] = list(loop.inputs)
     carried, starts = list(given), dict[int, Callable[[Array], Array]]()
@@ -63,18 +57,18 @@ def dense_loop(loop: Node, writers: Writers, prepare: Callable[[Node], Prepared]
             first, starts[number] = _start(spec, writers)
             if first:
                 given[number], carried[number] = first, _dense(first.shape, first, first.value)
-    if blanks := [number for number in starts if carried[number].dtype == object]:
-        # Their items' shapes show in the body, once the other lists' are known.
-        trial: Any = loop if len(blanks) == len(starts) else prepare(loop._replace(inputs=tuple(carried)))
-        body = trial.op.body.graph
-        for number in blanks:
-            items, item = list_in(given[number].constant()), _item(body, body.inputs[number])
-            require(item, "a list's items have no fixed shape")
-            assert item
-            merged(items.item_shape, item.shape)
-            carried[number] = _dense((Varying(len(items)) if may_vary else len(items), *item.shape), item)
-            given[number] = Spec((), item.dtype, value=np.zeros((), item.dtype))
-    prepared = prepare(loop._replace(inputs=tuple(carried)))
+    blanks, body = [number for number in starts if carried[number].dtype == object], loop.op.body.graph
+    if len(blanks) < len(starts) and not all(_item(body, body.inputs[number]) for number in blanks):
+        trial: Any = prepare(carried).op  # their items' shapes may follow from the other lists'
+        body = trial.body.graph
+    for number in blanks:
+        items, item = list_in(given[number].constant()), _item(body, body.inputs[number])
+        require(item, "a list's items have no fixed shape")
+        assert item
+        merged(items.item_shape, item.shape)
+        carried[number] = _dense((Varying(len(items)) if may_vary else len(items), *item.shape), item)
+        given[number] = Spec((), item.dtype, value=np.zeros((), item.dtype))
+    prepared = prepare(carried)
     op: Any = prepared.op
     require(not prepared.dynamic and not op.body.graph.dynamic, "its shapes depend on the data")
     require(_copied_bytes(op.body.graph) <= MOST_COPIED, "each turn would copy a long list")

@@ -1,7 +1,7 @@
 """From a subgraph of the file to a prepared graph: resolve each op, infer shapes, and fold constants."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import is_
@@ -11,7 +11,7 @@ import numpy as np
 from flatlite.interpreter.prepare.batch import Batch
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.context import ModelContext
-from flatlite.interpreter.prepare.node import declared, prepare_op
+from flatlite.interpreter.prepare.node import declared, like_list, prepare_op
 from flatlite.ops.contract import Formula, NotConstant, Prepared, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
@@ -90,11 +90,10 @@ class _Preparation:
         self.dynamic: set[Spec] = set()
         self.settled: set[Spec | None] = set()  # tensors whose shapes something already relies on
         for index in {*subgraph.inputs, *inputs}:
-            spec = declared(subgraph.tensors[index])
-            given = inputs.get(index, spec)
-            dtype = given.dtype if spec.stored_type == given.stored_type == "VARIANT" else spec.dtype  # a dense list
+            in_file = declared(subgraph.tensors[index])
+            spec = like_list(in_file, given := inputs.get(index, in_file))
             self.specs[index] = self.checked(
-                Spec(given.shape, dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
+                Spec(given.shape, spec.dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
             )
         self.settled.update(self.specs.values())
 
@@ -145,16 +144,15 @@ class _Preparation:
         is_stock = self.context.ops.is_stock(operator)
         node = Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
         has_lists = any(spec and spec.stored_type == "VARIANT" for spec in inputs)
-        if has_lists:
-            from flatlite.interpreter.prepare.dense_lists import declared_dense
-
-            with blame(node):
-                node = node._replace(outputs=(outputs := declared_dense(node)))
         sparse = [
             n for n, index in enumerate(operator.inputs) if index != ABSENT and self.subgraph.tensors[index].sparsity
         ]
         prepare = partial(prepare_op, self.context, operator, outputs, intermediates, sparse)
         with blame(node):
+            if has_lists:
+                from flatlite.interpreter.prepare.dense_lists import require_takes_lists  # few models need it
+
+                require_takes_lists(node)
             if operator.name == "RESHAPE" and is_stock:
                 inputs = self.with_batch_carried(operator, inputs)
                 node = node._replace(inputs=tuple(inputs))
@@ -177,7 +175,7 @@ class _Preparation:
         elif node.dynamic and is_stock and operator.name == "CONCATENATION":
             node = self.as_list_update(operator, node)
         elif has_lists and node.op and is_stock and operator.name == "WHILE":
-            node = self.as_dense_loop(operator, node)
+            node = self.as_dense_loop(operator, node, prepare)
         if is_stock:
             self.writers.update(dict.fromkeys(node.outputs, node))
         self.settled.update(inputs, () if node.is_folded else node.outputs)
@@ -200,12 +198,9 @@ class _Preparation:
         self.dynamic.difference_update(head.outputs, tail.outputs)
         return join
 
-    def as_dense_loop(self, operator: Operator, loop: Node) -> Node:
+    def as_dense_loop(self, operator: Operator, loop: Node, prepare: Callable[..., Prepared]) -> Node:
         """The loop with its lists as tensors, if they have fixed shapes and are only read after it."""
-        from flatlite.interpreter.prepare.dense_lists import READERS, declared_dense, dense_loop
-
-        def prepare(node: Node) -> Prepared:
-            return prepare_op(self.context, operator, declared_dense(node), (), (), node.inputs)
+        from flatlite.interpreter.prepare.dense_lists import READERS, dense_loop
 
         pairs = zip(operator.outputs, loop.outputs, strict=True)
         lists = [index for index, spec in pairs if spec.stored_type == "VARIANT" and spec.dtype == object]

@@ -19,6 +19,11 @@ def declared(tensor: Tensor) -> Spec:
     return Spec(tensor.shape, tensor.dtype, tensor.quantization, None, tensor.type, tensor.is_variable)
 
 
+def like_list(in_file: Spec, actual: Spec) -> Spec:
+    """The file's word for a tensor, but a list may be dense, and then has its items' type."""
+    return actual.shaped(in_file.shape) if in_file.stored_type == actual.stored_type == "VARIANT" else in_file
+
+
 def ask_op(
     context: ModelContext,
     operator: Operator,
@@ -76,6 +81,7 @@ def prepare_op(
     can_run = hasattr(prepared.op, "run") and not isinstance(prepared.op, type)
     require(is_constant or can_run, "a Prepared must start with an object that has a run method, such as cls()")
     require(len(found) == len(outputs), f"it makes {len(found)} outputs, but the model gives it {len(outputs)}")
+    outputs = [like_list(out, spec) for spec, out in zip(found, outputs, strict=True)]
     for number, (spec, out) in enumerate(zip(found, outputs, strict=True)):
         if spec.dtype != out.dtype:
             raise OpError(f"its output {number} is {spec.dtype}, but the model declares {out.dtype}")
