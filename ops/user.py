@@ -146,7 +146,8 @@ class ShortForm:
 
     def prepare(self, *inputs: Spec | None, outputs: Sequence[Spec], all_options: Mapping[str, Any]) -> Prepared:
         run = self.bound(len(inputs), all_options)
-        shapes = None if self.dynamic else _steady_shapes(run, inputs)
+        has_lists = any(x and x.stored_type == "VARIANT" for x in inputs)  # which cannot be made up
+        shapes = None if self.dynamic or has_lists else _steady_shapes(run, inputs)
         if shapes is None or len(shapes) != len(outputs):
             return Prepared(Formula(run), outputs, dynamic=True)
         return Prepared(Formula(run), [out.shaped(shape) for out, shape in zip(outputs, shapes, strict=True)])
