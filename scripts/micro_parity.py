@@ -3,6 +3,7 @@
     python scripts/micro_parity.py [--runs 20] MODEL.tflite ...
 
 It needs the `tflite-micro` package. Models that compute in floats, and those that it refuses, are left out.
+It gets each model written anew, since it does not read weights that lie after the FlatBuffer.
 """
 
 import argparse
@@ -13,11 +14,11 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 
-from micro import on_micro
+import micro
 from oracle import random_array
 
 from flatlite import Interpreter, OpResolverType
-from flatlite.schema import read_model
+from flatlite.schema import Subgraph, read_model, write_model
 
 CONVERSIONS = "QUANTIZE", "DEQUANTIZE"
 
@@ -32,12 +33,19 @@ def computes_in_floats(content: bytes) -> bool:
     )
 
 
+def made_up(graph: Subgraph, index: int, rng: np.random.Generator) -> np.ndarray:
+    """Noise, but for the output's shape of a transposed convolution, which Micro takes from the file."""
+    for operator in graph.operators:
+        if operator.name == "TRANSPOSE_CONV" and operator.inputs[0] == index:
+            return np.array(graph.tensors[operator.outputs[0]].shape, np.int32)
+    return random_array(rng, graph.tensors[index].shape, graph.tensors[index].dtype)
+
+
 def verdict(content: bytes, runs: int) -> str:
-    graph, rng = read_model(content).subgraphs[0], np.random.default_rng(0)
-    inputs = [graph.tensors[index] for index in graph.inputs]
-    feeds = [[random_array(rng, x.shape, x.dtype) for x in inputs] for _ in range(runs)]
+    model, rng = read_model(content), np.random.default_rng(0)
+    feeds = [[made_up(model.subgraphs[0], index, rng) for index in model.subgraphs[0].inputs] for _ in range(runs)]
     try:
-        wanted = on_micro(content, feeds)
+        wanted = micro.on_micro(write_model(model), feeds)
     except RuntimeError as error:
         return f"left out: {error}"
     for name, resolver in ("NumPy", OpResolverType.BUILTIN_REF), ("native code", OpResolverType.AUTO):
@@ -53,6 +61,7 @@ def main() -> int:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--runs", type=int, default=20)
     arguments, status = parser.parse_args(), 0
+    micro.MOST_SECONDS *= arguments.runs
     for path in arguments.models:
         if not computes_in_floats(content := path.read_bytes()):
             print(f"{path.name}: {(found := verdict(content, arguments.runs))}", flush=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Step, Task, apply, step
+from flatlite.compiler.ir.task import Step, Task, apply, need, step
 from flatlite.compiler.ir.view import constant, temporary, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.compiler.lowering import codes
@@ -82,6 +82,7 @@ def elementwise(node: Node) -> Iterator[Task]:
 def add_n(node: Node) -> Iterator[Task]:
     """A few terms at a time, in their order."""
     total, *terms = map(whole, inputs(node, len(node.inputs)))
+    need(total.dtype != np.int8, "its terms are quantised")
     for start in range(0, len(terms), 8):
         value = reduce(partial(operate, "add"), terms[start : start + 8], step(total))
         yield assign(total := temporary(total.shape, total.dtype), value)

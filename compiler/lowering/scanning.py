@@ -21,6 +21,7 @@ from flatlite.ops.graph import Node
 def cumsum(node: Node) -> Iterator[Task]:
     x, axis = inputs(node, 2)
     need(axis.value is not None, "its axis is not constant")
+    need(x.dtype != np.int8, "its terms are quantised")
     along = axis.constant().item() % x.ndim
     shape = prod(x.shape[:along]), x.shape[along], prod(x.shape[along + 1 :])
     order = (0, 2, 1) if shape[2] > 1 else (2, 0, 1)

@@ -34,7 +34,7 @@ def _is_sound_on_micro(op: str, inputs: list, out: Tensor) -> bool:
         return False
     if op == "TRANSPOSE_CONV" and x.dtype == I16 and inputs[-1].dtype == I32:  # it reads that bias as int64
         return False
-    if op in ("LOGISTIC", "TANH") and x.dtype == I8 and x.scale >= 8:  # it takes 0 for the lowest number
+    if op in ("LOGISTIC", "TANH") and x.dtype == I16 and x.scale > 5:  # its argument wraps
         return False
     return op in ("QUANTIZE", "DEQUANTIZE") or x.dtype in (I8, I16)
 

@@ -9,22 +9,26 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from flatlite.ops.builtin.arithmetic import add, subtract
+from flatlite.ops.builtin.arithmetic import add, add_n, subtract
 from flatlite.ops.builtin.binary import QuantizedSquaredDifference
+from flatlite.ops.builtin.blocks import SpaceToBatch
 from flatlite.ops.builtin.matmul import FullyConnected
 from flatlite.ops.builtin.recurrent.common import batch_of, present, work_of
 from flatlite.ops.builtin.recurrent.lstm import SequenceLstm
 from flatlite.ops.builtin.recurrent.lstm_micro import MicroCell
 from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
+from flatlite.ops.builtin.scanning import cumsum
 from flatlite.ops.builtin.softmax import INT16_CUTOFF, Int16Softmax
 from flatlite.ops.builtin.unary import NotNegative, fixed_point_inverse_root
-from flatlite.ops.contract import Formula, Prepared, Spec, type_name
+from flatlite.ops.contract import Formula, Op, Prepared, Spec, type_name
+from flatlite.ops.geometry.indexing import require_same_coding
 from flatlite.ops.numerics import fixed_point
 from flatlite.ops.numerics.arithmetic import IntegerArithmetic
 from flatlite.ops.numerics.elementwise import (
     Encoder,
     Requantize,
     broadcast,
+    centred,
     common_scale,
     is_quantized,
     require_symmetric_int16,
@@ -39,6 +43,7 @@ T = TypeVar("T")
 Usual = Callable[[], Prepared]
 
 SIGMOID_BITS = 4  # the integer bits of the argument of int8 LOGISTIC and TANH
+SUM_BITS = 19  # the fraction bits of a sum in ADD_N and CUMSUM
 
 _VARIANTS: dict[str, Registration] = {}
 
@@ -89,6 +94,28 @@ def int16_subtract(a: Spec, b: Spec, *, out: Spec, fused_activation_function: st
     return subtract(a, b, out=out, fused_activation_function=fused_activation_function, pot_scale_int16=False)
 
 
+@variant("ADD_N", "int8")
+def sum_of_all(first: Spec, *others: Spec, out: Spec) -> Prepared:
+    require_same_coding(first, *others)
+    return _in_fixed_point(add_n(first, *others), 1 + len(others), first, out)
+
+
+@variant("CUMSUM", "int8")
+def running_sum(x: Spec, axis: Spec, *, out: Spec, exclusive: bool, reverse: bool) -> Prepared:
+    return _in_fixed_point(cumsum(x, axis, exclusive=exclusive, reverse=reverse), 1, x, out)
+
+
+def _in_fixed_point(plain: Prepared, terms: int, x: Spec, out: Spec) -> Prepared:
+    """A sum of the first inputs. It starts from the code 0, not from the zero point, and wraps at 32 bits."""
+    zero, output = zero_point(x), Encoder.of(x.scale / out.scale / 2**SUM_BITS, out)
+
+    def total(*inputs: Array) -> Array:
+        steps = cast(Op, plain.op).run(*(centred(codes, zero) for codes in inputs[:terms]), *inputs[terms:])
+        return output.apply(np.asarray((steps - zero) << SUM_BITS).astype(np.int32))
+
+    return Prepared(Formula(total), [x])
+
+
 @variant("SQUARED_DIFFERENCE", "int16")
 def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
     result, (first, second, scale) = broadcast(a, b), common_scale(a, b, left_shift=0)
@@ -126,11 +153,11 @@ def tanh(x: Spec) -> Prepared:
 
 def _sigmoid(function: Callable[[Array, int], Array], x: Spec, fraction_bits: int, zero: int) -> Prepared:
     """In fixed point, with the ends from where the argument might overflow. The output's own scale is not read."""
-    steps, factor = byte_codes(x), min(x.scale * 2 ** (31 - SIGMOID_BITS), 2**30 - 1)
+    steps, factor = byte_codes(x), x.scale * 2 ** (31 - SIGMOID_BITS)
     reach = int((2**SIGMOID_BITS - 1) * 2.0 ** (31 - SIGMOID_BITS - frexp(factor)[1]))
     is_inside = np.abs(steps) < min(reach, 256)
-    values = function(Multiplier.of(factor).apply(steps * is_inside), SIGMOID_BITS)
-    codes = np.where(is_inside, rounding_shift(values, 31 - fraction_bits) + zero, 256 * steps)
+    values = function(Multiplier.of(factor if reach else 0).apply(steps * is_inside), SIGMOID_BITS)
+    codes = np.where(is_inside, rounding_shift(values, 31 - fraction_bits) + zero, np.where(steps > 0, 127, -128))
     return Prepared(ByteTable(saturate(codes, np.int8)), [x])
 
 
@@ -141,3 +168,12 @@ def softmax(x: Spec, *, litert: Usual, beta: float) -> Prepared:
     exp = interpolated(lambda real: in_c("expf", real), np.float32(INT16_CUTOFF) / codes, 32767, (one + one) / codes)
     one_over = interpolated(lambda real: 1 / (1 + real), one / codes, -32768, (one + one) / codes)
     return litert()._replace(op=Int16Softmax(Multiplier.of(x.scale * beta / (INT16_CUTOFF / 65535)), exp, one_over))
+
+
+@variant("SPACE_TO_BATCH_ND", "int8")
+def space_to_batch(*inputs: Spec, litert: Usual) -> Prepared:
+    """It pads with a value that it never sets, which in an arena that starts as zeros is the code 0."""
+    prepared = litert()
+    if isinstance(op := prepared.op, SpaceToBatch):
+        return prepared._replace(op=op._replace(pad=op.pad._replace(fill=0)))
+    return prepared
