@@ -57,9 +57,8 @@ def parse_example(
 
         triples = [(at[:, skipped:], values, shape[skipped:]) for at, values, shape in unpadded(sparse.size)]
         padded = [_dense(context, *next(features)[:2], *pair) for pair in zip(inputs[3:], dense_shapes, strict=True)]
-        lists = [
-            (values, splits_of(np.bincount(at[:, 0], minlength=x.size))) for at, values, _ in unpadded(ragged.size)
-        ]
+        lists = [(flat, splits_of(np.bincount(at[:, 0], minlength=x.size))) for at, flat, _ in unpadded(ragged.size)]
+        lists = [(flat, splits if x.ndim else splits[:0]) for flat, splits in lists]
         padded = [array.reshape(x.shape + array.shape[1:]) for array in padded]
         return [*chain(*zip(*triples, strict=True)), *padded, *chain(*zip(*lists, strict=True))]
 

@@ -42,8 +42,7 @@ def string_format(
     def run(*arrays: Array) -> Array:
         result = bytearray(first)
         for x, part in zip(arrays, parts, strict=True):
-            is_bare = x.dtype == object and not x.ndim
-            for piece in chain([x.item()] if is_bare else shown(x), [part]):
+            for piece in chain(shown(x), [part]):
                 context.check_time()
                 check_text(context, 1, len(result) + len(piece))
                 result += piece

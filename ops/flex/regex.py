@@ -14,7 +14,10 @@ from flatlite.schema.model import Array
 LONGEST_PATTERN = 2**16  # RE2 bounds the program, but not the parsed pattern that comes before it
 WORK_PER_STEP = 256  # multiply-adds that take as long as one instruction of RE2's slowest engine
 
-_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|.?", re.DOTALL)
+_CHARACTER = re.compile(
+    rb"(?s)(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|(?:[\xe1-\xef]|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])"
+    rb"[\x80-\xbf])[\x80-\xbf]|.?"
+)
 _REWRITE_PART = re.compile(rb"\\(\d)|\\(\\)|([^\\]+)|.")
 
 

@@ -64,13 +64,17 @@ def string_to_number(x: Spec, *, out: Spec, context: Context) -> Prepared:
     def real(text: bytes) -> float | None:
         if len(text) > LONGEST_FLOAT:
             return None
+        if text.isspace():
+            return 0
         if _HEXADECIMAL.fullmatch(text := text.strip()):
             return float.fromhex(text.decode())
         return float(text) if _DECIMAL.fullmatch(text) else None
 
     def whole(text: bytes) -> int | None:
         found, bounds = _INTEGER.fullmatch(text.strip()), np.iinfo(out.dtype)
-        return value if found and bounds.min <= (value := int(found[1] + found[2])) <= bounds.max else None
+        if not found or (found[1] and not bounds.min):
+            return None
+        return value if bounds.min <= (value := int(found[1] + found[2])) <= bounds.max else None
 
     def number(text: bytes) -> float | None:
         value = real(text) if out.is_float else whole(text)

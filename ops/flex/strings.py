@@ -3,7 +3,9 @@
 import base64
 import re
 from collections import defaultdict
+from itertools import dropwhile
 from math import prod
+from operator import not_
 
 import numpy as np
 
@@ -27,14 +29,14 @@ from flatlite.schema.model import Array
 @guest("FlexStringLower", types="string")
 def string_lower(x: Spec, *, context: Context, encoding: str = "") -> Prepared:
     if _is_unicode(encoding):
-        return each_string(context, lambda text: text.decode(errors="replace").lower().encode(), x, growth=3)
+        return each_string(context, lambda text: _unicode(text).lower().encode(), x, growth=3)
     return each_string(context, bytes.lower, x)
 
 
 @guest("FlexStringUpper", types="string")
 def string_upper(x: Spec, *, context: Context, encoding: str = "") -> Prepared:
     if _is_unicode(encoding):
-        return each_string(context, lambda text: text.decode(errors="replace").upper().encode(), x, growth=3)
+        return each_string(context, lambda text: _unicode(text).upper().encode(), x, growth=3)
     return each_string(context, bytes.upper, x)
 
 
@@ -59,9 +61,11 @@ def substr(x: Spec, starts: Spec, lengths: Spec, *, context: Context, unit: str 
     shape, by_character = np.broadcast_shapes(x.shape, starts.shape), _counts_characters(unit)
 
     def cut(text: bytes, start: int, length: int) -> bytes:
-        edges = np.append(_character_starts(text), len(text)) if by_character else range(len(text) + 1)
+        ends = [len(text)] if start < 0 else [0, len(text)]  # stray bytes at the front count only forwards
+        edges = np.union1d(_character_starts(text), ends) if by_character else range(len(text) + 1)
         count = len(edges) - 1
         require(-count <= start <= count, f"position {start} is outside a string of length {count}")
+        require(not by_character or max(start, length) >= 0, "a position and a length cannot both be negative")
         start += count if start < 0 else 0
         if length < 0:
             length = 0 if by_character else count
@@ -109,6 +113,7 @@ def reduce_join(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = Fals
 
 @guest("FlexUnsortedSegmentJoin", types="string")
 def segment_join(x: Spec, ids: Spec, count: Spec, *, context: Context, separator: Text = "") -> Prepared:
+    """No separator comes before the first string that has text."""
     require_integers(ids, "segment ids", x.shape[: max(ids.ndim, 1)])
     height, item, mark = integer(count, "number of segments"), x.shape[ids.ndim :], raw(separator)
 
@@ -119,7 +124,7 @@ def segment_join(x: Spec, ids: Spec, count: Spec, *, context: Context, separator
         for segment, row in zip(ids.flat, as_rows(strings, ids.ndim), strict=True):
             rows[segment].append(row)
         for segment, members in rows.items():
-            result[segment] = join_rows(context, np.stack(members, axis=1), mark)
+            result[segment] = [mark.join(dropwhile(not_, column)) for column in zip(*members, strict=True)]
         return result.reshape(height, *item)
 
     return Prepared(Formula(run), [x.shaped((height, *item))])
@@ -149,6 +154,11 @@ def decode_base64(x: Spec, *, context: Context) -> Prepared:
 def _is_unicode(encoding: str) -> bool:
     require(encoding in ("", "utf-8"), f"the encoding is {encoding!r}, expected 'utf-8', or '' for ASCII")
     return bool(encoding)
+
+
+def _unicode(text: bytes) -> str:
+    """TensorFlow changes the case of a C string, which ends at a zero byte."""
+    return text.partition(b"\0")[0].decode(errors="replace")
 
 
 def _counts_characters(unit: str) -> bool:

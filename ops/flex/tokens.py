@@ -104,9 +104,7 @@ def string_ngrams(
             kinds, size = windows(len(row)), text_bytes(row)
             counts.append(sum(count for _, _, count in kinds))
             for width, pad, count in kinds:  # a token is in no more n-grams than their width
-                nbytes += min(width, count) * (size + pad * len(left + right)) + count * width * (
-                    len(gap) + 1
-                )
+                nbytes += min(width, count) * (size + pad * len(left + right)) + count * width * (len(gap) + 1)
                 nbytes += 16 * pad
         check_text(context, sum(counts), nbytes)
         return string_vector(chain.from_iterable(grams(row.tolist()) for row in rows)), splits_of(counts)

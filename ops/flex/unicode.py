@@ -11,6 +11,7 @@ from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, each_s
 from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
+from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array
 
 CODECS = {
@@ -38,7 +39,7 @@ def unicode_decode(
     def run(strings: Array) -> list[Array]:
         rows = [list(decode(text)) for text in texts(context, strings, 2 * BYTES_PER_STRING)]
         points = np.fromiter((ord(character) for row in rows for character, _ in row), np.int32)
-        offsets = np.fromiter((at for row in rows for at in splits_of([size for _, size in row])[:-1]), np.int64)
+        offsets = np.fromiter((at for row in rows for _, at in row), np.int64)
         return [splits_of([len(row) for row in rows]), points, offsets][: len(outputs)]
 
     return Prepared(Formula(run), outputs[:3], dynamic=True)
@@ -57,7 +58,14 @@ def unicode_transcode(
 ) -> Prepared:
     decode = _decoder(context, input_encoding, errors, replacement_char, replace_control_characters)
     codec = _codec(output_encoding)
-    return each_string(context, lambda text: "".join(c for c, _ in decode(text)).encode(codec, "replace"), x, growth=12)
+
+    def transcoded(text: bytes) -> bytes:
+        if errors == "strict" and replace_control_characters:
+            characters = _characters(context, text, _codec(input_encoding))
+            require(all(c >= " " for c, _ in characters), f"{text[:40]!r} is malformed, or has a control character")
+        return "".join(character for character, _ in decode(text)).encode(codec, "replace")
+
+    return each_string(context, transcoded, x, growth=12)
 
 
 @guest("FlexUnicodeEncode", types="int32")
@@ -72,33 +80,34 @@ def unicode_encode(
 ) -> Prepared:
     require_integers(splits, "splits", (max(splits.size, 1),))
     require(x.ndim == 1, f"the code points must be a vector, not {x}")
-    check_text(context, splits.size, x.nbytes)
+    check_text(context, splits.size + x.size, 0)
     codec, substitute = _codec(output_encoding), _substitute(errors, replacement_char)
 
     def run(points: Array, edges: Array) -> Array:
         row_lengths(edges, len(points))
-        is_bad = (points < 0) | (points > 0x10FFFF) | (points >> 11 == 0xD800 >> 11)
-        if substitute != "":  # noncharacters
-            is_bad |= (points & 0xFFFE == 0xFFFE) | ((points >= 0xFDD0) & (points <= 0xFDEF))
-        require(substitute is not None or not is_bad.any(), f"{points[is_bad][:1]} is no Unicode character")
-        characters = [substitute or "" if bad else chr(point) for point, bad in zip(points, is_bad, strict=True)]
+        is_bad, is_surrogate = (points < 0) | (points > 0x10FFFF), points >> 11 == 0xD800 >> 11
+        if errors != "ignore":  # which keeps surrogates, as U+FFFD, and noncharacters
+            is_bad |= is_surrogate | (points & 0xFFFE == 0xFFFE) | ((points >= 0xFDD0) & (points <= 0xFDEF))
+        require(errors != "strict" or not is_bad.any(), f"{points[is_bad][:1]} is no Unicode character")
+        pairs = zip(np.where(is_surrogate, 0xFFFD, points), is_bad, strict=True)
+        characters = [substitute if bad else chr(point) for point, bad in pairs]
         return string_vector("".join(characters[a:b]).encode(codec, "replace") for a, b in pairwise(edges))
 
     return Prepared(Formula(run), [Spec([splits.size - 1], object)])
 
 
 def _decoder(context: Context, encoding: str, errors: str, replacement: int, replaces_controls: bool) -> Decoder:
-    """Gives each character, and the bytes that it took."""
+    """Gives each character, and the byte at which it starts."""
     codec, substitute = _codec(encoding), _substitute(errors, replacement)
 
     def decode(text: bytes) -> Iterator[tuple[str, int]]:
-        for character, size in _characters(context, text, codec):
+        for character, at in _characters(context, text, codec):
+            if not character and errors == "strict":
+                raise OpError(f"{text[:40]!r} is not valid {codec} text, at byte {at}")
             if character and not (replaces_controls and character < " "):
-                yield character, size
+                yield character, at
             elif substitute:
-                yield substitute, size
-            else:
-                require(substitute is not None, f"{text[:40]!r} is not valid {codec} text")
+                yield substitute, at
 
     return decode
 
@@ -109,12 +118,14 @@ def _characters(context: Context, text: bytes, codec: str) -> Iterator[tuple[str
     while at < len(text):
         context.check_time()
         try:
-            found = [(c, len(c.encode(codec))) for c in text[at : at + CHUNK].decode(codec)]
+            valid = text[at : at + CHUNK].decode(codec)
         except UnicodeDecodeError as error:
-            valid = text[at : at + error.start].decode(codec)
-            found = [(c, len(c.encode(codec))) for c in valid] or [("", error.end)]
-        yield from found
-        at += sum(size for _, size in found)
+            if not (valid := text[at : at + error.start].decode(codec)):
+                yield "", at
+                at += error.end
+        for character in valid:
+            yield character, at
+            at += len(character.encode(codec))
 
 
 def _codec(encoding: str) -> str:
@@ -123,8 +134,8 @@ def _codec(encoding: str) -> str:
     return CODECS[name]
 
 
-def _substitute(errors: str, replacement: int) -> str | None:
-    """What stands for a bad character, or None if that is an error."""
+def _substitute(errors: str, replacement: int) -> str:
+    """What stands for a bad character."""
     require(errors in ("strict", "replace", "ignore"), f"errors is {errors!r}, expected strict, replace or ignore")
     require(0 <= replacement <= 0x10FFFF, f"the replacement {replacement} is no code point")
-    return {"replace": chr(replacement), "ignore": ""}.get(errors)
+    return "" if errors == "ignore" else chr(replacement)
