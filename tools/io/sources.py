@@ -129,6 +129,8 @@ def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], n
     if kind in ("npy", "npz"):
         named = _load_numpy(source)
         return {p: Numbers(named[key]) for p, key in matched(list(named), ports).items()}
+    if kind == "csv" and port.dtype == object:  # a string for each line
+        return {port: Numbers(np.array(decode(source.content()).encode().splitlines(), object))}
     if kind == "csv":
         text = decode(source.content(), errors="replace")  # only headings can be text
         return table_arrays(*read_table(text, notes), ports)
@@ -186,7 +188,7 @@ def reading_numpy() -> Iterator[None]:
 def _from_bytes(data: bytes, port: Port) -> Numbers:
     """Little-endian values of the input's own type, for one sample or several."""
     if port.dtype == object:
-        return Numbers(np.array(data))
+        return Numbers(np.array(data, object))
     sample = prod(port.shape) * port.dtype.itemsize
     if not data or not sample or len(data) % sample:
         raise ArgumentError(f"it has {len(data):,} bytes, but input {port} takes {sample:,}")

@@ -3,8 +3,10 @@
 import io
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from flatlite import ModelBuilder
 from flatlite.schema.errors import ArgumentError
 from flatlite.tools.io.pipes import _rows
 
@@ -153,3 +155,16 @@ def test_top_of_a_batch_and_of_a_map(cli, echo):
     labels = save("l.txt", "sky\nsea\n")
     shares = cli("run", echo((1, 2, 2, 2)), "[0,1,0,1,1,0,0,1]", "--labels", labels, "--json").json["x"]
     assert [(entry["label"], entry["share"]) for entry in shares] == [("sea", 0.75), ("sky", 0.25)]
+
+
+def test_strings_go_in_as_text_and_come_out_escaped(cli):
+    builder = ModelBuilder()
+    builder.output(builder.op("RESHAPE", [builder.input("x", [-1], object), np.int32([-1])]))
+    model = save("echo.tflite", builder.build())
+    for given, expected in [
+        ('"The fox"', ["The fox"]),
+        (save("x.txt", "One, 2\r\nélan\n"), ["One, 2", "élan"]),
+        (save("x.bin", b"\xff\n\0"), ["\\xff\n\0"]),
+    ]:
+        assert list(cli("run", model, given, "--json").json.values()) == [expected]
+    assert r"['\x1b[2J\u202e']" in cli("run", model, r'"\u001b[2J\u202e"').out
