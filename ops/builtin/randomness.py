@@ -63,8 +63,8 @@ def draw(generator: Array, words: int, blocks_to_skip: int | None = None) -> Arr
 def uniform(words: Array, bits: int = 23) -> Array:
     """Fractions of that many bits. One of 52 is a float64, and takes two words."""
     if bits == 52:
-        return ((words[0::2].astype(np.uint64) & (2**20 - 1)) << 32 | words[1::2]) * 2.0**-52
-    return (words & (2**bits - 1)).astype(np.float32) * np.float32(2**-bits)
+        return np.asarray(((words[0::2].astype(np.uint64) & (2**20 - 1)) << 32 | words[1::2]) * 2.0**-52)
+    return np.asarray(words & (2**bits - 1), np.float32) * np.float32(2**-bits)
 
 
 def normal(fractions: Array) -> Array:

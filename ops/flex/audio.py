@@ -43,6 +43,8 @@ def cepstral_coefficients(
     filterbank_channel_count: int = 40,
     dct_coefficient_count: int = 13,
 ) -> Prepared:
+    limits = lower_frequency_limit, upper_frequency_limit
+    require(np.isfinite(limits).all(), f"its limits of frequency are {limits}, expected finite numbers")
     prepared = mfcc(
         power,
         sample_rate,

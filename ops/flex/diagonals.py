@@ -75,9 +75,15 @@ def _require_padding(x: Spec, padding: Spec | None) -> None:
         require_single(padding, "padding")
 
 
-@guest("FlexMatrixDiagV3", types=DIAGONAL_TYPES)
+@guest("FlexMatrixDiag", "FlexMatrixDiagV3", types=DIAGONAL_TYPES)
 def matrix_diag(
-    packed: Spec, k: Spec, height: Spec, width: Spec, padding: Spec, *, align: str = "RIGHT_LEFT"
+    packed: Spec,
+    k: Spec | None = None,
+    height: Spec | None = None,
+    width: Spec | None = None,
+    padding: Spec | None = None,
+    *,
+    align: str = "RIGHT_LEFT",
 ) -> Prepared:
     """A side of -1 is the least that fits. If both are, the matrix is square."""
     _require_padding(packed, padding)
@@ -85,7 +91,7 @@ def matrix_diag(
     rank = 1 if low == high else 2
     require(packed.ndim >= rank, f"its diagonals are {packed}, expected at least {rank} axes")
     least = packed.shape[-1] - min(high, 0), packed.shape[-1] + max(low, 0)
-    given = [integer(side, "side") for side in (height, width)]
+    given = [integer(side, "side") if side else -1 for side in (height, width)]
     fitting = [max(least)] * 2 if given == [-1, -1] else least
     sides = [fit if side == -1 else side for side, fit in zip(given, fitting, strict=True)]
     band = DiagonalBand(low, high, sides[0], sides[1], _alignment(align))
@@ -93,7 +99,7 @@ def matrix_diag(
     shape = (*packed.shape[:-rank], *sides)
 
     def run(packed: Array, *others: Array) -> Array:
-        return band.written(np.full(shape, others[3], packed.dtype), packed)
+        return band.written(np.full(shape, others[3] if padding else 0, packed.dtype), packed)
 
     return Prepared(Formula(run), [packed.shaped(shape)])
 
@@ -116,8 +122,8 @@ def matrix_diag_part(
     return Prepared(Formula(run), [x.shaped(shape)])
 
 
-@guest("FlexMatrixSetDiagV3", types=DIAGONAL_TYPES)
-def matrix_set_diag(x: Spec, packed: Spec, k: Spec, *, align: str = "RIGHT_LEFT") -> Prepared:
+@guest("FlexMatrixSetDiag", "FlexMatrixSetDiagV3", types=DIAGONAL_TYPES)
+def matrix_set_diag(x: Spec, packed: Spec, k: Spec | None = None, *, align: str = "RIGHT_LEFT") -> Prepared:
     require_same_type(x, packed)
     band = _band(x, k, align)
     fits = packed.shape == x.shape[:-2] + band.packed_shape
@@ -128,3 +134,16 @@ def matrix_set_diag(x: Spec, packed: Spec, k: Spec, *, align: str = "RIGHT_LEFT"
 guest("FlexMatrixDiagV2", types=DIAGONAL_TYPES)(partial(matrix_diag, align="LEFT_LEFT"))
 guest("FlexMatrixDiagPartV2", types=DIAGONAL_TYPES)(partial(matrix_diag_part, align="LEFT_LEFT"))
 guest("FlexMatrixSetDiagV2", types=DIAGONAL_TYPES)(partial(matrix_set_diag, align="LEFT_LEFT"))
+
+
+@guest("FlexDiag", types=DIAGONAL_TYPES)
+def diag(x: Spec) -> Prepared:
+    require(x.ndim, "its input must not be a scalar")
+    return Prepared(Formula(lambda x: np.diagflat(x).reshape(x.shape * 2)), [x.shaped(x.shape * 2)])
+
+
+@guest("FlexDiagPart", types=DIAGONAL_TYPES)
+def diag_part(x: Spec) -> Prepared:
+    half = x.shaped(x.shape[: x.ndim // 2])
+    require(x.ndim and x.shape == half.shape * 2, f"its input is {x}, expected the same axes twice")
+    return Prepared(Formula(lambda x: x.reshape(half.size, half.size).diagonal().reshape(half.shape)), [half])

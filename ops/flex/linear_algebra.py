@@ -8,7 +8,7 @@ import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.deadline import check_time
-from flatlite.ops.geometry.indexing import require_same_type, require_single
+from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.numerics.elementwise import broadcast_shape
 from flatlite.ops.resolver import guest
 from flatlite.schema.errors import OpError
@@ -51,7 +51,7 @@ def _solved(a: Array, b: Array) -> Array:
 
 def _where_finite(decompose: Callable[[Array], Any], x: Array) -> list[Array]:
     """LAPACK's iterations may never end for a matrix that is not finite, so its results are NaN."""
-    is_finite = np.isfinite(x).all(axis=(-2, -1))
+    is_finite = np.asarray(np.isfinite(x).all(axis=(-2, -1)))
     parts = [part.astype(x.dtype) for part in decompose(np.where(is_finite[..., None, None], x, 0))]
     for part in parts:
         part[~is_finite] = np.nan
@@ -132,7 +132,7 @@ def least_squares(a: Spec, b: Spec, ridge: Spec, *, fast: bool = True) -> Prepar
     """The fast way solves the normal equations. The other ignores `ridge`, and gives the solution of least norm."""
     shape = _system(a, b)
     _require_same_batch(a, b)
-    require_single(ridge, "regulariser")
+    require(ridge.size == 1 and ridge.is_float, f"its regulariser is {ridge}, expected one float")
 
     def run(a: Array, b: Array, ridge: Array) -> Array:
         (rows, columns), h = a.shape[-2:], _adjoint(a)
@@ -184,3 +184,10 @@ def _values_only(values: Callable[[Array], Array], x: Spec, unused: int) -> Prep
 
     outputs = [x.shaped((*x.shape[:-2], min(_sides(x)))), *(x.shaped(()) for _ in range(unused))]
     return Prepared(Formula(run), outputs, work=x.size * min(_sides(x)))
+
+
+@guest("FlexCross", types="float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+def cross(a: Spec, b: Spec) -> Prepared:
+    require_same_type(a, b)
+    require(a.shape == b.shape and a.shape[-1:] == (3,), f"its inputs are {a} and {b}, expected one shape, [..., 3]")
+    return Prepared(Formula(np.cross), [a.shaped(a.shape)])

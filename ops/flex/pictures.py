@@ -17,7 +17,9 @@ from flatlite.ops.resolver import guest
 from flatlite.schema.errors import FlatliteError, OpError
 from flatlite.schema.model import Array
 
-READERS = {  # by the first bytes; some of Pillow's other formats start programs
+READERS: dict[
+    bytes, Callable[..., Image.Image]
+] = {  # by the first bytes; some of Pillow's other formats start programs
     b"\x89P": PngImagePlugin.PngImageFile,
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -34,8 +36,10 @@ def _frames(contents: bytes, channels: int, dtype: np.dtype[Any], ratio: int, co
     require(contents[:2] in READERS, "its input is not the bytes of a PNG, JPEG, BMP or GIF file")
     try:
         picture = READERS[contents[:2]](io.BytesIO(contents))
+        size = picture.size
         for count, frame in enumerate(ImageSequence.Iterator(picture) if picture.format == "GIF" else [picture], 1):
             check_time()
+            require(frame.size == size, "a frame of its GIF lies outside the first")
             context.check_size(Spec((count, frame.height, frame.width, 4), dtype), "its picture")
             if picture.format == "PNG":
                 yield _png(frame, *contents[PNG_DEPTH_AND_TYPE], channels=channels, dtype=dtype)
@@ -84,7 +88,7 @@ def _other(picture: Image.Image, channels: int, ratio: int) -> Array:
 
 def _scaled(codes: Array, dtype: np.dtype[Any], widening: int) -> Array:
     if dtype == np.float32:
-        return codes.astype(dtype) * np.float32(1 / np.iinfo(codes.dtype).max)
+        return np.asarray(codes.astype(dtype) * np.float32(1 / np.iinfo(codes.dtype).max))
     if codes.dtype == dtype:
         return codes
     return np.asarray(codes.astype(dtype) * widening if dtype == np.uint16 else (codes >> 8).astype(dtype))
@@ -186,6 +190,8 @@ def encode_jpeg(
 ) -> Prepared:
     _require_picture(x, 1, 3)
     require(x.ndim == 3, f"its input is {x}, expected one picture")
+    if given_quality:
+        require_integers(given_quality, "quality", ())
     inch = 2.54 if density_unit == "cm" else 1
     options = {
         "progressive": progressive,

@@ -163,7 +163,8 @@ def _from_key(name: str, distribution: Distribution) -> None:
 
 
 def _scrambled(seed: Array) -> Array:
-    key, stream = philox(SCRAMBLING_KEY, *seed.astype(np.uint64).tolist(), blocks=1).view(np.uint64).tolist()
+    first, second = seed.astype(np.uint64).tolist()
+    key, stream = philox(SCRAMBLING_KEY, first, second, blocks=1).view(np.uint64).tolist()
     return np.array([key, 0, stream], np.uint64)
 
 

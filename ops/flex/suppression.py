@@ -10,7 +10,7 @@ import numpy as np
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.deadline import check_time
 from flatlite.ops.geometry.boxes import overlaps
-from flatlite.ops.geometry.indexing import integer, require_single
+from flatlite.ops.geometry.indexing import integer
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
@@ -52,24 +52,32 @@ def _count(spec: Spec, name: str, least: int = 0) -> int:
     return count
 
 
+def _require_thresholds(*thresholds: Spec) -> None:
+    for threshold in thresholds:
+        require(threshold.size == 1 and threshold.is_float, f"a threshold is {threshold}, expected one float")
+
+
 def _suppression(
     boxes: Spec, scores: Spec, most: Spec, thresholds: tuple[Spec, ...], is_padded: bool, outputs: str, *preset: float
 ) -> Prepared:
     """`outputs` names those wanted. `preset` are the thresholds that follow those among the inputs."""
     fits = scores.ndim == 1 and scores.is_float and boxes.shape == (scores.size, 4)
     require(fits, f"its boxes and scores are {boxes} and {scores}, expected floats of shapes [n, 4] and [n]")
-    for threshold in thresholds:
-        require_single(threshold, "threshold")
+    _require_thresholds(*thresholds)
     size = _count(most, "output size")
     length = size if is_padded else min(size, scores.size)
 
     def run(boxes: Array, scores: Array, _most: Array, *thresholds: Array) -> list[Array]:
-        limit, least, sigma = *(threshold.item() for threshold in thresholds), *preset
+        limit, least, sigma = [threshold.item() for threshold in thresholds] + list(preset)
         require(sigma >= 0, f"its sigma is {sigma}, expected 0 or more")
         picked = list(islice(_picks(scores, _overlapping(boxes, limit), limit, least, sigma), size))
         best, rows = table = np.zeros((2, size if is_padded else len(picked)))
         table[:, : len(picked)] = np.transpose(picked)
-        results = {"rows": rows.astype(np.int32), "scores": best, "count": np.array(len(picked), np.int32)}
+        results: dict[str, Array] = {
+            "rows": rows.astype(np.int32),
+            "scores": best,
+            "count": np.array(len(picked), np.int32),
+        }
         return [results[name] for name in outputs.split()]
 
     specs = {"rows": Spec([length], np.int32), "scores": scores.shaped([length]), "count": Spec((), np.int32)}
@@ -115,10 +123,9 @@ def suppression_v5(
 
 @guest("FlexNonMaxSuppressionWithOverlaps", types="float32")
 def suppression_with_overlaps(table: Spec, scores: Spec, most: Spec, limit: Spec, least: Spec) -> Prepared:
-    fits = scores.ndim == 1 and table.shape == (scores.size, scores.size)
-    require(fits, f"its overlaps and scores are {table} and {scores}, expected the shapes [n, n] and [n]")
-    require_single(limit, "threshold")
-    require_single(least, "threshold")
+    fits = scores.ndim == 1 and scores.is_float and table.shape == (scores.size, scores.size)
+    require(fits, f"its overlaps and scores are {table} and {scores}, expected floats of shapes [n, n] and [n]")
+    _require_thresholds(limit, least)
     size = _count(most, "output size")
 
     def run(table: Array, scores: Array, _most: Array, limit: Array, least: Array) -> Array:
@@ -146,8 +153,7 @@ def combined_suppression(
     batch, count, classes = scores.shape
     fits = boxes.shape in ((batch, count, 1, 4), (batch, count, classes, 4))
     require(fits, f"its boxes are {boxes}, expected [{batch}, {count}, 1 or {classes}, 4]")
-    require_single(limit, "threshold")
-    require_single(least, "threshold")
+    _require_thresholds(limit, least)
     per_class, size = _count(most_per_class, "size for each class", 1), _count(most, "output size", 1)
     size = min(size, per_class * classes) if pad_per_class else size
     context.check_size(Spec((classes, 512)), "its list of classes")

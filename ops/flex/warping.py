@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.resampling import IMAGE_TYPES, resized_shape
-from flatlite.ops.geometry.indexing import check_indices, require_integers, require_single
+from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.quantization import round_half_away
 from flatlite.ops.resolver import guest
@@ -20,7 +20,7 @@ def _sampled(images: Array, which: Array, y: Array, x: Array, fill: Array, metho
     def read(y: Array, x: Array) -> Array:
         rows, columns = np.clip(np.nan_to_num(y), 0, height - 1), np.clip(np.nan_to_num(x), 0, width - 1)
         places = (which[:, None, None] * np.intp(height) + rows.astype(np.intp)) * width + columns.astype(np.intp)
-        pixels = images.reshape(-1, channels).take(places, axis=0).astype(fill.dtype, copy=False)
+        pixels: Array = images.reshape(-1, channels).take(places, axis=0).astype(fill.dtype, copy=False)
         pixels[(rows != y) | (columns != x)] = fill
         return pixels
 
@@ -73,13 +73,13 @@ def crop_and_resize(
 
 def _reflected(x: Array, length: int) -> Array:
     x = np.where(x < 0, np.fmod(x, 2 * length), x % (2 * length))
-    return np.select([x < -length, x < 0, x >= length], [x + 2 * length, -x - 1, 2 * length - x - 1], x)
+    return np.asarray(np.select([x < -length, x < 0, x >= length], [x + 2 * length, -x - 1, 2 * length - x - 1], x))
 
 
 def _wrapped(x: Array, length: int) -> Array:
     """TensorFlow counts the turns in lengths that are one short."""
     turns = np.trunc(x / max(length - 1, 1))
-    return np.select([x < 0, x > length - 1], [x - length * (turns - 1), x - length * turns], x)
+    return np.asarray(np.select([x < 0, x > length - 1], [x - length * (turns - 1), x - length * turns], x))
 
 
 FOLDS: dict[str, Callable[[Array, int], Array]] = {
@@ -107,8 +107,7 @@ def projective_transform(
     shape, fold = resized_shape(images, size, context), FOLDS[fill_mode.lower()]
     fits = transforms.dtype == np.float32 and transforms.shape in ((1, 8), (shape[0], 8))
     require(fits, f"its transforms are {transforms}, expected float32[8] for each image, or one for all")
-    if fill:
-        require_single(fill, "fill value")
+    require(not fill or (fill.size == 1 and fill.is_float), f"its fill value is {fill}, expected one float")
 
     def run(images: Array, transforms: Array, _size: Array, fill: Array | None = None) -> Array:
         outside = np.asarray(0 if fill is None else fill.item()).astype(images.dtype)

@@ -78,6 +78,9 @@ def test_gif():
     np.testing.assert_array_equal(result("DecodeImage", [contents], expand_animations=False), expected[0])
     with pytest.raises(OpError, match="several frames"):
         result("DecodePng", [contents])
+    before, _, after = contents.item().rpartition(struct.pack("<c4H", b",", 0, 0, 4, 3))
+    with pytest.raises(OpError, match="lies outside"):
+        result("DecodeGif", [np.array(before + struct.pack("<c4H", b",", 9, 0, 4, 3) + after, object)])
 
 
 @pytest.mark.parametrize("options", [{}, {"ratio": 2}, {"channels": 1}])
