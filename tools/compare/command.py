@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-from flatlite.ops.resolver import STOCK
+from flatlite.ops.resolver import GUESTS, STOCK
 from flatlite.ops.user import registration
 from flatlite.schema.errors import ArgumentError
 from flatlite.tools import options
@@ -27,7 +27,7 @@ def compare(
     json: options.Json = False,
     vs: Annotated[
         str,
-        Option(metavar="REFERENCE", help="What is right: numpy, native, litert, a delegate, or another model."),
+        Option(metavar="REFERENCE", help="What is right: numpy, native, litert, micro, a delegate, or another model."),
     ] = "numpy",
     tolerance: Annotated[
         float | None,
@@ -52,6 +52,7 @@ def compare(
     Examples:
       flatlite compare model.tflite
       flatlite compare model.tflite --vs litert
+      flatlite compare int8.tflite --vs micro
       flatlite compare model.tflite x.npy --delegate onnxruntime
       flatlite compare int8.tflite photo.jpg --vs float.tflite
     """
@@ -65,16 +66,20 @@ def compare(
         raise ArgumentError(f"--tolerance cannot be {tolerance}")
     notes: list[str] = []
     custom = [op for path in ops or () for op in load_ops(path)]
-    needed = [op for op in custom if not STOCK.find(registration(op).name)]  # a builtin's override is under test
+    needed = [op for op in custom if not _is_ours(registration(op).name)]  # an override is under test
     is_twin, is_foreign = names_model(vs), vs.lower() in RUNTIMES
 
-    def opened(path: str, its_ops: list[Any], delegates: list[str] | None, keep_tensors: bool) -> Endpoint:
-        return Endpoint(
-            open_interpreter(path, its_ops, delegates, threads, timeout, keep_tensors, numerics), signature, notes
-        )
+    def opened(path: str, its_ops: list[Any], delegates: list[str] | None, whose: str, keep_tensors: bool) -> Endpoint:
+        interpreter = open_interpreter(path, its_ops, delegates, threads, timeout, keep_tensors, whose)
+        return Endpoint(interpreter, signature, notes)
 
-    open_tested = partial(opened, model, custom, delegate)
-    open_reference = partial(opened, vs, needed, delegate) if is_twin else partial(opened, model, needed, [vs])
+    open_tested = partial(opened, model, custom, delegate, numerics)
+    if is_twin:
+        open_reference = partial(opened, vs, needed, delegate, numerics)
+    elif vs.lower() == "micro":
+        open_reference = partial(opened, model, needed, ["numpy"], "micro")
+    else:
+        open_reference = partial(opened, model, needed, [vs], numerics)
     tested = open_tested(keep_tensors=True)
     reference = tested if is_foreign else open_reference(keep_tensors=True)  # another runtime has the same ports
     their_feed, feed = _same_feeds(inputs or [], reference, tested, Settings.parse(False, mean, std, rate), notes)
@@ -130,6 +135,10 @@ def compare(
     else:
         show(list(rows.values()), outputs, first, vs)
     return options.FOUND_A_PROBLEM if first or any(row["departs"] for row in outputs) else 0
+
+
+def _is_ours(name: str) -> bool:
+    return bool(STOCK.find(name) or GUESTS.find(name))
 
 
 def _ordinary_run(opened: Callable[[bool], Endpoint], feed: PortArrays) -> Values:

@@ -218,6 +218,30 @@ def test_litert_that_cannot_serve(cli, custom, difference, monkeypatch):
     assert "pip install ai-edge-litert" in cli("compare", difference, "--vs", "litert").error
 
 
+def test_where_micro_differs(cli):
+    builder = ModelBuilder()
+    x = builder.op("ABS", [builder.input("x", (1, 1), np.int8, scale=1.0)])
+    weights, out = builder.constant(np.int8([[1]]), scale=0.25), builder.tensor((1, 1), np.int8, scale=1.0)
+    model = saved(builder, builder.op("ABS", [builder.op("FULLY_CONNECTED", [x, weights], out)]))
+    found = report(cli("compare", model, "[5]", "--vs", "Micro", "--json"))  # 5 / 4 is 2 there
+    assert [row["differing"] for row in found["layers"]] == [0, 1, 1]
+    assert departing_alone(found) == [1]
+    assert "departs from micro is op 1 (FULLY_CONNECTED)" in cli("compare", model, "[5]", "--vs", "micro").out
+    for reference, first in ("micro", None), ("numpy", None), (model, None), ("litert", (1, "FULLY_CONNECTED")):
+        assert departure(cli("compare", model, "[5]", "--vs", reference, "--numerics", "micro", "--json")) == first
+
+
+@pytest.mark.parametrize("command", ["run", "inspect", "bench", "compare"])
+def test_unknown_numerics(cli, difference, command):
+    assert "'tflm' is not litert or micro" in cli(command, difference, "--numerics", "tflm").error
+
+
+def test_an_override_of_another_runtime_s_op_is_under_test(cli):
+    builder = ModelBuilder()
+    model = saved(builder, builder.custom("FlexErf", [builder.input("x", (4,))]))
+    assert departure(cli("compare", model, *plant("FlexErf", "x[0]"), "--json")) == (0, "FlexErf")
+
+
 @pytest.mark.parametrize("inputs", [["."], ["[1,2]"] * 3])
 def test_only_run_suggests_each(cli, difference, inputs):
     assert "--each" in cli("run", difference, *inputs).error
