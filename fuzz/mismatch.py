@@ -46,18 +46,20 @@ def mismatched(model: Model) -> Iterator[bytes]:
             yield write_model(replace(model, subgraphs=(replace(main, tensors=tensors), *others)))
 
 
-def run(content: bytes) -> None:
+def run(content: bytes, numerics: str) -> None:
     plain = flatlite.OpResolverType.BUILTIN_REF
-    interpreter = flatlite.Interpreter(model_content=content, experimental_op_resolver_type=plain, limits=LIMITS)
+    interpreter = flatlite.Interpreter(
+        model_content=content, experimental_op_resolver_type=plain, limits=LIMITS, numerics=numerics
+    )
     interpreter.allocate_tensors()
     interpreter.run(*(np.ones(x["shape"], x["dtype"]) for x in interpreter.get_input_details()))
 
 
-def leaks(models: Iterable[bytes]) -> Iterator[str]:
+def leaks(models: Iterable[bytes], numerics: str = "litert") -> Iterator[str]:
     seen = set()
     for content in (content for model in models for content in mismatched(read_model(model))):
         try:
-            run(content)
+            run(content, numerics)
         except flatlite.FlatliteError as error:
             if error.__cause__ and not isinstance(error.__cause__, flatlite.FlatliteError):
                 frames = traceback.extract_tb(error.__cause__.__traceback__)

@@ -5,18 +5,28 @@ import sys
 from pathlib import Path
 
 import pytest
-from compiled import TESTED_TARGETS
+from compiled import HOST, TESTED_TARGETS
 
 from flatlite.jit.targets import TARGETS
 
 EACH = 20
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it forks")
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+
+def fuzz(first, count, *flags):
+    command = [sys.executable, Path(__file__).parents[2] / "fuzz" / "graphs", "--seeds", f"{first}:{first + count}"]
+    done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"{count} graphs" in done.stdout
+    return done.stdout
+
+
 @pytest.mark.parametrize("target", TESTED_TARGETS.values(), ids=TESTED_TARGETS)
 def test_native_code_and_the_numpy_ops_agree_with_litert(target):
-    first, folder = EACH * TARGETS.index(target), Path(__file__).parents[2] / "fuzz" / "graphs"
-    command = [sys.executable, folder, "--seeds", f"{first}:{first + EACH}", "--targets", target.name]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert f"{EACH} graphs" in done.stdout
+    fuzz(EACH * TARGETS.index(target), EACH, "--targets", target.name)
+
+
+def test_with_its_numerics_they_agree_with_micro():
+    pytest.importorskip("tflite_micro")
+    assert " 0 without Micro" in fuzz(0, 4, "--targets", HOST.name, "--numerics", "micro")

@@ -1,0 +1,58 @@
+"""`numerics="micro"`, against the `tflite-micro` package."""
+
+import numpy as np
+import pytest
+from compiled import HOST, Cases, invoke, load, seeded
+from micro import MAKERS, on_micro, with_shapes
+from micro_variants import VARIANTS
+from mismatch import leaks
+from oracle import assert_same
+
+from flatlite.ops.builtin import micro
+
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+
+
+def variant_cases(name, dtype):
+    VARIANTS[name, dtype](cases := Cases(seeded(name + dtype)), name, dtype)
+    return cases
+
+
+def assert_matches_micro(cases, *targets):
+    """Twice, for the state."""
+    pytest.importorskip("tflite_micro")
+    wanted = on_micro(with_shapes(cases.build()), [cases.values] * 2)
+    for target in targets:
+        interpreter = load(cases.build(), target, numerics="micro")
+        for want in wanted:
+            assert_same(invoke(interpreter, cases.values), want)
+
+
+def test_each_variant_has_cases():
+    assert {(name, dtype) for name, step in micro._VARIANTS.items() for dtype in step.types} == set(VARIANTS)
+
+
+@pytest.mark.parametrize(("name", "dtype"), VARIANTS)
+def test_a_variant_gives_micro_s_integers(name, dtype):
+    # The compiler's tests have the costlier kernels.
+    assert_matches_micro(variant_cases(name, dtype), None, *[HOST] * (name not in (LSTM, "FULLY_CONNECTED")))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [key for key in VARIANTS if key[0] != LSTM])
+def test_the_default_gives_other_integers(name, dtype):
+    cases = variant_cases(name, dtype)
+    ours, default = (invoke(load(cases.build(), None, numerics=each), cases.values) for each in ("micro", "litert"))
+    assert not all(map(np.array_equal, ours, default))
+
+
+def test_the_other_ops_need_no_variant():
+    cases = Cases(seeded("others"))
+    for (name, dtype), make in MAKERS.items():
+        if name != LSTM:
+            make(cases, name, dtype, 4096)
+    assert_matches_micro(cases, None)
+
+
+@pytest.mark.parametrize("name", ["ADD_N", "CUMSUM", "SPACE_TO_BATCH_ND", "ELU"])
+def test_wrong_tensors_are_refused_in_our_words(name):
+    assert list(leaks([variant_cases(name, "int8").build()], numerics="micro")) == []
