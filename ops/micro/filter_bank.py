@@ -166,7 +166,7 @@ def pcan(x: Spec, noise: Spec, gains: Spec, *, snr_shift: int) -> Prepared:
         curve = start + ((((bend * place >> 5) + (slope << 5)) * place + 2**14) >> 15)
         gain = np.where(noise < 2, gains[noise & 1], curve).astype(np.int16).astype(np.uint32)
         snr = (x.astype(np.uint64) * gain >> shift).astype(np.uint32)
-        return np.where(snr < 2 << 12, snr * snr >> 20, (snr >> 6) - 64)
+        return np.asarray(np.where(snr < 2 << 12, snr * snr >> 20, (snr >> 6) - 64))
 
     return Prepared(Formula(run), [x])
 

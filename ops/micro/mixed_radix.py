@@ -42,7 +42,7 @@ class FixedParts(FloatParts):
         self.dtype, self.bits, self.one = dtype, 8 * dtype.itemsize - 1, np.iinfo(dtype).max
 
     def unit(self, phases: Array) -> Array:
-        return np.floor(0.5 + self.one * np.array([np.cos(phases), np.sin(phases)])).astype(np.int64)
+        return np.asarray(np.floor(0.5 + self.one * np.array([np.cos(phases), np.sin(phases)])), np.int64)
 
     def stored(self, x: Array) -> Array:
         return x.astype(self.dtype).astype(np.int64)

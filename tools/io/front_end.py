@@ -52,8 +52,8 @@ class FrontEnd:
         clip = Clip(file, port, rate or USUAL_RATE, notes)
         maker = self._fresh(port)
         shape = self._run(maker, np.zeros(self._size, np.float32))[0].shape  # the file's may be a placeholder
-        count, hop = _frames_in(port, shape), self._hop(port, shape, clip.rate, notes)
-        count = count or (free_seconds and max(free_seconds * clip.rate // hop, 1))
+        hop = self._hop(port, shape, clip.rate, notes)
+        count = _frames_in(port, shape) or (free_seconds and max(free_seconds * clip.rate // hop, 1))
         maker, recent, new, wasted = self._fresh(port), deque[Excerpt](maxlen=count), 0, 0
         for frame, is_padding in _frames(clip, self._size, hop):
             needs_no_more = not count or (may_overlap and len(recent) == count) if new else bool(recent)
