@@ -83,7 +83,7 @@ def branch(node: Node) -> Iterator[Task]:
     yield from _copies(outputs, results)
 
 
-@rule("READ_VARIABLE", "ASSIGN_VARIABLE", only_moves=True)
+@rule("READ_VARIABLE", "ASSIGN_VARIABLE", "FlexReadVariableOp", "FlexAssignVariableOp", only_moves=True)
 def variable(node: Node) -> Iterator[Task]:
     spec = node.outputs[0] if node.outputs else inputs(node, 2)[1]
     storage = node.op.variable.pin(spec)

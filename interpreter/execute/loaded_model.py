@@ -178,7 +178,8 @@ class LoadedModel(ModelContext):
 
     @cached_property
     def assigns_variables(self) -> bool:
-        return any(op.name == "ASSIGN_VARIABLE" for subgraph in self.model.subgraphs for op in subgraph.operators)
+        names = {op.name for subgraph in self.model.subgraphs for op in subgraph.operators}
+        return not names.isdisjoint(("ASSIGN_VARIABLE", "FlexAssignVariableOp"))
 
     def reset(self) -> None:
         """Return every kind of state to where it was before the first run."""

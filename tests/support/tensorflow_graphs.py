@@ -32,7 +32,7 @@ class Steps:
         self.steps.append((name, list(map(_described, inputs)), attributes))
         return Output(len(self.steps) - 1)
 
-    def check(self, *wanted, refusal=None):
+    def check(self, *wanted, refusal=None, tolerance=0):
         """With every operand an input, and with all as constants. A `refusal` needs TensorFlow to refuse too."""
         nodes, expected = _answer("steps", [], {"steps": self.steps, "wanted": list(map(tuple, wanted))})
         assert isinstance(expected, str) == bool(refusal), expected
@@ -47,7 +47,11 @@ class Steps:
                     continue
                 for ours, theirs in zip(interpreter.run(*arrays).values(), expected, strict=True):
                     ours = np.asarray(ours, object if theirs.dtype == object else None)
-                    np.testing.assert_array_equal(ours, theirs, strict=True)
+                    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+                    if tolerance:
+                        np.testing.assert_allclose(ours, theirs, tolerance, tolerance)
+                    else:
+                        np.testing.assert_array_equal(ours, theirs)
 
     def _model(self, nodes, wanted, are_fed):
         builder, arrays, outputs = ModelBuilder(), [], []
