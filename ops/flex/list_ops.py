@@ -43,7 +43,7 @@ def from_tensor(x: Spec, shape: Spec, *, context: Context) -> Prepared:
 def scatter(x: Spec, indices: Spec, shape: Spec, count: Spec | None = None, *, context: Context) -> Prepared:
     def run(x: Array, indices: Array, shape: Array, count: Array | None = None) -> TensorList:
         length = -1 if count is None else number(count)
-        require(length == -1 or indices.max(initial=-1) < length, f"an index is outside a list of {length} items")
+        require(length == -1 or _reach(indices) <= length, f"an index is outside a list of {length} items")
         return _scattered(TensorList(context.limits, item_shape(shape), max(length, 0)), x, indices)
 
     return _makes(run, indices.size)
@@ -202,13 +202,12 @@ def concatenated(
     found = {item.shape for _, item in items.entries()}
     require(() not in (shape, *found), "scalars cannot be concatenated")
     firsts = {first for first, *_ in found}
-    usual = shape[0] if shape and shape[0] >= 0 else firsts.pop() if len(firsts) == 1 and not lengths else -1
+    usual = shape[0] if shape and shape[0] >= 0 else firsts.pop() if len(firsts) == 1 else -1
     rest = None if shape is None else shape[1:]
     for each in found:
         rest = merged(rest, each[1:])
     sizes = np.full(len(items), usual, np.int64)
-    if usual < 0:
-        sizes[: len(lengths)] = lengths[: len(items)]
+    sizes[: len(lengths)] = lengths[: len(items)]
     for index, item in items.entries():
         sizes[index] = len(item)
     require(is_known(rest) and (sizes >= 0).all(), "the shape of an item that is not set is unknown")
@@ -245,7 +244,11 @@ def pieces(x: Array, lengths: Array) -> list[Array]:
 
 
 def _scattered(items: TensorList, x: Array, indices: Array) -> TensorList:
-    return items.resized(max(len(items), int(indices.max(initial=-1)) + 1)).updated(indexed_rows(x, indices))
+    return items.resized(max(len(items), _reach(indices))).updated(indexed_rows(x, indices))
+
+
+def _reach(indices: Array) -> int:
+    return max(numbers(indices), default=-1) + 1
 
 
 def _row(s: Sketch, x: Spec | Array, index: Spec) -> Spec:

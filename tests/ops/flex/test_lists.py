@@ -91,7 +91,9 @@ def test_splitting_and_concatenating(t):
     holed = t.TensorListSetItem(blank(t, [-1, 2]), 1, X)
     joined = [
         t.TensorListConcat(pieces, **FLOATS),
-        t.TensorListConcat(blank(t, [1, -1]), element_shape=[None, 2], **FLOATS),
+        t.TensorListConcatV2(blank(t), [1, 2], longs(), **FLOATS),
+        t.TensorListConcatV2(holed, -1, longs(1), **FLOATS),
+        t.TensorListConcat(blank(t, count=0), element_shape=[None, 2], **FLOATS),
         t.TensorListConcatV2(holed, -1, longs(1, 4, 2), **FLOATS),
         t.TensorListConcatV2(blank(t, [-1, 2], 0), -1, longs(), **FLOATS),
     ]
