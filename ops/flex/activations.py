@@ -7,7 +7,7 @@ import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec
 from flatlite.ops.flex.renamed import FLOATS, REALS
-from flatlite.ops.flex.tracing import ArrayOrTracer, require_shape, traced, traced_as
+from flatlite.ops.flex.tracing import ArrayOrTracer, require_arity, require_shape, traced, traced_as
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 
@@ -37,6 +37,7 @@ def softplus(x: ArrayOrTracer) -> ArrayOrTracer:
 
 def _elementwise(formula: Callable[..., Any]) -> Callable[..., Prepared]:
     def prepare(x: Spec, *others: Spec, context: Context) -> Prepared:
+        require_arity(formula, x, *others)
         for other in others:
             require_shape(other, x.shape, "second input")
         return traced(formula, context, x, *others)

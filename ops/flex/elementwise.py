@@ -10,6 +10,7 @@ import numpy as np
 from flatlite.ops.composition import Sketch, takes
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS
+from flatlite.ops.flex.tracing import require_arity
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
@@ -23,11 +24,10 @@ ONE, INFINITY = np.float32(1), np.float32(np.inf)
 
 def _define(name: str, types: str, function: Callable[..., Any], builtin: str = "", **sketches: Any) -> None:
     """`sketches` are by type, and come first. Each takes `Sketch.op` and the inputs."""
-    count = getattr(function, "nin", None)
 
     @guest(name, types=types)
     def prepare(x: Spec, *others: Spec, out: Spec, context: Context) -> Prepared:
-        require(count in (None, 1 + len(others)), f"it has {1 + len(others)} inputs, expected {count}")
+        require_arity(function, x, *others)
         require_same_type(x, *others)
         s, dtype = Sketch(context, x, *others), type_name(x.dtype)
         if dtype in sketches:

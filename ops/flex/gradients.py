@@ -9,7 +9,7 @@ from flatlite.ops.builtin.padding import mirror_pad
 from flatlite.ops.builtin.resize import Sampling
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.movement import slice_writer
-from flatlite.ops.flex.renamed import FLOATS, REALS
+from flatlite.ops.flex.renamed import FLOATS, NUMBERS, REALS
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, margins, sizes, spliced
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
@@ -81,7 +81,7 @@ def resize_bilinear_gradient(gradient: Spec, image: Spec, *, all_options: Mappin
     return _resize_gradient(gradient, image, all_options, along)
 
 
-@guest("FlexMirrorPadGrad", types=REALS)
+@guest("FlexMirrorPadGrad", types=NUMBERS)
 def mirror_pad_gradient(gradient: Spec, paddings: Spec, *, mode: str) -> Prepared:
     amounts = margins(paddings, "paddings", gradient.ndim)
     out = gradient.shaped([length - sum(pair) for length, pair in zip(gradient.shape, amounts, strict=True)])

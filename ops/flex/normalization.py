@@ -33,7 +33,7 @@ class ChannelAxis:
         return vector.reshape(*self._column)
 
     def total(self, x: ArrayOrTracer) -> ArrayOrTracer:
-        return x.sum(tuple(self._others))
+        return x.sum(tuple(self._others), x.dtype)
 
 
 @guest("FlexBiasAdd", "FlexBiasAddV1", types=NUMBERS)

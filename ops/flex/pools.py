@@ -96,7 +96,9 @@ def _winners(x: Array, window: Window) -> Array:
 
 
 def _sent_to(places: Array, gradient: Array, shape: Shape) -> Array:
-    return np.bincount(places.ravel(), gradient.ravel(), prod(shape)).reshape(shape).astype(gradient.dtype)
+    result = np.zeros(prod(shape), gradient.dtype)
+    np.add.at(result, places.ravel(), gradient.ravel())
+    return result.reshape(shape)
 
 
 def _image_starts(shape: Shape) -> Array:
@@ -117,7 +119,7 @@ def max_pool_with_argmax(
     return Prepared(Formula(run), [out, Spec(out.shape, "int32" if Targmax == "INT32" else "int64")], work=slide.cells)
 
 
-@guest("FlexMaxPoolGradWithArgmax", types=FLOATS)
+@guest("FlexMaxPoolGradWithArgmax", types=REALS)
 def max_pool_gradient_with_argmax(
     x: Spec, gradient: Spec, argmax: Spec, *, include_batch_in_index: bool = False
 ) -> Prepared:

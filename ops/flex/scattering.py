@@ -61,7 +61,7 @@ def _segments(way: str, x: Spec, ids: Spec, number: Spec | None = None) -> Prepa
         present, starts, lengths = np.unique(ids, return_index=True, return_counts=True)
         values = combine.reduceat(x, starts, dtype=x.dtype)
         if way == "mean":
-            terms = lengths.reshape(-1, *[1] * (x.ndim - 1))
+            terms = lengths.reshape(-1, *[1] * (x.ndim - 1)).astype(np.uint64 if x.dtype.kind == "u" else np.int64)
             values = values / terms if x.dtype.kind in "fc" else (values - np.fmod(values, terms)) // terms
         result[present] = values
         return result

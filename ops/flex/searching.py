@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,15 @@ from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.deadline import check_time
 from flatlite.ops.flex.renamed import REALS
-from flatlite.ops.geometry.indexing import as_rows, axis_of, integer, integers, require_integers, require_same_type
+from flatlite.ops.geometry.indexing import (
+    as_rows,
+    axis_of,
+    check_indices,
+    integer,
+    integers,
+    require_integers,
+    require_same_type,
+)
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
@@ -98,5 +107,10 @@ def difference(x: Spec, y: Spec, *, outputs: Sequence[Spec]) -> Prepared:
 @guest("FlexUnravelIndex", types="int32 int64")
 def unravel_index(indices: Spec, dims: Spec) -> Prepared:
     require(indices.ndim <= 1 and dims.ndim == 1, f"it takes a scalar or a vector, and a shape, not {indices}, {dims}")
-    op = Formula(lambda indices, dims: np.array(np.unravel_index(indices, dims.tolist())))
-    return Prepared(op, [indices.shaped((dims.size, *indices.shape))])
+
+    def run(indices: Array, dims: Array) -> Array:
+        require(dims.size and np.all(dims > 0), f"its shape {dims.tolist()} must have positive sizes")
+        check_indices(indices, prod(dims.tolist()))
+        return np.array(np.unravel_index(indices, dims.tolist()))
+
+    return Prepared(Formula(run), [indices.shaped((dims.size, *indices.shape))])

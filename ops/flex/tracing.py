@@ -10,6 +10,7 @@ from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.graph import Context
+from flatlite.ops.resolver import Parameters
 
 ArrayOrTracer = Any
 
@@ -45,8 +46,8 @@ class Tracer(NDArrayOperatorsMixin):
     def transpose(self, *axes: int) -> "Tracer":
         return self.op("TRANSPOSE", self, np.array(axes, np.int32))
 
-    def sum(self, axis: Sequence[int]) -> "Tracer":
-        return self.op("SUM", self, np.array(axis, np.int32))
+    def sum(self, axis: Sequence[int], dtype: np.dtype[Any] | None = None) -> "Tracer":
+        return self.op("SUM", self, np.array(axis, np.int32), dtype=dtype)
 
 
 def _spec_of(operand: Any) -> Spec:
@@ -77,3 +78,8 @@ def traced_as(name: str, **options: Any) -> Callable[[Callable[[Any], Any]], Cal
 
 def require_shape(spec: Spec, shape: Sequence[int], name: str) -> None:
     require(spec.shape == tuple(shape), f"its {name} is {spec}, expected the shape {list(shape)}")
+
+
+def require_arity(function: Callable[..., Any], *inputs: Spec) -> None:
+    count = function.nin if isinstance(function, np.ufunc) else len(Parameters(function).required)
+    require(len(inputs) == count, f"it has {len(inputs)} inputs, expected {count}")

@@ -6,7 +6,7 @@ SHAPES = {"NHWC": (2, 2, 2, 3), "NCHW": (2, 3, 1, 2), "NDHWC": (1, 2, 2, 2, 3), 
 SCALE, OFFSET, MEAN, VARIANCE = noise(3), noise(3, seed=1), noise(3, seed=2), noise(3, low=0.5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.complex64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.complex64])
 @pytest.mark.parametrize(("data_format", "shape"), [("NHWC", (2, 3)), ("NCHW", (2, 3, 2))])
 def test_bias(data_format, shape, dtype):
     x = noise(*shape, dtype=dtype)

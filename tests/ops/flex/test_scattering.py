@@ -40,6 +40,7 @@ def test_a_given_number_of_sorted_segments(way, expected):
     [
         ("TensorScatterUpdate", [strings("a", "b"), i([[1]]), strings("c")], {}),
         *((f"Inplace{way}", [noise(3, 2), i([2, 0]), noise(2, 2)], {}) for way in ("Update", "Add", "Sub")),
+        ("SegmentMean", [np.uint64([2**63, 3]), i([0, 0])], {}),
         ("ScatterNd", [np.int64([[1], [1], [3]]), ROWS[:3], np.int64([4, 2])], {}),
         ("Bincount", [i([[1, 1], [3, 9]]), i(4), noise(0, dtype=i)], {}),
         ("Bincount", [i([1, 1, 3]), i(5), noise(3)], {}),
