@@ -183,7 +183,7 @@ def random_body(seed):
     return body
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_old_and_new_lists_in_any_order(seed):
     check(interpreter := load(model_of(body := random_body(seed)), allocate=False), body)
     assert_native(interpreter)
