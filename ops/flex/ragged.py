@@ -10,7 +10,7 @@ from flatlite.ops.flex.rows import binned, row_lengths, rows_and_columns, sparse
 from flatlite.ops.geometry.indexing import check_indices, integer, integers, require_integers, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.schema.model import Array, Shape
 
 BYTES_PER_VARIANT = 1024  # of each of its parts, apart from the elements
 
@@ -66,7 +66,7 @@ def ragged_to_tensor(
 
 
 def _columns(rows: Array) -> Array:
-    require((np.diff(rows, prepend=0) >= 0).all(), "the values' rows must ascend from 0")
+    require((rows >= 0).all() and (rows[:-1] <= rows[1:]).all(), "the values' rows must ascend from 0")
     return np.asarray(np.arange(len(rows)) - np.searchsorted(rows, rows))
 
 
@@ -99,7 +99,7 @@ def ragged_gather(outermost: Spec, second: Spec, *others: Spec, context: Context
         results = [np.arange(prod(indices.shape[:n]) + 1) * indices.shape[n] for n in range(1, indices.ndim)]
         for lengths in levels:
             results.append(splits_of(lengths[chosen]))
-            context.check_size(Spec(results[-1][-1:], np.int64), "its result")
+            context.check_size(Spec([int(results[-1][-1])], np.int64), "its result")
             rows, columns = rows_and_columns(lengths[chosen])
             chosen = splits_of(lengths)[chosen][rows] + columns
         context.check_size(values.shaped((len(chosen), *values.shape[1:])), "its result")
@@ -128,7 +128,7 @@ def ragged_to_variant(first: Spec, *others: Spec, context: Context, batched_inpu
     if nested:
         _require_ragged(nested, values)
     require(values.ndim or not batched_input, "a scalar has no rows")
-    shape = (first.shape[0] - bool(nested),) if batched_input else ()
+    shape: Shape = (first.shape[0] - bool(nested),) if batched_input else ()
 
     def row(number: int, *parts: Array) -> list[Array]:
         start, stop, own = number, number + 1, []
@@ -140,7 +140,7 @@ def ragged_to_variant(first: Spec, *others: Spec, context: Context, batched_inpu
     def run(*parts: Array) -> Array:
         if nested:
             _nested_lengths(*parts)
-        rows = (row(number, *parts) for number in range(shape[0])) if batched_input else [list(parts)]
+        rows = (row(number, *parts) for number in range(prod(shape))) if batched_input else [list(parts)]
         lists = (TensorList(context.limits, length=len(row)).updated(enumerate(row)) for row in rows)
         return np.fromiter(lists, object).reshape(shape)
 

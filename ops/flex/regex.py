@@ -56,13 +56,13 @@ def _replace(context: Context, x: Spec, pattern: bytes, rewrite: bytes, everywhe
     regex = _compiled(context, pattern, captures=last_group > 0)
     if last_group > regex.groups or (None in parts and not everywhere):
         return each_string(context, bytes, x)
-    parts = parts[: [*parts, None].index(None)]
+    known = [part for part in parts[: [*parts, None].index(None)] if part is not None]
 
     def pieces(text: bytes) -> Iterator[bytes | memoryview]:
         view, copied = memoryview(text), 0
         for match in _matches(context, regex, text):
             yield view[copied : match.start()]
-            yield from (view[slice(*match.span(part))] if isinstance(part, int) else part for part in parts)
+            yield from (view[slice(*match.span(part))] if isinstance(part, int) else part for part in known)
             copied = match.end()
             if not everywhere:
                 break

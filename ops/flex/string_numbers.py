@@ -47,7 +47,7 @@ def as_string(
             return b"(%s,%s)" % (written(value.real), written(value.imag))
         if isinstance(value, bool):
             return b"true" if value else b"false"
-        return (unfilled if is_real and not math.isfinite(value) else usual) % value
+        return bytes((unfilled if is_real and not math.isfinite(value) else usual) % value)
 
     def run(values: Array) -> Array:
         return string_vector(map(written, values.ravel().tolist())).reshape(x.shape)
