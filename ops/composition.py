@@ -91,7 +91,7 @@ class Sketch:
 
     def _folded(self, node: Node) -> list[Array] | None:
         """Within the limits on all folding. None where the model's constants are only being counted."""
-        values = [x and x.value for x in node.inputs]
+        values = [x.value if x else None for x in node.inputs]
         if any(map(is_symbolic, values)):
             return [of_sizes(node, values)]
         if budget := getattr(self._context, "budget", None):  # there is none during a run

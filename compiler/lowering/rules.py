@@ -88,7 +88,7 @@ def _composed(node: Node) -> Iterator[Task]:
     """The parts, on the node's own tensors. An output that none of them writes is a copy."""
     op = node.op
     written = {spec for part in op.nodes for spec in part.outputs}
-    own = dict(zip(op.inputs, node.inputs, strict=False))
+    own: dict[Any, Any] = dict(zip(op.inputs, node.inputs, strict=False))
     own |= {result: out for result, out in zip(op.outputs, node.outputs, strict=True) if result in written}
     for part in op.nodes:
         reads, writes = (tuple(own.get(spec, spec) for spec in specs) for specs in (part.inputs, part.outputs))

@@ -88,7 +88,7 @@ class GroupedConvolution(NamedTuple):
 
     def _grouped(self, x: Array) -> Array:
         """As [batch, *spatial axes, groups, channels of each]."""
-        x = self.slide.axes.read(x)
+        x = np.asarray(self.slide.axes.read(x))
         return x.reshape(*x.shape[:-1], self.groups, x.shape[-1] // self.groups)
 
     def _ungrouped(self, x: Array) -> Array:
@@ -143,14 +143,19 @@ def _to_filter(
     return Prepared(Formula(op.to_filter), [x.shaped(op.stored_filter)], work=op.work)
 
 
-for _kind, _names in {
-    (4, False): ("FlexConv2D", "FlexConv2DBackpropInput", "FlexConv2DBackpropFilter"),
-    (5, False): ("FlexConv3D", "FlexConv3DBackpropInputV2", "FlexConv3DBackpropFilterV2"),
-    (4, True): (
-        "FlexDepthwiseConv2dNative",
-        "FlexDepthwiseConv2dNativeBackpropInput",
-        "FlexDepthwiseConv2dNativeBackpropFilter",
-    ),
-}.items():
-    for _name, _prepare, _typed in zip(_names, (_forward, _to_input, _to_filter), (0, 1, 0), strict=True):
-        guest(_name, types=f"{FLOATS} int32", typed=_typed)(partial(_prepare, *_kind))
+def _define(rank: int, forward: str, to_input: str, to_filter: str, *, is_depthwise: bool = False) -> None:
+    types = f"{FLOATS} int32"
+    guest(forward, types=types)(partial(_forward, rank, is_depthwise))
+    guest(to_input, types=types, typed=1)(partial(_to_input, rank, is_depthwise))
+    guest(to_filter, types=types)(partial(_to_filter, rank, is_depthwise))
+
+
+_define(4, "FlexConv2D", "FlexConv2DBackpropInput", "FlexConv2DBackpropFilter")
+_define(5, "FlexConv3D", "FlexConv3DBackpropInputV2", "FlexConv3DBackpropFilterV2")
+_define(
+    4,
+    "FlexDepthwiseConv2dNative",
+    "FlexDepthwiseConv2dNativeBackpropInput",
+    "FlexDepthwiseConv2dNativeBackpropFilter",
+    is_depthwise=True,
+)

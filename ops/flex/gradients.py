@@ -43,7 +43,7 @@ def _summed_at(x: Array, axis: int, indices: Array, length: int) -> Array:
     """The gradient of `take`, for indices that never fall."""
     targets, starts = np.unique(indices, return_index=True)
     result = np.zeros(spliced(x.shape, axis, length), x.dtype)
-    result[*[slice(None)] * axis, targets] = np.add.reduceat(x, starts, axis)
+    result.swapaxes(0, axis)[targets] = np.add.reduceat(x, starts, axis).swapaxes(0, axis)
     return result
 
 

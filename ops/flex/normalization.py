@@ -12,6 +12,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec
 from flatlite.ops.flex.renamed import NUMBERS
 from flatlite.ops.flex.sliding import ImageAxes
 from flatlite.ops.flex.tracing import ArrayOrTracer, require_shape, traced
+from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
@@ -125,9 +126,10 @@ def lrn_gradient(
     require_shape(gradient, x.shape, "gradient")
     require_shape(y, x.shape, "normalised input")
     forward: Any = local_response_normalization(x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta)
+    window: Window = forward.op.window
 
     def nearby(x: Array) -> Array:
-        return np.moveaxis(forward.op.window.pool(np.add, np.moveaxis(x, -1, 1)), 1, -1)
+        return np.moveaxis(window.pool(np.add, np.moveaxis(x, -1, 1)), 1, -1)
 
     def run(g: Array, x: Array, y: Array) -> Array:
         norm = bias + alpha * nearby(x * x)

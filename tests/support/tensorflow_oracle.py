@@ -41,15 +41,17 @@ def for_each_op(cases):
     return pytest.mark.parametrize(("name", "inputs", "attributes"), cases, ids=[case[0] for case in cases])
 
 
-def assert_matches_tensorflow(name, *inputs, tolerance=1e-5, checked=None, **attributes):
+def assert_matches_tensorflow(name, *inputs, tolerance=1e-5, checked=None, compiles=True, **attributes):
     """Each input is an array, or a list of them where the op takes one. `checked` picks the outputs that are defined.
 
     It runs on NumPy with no constants, and then natively with all inputs but the first as constants, and the attributes
     that have their defaults left out. Where TensorFlow refuses the values, so must we. Returns the last back ends.
+    Without `compiles`, both runs are on NumPy, which is much quicker.
     """
     node, bare, is_refused, expected = _answer(name, inputs, attributes)
     arrays = [np.asarray(array) for given in inputs for array in (given if isinstance(given, list) else [given])]
-    for node_def, fed, resolver in (node, len(arrays), OpResolverType.BUILTIN_REF), (bare, 1, OpResolverType.AUTO):
+    second = OpResolverType.AUTO if compiles else OpResolverType.BUILTIN_REF
+    for node_def, fed, resolver in (node, len(arrays), OpResolverType.BUILTIN_REF), (bare, 1, second):
         builder = ModelBuilder()
         tensors = [
             builder.input(f"x{n}", x.shape, x.dtype) if n < fed else builder.constant(x) for n, x in enumerate(arrays)

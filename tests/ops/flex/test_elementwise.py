@@ -2,31 +2,52 @@ import math
 
 import numpy as np
 import pytest
-from flex_layers import run_flex
+from flex_layers import add_flex, run_flex
 from tensorflow_oracle import assert_matches_tensorflow, noise, strings
+
+from flatlite import Interpreter, ModelBuilder
 
 EDGES = np.float32([-np.inf, -80, -2.5, -1, -0.5, -1e-3, 0, 1e-3, 0.3, 0.5, 1, 1.5, 3, 80, np.inf, np.nan])
 SOME = np.float32([-7.5, -2, 0, 0.25, 3, np.inf, np.nan])
 
-NATIVE_UNARY = """Abs Acos Asin Atan Ceil Cos Erf Exp Floor IsFinite IsInf IsNan Log Log1p Neg Reciprocal Round Rsqrt
-Sigmoid Sign Sin Sqrt Square Tan Tanh""".split()  # noqa: SIM905
-UNARY = "Acosh Asinh Atanh Cosh Digamma Erfc Erfinv Expm1 Inv Lgamma Ndtri Rint Sinh".split()  # noqa: SIM905
-NATIVE_BINARY = """AddV2 Atan2 DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum Minimum Mul
-MulNoNan NotEqual Pow RealDiv SquaredDifference Sub""".split()  # noqa: SIM905
-BINARY = "Add Div Mod NextAfter TruncateDiv TruncateMod Xdivy Xlog1py Xlogy".split()  # noqa: SIM905
+NATIVE_UNARY = [
+    "Abs", "Acos", "Asin", "Atan", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Log1p", "Neg", "Reciprocal", "Round",
+    "Rsqrt", "Sigmoid", "Sign", "Sin", "Sqrt", "Square", "Tan", "Tanh",
+]  # fmt: skip
+NATIVE_BINARY = [
+    "AddV2", "Atan2", "DivNoNan", "FloorDiv", "FloorMod", "Maximum", "Minimum", "Mul", "MulNoNan", "Pow", "RealDiv",
+    "SquaredDifference", "Sub",
+]  # fmt: skip
+UNARY = "Acosh Asinh Atanh Cosh Digamma Erfc Erfinv Expm1 Inv Lgamma Ndtri Rint Sinh"
+BINARY = "Add Div Mod NextAfter TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"
+KINDS = ["IsFinite", "IsInf", "IsNan"]
+COMPARISONS = ["Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"]
+COMPOSED = "Acos", "Erf", "Log1p", "IsFinite", "DivNoNan"  # their native code must keep NaN and infinities
 BITWISE = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]
 
 
-@pytest.mark.parametrize("name", NATIVE_UNARY + UNARY)
+@pytest.mark.parametrize("name", NATIVE_UNARY + KINDS + UNARY.split())
 def test_unary(name):
-    assert assert_matches_tensorflow(name, EDGES) == ["native"] or name in UNARY
+    assert_matches_tensorflow(name, EDGES, compiles=name in COMPOSED)
     assert_matches_tensorflow(name, np.float64(EDGES), tolerance=1e-12)
 
 
-@pytest.mark.parametrize("name", NATIVE_BINARY + BINARY)
+@pytest.mark.parametrize("name", NATIVE_BINARY + COMPARISONS + BINARY.split())
 def test_binary(name):
-    assert assert_matches_tensorflow(name, SOME[:, None], SOME) == ["native"] or name in BINARY
+    assert_matches_tensorflow(name, SOME[:, None], SOME, compiles=name in COMPOSED)
     assert_matches_tensorflow(name, np.float64(SOME[:, None]), np.float64(SOME), tolerance=1e-12)
+
+
+def test_the_common_ones_are_native():
+    builder, arities = (
+        ModelBuilder(),
+        dict.fromkeys(NATIVE_UNARY + KINDS, 1) | dict.fromkeys(NATIVE_BINARY + COMPARISONS, 2),
+    )
+    x = builder.input("x", [8])
+    for name, count in arities.items():  # nothing reads them, so there is little to compile
+        add_flex(builder, name, [x] * count, [builder.tensor((), bool if name in KINDS + COMPARISONS else np.float32)])
+    builder.output(x)
+    assert Interpreter(model_content=builder.build()).backends() == ["native"] * len(arities)
 
 
 @pytest.mark.parametrize(("name", "exact"), [("Erf", math.erf), ("Log1p", math.log1p), ("Asin", math.asin)])
@@ -46,7 +67,7 @@ def test_integers_wrap(name, dtype):
 
 @pytest.mark.parametrize("name", ["Div", "FloorDiv", "FloorMod", "TruncateMod", "RightShift"])
 def test_signs_of_wide_integers(name):
-    assert_matches_tensorflow(name, np.int64([[-(2**62) - 1], [-7], [7]]), np.int64([-3, 2, 64]))
+    assert_matches_tensorflow(name, np.int64([[-(2**62) - 1], [-7], [7]]), np.int64([-3, 2, 64]), compiles=False)
 
 
 @pytest.mark.parametrize("name", ["Abs", "Neg", "Sign", "Square", "Invert", "PopulationCount"])
@@ -57,7 +78,7 @@ def test_unary_of_integers(name):
 @pytest.mark.parametrize("name", ["Conj", "Real", "Imag", "ComplexAbs", "Angle", "Sign", "Exp", "Sqrt", "Sigmoid"])
 def test_complex(name):
     x = np.complex64([0, -1, 2j, 0.5 - 1.5j])
-    assert_matches_tensorflow(name, x)
+    assert_matches_tensorflow(name, x, compiles=name == "Conj")
     assert_matches_tensorflow(name, np.complex128(x), **{"Tout": np.float64} if name[:3] in "Rea Ima Com Ang" else {})
 
 
@@ -110,7 +131,7 @@ FLAGS = np.array([True, False])
     ],
 )
 def test_other_forms(name, inputs, attributes):
-    assert_matches_tensorflow(name, *inputs, **attributes)
+    assert_matches_tensorflow(name, *inputs, compiles=False, **attributes)
 
 
 @pytest.mark.parametrize(
@@ -127,4 +148,4 @@ def test_other_forms(name, inputs, attributes):
     ],
 )
 def test_refusals(name, inputs):
-    assert assert_matches_tensorflow(name, *inputs) is None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False) is None

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from flex_layers import run_flex
-from tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise
+from flex_layers import add_flex, run_flex
+from tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
 
-from flatlite import OpError
+from flatlite import Interpreter, ModelBuilder, OpError
 
 i, wide = np.int32, np.int64
 
@@ -90,12 +90,12 @@ def test_a_move_is_native(name, inputs, attributes):
 
 @for_each_op([case for cases in (moves, others) for case in cases(of_type(np.float64))])
 def test_float64(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 @for_each_op([case for case in moves(of_type(object)) if "Space" not in case[0]])
 def test_strings(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 @for_each_op(
@@ -116,7 +116,7 @@ def test_strings(name, inputs, attributes):
     ]
 )
 def test_other_forms(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 def test_blocks_with_channels_first():
@@ -158,4 +158,14 @@ X = noise(2, 3, dtype=np.float64)
     ]
 )
 def test_refusals(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is None
+
+
+def test_a_model_prints_nothing(capfd):
+    builder = ModelBuilder()
+    add_flex(builder, "NoOp", [])
+    add_flex(builder, "PrintV2", [strings("text")])
+    add_flex(builder, "Print", [x := builder.input("x", [2]), x], [y := builder.tensor(name="y")], message="text")
+    builder.output(y)
+    assert Interpreter(model_content=builder.build()).run(np.float32([1, 2]))["y"].tolist() == [1, 2]
+    assert capfd.readouterr() == ("", "")

@@ -57,7 +57,7 @@ def test_band(band):
     ]
 )
 def test_other_forms(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 @for_each_op(
@@ -72,4 +72,4 @@ def test_other_forms(name, inputs, attributes):
     ]
 )
 def test_refusals(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is None

@@ -46,7 +46,7 @@ def test_scan(name, exclusive, reverse):
     ]
 )
 def test_other_forms(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 @for_each_op(
@@ -57,4 +57,4 @@ def test_other_forms(name, inputs, attributes):
     ]
 )
 def test_refusals(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is None

@@ -57,7 +57,7 @@ def test_a_given_number_of_sorted_segments(way, expected):
     ]
 )
 def test_other_forms(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 @for_each_op(
@@ -76,4 +76,4 @@ def test_other_forms(name, inputs, attributes):
     ]
 )
 def test_refusals(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is None

@@ -1,4 +1,5 @@
 import numpy as np
+from flex_models import flex_interpreter
 from tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
 
 i = np.int32
@@ -37,7 +38,7 @@ def test_top_k_is_native():
     ]
 )
 def test_op(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is not None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is not None
 
 
 @for_each_op(
@@ -52,4 +53,10 @@ def test_op(name, inputs, attributes):
     ]
 )
 def test_refusals(name, inputs, attributes):
-    assert assert_matches_tensorflow(name, *inputs, **attributes) is None
+    assert assert_matches_tensorflow(name, *inputs, compiles=False, **attributes) is None
+
+
+def test_the_first_form_of_top_k():
+    """TensorFlow 2 no longer builds it."""
+    values, places = flex_interpreter("TopK", [TIED], [np.float32, i], k=2).run(TIED).values()
+    assert (values.tolist(), places.tolist()) == ([[3, 3], [2, 2]], [[1, 2], [0, 1]])

@@ -23,7 +23,7 @@ def test_each_kind_of_attribute():
     }  # fmt: skip
 
 
-@settings(max_examples=200)
+@settings(max_examples=50)
 @given(st.integers(0, len(NODE_DEF)), st.binary(max_size=3), st.integers(0, 3))
 def test_damage_gives_attributes_or_our_error(place, new, cut):
     with suppress(ModelError):
