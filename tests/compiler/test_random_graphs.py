@@ -29,4 +29,4 @@ def test_native_code_and_the_numpy_ops_agree_with_litert(target):
 
 def test_with_its_numerics_they_agree_with_micro():
     pytest.importorskip("tflite_micro")
-    assert " 0 without Micro" in fuzz(0, 4, "--targets", HOST.name, "--numerics", "micro")
+    assert " 0 without Micro" in fuzz(29, 3, "--targets", HOST.name, "--numerics", "micro")

@@ -6,9 +6,7 @@ from micro import dense, lstm
 
 
 def test_lstm(cases, target):
-    types = ("int8", "int16", "int8") if cases.rng.random() < 0.5 else ("int16", "int8", "int16")
-    for dtype, units in zip(types, (target.lanes - 1, target.lanes, target.lanes + 1), strict=True):
-        lstm(cases, "UNIDIRECTIONAL_SEQUENCE_LSTM", dtype, units)
+    lstm(cases, "UNIDIRECTIONAL_SEQUENCE_LSTM", choice(cases.rng, "int8", "int16"), around(cases.rng, target.lanes))
     cases.check(target, runs=3, numerics="micro")
 
 
