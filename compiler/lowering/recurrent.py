@@ -87,11 +87,11 @@ def rnn(node: Node) -> Iterator[Task]:
     shape = out.shape if x.ndim == 3 else (1, *out.shape)
     need(shape[time] <= MOST_TURNS, "its sequence is too long")
     driven, sequence = temporary(shape, np.float32), temporary(shape, np.float32, is_variable=True)
-    yield dense(_real_arithmetic([cell.weights], weights.shape), whole(x), whole(weights), bias, driven)
+    yield dense(real_arithmetic([cell.weights], weights.shape), whole(x), whole(weights), bias, driven)
 
     hidden = whole(state).reshape(-1, shape[2])
-    recurred, arithmetic = temporary(hidden.shape, np.float32), _real_arithmetic([cell.recurrent], recurrent.shape)
-    output = _activated(cell.activation, operate("add", driven.at(time, 0), recurred))
+    recurred, arithmetic = temporary(hidden.shape, np.float32), real_arithmetic([cell.recurrent], recurrent.shape)
+    output = activated(cell.activation, operate("add", driven.at(time, 0), recurred))
     turn = [
         dense(arithmetic, hidden, whole(recurrent), None, recurred),
         assign_all({hidden: output, sequence.at(time, 0): output}),
@@ -111,11 +111,11 @@ def _scan(
 def _projection(cell: FloatCell, t: LstmTensors, x: View, out: View) -> Task:
     assert cell.projection
     bounds = Bounds(-cell.projection_clip, cell.projection_clip) if cell.projection_clip else UNBOUNDED
-    arithmetic = _real_arithmetic([cell.projection], t.projection.shape)._replace(bounds=bounds)
+    arithmetic = real_arithmetic([cell.projection], t.projection.shape)._replace(bounds=bounds)
     return dense(arithmetic, x, whole(t.projection), t.projection_bias, out)
 
 
-def _real_arithmetic(products: Sequence[Product], shape: tuple[int, ...]) -> Arithmetic:
+def real_arithmetic(products: Sequence[Product], shape: tuple[int, ...]) -> Arithmetic:
     """For weights of `shape` for each product, one after another."""
     need(len({product.scale is None for product in products}) == 1, "only some of its weights are quantised")
     if products[0].scale is None:
@@ -124,7 +124,7 @@ def _real_arithmetic(products: Sequence[Product], shape: tuple[int, ...]) -> Ari
     return HybridArithmetic(products[0].asymmetric, 1, scales, 0, UNBOUNDED, shape[1] * 255 * 128)
 
 
-def _integer_arithmetic(
+def integer_arithmetic(
     multipliers: Sequence[Multiplier], weights: Spec, x: Spec, zero_point: int, bounds: Bounds
 ) -> IntegerArithmetic:
     mantissa, shift = (np.array(part).repeat(weights.shape[0]) for part in zip(*multipliers, strict=True))
@@ -146,7 +146,7 @@ def _integer_arithmetic(
     )
 
 
-def _activated(name: str, value: Expression) -> Step:
+def activated(name: str, value: Expression) -> Step:
     need(name in (*ACTIVATION_RANGES, "TANH"), f"its activation is {name}")
     return (
         apply(functions.tanh, value) if name == "TANH" else bounded(value, Bounds(*map(float, ACTIVATION_RANGES[name])))
@@ -168,13 +168,13 @@ def _float_cell(cell: FloatCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, A
         kept = sigmoid(1, totals[-3], state)
         admitted = operate("sub", literal(1, np.float32), kept) if t.is_coupled else sigmoid(0, totals[0], state)
         new = apply(
-            formulas.multiply_add, kept, state, operate("mul", admitted, _activated(cell.activation, totals[-2]))
+            formulas.multiply_add, kept, state, operate("mul", admitted, activated(cell.activation, totals[-2]))
         )
         new = bounded(new, Bounds(-cell.cell_clip, cell.cell_clip) if cell.cell_clip else None)
-        return new, operate("mul", sigmoid(3, totals[-1], new), _activated(cell.activation, new))
+        return new, operate("mul", sigmoid(3, totals[-1], new), activated(cell.activation, new))
 
-    driving = _real_arithmetic([gate.weights for gate in gates], last.weights.shape)
-    return driving, _real_arithmetic([gate.recurrent for gate in gates], last.recurrent.shape), next_step
+    driving = real_arithmetic([gate.weights for gate in gates], last.weights.shape)
+    return driving, real_arithmetic([gate.recurrent for gate in gates], last.recurrent.shape), next_step
 
 
 def _through(table: Array, value: Step) -> Step:
@@ -192,8 +192,8 @@ def _micro_cell(cell: MicroCell, t: LstmTensors, x: Spec) -> tuple[Arithmetic, A
 
     gates, last = cell.gates, t.gates[-1]
     return (
-        _integer_arithmetic([gate.weights for gate in gates], last.weights, x, cell.input_zero_point, INT16),
-        _integer_arithmetic([gate.recurrent for gate in gates], last.recurrent, x, cell.output.zero_point, INT16),
+        integer_arithmetic([gate.weights for gate in gates], last.weights, x, cell.input_zero_point, INT16),
+        integer_arithmetic([gate.recurrent for gate in gates], last.recurrent, x, cell.output.zero_point, INT16),
         next_step,
     )
 
@@ -214,8 +214,8 @@ def _integer_cell(cell: IntegerCell, t: LstmTensors, x: Spec) -> tuple[Arithmeti
         return new, apply(quantized.requantize, product, zero_point=0, to=to, reach=2**30)
 
     return (
-        _integer_arithmetic([gate.weights for gate in gates], last.weights, x, cell.input_zero_point, INT16),
-        _integer_arithmetic(
+        integer_arithmetic([gate.weights for gate in gates], last.weights, x, cell.input_zero_point, INT16),
+        integer_arithmetic(
             [gate.recurrent for gate in gates], last.recurrent, x, cell.output_zero_point, Bounds(-(2**17), 2**17)
         ),
         next_step,

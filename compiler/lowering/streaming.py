@@ -10,7 +10,7 @@ from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.compiler.lowering.common import converted, factor, inputs, literal, operate
 from flatlite.compiler.lowering.matmul.dense import dense
-from flatlite.compiler.lowering.recurrent import _activated, _integer_arithmetic, _real_arithmetic
+from flatlite.compiler.lowering.recurrent import activated, integer_arithmetic, real_arithmetic
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.contract import Spec
@@ -24,11 +24,11 @@ def svdf(node: Node) -> Iterator[Task]:
     is_float = x.dtype.kind == "f"
     if is_float:
         need(ages.dtype == np.float32 or ages.value is not None, "its quantised weights are not constant")
-        arithmetic = _real_arithmetic([op.features], features.shape)
+        arithmetic = real_arithmetic([op.features], features.shape)
         by_age = whole(ages) if ages.value is None else constant(op.ages.real(ages.value))
     else:
         bounds, by_age = Bounds.of("NONE", Spec((), state.dtype)), whole(ages)
-        arithmetic = _integer_arithmetic([op.to_state], features, x, op.input_zero_point, bounds)
+        arithmetic = integer_arithmetic([op.to_state], features, x, op.input_zero_point, bounds)
     memory = whole(state).reshape(x.shape[0], *ages.shape)
     newer = temporary(memory.shape, memory.dtype)
     responses = temporary(memory.shape[:2], np.float32 if is_float else np.int16)
@@ -43,7 +43,7 @@ def svdf(node: Node) -> Iterator[Task]:
     yield assign_all({memory: newer, products: operate("mul", remembered, by_age)})
     total = operate("add", result(), bias) if bias else result()
     if is_float:
-        value = _activated(op.activation, total)
+        value = activated(op.activation, total)
     else:
         to = quantized.Encoding(factor(op.to_output), op.output_zero_point, -128, 127)
         value = apply(quantized.requantize, converted(total, np.int32), zero_point=0, to=to, reach=2**31)

@@ -15,8 +15,8 @@ from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
 
-Labels = tuple[int, ...]
-Beam = dict[Labels, tuple[float, float]]  # the log probabilities that a path ends in a blank, and in its last label
+Spelling = tuple[int, ...]
+Beam = dict[Spelling, tuple[float, float]]  # the log probabilities that a path ends in a blank, and in its last label
 BYTES_PER_PATH = 400  # apart from its labels
 
 
@@ -109,7 +109,7 @@ def _advanced(beam: Beam, step: Array, width: int) -> Beam:
     return new
 
 
-def _ranked(beam: Beam) -> list[tuple[Labels, float]]:
+def _ranked(beam: Beam) -> list[tuple[Spelling, float]]:
     totals = np.logaddexp.reduce(list(beam.values()), axis=1).tolist()
     return sorted(zip(beam, totals, strict=True), key=lambda entry: -entry[1])
 

@@ -16,7 +16,7 @@ from flatlite.schema.errors import ModelError, OpError
 from flatlite.schema.model import Array, Shape
 from flatlite.schema.wire.protobuf import Protobuf, fields
 
-Rows = Sequence[Sequence[Any] | None]  # one feature's values in each example, or None where it is absent
+FeatureColumn = Sequence[Sequence[Any] | None]  # one feature's values in each example, or None where it is absent
 KINDS = {"STRING": 1, "FLOAT32": 2, "INT64": 3}  # the fields of a Feature
 
 
@@ -81,7 +81,7 @@ def _values(features: dict[bytes, bytes], key: bytes, out: Spec) -> Sequence[Any
     return items if out.dtype == object else np.frombuffer(b"".join(items), "<f4").tolist()
 
 
-def _dense(context: Context, key: bytes, rows: Rows, default: Array, shape: Shape | None) -> Array:
+def _dense(context: Context, key: bytes, rows: FeatureColumn, default: Array, shape: Shape | None) -> Array:
     """If the first extent is -1, the default pads examples to the longest. Otherwise it stands for an absent one."""
     if shape is None or min(shape[1:], default=1) < 1 or min(shape, default=0) < -1:
         raise OpError(f"the feature {key[:40]!r} cannot have the shape {shape}")

@@ -16,7 +16,7 @@ from flatlite.ops.numerics.elementwise import broadcast_shape
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array
 
-Labels = list[int]  # one for each axis
+Subscripts = list[int]  # one for each axis
 
 
 @guest("FlexMatMul", types=NUMBERS)
@@ -74,7 +74,7 @@ def einsum(*inputs: Spec, context: Context, equation: str) -> Prepared:
     return Prepared(Formula(run), [inputs[0].shaped(shape)], work=prod(extents.values()))
 
 
-def _parsed(equation: str, inputs: Sequence[Spec]) -> tuple[list[Labels], Labels, dict[int, int]]:
+def _parsed(equation: str, inputs: Sequence[Spec]) -> tuple[list[Subscripts], Subscripts, dict[int, int]]:
     """Each input's labels, the result's, and their extents. The axes of an ellipsis get the lowest numbers."""
     term = r"[^.,>-]{0,32}(?:\.\.\.[^.,>-]{0,32})?"
     found = re.fullmatch(f"({term})(?:,({term}))?->({term})", equation.replace(" ", ""))
@@ -85,7 +85,7 @@ def _parsed(equation: str, inputs: Sequence[Spec]) -> tuple[list[Labels], Labels
     require({*result} <= {*letters, "."}, f"the result of {equation!r} has a label that no input has")
     require("." in result or most <= 0, f"the result of {equation!r} needs an ellipsis")
 
-    def labels(text: str, span: int) -> Labels:
+    def labels(text: str, span: int) -> Subscripts:
         before, after = ([most + letters.index(letter) for letter in part] for part in text.partition("...")[::2])
         return [*before, *range(most - span, most), *after]
 
@@ -101,17 +101,19 @@ def _parsed(equation: str, inputs: Sequence[Spec]) -> tuple[list[Labels], Labels
     return terms, labels(result, most), extents
 
 
-def _summed(s: Sketch, x: Spec, labels: Labels, needed: Labels) -> tuple[Spec, Labels]:
+def _summed(s: Sketch, x: Spec, labels: Subscripts, needed: Subscripts) -> tuple[Spec, Subscripts]:
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
     return s.op("SUM", x, axes) if axes else x, [label for label in labels if label in needed]
 
 
-def _contracted(s: Sketch, a: tuple[Spec, Labels], b: tuple[Spec, Labels], wanted: Labels) -> tuple[Spec, Labels]:
+def _contracted(
+    s: Sketch, a: tuple[Spec, Subscripts], b: tuple[Spec, Subscripts], wanted: Subscripts
+) -> tuple[Spec, Subscripts]:
     batch = [label for label in wanted if label in a[1] and label in b[1]]
     depth = [label for label in a[1] if label not in wanted]
     rows, columns = ([label for label in wanted if label in own and label not in batch] for _, own in (a, b))
 
-    def matrices(x: Spec, labels: Labels, *groups: Labels) -> Spec:
+    def matrices(x: Spec, labels: Subscripts, *groups: Subscripts) -> Spec:
         extents = [prod(x.shape[labels.index(label)] for label in group) for group in (*zip(batch), *groups)]
         return s.op("RESHAPE", _ordered(s, x, labels, batch + groups[0] + groups[1]), tuple(extents))
 
@@ -121,7 +123,7 @@ def _contracted(s: Sketch, a: tuple[Spec, Labels], b: tuple[Spec, Labels], wante
     return s.op("RESHAPE", product, shape), batch + rows + columns
 
 
-def _ordered(s: Sketch, x: Spec, labels: Labels, wanted: Labels) -> Spec:
+def _ordered(s: Sketch, x: Spec, labels: Subscripts, wanted: Subscripts) -> Spec:
     return x if labels == wanted else s.op("TRANSPOSE", x, tuple(map(labels.index, wanted)))
 
 

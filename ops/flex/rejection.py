@@ -12,7 +12,7 @@ from flatlite.schema.model import Array
 BLOCKS_PER_VALUE = 256  # what TensorFlow sets aside, used or not
 
 
-class Lanes:
+class Substreams:
     """Stretches of a generator's blocks, of which any may be advanced without the others."""
 
     def __init__(self, generator: Array, count: int, blocks: int = BLOCKS_PER_VALUE) -> None:
@@ -43,7 +43,7 @@ def truncated_normal(generator: Array, count: int, bits: int) -> Array:
     """A lane fills as many values as a block makes, with the first that lie within two deviations."""
     width = 2 if bits == 52 else 4
     left = np.arange(-(-count // width))
-    lanes = Lanes(generator, len(left), width * BLOCKS_PER_VALUE // 4)
+    lanes = Substreams(generator, len(left), width * BLOCKS_PER_VALUE // 4)
     values, filled = np.empty((len(left), width)), np.zeros_like(left)
     while len(left):
         for tried in normal(uniform(lanes.words(left), bits)).reshape(-1, width).T:
@@ -56,7 +56,7 @@ def truncated_normal(generator: Array, count: int, bits: int) -> Array:
 
 def gamma(generator: Array, alpha: Array) -> Array:
     """Marsaglia and Tsang's method. Below 1 it draws for alpha + 1 and scales that down; at 1 it is exponential."""
-    lanes, values = Lanes(generator, len(alpha)), np.empty_like(alpha)
+    lanes, values = Substreams(generator, len(alpha)), np.empty_like(alpha)
     fraction, deviate = lanes.singly(), lanes.singly(normal)
     ones, small, left = (np.flatnonzero(where) for where in (alpha == 1, alpha < 1, alpha != 1))
     values[ones] = -np.log1p(-fraction(ones))
@@ -71,7 +71,7 @@ def gamma(generator: Array, alpha: Array) -> Array:
 
 def poisson(generator: Array, rates: Array) -> Array:
     """Below 10, Knuth's product of fractions. From there, Hörmann's transformed rejection, with its names."""
-    fraction, values = Lanes(generator, len(rates)).singly(), np.zeros_like(rates)
+    fraction, values = Substreams(generator, len(rates)).singly(), np.zeros_like(rates)
     left, products = np.flatnonzero(rates < 10), np.ones_like(rates)
     while len(left):
         products[left] *= fraction(left)

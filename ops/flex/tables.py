@@ -14,7 +14,7 @@ from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array, Shape
 
-Row = tuple[Any, ...]
+TableItem = tuple[Any, ...]
 BYTES_PER_ELEMENT = 96  # with its share of the tuple and the dict
 
 
@@ -28,7 +28,7 @@ class LookupTable:
         self.reset()
 
     def reset(self) -> None:
-        self.entries: dict[Row, Row] = {}
+        self.entries: dict[TableItem, TableItem] = {}
         self.nbytes = 0
         self.is_ready = self.is_mutable
 
@@ -40,12 +40,12 @@ class LookupTable:
         require(batch + self.key_shape == keys.shape, f"the keys {keys} must end in the shape {list(self.key_shape)}")
         return batch + self.value_shape
 
-    def keys_in(self, keys: Array) -> list[Row]:
+    def keys_in(self, keys: Array) -> list[TableItem]:
         rows = list(_rows(keys, self.key_shape))
         require(self.reserved.isdisjoint(rows), "a key is the table's empty_key or deleted_key")
         return rows
 
-    def set(self, key: Row, value: Row | None) -> None:
+    def set(self, key: TableItem, value: TableItem | None) -> None:
         if (old := self.entries.pop(key, None)) is not None:
             self.nbytes -= _bytes_of(key + old)
         if value is not None:
@@ -149,9 +149,9 @@ def _taking(context: Context, handle: Spec, keys: Spec, values: Spec | None) -> 
     return table
 
 
-def _rows(x: Array, shape: Shape) -> Iterator[Row]:
+def _rows(x: Array, shape: Shape) -> Iterator[TableItem]:
     return map(tuple, x.reshape(-1, prod(shape)).tolist())
 
 
-def _bytes_of(row: Row) -> int:
+def _bytes_of(row: TableItem) -> int:
     return sum(BYTES_PER_ELEMENT + (len(item) if isinstance(item, bytes) else 0) for item in row)

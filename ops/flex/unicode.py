@@ -20,7 +20,7 @@ CODECS = {
 }  # fmt: skip
 CHUNK = 256  # bytes decoded at once, so that many errors do not take quadratic time
 
-Decoder = Callable[[bytes], Iterator[tuple[str, int]]]
+CharacterReader = Callable[[bytes], Iterator[tuple[str, int]]]
 
 
 @guest("FlexUnicodeDecode", "FlexUnicodeDecodeWithOffsets", types="string")
@@ -96,7 +96,9 @@ def unicode_encode(
     return Prepared(Formula(run), [Spec([splits.size - 1], object)])
 
 
-def _decoder(context: Context, encoding: str, errors: str, replacement: int, replaces_controls: bool) -> Decoder:
+def _decoder(
+    context: Context, encoding: str, errors: str, replacement: int, replaces_controls: bool
+) -> CharacterReader:
     """Gives each character, and the byte at which it starts."""
     codec, substitute = _codec(encoding), _substitute(errors, replacement)
 
