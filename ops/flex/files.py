@@ -1,4 +1,4 @@
-"""A model opens no file. These ops are refused only if they run, so the other signatures of their model work."""
+"""Refused, since a model opens no file. That happens only if they run, so their model's other signatures work."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,6 +25,7 @@ guest(
     "FlexRestoreV2",
     "FlexRestoreSlice",
     "FlexMergeV2Checkpoints",
+    "FlexShardedFilename",
 )(
     partial(
         _refused,
@@ -32,6 +33,9 @@ guest(
         "pickle.load(file) gives an interpreter that has them",
     )
 )
-guest("FlexReadFile", "FlexInitializeTableFromTextFileV2", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
+guest("FlexReadFile", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
     partial(_refused, "Read or write the file in Python, and let the model take or give its contents")
+)
+guest("FlexInitializeTableFromTextFileV2")(
+    partial(_refused, "Convert it again with the vocabulary as a list, in place of a file's name")
 )

@@ -62,6 +62,11 @@ def _prepare(
     return Prepared(Formula(run), [])
 
 
+@_optimizer(1, "FlexResourceApplyGradientDescent")
+def gradient_descent(w: Array, rate: Array, g: Array) -> Any:
+    return (w - rate * g,)
+
+
 @_optimizer(2, "FlexResourceApplyMomentum", "FlexResourceSparseApplyMomentum")
 def momentum(w: Array, speed: Array, rate: Array, g: Array, keep: Array, *, use_nesterov: bool = False) -> Any:
     speed = speed * keep + g
@@ -124,3 +129,35 @@ def amsgrad(
     m, v = m + (g - m) * (1 - beta1), v + (g * g - v) * (1 - beta2)
     largest = np.maximum(largest, v)
     return w - rate * np.sqrt(1 - power2) / (1 - power1) * m / (np.sqrt(largest) + epsilon), m, v, largest
+
+
+@_optimizer(3, "FlexResourceApplyAdam")
+def adam(
+    w: Array, m: Array, v: Array,
+    power1: Array, power2: Array, rate: Array, beta1: Array, beta2: Array, epsilon: Array, g: Array,
+    *, use_nesterov: bool = False,
+) -> Any:  # fmt: skip
+    m, v = m + (g - m) * (1 - beta1), v + (g * g - v) * (1 - beta2)
+    ahead = m * beta1 + g * (1 - beta1) if use_nesterov else m
+    return w - rate * np.sqrt(1 - power2) / (1 - power1) * ahead / (np.sqrt(v) + epsilon), m, v
+
+
+@_optimizer(3, "FlexResourceApplyFtrlV2", "FlexResourceSparseApplyFtrlV2")
+def shrinking_ftrl(
+    w: Array, squares: Array, linear: Array, g: Array, rate: Array, l1: Array, l2: Array, shrink: Array, power: Array,
+    *, multiply_linear_by_lr: bool = False,
+) -> Any:  # fmt: skip
+    unit, new_squares = rate if multiply_linear_by_lr else 1, squares + g * g
+    old_pull, pull = squares**-power / rate, new_squares**-power / rate
+    linear = linear + unit * (g + 2 * shrink * w - (pull - old_pull) * w)
+    excess = np.clip(linear, -l1 * unit, l1 * unit) - linear
+    return np.where(excess == 0, 0, excess / (unit * (pull + 2 * l2))), new_squares, linear
+
+
+@_optimizer(3, "FlexResourceApplyFtrl", "FlexResourceSparseApplyFtrl")
+def ftrl(
+    w: Array, squares: Array, linear: Array, g: Array, rate: Array, l1: Array, l2: Array, power: Array,
+    *, multiply_linear_by_lr: bool = False,
+) -> Any:  # fmt: skip
+    rates = rate, l1, l2, np.zeros_like(rate), power
+    return shrinking_ftrl(w, squares, linear, g, *rates, multiply_linear_by_lr=multiply_linear_by_lr)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.builtin.resources import Variable, assign_variable, read_variable, var_handle
+from flatlite.ops.builtin.resources import Variable, assign_variable, read_variable, resource_of, var_handle
 from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.movement import slice_writer
@@ -27,9 +27,13 @@ def variable_handle(*, out: Spec, context: Context, container: str = "", shared_
 
 
 def variable_of(handle: Spec) -> Variable:
-    found = handle.constant().item() if handle.stored_type == "RESOURCE" and handle.size == 1 else None
-    require(isinstance(found, Variable), f"its input {handle} is not the handle of a variable")
-    return found  # type: ignore[return-value]
+    return resource_of(handle, Variable)
+
+
+@guest("FlexVariableShape")
+def variable_shape(handle: Spec, *, out: Spec) -> Prepared:
+    variable = variable_of(handle)
+    return Prepared(Formula(lambda _handle: np.array(variable.read().shape, np.int64)), [out], dynamic=True)
 
 
 def value_of(variable: Variable, like: Array | Spec) -> Array:

@@ -6,7 +6,7 @@ from small_models import load, one_op
 
 import flatlite
 from flatlite import Spec
-from flatlite.ops.resolver import STOCK, Registration, named_ops
+from flatlite.ops.resolver import GUESTS, STOCK, Registration, named_ops
 
 
 def litert_registers(name):
@@ -45,3 +45,8 @@ def test_prepare_gets_only_what_it_names():
 def test_an_unlisted_type_is_refused():
     with pytest.raises(flatlite.OpError, match="int8 is not supported, only float32, string"):
         Registration("Op", lambda x: x, types="float32 string").prepare([Spec([1], np.int8)], {})
+
+
+def test_each_guest_stands_in_one_module_and_is_found_by_its_name():
+    assert [op.name for op in GUESTS if len(GUESTS.modules[op.name]) > 1] == []
+    assert {op.name for op in GUESTS} == GUESTS._items.keys()

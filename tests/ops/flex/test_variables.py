@@ -50,6 +50,7 @@ def test_gather():
         tf.ResourceGather(handle, [[3], [0]], dtype="float32"),
         tf.ResourceGather(handle, [[1], [0], [0], [1]], dtype="float32", batch_dims=1),
         tf.ResourceGatherNd(handle, [[3, 1]], dtype="float32"),
+        tf.VariableShape(handle),
     )
 
 
@@ -62,6 +63,8 @@ def test_gather():
         ("Adadelta", 2, 3, 0, {}),
         ("RMSProp", 2, 4, 0, {}),
         ("CenteredRMSProp", 3, 4, 0, {}),
+        ("GradientDescent", 0, 1, 0, {}),
+        *(("Adam", 2, 6, 0, {"use_nesterov": flag}) for flag in (False, True)),
         ("AdaMax", 2, 5, 0, {}),
         ("AdamWithAmsgrad", 3, 6, 0, {}),
     ],
@@ -72,8 +75,23 @@ def test_optimizer(name, slots, before, after, attributes):
     handles = [variable(tf, noise(4, 2, low=2 * n, high=2 * n + 1), f"v{n}") for n in range(1 + slots)]
     inputs, last = [*handles, *rates[:before]], rates[1 : 1 + after]
     getattr(tf, f"ResourceApply{name}")(*inputs, noise(4, 2), *last, **attributes)
-    for rows in [] if name in ("AdaMax", "AdamWithAmsgrad") else [[2, 0], [1, 1]]:
+    for rows in [] if name.startswith(("GradientDescent", "AdaMax", "Adam")) else [[2, 0], [1, 1]]:
         getattr(tf, f"ResourceSparseApply{name}")(*inputs, noise(2, 2), rows, *last, **attributes)
+    tf.check(*(tf.ReadVariableOp(handle, dtype="float32") for handle in handles), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("scales_linear", [False, True])
+@pytest.mark.parametrize(
+    ("name", "rates"),
+    [("Ftrl", [0.1, 3, 0.2, -0.5]), ("Ftrl", [0.1, 0, 0, -0.3]), ("FtrlV2", [0.1, 3, 0.2, 0.3, -0.5])],
+)
+def test_ftrl(name, rates, scales_linear):
+    tf, rates = Steps(), np.float32(rates)
+    handles = [variable(tf, x, f"v{n}") for n, x in enumerate([START, abs(START) + 1, noise(4, 2, seed=1)])]
+    getattr(tf, f"ResourceApply{name}")(*handles, noise(4, 2, seed=2), *rates, multiply_linear_by_lr=scales_linear)
+    getattr(tf, f"ResourceSparseApply{name}")(
+        *handles, noise(2, 2), [2, 0], *rates, multiply_linear_by_lr=scales_linear
+    )
     tf.check(*(tf.ReadVariableOp(handle, dtype="float32") for handle in handles), tolerance=1e-5)
 
 
