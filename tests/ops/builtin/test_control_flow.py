@@ -81,7 +81,9 @@ def test_what_a_loop_passes_on_is_read_anew_in_each_run(resolver):
     kind = flatlite.OpResolverType[resolver]
     interpreter = flatlite.Interpreter(model_content=loop(scale).build(), experimental_op_resolver_type=kind)
     for turns in 2, 0, 3:
-        assert_same(list(interpreter.run(np.int32(turns), X).values()), [np.int32(turns), X * np.float32([1, 2, 3]) ** turns])
+        assert_same(
+            list(interpreter.run(np.int32(turns), X).values()), [np.int32(turns), X * np.float32([1, 2, 3]) ** turns]
+        )
 
 
 def test_an_endless_loop_stops_at_the_time_limit():
