@@ -165,7 +165,8 @@ MANUAL = "cli.md", "run.md", "inputs.md", "sound-and-streams.md", "compare.md", 
 SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
 COMMANDS = {
     "run": """model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=
-        --stream --carry=* --timeline --threshold= --draw= --mask= --answers --kind=""",
+        --stream --carry=* --timeline --threshold= --draw= --mask= --answers --kind=
+        --front-end= --hop= --numerics=""",
     "inspect": "model --html= --dump= --numerics=",
     "bench": "model inputs* --profile --vs=* --seconds= --timeout= --numerics=",
     "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout= --numerics=",
