@@ -47,8 +47,9 @@ fi
 mkdir -p "$home/site/flatlite"
 ln -sfn "$repo"/flatlite/{*.py,compat} "$repo"/{schema,jit,ops,compiler,interpreter} "$home/site/flatlite/"
 
+# OpenBLAS's kernels for the Cortex-A53 read past a matrix, into the tests' guard pages, so NumPy gets its plain ones.
 on_arm() {
-    PYTHONHOME=$root/usr PYTHONPATH=$home/site FLATLITE_CACHE_DIR=$home/cache \
+    OPENBLAS_CORETYPE=ARMV8 PYTHONHOME=$root/usr PYTHONPATH=$home/site FLATLITE_CACHE_DIR=$home/cache \
         "$home/$host/usr/bin/qemu-aarch64-static" -cpu "$cpu" -L "$root" "$root/usr/bin/python3" -s -P "$@"
 }
 
