@@ -40,6 +40,10 @@ def scatter_nd(indices: Spec, updates: Spec, dims: Spec) -> Prepared:
 
 @stock("SPARSE_TO_DENSE", version=3, types=PLAIN_TYPES, typed=2)
 def sparse_to_dense(indices: Spec, dims: Spec, values: Spec, default: Spec) -> Prepared:
+    return values_at_points(indices, dims, values, default, must_ascend=False)
+
+
+def values_at_points(indices: Spec, dims: Spec, values: Spec, default: Spec, *, must_ascend: bool) -> Prepared:
     require_integers(indices, "indices")
     require_same_type(values, default)
     require_single(default, "default value")
@@ -49,8 +53,10 @@ def sparse_to_dense(indices: Spec, dims: Spec, values: Spec, default: Spec) -> P
     require(values.shape in ((), points[:1]), f"the values {values} must be a scalar, or one for each of {indices}")
 
     def run(indices: Array, _dims: Array, values: Array, default: Array) -> Array:
+        places = flat_indices(indices.reshape(points), shape)
+        require(not must_ascend or (np.diff(places) > 0).all(), "the indices are repeated or out of order")
         result = np.full(shape, default.reshape(()))
-        result.reshape(-1)[flat_indices(indices.reshape(points), shape)] = values
+        result.reshape(-1)[places] = values
         return result
 
     return Prepared(Formula(run), [values.shaped(shape)])

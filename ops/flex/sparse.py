@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from flatlite.ops.builtin.scattering import values_at_points
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import binned, require_sparse, sparse_specs, summed
 from flatlite.ops.geometry.indexing import (
@@ -29,22 +30,7 @@ NUMBERS = f"{REAL_TYPES} bfloat16 complex64 complex128"
 def sparse_to_dense(
     indices: Spec, dims: Spec, values: Spec, default: Spec, *, validate_indices: bool = True
 ) -> Prepared:
-    require_integers(indices, "indices")
-    require_same_type(values, default)
-    require_single(default, "default value")
-    shape = sizes(dims, "shape")
-    points = indices.shape if indices.ndim >= 2 else (indices.size, 1)
-    require(points[1:] == (len(shape),), f"the indices {indices} do not address {list(shape)}")
-    require(values.shape in ((), points[:1]), f"the values {values} must be a scalar, or one for each of {indices}")
-
-    def run(indices: Array, _dims: Array, values: Array, default: Array) -> Array:
-        places = flat_indices(indices.reshape(points), shape)
-        require(not validate_indices or (np.diff(places) > 0).all(), "the indices are repeated or out of order")
-        result = np.full(prod(shape), default.reshape(()), values.dtype)
-        result[places] = values
-        return result.reshape(shape)
-
-    return Prepared(Formula(run), [values.shaped(shape)])
+    return values_at_points(indices, dims, values, default, must_ascend=validate_indices)
 
 
 @guest("FlexSparseReorder")
