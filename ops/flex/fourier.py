@@ -6,12 +6,11 @@ import numpy as np
 
 from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.flex.renamed import COMPLEX, FLOATS
 from flatlite.ops.geometry.indexing import sizes
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.schema.model import Array, Shape
-
-COMPLEX_TYPES = "complex64 complex128"
 
 
 def _transformed(transform: Callable[..., Array], x: Spec, lengths: Shape, result: Spec) -> Prepared:
@@ -39,15 +38,15 @@ def _require_enough(x: Spec, needed: Shape) -> None:
 
 
 def _define(rank: int, forward: str, inverse: str, real_forward: str, real_inverse: str) -> None:
-    @guest(forward, types=COMPLEX_TYPES)
+    @guest(forward, types=COMPLEX)
     def fft(x: Spec) -> Prepared:
         return _transformed(np.fft.fftn, x, _last_axes(x, rank), x.shaped(x.shape))
 
-    @guest(inverse, types=COMPLEX_TYPES)
+    @guest(inverse, types=COMPLEX)
     def ifft(x: Spec) -> Prepared:
         return _transformed(np.fft.ifftn, x, _last_axes(x, rank), x.shaped(x.shape))
 
-    @guest(real_forward, types="float32 float64")
+    @guest(real_forward, types=FLOATS)
     def rfft(x: Spec, fft_length: Spec, *, context: Context) -> Prepared:
         lengths = sizes(fft_length, "lengths", rank)
         _require_enough(x, lengths)
@@ -60,7 +59,7 @@ def _define(rank: int, forward: str, inverse: str, real_forward: str, real_inver
         spectra = s.op("RFFT2D", s.op("EXPAND_DIMS", x, np.int32(-2)), np.array([1, *lengths], np.int32))
         return s.gives(s.op("SQUEEZE", spectra, squeeze_dims=[x.ndim - 1]))
 
-    @guest(real_inverse, types=COMPLEX_TYPES)
+    @guest(real_inverse, types=COMPLEX)
     def irfft(x: Spec, fft_length: Spec) -> Prepared:
         lengths = sizes(fft_length, "lengths", rank)
         _require_enough(x, _bins(lengths))

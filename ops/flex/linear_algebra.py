@@ -8,13 +8,14 @@ import numpy as np
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.deadline import check_time
+from flatlite.ops.flex.renamed import COMPLEX, FLOATS, REALS
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.numerics.elementwise import broadcast_shape
 from flatlite.ops.resolver import guest
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array, Shape
 
-MATRIX_TYPES = "float32 float64 complex64 complex128"
+MATRIX_TYPES = f"{FLOATS} {COMPLEX}"
 
 
 def _sides(x: Spec) -> tuple[int, int]:
@@ -186,7 +187,7 @@ def _values_only(values: Callable[[Array], Array], x: Spec, unused: int) -> Prep
     return Prepared(Formula(run), outputs, work=x.size * min(_sides(x)))
 
 
-@guest("FlexCross", types="float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+@guest("FlexCross", types=REALS)
 def cross(a: Spec, b: Spec) -> Prepared:
     require_same_type(a, b)
     require(a.shape == b.shape and a.shape[-1:] == (3,), f"its inputs are {a} and {b}, expected one shape, [..., 3]")
