@@ -36,7 +36,7 @@ if [ ! -e "$home/ready" ]; then
     version=$(basename "$(readlink "$root/usr/bin/python3")")
     # The same releases as here, so that a difference can only come from the CPU.
     mapfile -t releases < <("$python" -m pip list --format=freeze |
-        grep -iE '^(numpy|llvmlite|flatbuffers|platformdirs|pytest|hypothesis)==')
+        grep -iE '^(numpy|llvmlite|blake3|flatbuffers|platformdirs|pytest|hypothesis)==')
     "$python" -m pip install --quiet --no-warn-conflicts --target "$home/site" --only-binary=:all: --python-version "${version#python}" \
         --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
         "${releases[@]}"
