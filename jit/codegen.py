@@ -13,7 +13,8 @@ from typing import Any
 from llvmlite import binding
 from llvmlite.binding import ffi
 
-from flatlite.jit.targets import Target, usable_cores
+from flatlite.jit.cores import usable_cores
+from flatlite.jit.targets import Target
 
 MOST_HELPERS = 7
 

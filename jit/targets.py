@@ -20,10 +20,6 @@ MACHINE = _machine()
 ROUND_DOWN, FLUSH_RESULTS, FLUSH_OPERANDS = 0x2000, 0x8000, 0x40
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Dot(NamedTuple):
     """A multiply-add step: each lane of `total` gains the products of `group` neighbours of `x` and of `w`."""
 

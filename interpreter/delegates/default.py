@@ -9,7 +9,9 @@ def default_delegates(threads: int, is_file: bool) -> list[Delegate]:
         return []
     from flatlite.interpreter.delegates.native import NativeDelegate
     from flatlite.jit.host import chosen_target
-    from flatlite.jit.targets import usable_cores
 
-    threads = min(threads, usable_cores())  # spinning threads must not share a core
+    if threads > 1:
+        from flatlite.jit.cores import usable_cores
+
+        threads = min(threads, usable_cores())  # spinning threads must not share a core
     return [NativeDelegate(chosen_target(), threads, may_write_weights=is_file)]
