@@ -7,12 +7,25 @@ from importlib.util import find_spec
 from flatlite.jit.linker import check_executable_memory
 from flatlite.jit.targets import MACHINE
 
+# The minor version that pyproject.toml allows. pip still replaces it to suit a numba that is installed later, and with
+# another one LLVM may abort the process.
+LLVMLITE_VERSION = "0.50"
+NUMBA_VERSION = "0.68"  # the one that requires the same llvmlite
+
 
 def obstacle() -> str | None:
     """Why generated code cannot run in this process, if it cannot. A sandbox may close at any time."""
     if not MACHINE:
         return "generated code needs a 64-bit Python"
     try:
+        import llvmlite
+
+        if not llvmlite.__version__.startswith(f"{LLVMLITE_VERSION}."):
+            return (
+                f"llvmlite {llvmlite.__version__} is installed in place of {LLVMLITE_VERSION} "
+                f'(to mend that: pip install "llvmlite=={LLVMLITE_VERSION}.*", '
+                f'and "numba=={NUMBA_VERSION}.*" if you use numba)'
+            )
         check_executable_memory()
         _load_llvm()
     except PermissionError:

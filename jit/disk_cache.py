@@ -23,12 +23,17 @@ _SUMMED_BYTES = 2**18
 _SWEEPS = 16  # while as many bytes are written as the cache holds
 
 
-def folder() -> Path:
+def folder() -> Path | None:
+    """Where the entries are. A user with no home folder has no cache, unless FLATLITE_CACHE_DIR names one."""
     if chosen := os.environ.get("FLATLITE_CACHE_DIR"):
         return Path(chosen)
     from platformdirs import user_cache_path
 
-    return user_cache_path("flatlite", appauthor=False)
+    try:
+        usual = user_cache_path("flatlite", appauthor=False)
+    except (RuntimeError, OSError, ValueError):
+        return None
+    return usual if usual.is_absolute() else None  # older releases of platformdirs leave the "~" in place
 
 
 def most_bytes() -> int:
@@ -40,7 +45,9 @@ def most_bytes() -> int:
 
 def read(key: str) -> memoryview | None:
     """The entry, aligned, if it is whole, is the one asked for, and could have been written by nobody else."""
-    path = folder() / f"{key}{SUFFIX}"
+    if (directory := folder()) is None:
+        return None
+    path = directory / f"{key}{SUFFIX}"
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
@@ -59,9 +66,11 @@ def read(key: str) -> memoryview | None:
 
 def write(key: str, content: bytes | memoryview) -> bool:
     """Whether the cache now has the entry."""
-    path, size, bound = folder() / f"{key}{SUFFIX}", len(content) + _CHECK_BYTES, most_bytes()
-    if size > bound:
+    size = len(content) + _CHECK_BYTES
+    bound = most_bytes()
+    if size > bound or (directory := folder()) is None:
         return False
+    path = directory / f"{key}{SUFFIX}"
     draft = path.with_stem(os.urandom(16).hex())  # with the suffix, so that one left by a crash is evicted too
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -33,17 +34,38 @@ def aligned_bytes(size: int) -> Array:
         from flatlite.jit.guard import guarded_bytes
 
         return guarded_bytes(size, mode)
-    if size < HUGE_PAGE // 2 or not hasattr(mmap, "MADV_HUGEPAGE"):
-        block, alignment = np.zeros(size + ALIGNMENT, np.uint8), ALIGNMENT
-    else:  # huge pages spare the TLB, and are quicker to fault in
-        try:
-            pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
-        except OSError as error:
-            raise MemoryError(f"cannot map {size:,} bytes") from error
+    # Huge pages spare the TLB, and are quicker to fault in. They need address space to spare, for their alignment.
+    if size >= HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        block, alignment = np.frombuffer(pages, np.uint8), HUGE_PAGE
+            pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+            with suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            return _aligned_part(np.frombuffer(pages, np.uint8), size, HUGE_PAGE)
+    return _aligned_part(np.zeros(size + ALIGNMENT, np.uint8), size, ALIGNMENT)
+
+
+def _aligned_part(block: Array, size: int, alignment: int) -> Array:
     return np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % alignment)
+
+
+def address_space_left() -> int | None:
+    """How many more bytes this process may map under `ulimit -v` and `ulimit -d`. None if it has no such cap."""
+    if sys.platform != "linux":
+        return None
+    import resource
+
+    # Each cap, and the column of /proc/self/statm that counts the pages which it applies to.
+    columns = {resource.RLIMIT_AS: 0, resource.RLIMIT_DATA: 5}
+    caps = {column: resource.getrlimit(kind)[0] for kind, column in columns.items()}
+    caps = {column: cap for column, cap in caps.items() if cap != resource.RLIM_INFINITY}
+    if not caps:
+        return None
+    try:
+        with open("/proc/self/statm", "rb") as file:
+            pages = file.read().split()
+    except OSError:
+        return 0
+    return min(cap - int(pages[column]) * mmap.PAGESIZE for column, cap in caps.items())
 
 
 def side_by_side(specs: Sequence[S]) -> dict[S, Array]:

@@ -33,17 +33,23 @@ class Pool:
         self._words[dispatch.YIELD] = _address_of_yield()
         self._awake = threading.Event()
         self._workers: list[threading.Thread] = []
+        self._max_workers = self._threads - 1
         weakref.finalize(self, _stop, self._words, self._awake, self._workers)
 
     def wake(self) -> None:
+        """Start or rouse the workers. If the system refuses a thread, those that there are take its part of each run."""
         if self._awake.is_set():
             return
         self._awake.set()
-        while len(self._workers) < self._threads - 1:
+        while len(self._workers) < self._max_workers:
             work = (self._spin, self._words, len(self._workers) + 1, self._awake)
             worker = threading.Thread(target=_work, args=work, name="flatlite", daemon=True)
-            worker.start()
-            self._workers.append(worker)
+            try:
+                worker.start()
+            except RuntimeError:
+                self._max_workers = len(self._workers)  # asking again would slow every run
+            else:
+                self._workers.append(worker)
 
 
 def _address_of_yield() -> int:

@@ -1,4 +1,5 @@
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,24 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def spare_threads(monkeypatch):
+    """A function that lets only so many more threads start. It gives the list of those that are then refused."""
+    start = threading.Thread.start
+
+    def allow(count):
+        started, refused = [], []
+
+        def start_or_refuse(thread):
+            if len(started) == count:
+                refused.append(thread)
+                raise RuntimeError("can't start new thread")
+            started.append(thread)
+            start(thread)
+
+        monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
+        return refused
+
+    return allow

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from flatlite.schema.source import open_file, split_path
 
 MOST_STOPS, LONGEST_STOP = 1000, 256
 LONGEST_TOKEN = 256  # characters; a longer prompt than this allows is refused unread
+
+T = TypeVar("T")
 
 
 class PromptTooLongError(ArgumentError):
@@ -74,8 +76,8 @@ class TextGenerator:
         if tokenizer is not None:
             given = read_checkpoint(Path(tokenizer), limits)
             language = replace(language, tokenizer=given.tokenizer) if any(language.stops) else given
-        with ThreadPoolExecutor(1) as aside:  # a tokeniser takes as long to load as a model, and releases the GIL
-            vocabulary = aside.submit(open_vocabulary, language)
+        # A tokeniser takes as long to load as a model, and releases the GIL.
+        with _in_background(lambda: open_vocabulary(language)) as vocabulary:
             self._decoder = CachedDecoder(load(member), lambda part: load(models[part]) if part in models else None)
         if not language.tokenizer:
             raise ArgumentError(
@@ -83,7 +85,7 @@ class TextGenerator:
                 "the checkpoint's folder, its tokenizer.json or its SentencePiece model"
             )
         with _needing_extra():
-            self._vocabulary = vocabulary.result()
+            self._vocabulary = vocabulary()
         self._start = self._tokens(language.start)
         self._end_tokens, self._end_texts = self._stops([stop for stop in language.stops if stop])
         # Of stops, those given as tokens are the checkpoint's own ends.
@@ -148,10 +150,12 @@ class TextGenerator:
         if raw and not isinstance(prompt, str):
             raise ArgumentTypeError("with raw=True the prompt is a str, as no template joins messages")
         messages, language = _messages(prompt), self._language
-        with _needing_extra(), ThreadPoolExecutor(1) as aside:
-            rendered = aside.submit(lambda: messages[0]["content"] if raw else render(language, messages))
+        with (
+            _needing_extra(),
+            _in_background(lambda: messages[0]["content"] if raw else render(language, messages)) as rendered,
+        ):
             self._decoder.prepare()  # while the template's process starts
-            text = rendered.result()
+            text = rendered()
         if len(text) > LONGEST_TOKEN * self.cache_length:
             raise self._too_long(f"{len(text):,} characters")
         # A template writes the tokeniser's start token itself, if the model wants it.
@@ -204,6 +208,18 @@ def _messages(prompt: Any) -> list[dict[str, str]]:
 
 def _is_message(message: Any) -> bool:
     return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+
+
+@contextmanager
+def _in_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """Start `work` on a thread, and give a function that waits for its result, or does the work if none can start."""
+    with ThreadPoolExecutor(1) as executor:
+        result: Callable[[], T]
+        try:
+            result = executor.submit(work).result
+        except RuntimeError:
+            result = work
+        yield result
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from flatlite.schema.errors import ArgumentError, ModelError
+from flatlite.schema.errors import ArgumentError, LimitError, ModelError
 from flatlite.schema.language import LanguageSpec
 
 MOST_SECONDS = 10
@@ -42,6 +42,11 @@ def _sandboxed(language: LanguageSpec, messages: Messages) -> str:
         child = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, timeout=MOST_SECONDS)
     except subprocess.TimeoutExpired:
         raise ModelError(f"the chat template was stopped after {MOST_SECONDS} seconds") from None
+    except (OSError, RuntimeError) as error:  # the latter on Windows, where threads read the pipes
+        raise LimitError(
+            f"a chat template runs in a process of its own, and none can start ({error}); "
+            "a prompt with --raw (in Python, raw=True) needs no template"
+        ) from None
     match json.loads(child.stdout) if child.returncode == 0 else None:
         case {"text": str(text)}:
             return text

@@ -1,18 +1,22 @@
 """One aligned block of memory, shared by tensors that are never alive together."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from flatlite.interpreter.memory.planner import Lifetime, Plan, plan
-from flatlite.jit.memory import aligned_bytes, in_one_block
+from flatlite.jit.memory import address_space_left, aligned_bytes, in_one_block
 from flatlite.ops.contract import Spec
 from flatlite.schema.errors import LimitError
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Array
 
-MOST_SPARE_BYTES = 2**28  # pages that nothing touches cost nothing
+# An arena that grows reserves spare room, so that larger shapes seldom move it. Pages that nothing touches cost only
+# address space. Where that is capped, the rest of the process needs it more.
+SPARE_BYTES_PER_BYTE = 15
+MAX_SPARE_BYTES = 2**28
+MAX_SPARE_SHARE = 1 / 16  # of the address space that a cap leaves
 
 
 @contextmanager
@@ -38,11 +42,22 @@ class Arena:
     """Programs that never run together can share one. When it grows, those that it served keep the old block."""
 
     def __init__(self, *, grows: bool = False) -> None:
-        self.block, self._most_spare = np.empty(0, np.uint8), MOST_SPARE_BYTES * grows
+        self.block = np.empty(0, np.uint8)
+        self._grows = grows
 
     def allocate(self, specs: Sequence[Spec], placed: Plan, limits: Limits) -> dict[Spec, Array]:
         """A view for each tensor. Any one of them keeps the whole block alive."""
         limits.check("arena_bytes", placed.size, "the arena")
         if placed.size > len(self.block):
-            self.block = aligned_bytes(placed.size + min(15 * placed.size, self._most_spare))
+            self.block = _with_spare_room(placed.size) if self._grows else aligned_bytes(placed.size)
         return in_one_block(specs, placed.offsets, self.block)
+
+
+def _with_spare_room(size: int) -> Array:
+    """A block of at least `size` bytes."""
+    spare = min(SPARE_BYTES_PER_BYTE * size, MAX_SPARE_BYTES)
+    if (left := address_space_left()) is not None:
+        spare = min(spare, int(max(left - size, 0) * MAX_SPARE_SHARE))
+    with suppress(MemoryError):  # a system that does not overcommit, such as Windows, counts untouched pages too
+        return aligned_bytes(size + spare)
+    return aligned_bytes(size)

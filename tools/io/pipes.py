@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import prod
@@ -22,7 +23,10 @@ MOST_HEADINGS = 20  # lines before a table's first row of numbers
 
 
 def relayed(pipe: io.BufferedReader) -> IO[bytes]:
-    """For a decoder that reads a descriptor, where it would miss the bytes that were peeked at."""
+    """The pipe's data for a decoder that reads a descriptor, where it would miss the bytes that were peeked at.
+
+    A thread copies it as it arrives. With no thread to spare, it is read to its end first.
+    """
     reading, writing = os.pipe()
     start, rest = pipe.read1(), os.dup(pipe.fileno())
 
@@ -31,7 +35,13 @@ def relayed(pipe: io.BufferedReader) -> IO[bytes]:
             sink.write(start)
             shutil.copyfileobj(source, sink)
 
-    threading.Thread(target=relay, daemon=True).start()
+    try:
+        threading.Thread(target=relay, daemon=True).start()
+    except RuntimeError:
+        for descriptor in reading, writing, rest:
+            os.close(descriptor)
+        warnings.warn("no thread can start, so the sound is read to its end first", RuntimeWarning, stacklevel=1)
+        return io.BytesIO(start + pipe.read())
     return open(reading, "rb", 0)
 
 

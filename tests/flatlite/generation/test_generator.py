@@ -1,6 +1,8 @@
 """`TextGenerator`, on models whose scores have a formula, and beside LiteRT on converted ones."""
 
+import errno
 import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -198,6 +200,24 @@ def test_a_bare_model_takes_its_checkpoint_s_template_and_stops(template, encodi
         (tmp_path / name).write_text(text, encoding, newline="\r\n")
     assert TextGenerator(bare, tmp_path).generate("q").text == "xy"
     assert asked[0] == tokens("<s>", "<turn>", "uq", "</s>", "<turn>", "a")
+
+
+def test_text_is_generated_with_no_thread_to_spare(bare, tmp_path, spare_threads):
+    refused = spare_threads(0)
+    assert TextGenerator(bare, tmp_path / "tokenizer.json", num_threads=2).generate("q").text == "xyz"
+    assert refused
+
+
+def test_a_template_is_refused_where_no_process_can_start(bare, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    (tmp_path / "chat_template.jinja").write_text(CHAT)
+    generator = TextGenerator(bare, tmp_path)
+    monkeypatch.setattr(subprocess, "Popen", refuse)
+    with pytest.raises(LimitError, match=r"none can start.*raw=True"):
+        generator.generate("q")
+    assert generator.generate("q", raw=True, max_tokens=3).text == "xyz"
 
 
 def test_a_tokeniser_alone_stops_at_the_usual_tokens(bare, tmp_path):

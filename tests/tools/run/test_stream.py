@@ -159,6 +159,13 @@ def test_a_pipe_is_answered_before_it_ends(echo, parts):
     assert process.returncode == 0
 
 
+def test_piped_sound_needs_no_thread(piped, echo, spare_threads, recwarn):
+    spare_threads(0)
+    ended = piped(wave(np.float32([1, 2, 3, 4]), 8000), echo((1, 2)), "--delegate", "numpy")
+    assert outputs(ended).tolist() == [[[1, 2]], [[3, 4]]]
+    assert "read to its end first" in ended.err + "".join(str(warning.message) for warning in recwarn)
+
+
 @pytest.mark.parametrize("name", ["s.wav", "s.flac", "s.ogg", "s.mp3"])
 def test_sound_in_pieces_is_the_whole_clip(cli, echo, name):
     soundfile.write(name, np.sin(np.arange(20000) / 20) / 2, 22050)
