@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from flatlite.compiler.ir.control import Jump, Pass, everywhere
+from flatlite.compiler.ir.control import Pass, everywhere
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
 from flatlite.compiler.ir.view import Deferred, whole
@@ -28,7 +28,6 @@ from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import Tuning, tuning_for
 from flatlite.compiler.weights import Filling, Shelved, WeightStore
-from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.jit.library import load
 from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
@@ -121,7 +120,7 @@ class Compiler:
             faults=table.faults,
             work=dict(zip(table.stages, _work(stages), strict=True)),
             forks=any(len(stage.parts) > 1 for stage in stages),
-            may_pause=any(isinstance(item, Jump) for item in items) or sum(s.cost for s in stages) > PAUSE_COST,
+            may_pause=table.may_pause(),
         )
         moments = [[homes.get(b, b) for b in moment if b not in resident] for moment in touched]
         return image, [moment for moment in moments if moment]

@@ -15,6 +15,7 @@ from flatlite.ops.symbols import Symbol, if_less
 from flatlite.schema.model import Array, Shape
 
 T = TypeVar("T")
+Number = TypeVar("Number", int, float)
 
 
 def _marking(operation: Callable[..., Any]) -> Any:
@@ -90,7 +91,7 @@ def most(a: int, b: int) -> int:
     return if_less(a, b, b, a)
 
 
-def keep_under(size: int, bound: int) -> int:
+def keep_under(size: Number, bound: Number) -> Number:
     """The bound, which holds for this size. A trace is then good only for those within it."""
     if size > bound:
         raise ValueError(f"{size} is over {bound}")

@@ -8,7 +8,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import rough, surely
+from flatlite.ops.varying import most, surely
 from flatlite.schema.model import Array, Shape
 
 
@@ -126,7 +126,14 @@ class Kernel(Kind):
         return super().granule(task, axis) if self.inner else 1
 
     def work(self, task: Task) -> float:
-        return 4 if self.inner else 24 * super().work(task)
+        return (4 if self.inner else 24) * super().work(task)
+
+
+class Gather(Kernel):
+    """A kernel that reads its first source only where its indices point, however large that source is."""
+
+    def work(self, task: Task) -> float:
+        return 4
 
 
 class Update(Kernel):
@@ -160,7 +167,10 @@ class Attention(Kind):
         return {len(task.grid) - 1: int(task.grid[-1]), len(task.grid) - 2: 16}.get(axis, 1)
 
     def work(self, task: Task) -> float:
-        return 3 * task.operands[1].view.shape[-2] * max(8 / rough(task.grid[-2]), 1)
+        queries, width = task.grid[-2:]
+        keys, depth = task.operands[1].view.shape[-2:]
+        waste = most(queries, 8) / queries  # vectors run along the queries
+        return 1.5 * keys * (1 + depth / width) * waste
 
     def multiply_adds(self, task: Task) -> int:
         return task.operands[1].view.at(-3, 0).size + task.operands[2].view.size
@@ -184,7 +194,7 @@ class SmallMatMul(Kind):
         return 64 if axis else 1
 
     def work(self, task: Task) -> float:
-        return super().work(task) * (0.25 + 0.75 / rough(task.grid[0]))
+        return super().work(task) * (0.25 + 0.75 / task.grid[0])
 
     def multiply_adds(self, task: Task) -> int:
         return task.operands[0].view.size

@@ -16,7 +16,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.ops.varying import rough, surely
+from flatlite.ops.varying import most, rough, surely, unmarked
 from flatlite.schema.model import Array, Shape
 
 
@@ -144,6 +144,16 @@ class Task:
     def keep_only(self, stores: Iterable[Step]) -> None:
         self.steps = self.operands + in_order(stores)
 
+    def cut(self, axis: int, start: int, count: int) -> "Task":
+        """The same task over `count` positions of one axis of the grid."""
+        part = Task(self.kind, (*self.grid[:axis], count, *self.grid[axis + 1 :]))
+        part.nodes = self.nodes
+        part.steps = _copied(self.steps)
+        part.operands = part.steps[: len(self.operands)]
+        for step in part.accesses():
+            step.view = step.view.cut(axis, start, count)
+        return part
+
     @property
     def is_empty(self) -> bool:
         return not all(self.grid)
@@ -155,12 +165,15 @@ class Task:
 
     @cached_property
     def cost(self) -> float:
-        """Very roughly, cycles. It is for the schedule, when the task no longer changes."""
-        *outer, columns = map(rough, self.grid)
-        is_short = columns < 8 and any(
-            rough(s.view.strides[len(outer) - 1]) not in (0, columns) for s in self.accesses()
-        )
-        return prod(outer) * (8 if is_short else columns) * (rough(self.kind.work(self)) + 2 * len(self.steps)) / 16
+        """An estimate of its cycles. It is for the schedule, when the task no longer changes.
+
+        In a trace it is a symbol, so that it holds for every size that the plan is replayed at.
+        """
+        *outer, columns = map(unmarked, self.grid)
+        row_strides = (rough(step.view.strides[len(outer) - 1]) for step in self.accesses())
+        if rough(columns) < 8 and any(stride not in (0, rough(columns)) for stride in row_strides):
+            columns = most(columns, 8)  # short rows that cannot be joined each take a whole vector
+        return prod(outer) * columns * ((self.kind.work(self) + 2 * len(self.steps)) / 16)
 
     @cached_property
     def row_axis(self) -> int | None:

@@ -7,7 +7,7 @@ from operator import le, or_
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import Kernel, assign
+from flatlite.compiler.ir.kinds import Gather, assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels import formulas
@@ -27,7 +27,7 @@ def gathering(x: View, indices: View, out: View, value: Expression | None = None
     axes, grid = indices.shape[-1], out.shape
     extents = x.shape[len(x.shape) - axes :]
     sources = x.broadcast(grid + extents), indices.broadcast(grid + indices.shape[-2:])
-    return Task(Kernel(gather, 1, outside(noun, extents)), grid, {out: value or result()}, sources=sources)
+    return Task(Gather(gather, 1, outside(noun, extents)), grid, {out: value or result()}, sources=sources)
 
 
 def outside(noun: str, extents: Shape) -> str:

@@ -32,6 +32,13 @@ class KernelCall(NamedTuple):
     sizes: Sequence[int] = ()  # for the kernel's blanks
 
 
+def boundaries(extent: int, granule: int, parts: int) -> list[int]:
+    """The ends of `parts` pieces of an axis, from 0 on. All but the last are multiples of `granule`."""
+    granules = -(-extent // granule)
+    inner = [least(-(-granules * part // parts) * granule, extent) for part in range(1, parts)]
+    return [0, *inner, extent]
+
+
 class Caller:
     """Makes calls for row tiles of one task along one axis. Tiles of one size differ only in their addresses."""
 
@@ -44,9 +51,7 @@ class Caller:
 
     def boundaries(self, parts: int) -> list[int]:
         """Where to cut the axis into `parts` tiles that are as equal as can be. Some may be empty."""
-        granules = -(-self.extent // self.granule)
-        inner = [least(-(-granules * part // parts) * self.granule, self.extent) for part in range(1, parts)]
-        return [0, *inner, self.extent]
+        return boundaries(self.extent, self.granule, parts)
 
     def call(self, start: int, stop: int, homes: Mapping[Spec, tuple[Spec, int]] = {}) -> KernelCall:
         """`homes` replaces some buffers, each by another from some byte on."""

@@ -1,19 +1,32 @@
-"""From tasks to stages: what each thread calls between two meetings."""
+"""From tasks to stages: what each thread calls between two meetings.
 
-from collections.abc import Iterator, Sequence
+A run can pause, for Ctrl-C and the time limit, only between stages. So a task is cut into stages of about PAUSE_COST
+cycles: along one axis of its grid, or, if no axis is long enough, first into slabs along another. What is left whole
+is one granule of the grid, which takes no more than a few passes over its operands.
+
+In a trace, the number of stages is chosen for the traced size, and their costs are symbols. The trace is good only for
+sizes at which no stage costs over MAX_OVERRUN times what it should.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 from flatlite.compiler.ir.control import Block, Jump, Label, Part, Scan
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.row_tiles import Group
-from flatlite.compiler.schedule.calls import Caller, KernelCall
+from flatlite.compiler.schedule.calls import Caller, KernelCall, boundaries
 from flatlite.compiler.schedule.stripes import Stripes
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import rough, surely
+from flatlite.ops.varying import keep_under, like, rough, surely, unmarked
+
+MAX_OVERRUN = 2
+
+Homes = Mapping[Spec, tuple[Spec, int]]  # as for `Caller.call`
 
 
 class Stage(NamedTuple):
@@ -22,8 +35,9 @@ class Stage(NamedTuple):
     share: float  # of the tasks' work
 
     @property
-    def cost(self) -> int:
-        return int(sum(task.cost for task in self.tasks) * self.share) + 1
+    def cost(self) -> float:
+        total = _cost(self.tasks)
+        return total if surely(self.share, 1) else total * self.share
 
 
 class Touch(NamedTuple):
@@ -36,7 +50,7 @@ Slot = Stage | Jump | Label | Touch
 
 
 def schedule(tasks: Sequence[Part], groups: Sequence[Group], tuning: Tuning, threads: int) -> Iterator[Slot]:
-    tiled = {task: group for group in groups if sum(t.cost for t in group.tasks) < PAUSE_COST for task in group.tasks}
+    tiled = {task: group for group in groups if _cost(group.tasks) < PAUSE_COST for task in group.tasks}
     for task in tasks:
         if isinstance(task, Scan):
             yield from _scanned(task, tuning)
@@ -49,28 +63,86 @@ def schedule(tasks: Sequence[Part], groups: Sequence[Group], tuning: Tuning, thr
             shared = Touch([step.view.buffer for step in task.operands])
             yield from (shared, *schedule(task.kind.parts, (), tuning, threads), shared)
         else:
-            yield from _stages(task, tuning, threads)
+            yield from _stages(task, tuning, threads, {})
 
 
-def _stages(task: Task, tuning: Tuning, threads: int) -> Iterator[Stage]:
-    cost = task.cost
-    width = threads if cost > tuning.fork_cost else 1
-    count = 1 + int(cost // PAUSE_COST)
+def _cost(tasks: Sequence[Task]) -> float:
+    first, *others = (task.cost for task in tasks)
+    return sum(others, first)
+
+
+def _stages(task: Task, tuning: Tuning, threads: int, homes: Homes) -> Iterator[Stage]:
+    for slab, slab_share in _slabs(task, 1, tuning, threads):
+        for parts, share in _tiles(slab, tuning, threads, homes):
+            yield Stage([task], parts, slab_share * share)
+
+
+def _division(task: Task, tuning: Tuning, threads: int) -> tuple[int, int]:
+    """How many stages the task should take, and how many threads each."""
+    cost = rough(task.cost)
+    return 1 + int(cost // PAUSE_COST), threads if cost > tuning.fork_cost else 1
+
+
+def _slabs(task: Task, share: float, tuning: Tuning, threads: int) -> Iterator[tuple[Task, float]]:
+    """The task in parts that can each be cut finely enough along one axis, with their shares of the work."""
+    count, width = _division(task, tuning, threads)
+    if count == 1:
+        yield task, share
+        return
+    granules = [-(-rough(extent) // task.kind.granule(task, axis)) for axis, extent in enumerate(task.grid)]
+    axes = [axis for axis, number in enumerate(granules) if number > 1]
+    if len(axes) < 2 or max(granules) >= count * width:
+        yield task, share
+        return
+    axis = axes[0]  # the outermost, which leaves the kernel its long rows
+    extent = unmarked(task.grid[axis])
+    for start, stop in pairwise(boundaries(extent, task.kind.granule(task, axis), min(count, granules[axis]))):
+        slab = task.cut(axis, start, like(stop - start, prod(task.grid)))
+        yield from _slabs(slab, share * (stop - start) / extent, tuning, threads)
+
+
+def _tiles(task: Task, tuning: Tuning, threads: int, homes: Homes) -> Iterator[tuple[list[list[KernelCall]], float]]:
+    """Cut along one axis: for each stage, each thread's calls and the stage's share of the work."""
+    count, width = _division(task, tuning, threads)
     caller = Caller(task, _best_axis(task, width * count), tuning)
-    tiles = list(pairwise(caller.boundaries(width * count)))
-    for first in range(0, len(tiles), width):
-        parts = [[] if surely(*tile) else [caller.call(*tile)] for tile in tiles[first : first + width]]
+    ends = caller.boundaries(width * count)
+    for first in range(0, width * count, width):
+        own = ends[first : first + width + 1]
+        share = 1 if count == 1 else (own[-1] - own[0]) / caller.extent
+        if first == 0:  # no later stage is larger
+            _bound_trace(task, task.cost if count == 1 else task.cost * share)
+        parts = [[] if surely(*tile) else [caller.call(*tile, homes)] for tile in pairwise(own)]
         if any(parts):
-            yield Stage([task], parts if any(parts[1:]) else parts[:1], 1 / count)
+            yield parts if any(parts[1:]) else parts[:1], share
+
+
+def _bound_trace(task: Task, stage_cost: float) -> None:
+    """Keep a trace from sizes at which a stage of the task would be too long, if it could be made shorter."""
+    if rough(stage_cost) <= MAX_OVERRUN * PAUSE_COST:
+        keep_under(stage_cost, MAX_OVERRUN * PAUSE_COST)
+    else:
+        for extent in task.grid:
+            keep_under(extent, rough(extent))
 
 
 def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
+    """Several turns make a stage, unless one alone is too long for that."""
+
+    def homes(turn: int) -> Homes:
+        return {buffer: (buffer, turn * advance) for buffer, advance in scan.advances.items()}
+
+    turn_cost = _cost(scan.tasks)
+    count = int(PAUSE_COST // rough(turn_cost))
+    if not count:
+        for turn in range(scan.turns):
+            for task in scan.tasks:
+                yield from _stages(task, tuning, 1, homes(turn))
+        return
+    keep_under(turn_cost, MAX_OVERRUN * PAUSE_COST / min(count, max(scan.turns, 1)))
     callers = [Caller(task, None, tuning) for task in scan.tasks]
-    count = max(int(PAUSE_COST // sum(task.cost for task in scan.tasks)), 1)
     for start in range(0, scan.turns, count):
         turns = range(start, min(start + count, scan.turns))
-        places = [{buffer: (buffer, turn * advance) for buffer, advance in scan.advances.items()} for turn in turns]
-        calls = [caller.call(0, caller.extent, homes) for homes in places for caller in callers]
+        calls = [caller.call(0, caller.extent, places) for places in map(homes, turns) for caller in callers]
         yield Stage(scan.tasks, [calls], len(turns))
 
 

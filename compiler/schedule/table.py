@@ -31,7 +31,10 @@ class CallTable:
                 labels[item.name] = len(instructions) * dispatch.INSTRUCTION_WORDS
             elif isinstance(item, Stage | Jump):
                 instructions.append(item)
-        self._words = [(dispatch.END, NUMBER)] * (dispatch.INSTRUCTION_WORDS * (len(instructions) + 1))
+        self._has_jumps = any(isinstance(item, Jump) for item in instructions)
+        self._words: list[tuple[float, int]] = [(dispatch.END, NUMBER)] * (
+            dispatch.INSTRUCTION_WORDS * (len(instructions) + 1)
+        )
         for number, item in enumerate(instructions):
             here = number * dispatch.INSTRUCTION_WORDS
             if isinstance(item, Jump):
@@ -46,7 +49,11 @@ class CallTable:
         numbers, bases = zip(*self._words, strict=True)
         return later(_words, *numbers), np.array(bases, np.int32)
 
-    def _instruction(self, here: int, kind: int, cost: int) -> None:
+    def may_pause(self) -> bool:
+        """Whether a run could use up the entry function's budget."""
+        return self._has_jumps or later(_is_over_budget, *(self._words[here + 3][0] for here in self.stages))
+
+    def _instruction(self, here: int, kind: int, cost: float) -> None:
         self._words[here], self._words[here + 3] = (kind, NUMBER), (cost, NUMBER)
 
     def _link(self, word: int, destination: int) -> None:
@@ -75,5 +82,10 @@ class CallTable:
         self._words += [(size, NUMBER) for size in call.sizes]
 
 
-def _words(*numbers: int) -> Array:
+def _is_over_budget(*costs: float) -> bool:
+    return sum(map(int, costs)) > dispatch.PAUSE_COST
+
+
+def _words(*numbers: float) -> Array:
+    """A cost loses its fraction."""
     return np.array(numbers, np.int64)

@@ -34,6 +34,7 @@ from graphs.judge import difference, shrunk
 STYLES = "mixed", "layers", "mixed", "copies", "wild"  # seeds take them in turn
 THREADS = 1, 2, 1, 3, 2, 5
 RESIZED_EVERY = 1 if VARYING else 7
+PAUSING_EVERY = 11
 
 
 def failures(
@@ -66,7 +67,8 @@ def check(seed: int, targets: list[str], numerics: str, save: Path | None, count
     graph = generate(seed, style, numerics)
     counts.update(graphs=1, ops=len(graph.nodes))
     threads = THREADS[seed % len(THREADS)]
-    natives = [Engine(target, threads, is_squeezed=style == "layers", numerics=numerics) for target in targets]
+    manner = {"is_squeezed": style == "layers", "pauses_often": seed % PAUSING_EVERY == 0}
+    natives = [Engine(target, threads, numerics=numerics, **manner) for target in targets]
     for number, (engine, oracle, problem) in enumerate(failures(graph, natives, seed, counts)):
         counts["failures"] += 1
         print(f"seed {seed}: {engine}, against {oracle}: {problem}", flush=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import interpreter as litert
-from compiled import TESTED_TARGETS, load, low_thresholds
+from compiled import TESTED_TARGETS, load, low_thresholds, short_stages
 from micro import micro_here
 from resizing import mark_axes, wander
 
@@ -18,6 +18,7 @@ from .graph import FEEDS, Graph
 
 MOST_SECONDS, JOBS_PER_PROCESS = 120, 200
 RESIZES = 2
+SHORT_STAGE_COST = 3000
 
 Outcome = list[list[np.ndarray]] | str  # the outputs for each feed, or what went wrong
 
@@ -28,9 +29,11 @@ class Engine(NamedTuple):
     is_squeezed: bool = False  # small graphs take the compiler's paths for large ones
     resizing_seed: int | None = None  # if set, its sizes vary, and it has had other shapes first
     numerics: str = "litert"
+    pauses_often: bool = False  # small tasks are cut into stages, as huge ones are
 
     def __str__(self) -> str:
         manner = ", squeezed" * self.is_squeezed + ", resized" * (self.resizing_seed is not None)
+        manner += ", pausing often" if self.pauses_often else ""
         return self.name + f" on {self.threads} threads" * (self.threads > 1) + manner
 
     def run(self, graph: Graph) -> Outcome:
@@ -38,6 +41,10 @@ class Engine(NamedTuple):
         return _WORKERS[self.name if self.name in ("litert", "micro", "numpy") else None].run(self, graph)
 
     def run_here(self, graph: Graph) -> Outcome:
+        with short_stages(SHORT_STAGE_COST) if self.pauses_often else nullcontext():
+            return self._results(graph)
+
+    def _results(self, graph: Graph) -> Outcome:
         if self == MICRO:
             return micro_here(graph.build(), [[t.feeds[feed] for t in graph.inputs] for feed in range(FEEDS)])
         interpreter, results = self._interpreter(graph), []

@@ -22,7 +22,7 @@ from flatlite.schema.model import Quantization, Shape
 
 MOST_TEMPLATES = 16
 MOST_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced
-MOST_GROWTH = 4  # of an input; threads and pauses were chosen for the traced size
+MOST_GROWTH = 4  # of an input; threads were chosen for the traced size
 
 InputShapes = Mapping[int, Shape]
 Planner = Callable[[InputShapes], CompiledGraph]

@@ -15,8 +15,10 @@ from resizing import mark_axes, run_at
 
 import flatlite
 from flatlite.compiler import pipeline
+from flatlite.compiler.schedule import stages
 from flatlite.compiler.tuning import tuning_for
 from flatlite.interpreter.delegates.native import NativeDelegate
+from flatlite.jit import dispatch
 from flatlite.jit.guard import poison
 from flatlite.schema import ModelBuilder
 
@@ -54,6 +56,13 @@ def low_thresholds():
     """Small graphs then take the paths of large ones: row tiles, forks and weights that do not stay in cache."""
     low = {"row_tile_bytes": 2048, "wide_bytes": 1024, "fork_cost": 0, "cached_weight_bytes": 4096}
     return mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**low))
+
+
+@contextmanager
+def short_stages(cost):
+    """Runs then pause after so many cycles, so small tasks are cut into stages as huge ones are."""
+    with mock.patch.object(stages, "PAUSE_COST", cost), mock.patch.object(dispatch, "PAUSE_COST", cost):
+        yield
 
 
 @contextmanager
