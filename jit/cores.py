@@ -1,8 +1,8 @@
 """How many cores this process may keep busy.
 
-Two things bound that: the cores that it may run on, and the CPU quota of its cgroup. A container usually sees every core
-of its host, and is held to its share only by the quota. Threads beyond it use the quota up early in each period, and
-the kernel then stops them all until the next.
+Two things bound that: the cores that it may run on, and the CPU quota of its cgroup. A container usually sees all of
+its host's cores, and is held to its share only by the quota. Threads beyond it use the quota up early in each period,
+and the kernel then stops them all until the next.
 """
 
 import os

@@ -37,7 +37,7 @@ class Pool:
         weakref.finalize(self, _stop, self._words, self._awake, self._workers)
 
     def wake(self) -> None:
-        """Start or rouse the workers. If the system refuses a thread, those that there are take its part of each run."""
+        """Start or rouse the workers. If the system refuses a thread, the others take its part of each run."""
         if self._awake.is_set():
             return
         self._awake.set()
