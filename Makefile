@@ -6,7 +6,8 @@ LOWEST ?= .venv-lowest
 # The ops, whose rounding depends on NumPy's rules of promotion, and some tests of each other dependency.
 LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspect tests/tools/generate tests/tools/exec \
 	tests/tools/test_cli.py tests/schema/test_builder.py tests/compiler/test_running.py \
-	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py
+	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py \
+	tests/flatlite/generation/test_vocabulary.py tests/jit/test_hosts.py
 
 .PHONY: demo test lint test-lowest test-arm test-windows bench fuzz
 
@@ -45,7 +46,7 @@ fuzz: $(VENV)/.test
 	mkdir -p build/fuzz
 	cd build/fuzz && $(abspath $(BIN))/python $(CURDIR)/fuzz/fuzz_model.py corpus -max_total_time=$(FUZZ_SECONDS)
 
-$(VENV)/.base: pyproject.toml
+$(VENV)/.base: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
 	$(BIN)/python -m compileall -q flatlite schema interpreter ops compiler jit tools
@@ -62,7 +63,7 @@ $(VENV)/.bench: $(VENV)/.base
 	touch $@
 
 # The oldest release that pyproject.toml allows of each dependency. pip cannot resolve that way, and uv can.
-$(LOWEST)/.installed: pyproject.toml
+$(LOWEST)/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install -q uv
 	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e ".[test,ray,bench]"

@@ -20,11 +20,11 @@ if [ ! -e "$home/ready" ]; then
     rm -rf "$home"
     mkdir -p "$home"
     CONDA_OVERRIDE_WIN=10 micromamba create -q -y -p "$home/python" -c conda-forge --platform win-64 "python=$version"
-    mapfile -t releases < <("$python" -m pip list --format=freeze | grep -iE '^(llvmlite|ai.edge.litert)==')
+    mapfile -t releases < <("$python" -m pip list --format=freeze | grep -iE '^(llvmlite|ai.edge.litert|litert.lm.builder)==')
     # pip judges markers by this machine, so colorama is named. A later pydantic needs a DLL that Wine 8 lacks.
     "$python" -m pip install -q --no-warn-conflicts --target "$site" --only-binary=:all: --platform win_amd64 \
         --python-version "$version" "${releases[@]}" numpy blake3 flatbuffers ml_dtypes platformdirs typer rich pillow \
-        google-re2 soundfile soxr pytest hypothesis colorama pydantic==2.6.4
+        google-re2 soundfile soxr tokenizers sentencepiece minijinja pytest hypothesis colorama pydantic==2.6.4
     rm "$home/python/DLLs/_wmi.pyd"  # Wine 8 aborts in it; without it, `platform` asks the environment
     wine wineboot --init >/dev/null 2>&1
     wine winecfg -v win10

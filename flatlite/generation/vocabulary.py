@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 from flatlite.generation.checkpoint import as_text
 from flatlite.schema.errors import ModelError
@@ -47,15 +48,24 @@ class HuggingFace:
     def __init__(self, language: LanguageSpec) -> None:
         from tokenizers import Tokenizer
 
-        self._library = Tokenizer.from_str(as_text(language.tokenizer)).compile()
+        # The file may ask for padding and truncation, which would change the prompt.
+        tokenizer: Any = Tokenizer.from_str(as_text(language.tokenizer))
+        if hasattr(tokenizer, "compile"):
+            self._library = tokenizer.compile()
+            self._encode = partial(self._library.encode, padding=None, truncation=None)
+        else:  # before version 1.0, as `transformers` installs it
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            self._library = tokenizer
+            self._encode = tokenizer.encode
 
     @_in_library()
     def encode(self, text: str, *, with_start: bool = False) -> list[int]:
-        return list(self._library.encode(text, add_special_tokens=with_start, padding=None, truncation=None).ids)
+        return list(self._encode(text, add_special_tokens=with_start).ids)
 
     @_in_library()
     def decode(self, tokens: Sequence[int]) -> str:
-        return self._library.decode(tokens, skip_special_tokens=False)
+        return str(self._library.decode(tokens, skip_special_tokens=False))
 
 
 class SentencePiece:

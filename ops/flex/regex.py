@@ -105,7 +105,8 @@ def _compiled(context: Context, pattern: bytes, captures: bool) -> Any:
         import re2
     except ImportError:
         raise OpError(
-            "a regular expression needs RE2, which flatlite installs only where it has a wheel: pip install google-re2"
+            "a regular expression needs RE2, which flatlite installs only where it has a wheel, and so not on a "
+            "free-threaded or 32-bit Python: use an ordinary 64-bit one, or compile it with pip install google-re2"
         ) from None
     require(len(pattern) <= LONGEST_PATTERN, f"the pattern has {len(pattern):,} bytes, over {LONGEST_PATTERN:,}")
     options = re2.Options()
