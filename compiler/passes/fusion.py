@@ -15,8 +15,9 @@ from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
 from flatlite.ops.varying import surely
 
-MOST_STEPS = 256  # in one epilogue
-MOST_COPIES = 16  # of one epilogue, for a buffer that is written in pieces
+MAX_STEPS = 256  # in one epilogue
+MAX_COPIES = 16  # of one epilogue, for a buffer that is written in pieces
+MAX_REDIRECTED = 32  # other readers that are moved to a copy; each further copy would move them all again
 
 
 def fuse_into_producers(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
@@ -24,7 +25,7 @@ def fuse_into_producers(tasks: Sequence[Task], shared: Collection[Spec]) -> list
     for task in tasks:
         if task.kind is ELEMENTWISE:
             written = [step for step in task.steps if step.role is Role.LOAD and usage.writers[step.view.buffer]]
-            written.sort(key=lambda load: max(usage.time[t] for t in usage.writers[load.view.buffer].values()))
+            written.sort(key=lambda load: usage.writers[load.view.buffer].times[-1])
             if written and (order := written[-1].view.dense_order()) is not None:
                 _fuse(usage, task, written[-1].view, order)
     return usage.tasks()
@@ -32,15 +33,21 @@ def fuse_into_producers(tasks: Sequence[Task], shared: Collection[Spec]) -> list
 
 def _fuse(usage: Usage, task: Task, link: View, order: list[int]) -> None:
     """`link` is the task's view of the last of its inputs to be written, which it reads whole, in `order`."""
-    stores = dict(usage.writers[link.buffer])
-    if link.buffer.is_variable or len(stores) > MOST_COPIES or not _may_move(usage, task, stores):
+    if link.buffer.is_variable or len(usage.writers[link.buffer]) > MAX_COPIES:
         return
-    others = {step: reader for step, reader in usage.readers[link.buffer].items() if reader is not task}
+    stores = dict(usage.writers[link.buffer])
+    if not _may_move(usage, task, stores):
+        return
+    readers = usage.readers[link.buffer]
+    has_other_readers = len(readers) > sum(step in readers for step in task.steps)
+    fewest_steps = sum(step.role is not Role.LOAD for step in task.steps)  # its loads may all be at hand
     additions = []
     for store, producer in stores.items():
+        if len(producer.steps) + fewest_steps > MAX_STEPS:
+            return
         fits = store.role is Role.STORE and store.view.dtype == link.dtype and may_join(producer.steps, task.steps)
-        steps = _grafted(usage, task, order, store, producer, bool(others)) if fits else None
-        if steps is None or len(producer.steps) + len(steps) > MOST_STEPS:
+        steps = _grafted(usage, task, order, store, producer, has_other_readers) if fits else None
+        if steps is None or len(producer.steps) + len(steps) > MAX_STEPS:
             return
         additions.append((producer, steps))
 
@@ -52,9 +59,10 @@ def _fuse(usage: Usage, task: Task, link: View, order: list[int]) -> None:
             if step.view:
                 usage.add(step, producer)
     result = task.steps[-1].view
-    if task.is_copy and not result.buffer.is_variable and (moved := redirected(others, link, result.transpose(order))):
-        redirect(usage, others, moved)  # they read the copy, so that nothing is stored twice
-    if usage.is_private(link.buffer) and not usage.readers[link.buffer]:
+    may_redirect = task.is_copy and not result.buffer.is_variable and len(readers) <= MAX_REDIRECTED
+    if may_redirect and (moved := redirected(readers, link, result.transpose(order))):
+        redirect(usage, readers, moved)  # the others read the copy, so that nothing is stored twice
+    if usage.is_private(link.buffer) and not readers:
         for store, producer in stores.items():
             usage.remove(store)
             producer.steps.remove(store)

@@ -38,7 +38,6 @@ def _can_replace(usage: Usage, task: Task, load: Step, store: Step) -> bool:
     if not (usage.is_private(old.buffer) and usage.is_private(new.buffer)) or old.buffer.value is not None:
         return False
     is_alike = (old.buffer.nbytes, old.dtype.itemsize, old[2:]) == (new.buffer.nbytes, new.dtype.itemsize, new[2:])
-    return is_alike and all(
-        usage.time[reader] < usage.time[task] or (reader is task and step.view == old)
-        for step, reader in usage.readers[old.buffer].items()
-    )
+    readers = usage.readers[old.buffer]
+    is_last = readers.times[-1] == usage.time[task]
+    return is_last and is_alike and all(step.view == old for step in task.steps if step in readers)

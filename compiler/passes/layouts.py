@@ -52,8 +52,8 @@ def moved(view: View, written: View, other: View) -> View | None:
 
 def uncopied(usage: Usage, view: View, reader: Task) -> View:
     """The same elements, from before as many copies as can be undone."""
-    match list(usage.writers[view.buffer].values()):
-        case [copy] if copy.is_copy and not view.buffer.is_variable:
+    match usage.only_writer(view.buffer):
+        case (_, copy) if copy.is_copy and not view.buffer.is_variable:
             source, written = (step.view for step in copy.steps)
             if not usage.changes(source.buffer, copy, reader) and (earlier := moved(view, written, source)):
                 return uncopied(usage, earlier, reader)

@@ -19,12 +19,16 @@ def match_signedness(tuning: Tuning, tasks: Sequence[Task], shared: Collection[S
     usage, wanted = Usage(tasks, shared), np.dtype(tuning.target.byte_dot.x)
     given, offset = (np.dtype(np.int8), 128) if wanted == np.uint8 else (np.dtype(np.uint8), -128)
     chosen: set[Spec] = set()
+    judged: set[Spec] = set()
     for task in reversed(tasks):  # what is converted for a dot, and all that is copied there
         is_asked = task.kind is ELEMENTWISE and len(task.steps) == 3 and _shift(task.steps[1], wanted) == offset
         if is_asked or (task.is_copy and task.steps[1].view.buffer in chosen):
             view = task.steps[0].view
-            users = view and [*usage.writers[view.buffer], *usage.readers[view.buffer]]
-            is_plain = users and all(s.role in (Role.LOAD, Role.STORE) and s.view.dtype == given for s in users)
+            if not view or view.buffer in judged:
+                continue
+            judged.add(view.buffer)
+            users = [*usage.writers[view.buffer], *usage.readers[view.buffer]]
+            is_plain = all(s.role in (Role.LOAD, Role.STORE) and s.view.dtype == given for s in users)
             if is_plain and usage.is_private(view.buffer) and usage.writers[view.buffer]:
                 chosen.add(view.buffer)
     for task in tasks:

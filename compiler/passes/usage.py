@@ -1,5 +1,6 @@
 """Who reads and writes each buffer."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -8,23 +9,38 @@ from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.ops.contract import Spec
 
 
+class Users(dict[Step, Task]):
+    """The steps that read a buffer, or those that write it, each with its task.
+
+    Their times are kept in order, so that a question about them takes no pass over what may be thousands.
+    """
+
+    __slots__ = ("times",)
+
+    def __init__(self) -> None:
+        self.times: list[int] = []
+
+
 class Usage:
     """Each element of a buffer is written once, before it is read, unless the buffer is a variable."""
 
     def __init__(self, tasks: Sequence[Task], shared: Collection[Spec]) -> None:
         self.time = {task: time for time, task in enumerate(tasks)}
-        self.readers: dict[Spec, dict[Step, Task]] = defaultdict(dict)
-        self.writers: dict[Spec, dict[Step, Task]] = defaultdict(dict)
+        self.readers: dict[Spec, Users] = defaultdict(Users)
+        self.writers: dict[Spec, Users] = defaultdict(Users)
         self._shared = set(shared)
         for task in tasks:
             for step in task.accesses():
                 self.add(step, task)
 
     def add(self, step: Step, task: Task) -> None:
-        (self.writers if step.writes else self.readers)[step.view.buffer][step] = task
+        users = (self.writers if step.writes else self.readers)[step.view.buffer]
+        users[step] = task
+        insort(users.times, self.time[task])
 
     def remove(self, step: Step) -> None:
-        del (self.writers if step.writes else self.readers)[step.view.buffer][step]
+        users = (self.writers if step.writes else self.readers)[step.view.buffer]
+        del users.times[bisect_left(users.times, self.time[users.pop(step)])]
 
     def drop(self, task: Task) -> None:
         for step in task.accesses():
@@ -34,8 +50,12 @@ class Usage:
     def is_private(self, buffer: Spec) -> bool:
         return not buffer.is_variable and buffer not in self._shared
 
-    def any_between(self, users: dict[Step, Task], start: int, stop: int) -> bool:
-        return any(start <= self.time[task] < stop for task in users.values())
+    def any_between(self, users: Users, start: int, stop: int) -> bool:
+        return bisect_left(users.times, start) < bisect_left(users.times, stop)
+
+    def only_writer(self, buffer: Spec) -> tuple[Step, Task] | None:
+        writers = self.writers[buffer]
+        return next(iter(writers.items())) if len(writers) == 1 else None
 
     def changes(self, buffer: Spec, after: Task, until: Task) -> bool:
         return self.any_between(self.writers[buffer], self.time[after], self.time[until] + 1)

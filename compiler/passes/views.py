@@ -18,7 +18,7 @@ def read_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> list
         order, readers = result.dense_order(), usage.readers[result.buffer]
         if order is None or not readers or not usage.is_private(result.buffer):
             continue
-        last_read = max(usage.time[task] for task in readers.values())
+        last_read = readers.times[-1]
         if not usage.any_between(usage.writers[source.buffer], usage.time[copy], last_read + 1):
             moved = redirected(readers, result, source.transpose(order))
             if moved is not None:
@@ -40,12 +40,12 @@ def write_through_copies(tasks: Sequence[Task], shared: Collection[Spec]) -> lis
         if source == result:  # all that is left of an update in place
             usage.drop(copy)
             continue
-        writers = dict(usage.writers[source.buffer])
-        if [step.role for step in writers] != [Role.TARGET] or not usage.is_private(source.buffer):
+        writer = usage.only_writer(source.buffer)
+        if not writer or writer[0].role is not Role.TARGET or not usage.is_private(source.buffer):
             continue
         is_whole = source[2:] == result[2:] and None not in (source.dense_order(), result.dense_order())
         if is_whole and not result.buffer.is_variable and _rehouse(usage, source.buffer, result.buffer):
-            next(iter(writers.values())).take_on(copy.nodes)
+            writer[1].take_on(copy.nodes)
             usage.drop(copy)
     return usage.tasks()
 

@@ -56,8 +56,12 @@ def compile_graph(
             parts.append(executable := delegate.compile(claimed))
             part_ops.append([(node.position, node.name) for node in claimed.nodes])
             edges = [*claimed.inputs, *claimed.outputs]
-            unlisted = set(edges).difference(*executable.moments)
-            moments += [[*moment, *(e for e in edges if e in unlisted)] for moment in executable.moments or [()]]
+            listed = set(chain.from_iterable(executable.moments))
+            unlisted = [edge for edge in edges if edge not in listed]
+            own = list(executable.moments or [()])
+            for end in {0, len(own) - 1}:  # which keeps them alive all through the part
+                own[end] = [*own[end], *unlisted]
+            moments += own
     moments.append(list(kept))
 
     lasting = {*kept, *state, *graph.dynamic.intersection(chain(*moments))}

@@ -1,0 +1,53 @@
+"""Allocation takes work in proportion to a graph's size, however many readers, inputs or outputs it has."""
+
+import sys
+from collections import Counter
+
+import pytest
+from compiled import HOST, TESTED_TARGETS, load
+from wide_graphs import WIDE_GRAPHS, integer_layers, wide_model
+
+from flatlite.compiler import pipeline
+from flatlite.compiler.passes import fusion
+from flatlite.interpreter.memory import planner
+
+COUNT = 40
+
+
+@pytest.fixture(autouse=True)
+def low_bounds(monkeypatch):
+    """Work may grow faster up to each of these bounds, so they must lie well under COUNT."""
+    monkeypatch.setattr(fusion, "MAX_STEPS", 12)
+    monkeypatch.setattr(fusion, "MAX_REDIRECTED", 4)
+    monkeypatch.setattr(planner, "MAX_PAIRS_PER_BUFFER", 2)
+    monkeypatch.setattr(planner, "LARGEST_ALONE", 1)
+    monkeypatch.setattr(pipeline.Compiler, "observer", pipeline.Observer())  # the tests' own verifier does not count
+
+
+def lines_run(model, target):
+    """For each function, how many lines of it an allocation runs."""
+    lines = Counter()
+
+    def trace(frame, event, _):
+        lines[frame.f_code] += 1
+        return trace
+
+    interpreter = load(model, target, allocate=False)
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        interpreter.allocate_tensors()
+    finally:
+        sys.settrace(previous)
+    return lines
+
+
+@pytest.mark.parametrize("graph", WIDE_GRAPHS, ids=lambda graph: graph.__name__)
+def test_no_function_s_work_grows_as_the_square(graph):
+    target = TESTED_TARGETS.get("avx2-vnni", HOST) if graph is integer_layers else HOST
+    models = [wide_model(graph, count) for count in (COUNT, 2 * COUNT)]
+    compiled = [load(model, target) for model in models]  # so that neither run counts the writing of kernels
+    few, many = (lines_run(model, target) for model in models)
+    quadratic = {code: (few[code], lines) for code, lines in many.items() if lines > max(3 * few[code], COUNT**2)}
+    assert compiled
+    assert not quadratic
