@@ -28,12 +28,15 @@ from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import Tuning, tuning_for
 from flatlite.compiler.weights import Filling, Shelved, WeightStore
-from flatlite.jit.library import load
+from flatlite.jit.errors import CompileError
+from flatlite.jit.kernel_spec import KernelSpec
+from flatlite.jit.library import Code, load
 from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition, Work
 from flatlite.ops.varying import is_symbolic, later
+from flatlite.schema.errors import OpError
 from flatlite.schema.model import Array
 
 
@@ -115,7 +118,7 @@ class Compiler:
         table = CallTable(items, list(kernels), buffers)
         image = Image(
             *table.arrays(),
-            kernels=load(kernels, self.target, opaque={call.key for call in calls if call.task.kind.is_opaque}),
+            kernels=self._load(kernels, calls),
             buffers=[resident[b] if b in resident else homes.get(b, b) for b in buffers],
             faults=table.faults,
             work=dict(zip(table.stages, _work(stages), strict=True)),
@@ -124,6 +127,21 @@ class Compiler:
         )
         moments = [[homes.get(b, b) for b in moment if b not in resident] for moment in touched]
         return image, [moment for moment in moments if moment]
+
+    def _load(self, kernels: Mapping[str, KernelSpec], calls: Sequence[KernelCall]) -> list[Code]:
+        """The kernels' code. If LLVM refuses one, the error names the op that it came from."""
+        try:
+            return load(kernels, self.target, opaque={call.key for call in calls if call.task.kind.is_opaque})
+        except CompileError as error:
+            key = list(kernels)[error.position]
+            task = next(call.task for call in calls if call.key == key)
+            advice = (
+                "remove the op's `kernel` method, and its `run` is used"
+                if task.kind.is_opaque
+                else "pass experimental_op_resolver_type=OpResolverType.BUILTIN_REF to run on NumPy"
+            )
+            ops = ", ".join(map(str, task.nodes))
+            raise OpError(f"{ops}: {error}. This is a fault in flatlite; until it is fixed, {advice}") from None
 
 
 def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array | Shelved]:

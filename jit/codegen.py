@@ -14,6 +14,7 @@ from llvmlite import binding
 from llvmlite.binding import ffi
 
 from flatlite.jit.cores import usable_cores
+from flatlite.jit.errors import CompileError
 from flatlite.jit.targets import Target
 
 MOST_HELPERS = 7
@@ -50,11 +51,17 @@ def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] =
     """
     waiting: SimpleQueue[tuple[int, binding.ModuleRef] | None] = SimpleQueue()
     buffers: dict[int, Any] = {}
+    failures: list[CompileError] = []
     working: set[int] = set()
 
     def work(machine: binding.TargetMachine) -> None:
         while job := waiting.get():
-            buffers[job[0]] = _emit_unlocked(machine, job[1], 1, ctypes.byref(ctypes.c_char_p()))
+            number, module = job
+            message = ctypes.c_char_p()
+            if buffer := _emit_unlocked(machine, module, 1, ctypes.byref(message)):
+                buffers[number] = buffer
+            else:
+                failures.append(_failure((message.value or b"").decode(errors="replace"), number - 1))
             on_done()
 
     def assist(number: int, machine: binding.TargetMachine) -> None:
@@ -71,13 +78,15 @@ def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] =
                 if 0 < count - 1 <= helpers:
                     with suppress(RuntimeError):  # where no thread can start, this one does it all
                         threading.Thread(target=assist, args=[count, _machine(target, count)]).start()
-                waiting.put((count, _parsed(text, _machine(target, 0), owned)))
+                waiting.put((count, _parsed(text, _machine(target, 0), owned, count - 1)))
             for _ in range(helpers + 1):
                 waiting.put(None)
             work(_machine(target, 0))
         finally:
             _stop(working, waiting)
             objects = {number: _taken(buffer) for number, buffer in buffers.items()}
+    if failures:
+        raise failures[0]
     return [objects[number] for number in range(1, count + 1)]
 
 
@@ -92,11 +101,20 @@ def _machine(target: Target, thread: int) -> binding.TargetMachine:
     return target_machine(target)
 
 
-def _parsed(text: str, machine: binding.TargetMachine, owned: ExitStack) -> binding.ModuleRef:
+def _parsed(text: str, machine: binding.TargetMachine, owned: ExitStack, position: int = 0) -> binding.ModuleRef:
     head = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    module = owned.enter_context(binding.parse_assembly(head + text, owned.enter_context(binding.create_context())))
-    module.verify()
+    context = owned.enter_context(binding.create_context())
+    try:
+        module = owned.enter_context(binding.parse_assembly(head + text, context))
+        module.verify()
+    except RuntimeError as error:
+        raise _failure(str(error), position) from None
     return module
+
+
+def _failure(message: str, position: int) -> CompileError:
+    """LLVM goes on to print whole instructions, so only its first lines are kept."""
+    return CompileError(f"LLVM refused a kernel ({' '.join(' '.join(message.splitlines()[:2]).split())})", position)
 
 
 def _stop(working: set[int], waiting: SimpleQueue[Any]) -> None:

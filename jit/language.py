@@ -46,6 +46,10 @@ class Builder(Addressing):
         self._variables.append(variable := Local(value))
         return variable
 
+    def is_in_scope(self, variable: Local) -> bool:
+        """Whether loops and branches still carry its changes."""
+        return variable in self._variables
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """The variables made inside are forgotten at the end, so later loops do not carry them."""
@@ -84,8 +88,10 @@ class Builder(Addressing):
         body, after = emit.new_block(), emit.new_block()
         emit.do(f"br {condition.typed}, label %{body}, label %{after}")
         emit.open(body)
+        first_line = emit.line
         with self.scope():
             yield
+        emit.close_branch(first_line)
         changed = [(v, old, v.value) for v, old in zip(variables, earlier, strict=True) if v.value is not old]
         last = emit.block
         emit.do(f"br label %{after}")
@@ -96,9 +102,15 @@ class Builder(Addressing):
 
     @contextmanager
     def skippable(self) -> Iterator[str]:
-        """Gives its end, for `skip_to`. It must change no variable that was made before it."""
+        """Gives its end, for `skip_to`. Variables that were made before it leave it as they entered."""
+        earlier = [(variable, variable.value) for variable in self._variables]
+        first_line = self.emit.line
         with self.scope():
             yield (end := self.emit.new_block())
+        self.emit.close_branch(first_line)
+        # An inner loop gives every variable a new name, which does not exist on a path that skips that loop.
+        for variable, value in earlier:
+            variable.value = value
         self.emit.do(f"br label %{end}")
         self.emit.open(end)
 

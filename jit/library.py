@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import llvmlite
 
 from flatlite.jit import disk_cache
+from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.linker import link
 from flatlite.jit.progress import progress
@@ -66,7 +67,12 @@ def load(kernels: Mapping[str, KernelSpec], target: Target, opaque: Collection[s
         texts = (_written(specs[key], target).replace(_UNNAMED, _symbol(key), 1) for key in missing)
         done, report = count(1), progress.get()
         report(0, len(missing))
-        for key, code in zip(missing, generate(texts, target, lambda: report(next(done), len(missing))), strict=True):
+        try:
+            generated = generate(texts, target, lambda: report(next(done), len(missing)))
+        except CompileError as error:
+            error.position = keys.index(missing[error.position])
+            raise
+        for key, code in zip(missing, generated, strict=True):
             disk_cache.write(key, code)
             objects[key] = memoryview(code)
     if objects:

@@ -12,6 +12,7 @@ class FunctionText:
         self._lines: list[str] = []
         self._first: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
+        self._branches: list[range] = []  # the lines of each closed branch that lies in no other
 
     def value(self, instruction: str) -> str:
         """Append an instruction, and name its result by its line."""
@@ -39,6 +40,22 @@ class FunctionText:
     def open(self, block: str) -> None:
         self.block = block
         self._lines.append(f"{block}:")
+
+    @property
+    def line(self) -> int:
+        """The number of the next line."""
+        return len(self._lines)
+
+    def close_branch(self, first_line: int) -> None:
+        """Note that the lines from `first_line` up to here may be skipped when the function runs."""
+        while self._branches and self._branches[-1].start >= first_line:
+            self._branches.pop()
+        self._branches.append(range(first_line, self.line))
+
+    def is_available(self, value: str) -> bool:
+        """Whether a value is computed on every path that leads here."""
+        is_result = value.startswith("%") and value[1:].isdigit()
+        return not (is_result and any(int(value[1:]) in branch for branch in self._branches))
 
     def add_source(self, phi: str, value: str, block: str) -> None:
         self._lines[int(phi[1:])] += f", [{value}, %{block}]"

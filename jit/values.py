@@ -38,6 +38,8 @@ _INTEGER_TESTS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}  # after s for s
 def llvm_type(dtype: np.dtype[Any], lanes: int = 0) -> str:
     if lanes:
         return f"<{lanes} x {llvm_type(dtype)}>"
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise TypeError(f"a kernel has no values of {dtype}")
     if dtype.kind == "f":
         return {2: "i16", 4: "float", 8: "double"}[dtype.itemsize]
     return f"i{1 if dtype.kind == 'b' else 8 * dtype.itemsize}"
@@ -137,6 +139,7 @@ class Value:
 
     def _arithmetic(self, operator: str, a: Numeric, b: Numeric) -> "Value":
         left, right = self.k.unify(a, b)
+        _refuse_half(left)
         instruction = _INSTRUCTIONS[operator][{"f": 0, "i": 1}.get(left.dtype.kind, 2)]
         if instruction is None:
             raise TypeError(f"{operator} is not defined for {left.dtype}")
@@ -144,6 +147,7 @@ class Value:
 
     def _compare(self, operator: str, other: Numeric) -> "Value":
         left, right = self.k.unify(self, other)
+        _refuse_half(left)
         if left.dtype.kind == "f":
             test = f"fcmp {_FLOAT_TESTS[operator]}"
         elif operator in _INTEGER_TESTS:
@@ -193,6 +197,7 @@ class Value:
     __rmul__ = __mul__
 
     def __neg__(self) -> "Value":
+        _refuse_half(self)
         return self.like(self.k.emit.value(f"fneg {self.typed}")) if self.dtype.kind == "f" else 0 - self
 
     def __invert__(self) -> "Value":
@@ -222,6 +227,11 @@ class Value:
         return self._compare("!=", other)
 
 
+def _refuse_half(value: Value) -> None:
+    if value.dtype == HALF:
+        raise TypeError('float16 is only stored: compute with .astype("float32")')
+
+
 class Emitter:
     """What a value needs of the builder that made it."""
 
@@ -236,6 +246,7 @@ class Emitter:
         if key not in self._constants:
             if dtype.kind != "f" and number != int(number):
                 raise TypeError(f"{number} is not a value of {dtype}")
+            number = bool(number) if dtype == BOOL else number
             # Whatever its type, LLVM wants a float as the bits of a double.
             code = f"0x{struct.pack('>d', np.array(number, dtype)).hex()}" if dtype.kind == "f" else str(int(number))
             code = str(np.float16(number).view(np.int16)) if dtype == HALF else code
@@ -261,6 +272,8 @@ class Emitter:
         return first.pick(range(len(parts) * parts[0].lanes), second)
 
     def select(self, condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
+        if condition.dtype != BOOL:
+            raise TypeError(f"a condition is a bool, not {condition.dtype}: compare it, as in x != 0")
         a, b = (value.spread(max(value.lanes, condition.lanes)) for value in self.unify(if_true, if_false))
         return a.like(self.emit.value(f"select {condition.typed}, {a.typed}, {b.typed}"))
 
@@ -288,6 +301,7 @@ class Emitter:
     def standard(self, name: str, *operands: Numeric) -> Value:
         """One of LLVM's portable elementwise functions, such as "sqrt" or "floor"."""
         values = self.unify(*operands)
+        _refuse_half(values[0])
         return values[0].like(self.call(f"llvm.{name}.{type_suffix(values[0])}", values[0].type, *values))
 
 

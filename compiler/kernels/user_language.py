@@ -16,6 +16,7 @@ from flatlite.compiler.kernels.user_values import (
     KernelValue,
     VectorLifetime,
     applied,
+    check_fits,
     count_of,
     float32,
     lifetimes,
@@ -79,6 +80,8 @@ class KernelVariable:
     def value(self, new: KernelNumber) -> None:
         if self._turns.own is not self._turn:
             raise TypeError("a variable cannot pass from one turn of a parallel loop to the next: make it in the loop")
+        if not self._first.k.is_in_scope(self._local):
+            raise TypeError("a variable cannot change after the loop or k.when that made it: make it before that")
         instead = "k.sum, k.max or k.min, or make it with k.variable(0.0) inside the loop over lanes"
         self._local.value = plain(new) if self._first.count else _scalar(new, "a scalar variable", instead)
 
@@ -89,7 +92,7 @@ class Language:
         self._open: list[KernelIndex | None] = []  # for each loop or branch around this place, its lanes if any
 
     def lanes(self, extent: int) -> Iterator[KernelIndex]:
-        for start, count in self._k.tiles(int(extent), self._k.target.lanes):
+        for start, count in self._k.tiles(_extent(extent), self._k.target.lanes):
             yield from self._one_vector(KernelIndex(self._k, start, count), extent)
 
     def grid(self, shape: Shape) -> Iterator[tuple[KernelIndex, ...]]:
@@ -98,11 +101,11 @@ class Language:
                 yield tuple(KernelIndex(self._k, index) for index in position)
 
     def parallel_lanes(self, extent: int) -> Iterator[KernelIndex]:
-        for columns in self._outermost(self._turns.lanes(int(extent))):
+        for columns in self._outermost(self._turns.lanes(_extent(extent))):
             yield from self._one_vector(columns, extent)
 
     def parallel_grid(self, shape: Shape) -> Iterator[tuple[KernelIndex, ...]]:
-        for position in self._outermost(self._turns.grid(tuple(map(int, shape)))):
+        for position in self._outermost(self._turns.grid(tuple(map(_extent, shape)))):
             with self._inside():
                 yield position
 
@@ -134,9 +137,11 @@ class Language:
         return applied(self._k.select, self._value(condition), self._value(if_true, if_false), if_false)
 
     def maximum(self, a: KernelNumber, b: KernelNumber) -> KernelValue:
+        check_fits(a, b)
         return applied(self._k.maximum, self._value(a, b), b)
 
     def minimum(self, a: KernelNumber, b: KernelNumber) -> KernelValue:
+        check_fits(a, b)
         return applied(self._k.minimum, self._value(a, b), b)
 
     def sqrt(self, x: KernelValue) -> KernelValue:
@@ -178,7 +183,9 @@ class Language:
     def _reduced(self, how: str, x: KernelTensor | KernelValue, position: Sequence[KernelNumber]) -> KernelValue:
         k = self._k
         if isinstance(x, KernelTensor) and isinstance(position, Sequence) and not count_of(*position):
-            return KernelValue(reduced(k, x._array.at(*x._positions(position)), how, x.dtype))
+            rest = x._array.at(*x._positions(position))
+            dtype = np.dtype(np.int32) if how == "sum" and x.dtype == bool else x.dtype
+            return KernelValue(reduced(k, rest, how, dtype) if rest.shape else rest[()].astype(dtype))
         if not isinstance(x, KernelValue) or not isinstance(position, Sequence) or position:
             raise TypeError(
                 f"k.{how} takes one vector, or a tensor and a tuple of its first indices; "
@@ -209,11 +216,14 @@ class Language:
 
     @contextmanager
     def _inside(self, columns: KernelIndex | None = None) -> Iterator[None]:
+        """A loop that Python leaves early is never closed, which `_check_closed` reports."""
         self._open.append(columns)
-        try:
-            yield
-        finally:
-            self._open.pop()
+        yield
+        self._open.pop()
+
+    def _check_closed(self) -> None:
+        if self._open:
+            raise TypeError("a kernel cannot leave a loop with break or return: put the rest of its body in k.when")
 
     def _outermost(self, loop: Iterator[Any]) -> Iterator[Any]:
         if self._open:
@@ -225,6 +235,11 @@ def _scalar(x: KernelNumber, what: str, instead: str) -> Any:
     if count_of(x):
         raise TypeError(f"{what} cannot take a vector: use {instead}")
     return plain(x)
+
+
+def _extent(size: int) -> int:
+    """As for `range`, a negative one gives no turns."""
+    return max(int(size), 0)
 
 
 def _bound(x: KernelNumber) -> Any:

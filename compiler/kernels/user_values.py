@@ -70,6 +70,7 @@ def plain(x: Any) -> Any:
             "and in the loop write total.value += k.sum(vector)"
         )
     if isinstance(x, KernelValue):
+        _check_available(x)
         return x.emitted()
     if isinstance(x, np.ndarray | np.generic) and x.size == 1:
         return x.item()
@@ -81,8 +82,28 @@ def plain(x: Any) -> Any:
     return x
 
 
+def _check_available(x: "KernelValue") -> None:
+    if not all(map(x.k.emit.is_available, x.codes())):
+        raise TypeError(
+            "a value cannot leave the k.when or the loop that made it, which may not run: "
+            "make a k.variable before that, and set its .value inside"
+        )
+
+
+def check_fits(*operands: KernelNumber) -> None:
+    """Refuse a Python integer outside the range of the value beside it, where wrapping it would change the result."""
+    dtype = next((x.dtype for x in operands if isinstance(x, KernelValue)), None)
+    if dtype is None or dtype.kind == "f":
+        return
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for x in operands:
+        if not isinstance(x, KernelValue) and not low <= plain(x) <= high:
+            raise TypeError(f"{x} is outside the range of {dtype}: use astype")
+
+
 def position_of(x: KernelNumber) -> Position | Lanes:
     if isinstance(x, KernelIndex):
+        _check_available(x)
         return x.k.span(x.index, x.count) if x.count else x.index
     if isinstance(x, KernelValue) and x.count:
         raise TypeError("the only vector that can be a subscript is that of k.lanes, plus or minus an integer")
@@ -97,20 +118,44 @@ def float32(x: Value) -> Value:
     return x
 
 
-def _both_ways(function: Callable[..., Value]) -> tuple[Callable[..., "KernelValue"], Callable[..., "KernelValue"]]:
-    """An operator, and its reflection."""
+def _both_ways(
+    function: Callable[..., Value], *, wraps: bool = False
+) -> tuple[Callable[..., "KernelValue"], Callable[..., "KernelValue"]]:
+    """An operator, and its reflection. If it `wraps`, so may a Python number that is too large for the other's type."""
 
     def method(a: KernelNumber, b: KernelNumber) -> "KernelValue":
+        if not wraps or any(isinstance(x, KernelValue) and x.dtype == bool for x in (a, b)):
+            check_fits(a, b)
         k = a.k if isinstance(a, KernelValue) else b.k  # type: ignore[union-attr]
         return applied(lambda *pair: function(*k.unify(*pair)), a, b)
 
     return method, lambda self, other: method(other, self)
 
 
-def _arithmetic(function: Callable[[Builder, Value, Value], Value], a: Any, b: Value) -> Value:
-    if a.dtype == bool:
+def _not_bool(x: Value) -> Value:
+    if x.dtype == bool:
         raise TypeError("expected numbers, not bool: use astype")
-    return function(a.k, float32(a) if a.dtype.kind == "f" else a, b)
+    return x
+
+
+def _arithmetic(function: Callable[[Builder, Value, Value], Value], a: Any, b: Value) -> Value:
+    return function(a.k, float32(a) if a.dtype.kind == "f" else _not_bool(a), b)
+
+
+def _add(a: Value, b: Value) -> Value:
+    return a | b if a.dtype == bool else a + b
+
+
+def _subtract(a: Value, b: Value) -> Value:
+    return _not_bool(a) - b
+
+
+def _shift(function: Callable[[Value, Value], Value], a: Value, count: Value) -> Value:
+    """As in NumPy, a count that is negative or too large shifts every bit out. LLVM leaves that undefined."""
+    shifted = function(_not_bool(a), count)
+    bits = 8 * a.dtype.itemsize
+    emptied = a >> (bits - 1) if function is operator.rshift and a.dtype.kind == "i" else 0
+    return a.k.select(count.view(f"u{a.dtype.itemsize}") < bits, shifted, emptied)
 
 
 def _modulo(k: Builder, a: Value, b: Value) -> Value:
@@ -129,6 +174,7 @@ def _power(k: Builder, base: KernelNumber, exponent: KernelNumber) -> "KernelVal
             return applied(k.sqrt if exponent > 0 else lambda x: 1 / x, base)
         if exponent in range(1, 9):
             return applied(lambda x: reduce(operator.mul, [x] * int(exponent)), base)
+    check_fits(base, exponent)
     return applied(lambda *pair: _arithmetic(functions.power, *k.unify(*pair)), base, exponent)
 
 
@@ -142,20 +188,24 @@ class KernelValue:
     def emitted(self) -> Value:
         return self._value
 
+    def codes(self) -> list[str]:
+        """The names, in the IR, of what it is made of."""
+        return [self._value.code]
+
     def astype(self, dtype: DTypeLike) -> "KernelValue":
         return applied(lambda x: x.astype(dtype), self)
 
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
+    __add__, __radd__ = _both_ways(_add, wraps=True)
+    __sub__, __rsub__ = _both_ways(_subtract, wraps=True)
+    __mul__, __rmul__ = _both_ways(operator.mul, wraps=True)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
     __floordiv__, __rfloordiv__ = _both_ways(partial(_arithmetic, functions.floor_quotient))
     __mod__, __rmod__ = _both_ways(partial(_arithmetic, _modulo))
-    __and__, __rand__ = _both_ways(operator.and_)
-    __or__, __ror__ = _both_ways(operator.or_)
-    __xor__, __rxor__ = _both_ways(operator.xor)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __and__, __rand__ = _both_ways(operator.and_, wraps=True)
+    __or__, __ror__ = _both_ways(operator.or_, wraps=True)
+    __xor__, __rxor__ = _both_ways(operator.xor, wraps=True)
+    __lshift__, __rlshift__ = _both_ways(partial(_shift, operator.lshift))
+    __rshift__, __rrshift__ = _both_ways(partial(_shift, operator.rshift))
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
     __eq__, __ne__ = _both_ways(operator.eq)[0], _both_ways(operator.ne)[0]  # type: ignore[assignment]
@@ -167,7 +217,7 @@ class KernelValue:
         return _power(self.k, base, self)
 
     def __neg__(self) -> "KernelValue":
-        return applied(operator.neg, self)
+        return applied(lambda x: -_not_bool(x), self)
 
     def __invert__(self) -> "KernelValue":
         return applied(operator.invert, self)
@@ -209,6 +259,9 @@ class KernelIndex(KernelValue):
         first: Value = self.k.number(self.index)
         return first + self.k.iota(self.k.target.lanes).astype(I64) if self.count else first
 
+    def codes(self) -> list[str]:
+        return list(self.index.terms)
+
     def __add__(self, other: KernelNumber) -> KernelValue:
         if not _is_position(other) or (self.count and count_of(other)):
             return KernelValue.__add__(self, other)
@@ -228,7 +281,7 @@ class KernelIndex(KernelValue):
     def __mul__(self, other: KernelNumber) -> KernelValue:
         if self.count or not isinstance(other, int | np.integer):
             return KernelValue.__mul__(self, other)
-        return KernelIndex(self.k, self.index * int(other))
+        return KernelIndex(self.k, self.index * int(other), 0, self.lifetimes)
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -8,7 +8,7 @@ from flatlite.compiler.ir.kinds import Kernel
 from flatlite.compiler.ir.task import Step, Task, need
 from flatlite.compiler.ir.view import View, constant, whole
 from flatlite.jit.targets import GENERIC
-from flatlite.ops.contract import Spec, require
+from flatlite.ops.contract import Spec
 from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Node
 from flatlite.ops.varying import rough
@@ -86,6 +86,6 @@ def _call(k: "Builder", shares: "MemRef", *arrays: "MemRef", node: Unique, total
     operands = tensors("input", op.inputs) + tensors("output", op.outputs)
     memory = {role: tensors(role, specs) for role, specs in (("scratch", op.scratch), ("state", op.state)) if specs}
     with blame(op):
-        op.op.kernel(Language(k, turns), *operands, **memory)
-        require(turns.own is None, "its kernel leaves a parallel loop with break or return: use k.when")
+        op.op.kernel(language := Language(k, turns), *operands, **memory)
+        language._check_closed()
     return turns.count is not None

@@ -11,6 +11,7 @@ from compiled import HOST, Cases, assert_native, invoke, load, low_thresholds, s
 
 from flatlite import OpError, Prepared, Spec, custom_op
 from flatlite.compiler.pipeline import Compiler
+from flatlite.jit.language import Builder
 
 
 @custom_op("Pcen")
@@ -214,6 +215,44 @@ def test_the_first_refusal_is_reported_and_other_turns_still_run(threads):
     assert invoke(interpreter, [0 * x])[0].tolist() == [20, 0, 60, 0, 100, 0, 140]
 
 
+def test_an_index_is_checked_before_an_inner_loop(target):
+    def kernel(k, rows, table, out):
+        for place in k.parallel_grid(rows.shape):
+            row = rows[place]
+            k.require((row >= 0) & (row < table.shape[0]), row)
+            for c in k.lanes(table.shape[1]):
+                out[*place, c] = table[row, c]
+
+    rows, table = np.int32([2, 0, 1, 2]), np.arange(3 * 50, dtype=np.float32).reshape(3, 50)
+    check(kernel, [rows, table], [table[rows]], target, threads=2)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_shifts_by_any_count_as_in_numpy(dtype):
+    counts = [n for n in (-100, -1, 0, 1, 7, 8, 31, 32, 33, 63, 64, 100) if n >= np.iinfo(dtype).min]
+    formulas = [lambda _, a, b: a << b, lambda _, a, b: a >> b, lambda _, a, b: a << 64, lambda _, a, b: a >> 64]
+    check_formulas(formulas, pairs(counts, dtype))
+
+
+def test_booleans_add_and_are_counted_as_in_numpy():
+    def kernel(k, flags, either, counts):
+        for c in k.lanes(flags.shape[1]):
+            either[c] = flags[0, c] + flags[1, c]
+        counts[0], counts[1] = k.sum(flags), k.sum(flags, (0, 1))
+
+    flags = np.array([[0, 1, 1, 0], [0, 1, 0, 1]], bool)
+    check(kernel, [flags], [flags[0] + flags[1], np.int32([4, 1])])
+
+
+def test_a_negative_extent_gives_no_turns():
+    def kernel(k, x, out):
+        out[0] = x[0]
+        for c in k.lanes(x.size - 4):
+            out[c] = -1
+
+    check(kernel, [np.float32([5])], [np.float32([5])])
+
+
 def test_a_parallel_loop_is_shared_and_any_other_kernel_is_not():
     def forks(loop):
         def kernel(k, x, out):
@@ -254,6 +293,46 @@ def refusal(code):
 )  # fmt: skip
 def test_what_python_cannot_do_names_the_call_that_can(code, advice):
     assert advice in refusal(f"with k.loop(4) as i:\n for c in k.lanes(20):\n  v = x[i, c]\n  {code}")
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("with k.when(x[0, 0] > 0): v = x[0, 1]\nout[0, 0] = v", "k.variable"),
+        ("with k.when(x[0, 0] > 0): v = k.variable(x[0, 1])\nout[0, 0] = v.value", "k.variable"),
+        ("with k.loop(x[0, 0].astype('int32')) as i: pass\nout[i, 0] = 0", "k.variable"),
+        ("with k.loop(3): v = k.variable(0.0)\nwith k.loop(3): v.value += 1", "make it before"),
+        ("for c in k.lanes(20): break", "k.when"),
+        ("for (i,) in k.grid([x[0, 0].astype('int32')]): break", "k.when"),
+        ("k.select(x[0, 0], 1.0, 2.0)", "!= 0"),
+        ("x[0, 0].astype('float16') * 2", "float32"),
+        ("-x[0, 0].astype('float16')", "float32"),
+        ("abs(x[0, 0].astype('float16'))", "float32"),
+        ("x[0, 0].astype('float16') < 0", "float32"),
+        ("x[0, 0].astype('complex64')", "no values of complex64"),
+        ("x[0, 0].astype('uint8') < 256", "astype"),
+        ("k.minimum(x[0, 0].astype('int8'), 200)", "astype"),
+        ("(x[0, 0] > 0) * 2", "astype"),
+        ("(x[0, 0] > 0) - (x[0, 0] < 0)", "astype"),
+    ],
+)
+def test_what_would_be_invalid_or_wrong_code_is_refused_with_advice(code, advice):
+    message = refusal(code)
+    assert advice in message
+    assert "LLVM" not in message
+
+
+@pytest.mark.parametrize("flaw", ["nonsense", "br label %b0"], ids=["syntax", "verifier"])
+def test_an_error_of_llvm_s_names_the_op_and_what_to_do(flaw):
+    message = refusal(f"k._k.emit.do('{flaw}')")
+    assert all(part in message for part in ("(Op)", "LLVM refused", "remove the op's `kernel`"))
+
+
+def test_and_so_does_one_in_a_builtin_op(cases):
+    cases.op("SOFTMAX", [cases.op("NEG", [cases.input([1, 977])])], beta=0.977)
+    flawed = mock.patch.object(Builder, "fold", lambda k, _, vector: k.emit.do("nonsense") or vector[0])
+    with flawed, pytest.raises(OpError, match=r"^op 1 \(SOFTMAX\): LLVM refused .*BUILTIN_REF"):
+        load(cases.build())
 
 
 ROWS = "for (i,) in k.parallel_grid([4]):"
