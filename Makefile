@@ -9,7 +9,7 @@ LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspect tes
 	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py \
 	tests/flatlite/generation/test_vocabulary.py tests/jit/test_hosts.py
 
-.PHONY: demo test lint test-lowest test-arm test-windows bench fuzz
+.PHONY: demo test lint test-varying test-lowest test-arm test-windows bench fuzz
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
@@ -26,14 +26,18 @@ lint: $(VENV)/.dev
 	cd build/installed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p flatlite
 	cd build/installed && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml
 
+# The kernel tests and random graphs on this CPU's best target, with their sizes given at run time.
+test-varying: $(VENV)/.test
+	FLATLITE_TEST_VARYING=1 $(BIN)/pytest -q --host-target-only tests/compiler/kernels tests/compiler/test_random_graphs.py
+
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest -q -p no:cacheprovider $(LOWEST_TESTS)
 
 test-arm: $(VENV)/.test
-	PYTHON=$(abspath $(BIN))/python scripts/test-arm.sh $(MODELS)
+	PYTHON=$(abspath $(BIN))/python scripts/test-arm.sh $(ARGS) $(MODELS)
 
 test-windows: $(VENV)/.test
-	PYTHON=$(abspath $(BIN))/python scripts/test-windows.sh
+	PYTHON=$(abspath $(BIN))/python scripts/test-windows.sh $(ARGS)
 
 # make bench MODELS="a.tflite b.tflite" ARGS="--threads 2"
 bench: $(VENV)/.bench

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Run the kernel tests as Arm code under qemu-user, on CPU models with and without the dot product.
 #
-#     scripts/test-arm.sh [MODEL.tflite ...]
+#     scripts/test-arm.sh [--short] [MODEL.tflite ...]
 #
+# --short is the selection that CI runs.
 # Each model that is named must also run natively there, and give the same bytes as on this machine.
 # It needs a Debian host and $PYTHON with flatlite's test packages, but no root: all that it fetches stays in build/arm.
 set -euo pipefail
@@ -28,7 +29,8 @@ unpack() {
 
 host=$(dpkg --print-architecture)
 root=$home/arm64
-if [ ! -e "$home/ready" ]; then
+unset PYTHONDONTWRITEBYTECODE  # or each process compiles every module that it imports
+if ! [[ $home/ready -nt $0 && $home/ready -nt $repo/pyproject.toml ]]; then
     rm -rf "$home"
     unpack "$host" qemu-user-static
     unpack arm64 python3-minimal libpython3-stdlib libstdc++6
@@ -53,6 +55,14 @@ on_arm() {
         "$home/$host/usr/bin/qemu-aarch64-static" -cpu "$cpu" -L "$root" "$root/usr/bin/python3" -s -P "$@"
 }
 
+tests=(compiler/kernels compiler/test_running.py jit/test_memory_access.py)
+if [ "${1:-}" = --short ]; then
+    shift
+    # `make test` runs Arm's instructions in Unicorn. Only here are they detected, linked and run on real threads.
+    tests=(compiler/test_running.py::test_a_fault_on_any_thread_is_reported jit/test_memory_access.py::test_saturating_stores)
+    set -- "$repo/examples/digits_int8.tflite" "$@"
+fi
+
 unset FLATLITE_TARGET
 expected=$("$python" "$repo/scripts/output_digests.py" "$@")
 for pair in neoverse-n1:neon-dot cortex-a53:neon-plain; do
@@ -60,7 +70,7 @@ for pair in neoverse-n1:neon-dot cortex-a53:neon-plain; do
     echo "== $cpu"
     on_arm -c "from flatlite.jit.host import chosen_target as t; assert t().name == '$target', t().name"
     on_arm -m pytest -q -p no:cacheprovider -k "$target or test_integers_do_not_depend or test_a_fault_on_any_thread" \
-        "$repo"/tests/{compiler/kernels,compiler/test_running.py,jit/test_memory_access.py}
+        "${tests[@]/#/$repo/tests/}"
     found=$(on_arm "$repo/scripts/output_digests.py" "$@")
     echo "$found"
     [ "$found" = "$expected" ] || { printf 'This machine gives:\n%s\n' "$expected"; exit 1; }

@@ -6,11 +6,26 @@ import pytest
 import verifying  # noqa: F401
 from hypothesis import HealthCheck, settings
 
+from flatlite.jit.host import runnable_targets
+from flatlite.jit.targets import TARGETS
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=500)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--host-target-only", action="store_true", help="test only this CPU's best target")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--host-target-only"):
+        others = [target.name for target in TARGETS if target != runnable_targets()[0]]
+        left_out = {item for item in items if any(name in item.name.partition("[")[2] for name in others)}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

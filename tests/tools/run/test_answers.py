@@ -53,7 +53,7 @@ def boxes(found):
 
 
 def labels(*names):
-    Path("labels.txt").write_text("\n".join(names))
+    Path("labels.txt").write_text("\n".join(names), "utf-8")
     return "--labels", "labels.txt"
 
 
@@ -316,7 +316,7 @@ def test_many_pictures(cli, mode):
         (["p.png", "--draw", "./p.png"], "which is an input"),
         (["p.png", "--draw", "a.png", "--mask", "a.png"], "which is that of --draw"),
         (["p.png", "--draw", "a.png", "--mask", "b.png"], "--mask is for a segmenter"),
-        (["p.png", "--draw", "absent/a.png", "-o", "a.json"], "cannot write absent/a.png"),
+        (["p.png", "--draw", "absent/a.png", "-o", "a.json"], f"cannot write {Path('absent/a.png')}"),
         (["p.png", "--answers", "-o", "a.npz"], "with --answers"),
         (["p.png", "--kind", "cats"], "--kind takes ssd"),
         (["p.png", "--timeline", "--answers"], "are for pictures"),
