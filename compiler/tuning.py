@@ -20,7 +20,7 @@ class Tuning(NamedTuple):
     winograd_least_width: float  # of depth × channels / (depth + channels), as its transforms cost by the sum
     winograd_least_tiles: int  # with fewer, reading its larger weights costs more than is saved
     winograd_small_weights: int  # with more for each tap, it needs twice as many tiles
-    narrow_float_least_work: int  # the zeros between pixels' taps spread a NaN, so floats join pixels only when large
+    narrow_float_least_work: int  # floats join pixels only when large, as their kernel needs a second path for NaNs
     float_scale_least_outputs: int  # fewer do not repay a change of the rounding mode
 
     # Tiles and packing.
@@ -44,7 +44,7 @@ class Tuning(NamedTuple):
     wide_bytes: int  # a smaller tensor stays in cache anyway
     untraced_bytes: int  # tiles need real sizes, so each shape is planned in full; only larger tensors repay that
     group_weight_bytes: int  # all are read again in each turn
-    group_kernels: int  # besides elementwise ones
+    group_kernels: int  # besides light ones, such as elementwise tasks
 
     # Threads.
     fork_cost: int  # in cycles; cheaper work is not worth sharing

@@ -15,6 +15,8 @@ from flatlite.schema.model import Array, Shape
 class Elementwise(Kind):
     """It has only an epilogue."""
 
+    is_light = True
+
     def __str__(self) -> str:
         return "elementwise"
 
@@ -44,15 +46,18 @@ class MatMul(Kind):
     """Sources: x, weights and each sum's first value. The grid ends in [pixels…, channels].
 
     A tile is `across` channels wide, and packed weights lie in a `panel` of so many. Both are chosen after fusion.
+    If it `has_gaps`, float weights of −0 only fill the matrix, and pass on no NaN or infinity.
     """
 
-    def __init__(self, dot: Dot, across: int = 0, panel: int = 0) -> None:
+    def __init__(self, dot: Dot, across: int = 0, panel: int = 0, *, has_gaps: bool = False) -> None:
         self.dot, self.across, self.panel = dot, across, panel
+        self.has_gaps = has_gaps
         self.is_integer = dot.total == "int32"
 
     def __str__(self) -> str:
         return (
             f"matmul {self.dot.x}"
+            + (" with gaps" if self.has_gaps else "")
             + f", {self.across} across" * bool(self.across)
             + f", panel {self.panel}" * bool(self.panel)
         )
@@ -74,14 +79,16 @@ class MatMul(Kind):
         return task.operands[0].view.size
 
 
-def matmul(dot: Dot, x: View, weights: View, start: View, out: View, value: Expression) -> Task:
+def matmul(
+    dot: Dot, x: View, weights: View, start: View, out: View, value: Expression, *, has_gaps: bool = False
+) -> Task:
     """x is [*pixels, *taps, depth], weights are [*batch, channels, *taps, depth], and out is [*pixels, channels].
 
     The weights' batch axes broadcast against the pixel axes. `value` is what to store of the `result()`.
     """
     grid, rank = out.shape, len(out.shape) - 1
     sources = x.insert(rank, grid[-1]), weights.broadcast(grid + x.shape[rank:]), start.broadcast(grid)
-    return Task(MatMul(dot), grid, {out: value}, sources=sources)
+    return Task(MatMul(dot, has_gaps=has_gaps), grid, {out: value}, sources=sources)
 
 
 class Reduce(Kind):
@@ -147,6 +154,15 @@ class Update(Kernel):
 
     def work(self, task: Task) -> float:
         return task.operands[1].view.size
+
+
+class WinogradOutput(Kernel):
+    """The output transform of a float Winograd convolution. It seldom reads the filter that is among its sources."""
+
+    is_light = True
+
+    def work(self, task: Task) -> float:
+        return 4 * task.operands[0].view.shape[-1]
 
 
 class Attention(Kind):

@@ -95,6 +95,7 @@ class Kind:
 
     is_integer = False  # its multiply-adds are those of 8- or 16-bit numbers
     is_opaque = False  # its kernel's name does not say all about its code
+    is_light = False  # it does little for each element, and needs no weights in the cache
     takes_sizes = True  # its kernel can be given extents and strides at run time
     fault = ""  # what a failure of its kernel means; `{}` stands for the culprit
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flatlite.jit.targets import Dot
+from flatlite.jit.targets import FLOAT_DOT, Dot
 
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
@@ -15,17 +17,20 @@ if TYPE_CHECKING:
     from flatlite.jit.memref import Index, Lanes, MemRef, Position
     from flatlite.jit.values import Value
 
+GAP = -0.0  # marks a place in a matrix that has no weight. Where it is used, real weights of zero are +0.
+
 
 def matmul(
     k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue,
     *, dot: Dot, rows: int, across: int, panel: int, panels_first: bool, ahead: int, overlaps: bool, is_hot: bool,
+    has_gaps: bool,
 ) -> None:  # fmt: skip
     """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `across` channels.
 
     Every array starts with the axes [h, w, n], whether it varies along them or not. Packed weights hold each `panel` of
     channels as [*taps, d / group, panel, group], and are prefetched `ahead` bytes early; with a panel of 0 they are
     plain. Whichever comes first, panels or pixels, stays in cache. With `overlaps`, the last tile is a whole one too,
-    which does some pixels again.
+    which does some pixels again. With `has_gaps`, a weight of `GAP` is no term of its sum.
     """
     height, width, channels = finish.shape
     is_one_row = isinstance(height, int) and height == 1
@@ -45,8 +50,13 @@ def matmul(
             yield k.times(k.minimum(k.number(turn * rows), pixels - rows), 1), rows
 
     def tile(first: Index, count: int, columns: Lanes) -> None:
-        inputs = [x.at(*pixel(first + row), 0) for row in range(count)]
+        def cells(row: Position) -> MemRef:
+            return x.at(*pixel(first + row), 0)
+
+        inputs = [cells(row) for row in range(count)]
         totals = multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel, ahead, unrolling)
+        if has_gaps:
+            totals = without_gaps(k, totals, cells, w.at(0, 0), bias.at(0, 0), columns, panel)
         finish.tile(lambda row: pixel(first + row), columns, totals, is_hot=is_hot and count == rows)
 
     if panels_first:
@@ -61,8 +71,9 @@ def matmul(
 
 def multiply(
     k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef | None, columns: Lanes, dot: Dot, panel: int = 0,
-    ahead: int = 0, unrolling: int = 2,
+    ahead: int = 0, unrolling: int = 2, *, skips_gaps: bool = False,
 ) -> list[list[Value]]:  # fmt: skip
+    """A tile of sums: for each of the `inputs`, the vectors that cover `columns`."""
     lanes, group, size = k.target.lanes, dot.group, w.dtype.itemsize
     *taps, depth = inputs[0].shape
     vectors = [columns.part(first, lanes) for first in range(0, columns.width, lanes)]
@@ -92,8 +103,40 @@ def multiply(
                     for row, row_totals in zip(inputs, totals, strict=True):
                         spread = broadcast(row.at(*tap), step)
                         for total, weight in zip(row_totals, ws, strict=True):
-                            total.value = k.dot(dot, total.value, spread, weight)
+                            updated = k.dot(dot, total.value, spread, weight)
+                            total.value = _unless_gap(k, weight, updated, total.value) if skips_gaps else updated
         return [[total.value for total in row_totals] for row_totals in totals]
+
+
+def without_gaps(
+    k: Builder, totals: list[list[Value]], inputs: Callable[[Position], MemRef], w: MemRef, bias: MemRef | None,
+    columns: Lanes, panel: int = 0,
+) -> list[list[Value]]:  # fmt: skip
+    """The float sums that `multiply` gave for rows of `inputs`, as if each weight of `GAP` had been left out.
+
+    A zero changes a sum only by meeting a NaN or an infinity, and such an input leaves no sum of its row finite. So
+    one sum of each row tells whether the tile must be done again, a row at a time. Its other sums then come out the
+    same, so no result depends on the tile.
+    """
+    lanes = k.target.lanes
+    check = reduce(add, [row[0] for row in totals])
+    with k.scope():
+        mended = [[k.variable(total) for total in row] for row in totals]
+        with k.when(~(abs(check[0]) < np.inf)):
+            held = k.stack_array((len(totals), columns.width), check.dtype)
+            with k.loop(len(totals)) as row:
+                [sums] = multiply(k, [inputs(row)], w, bias, columns, FLOAT_DOT, panel, unrolling=1, skips_gaps=True)
+                for number, vector in enumerate(sums):
+                    held[row, k.span(number * lanes, lanes)] = vector
+            for place, variables in enumerate(mended):
+                for number, variable in enumerate(variables):
+                    variable.value = held[place, k.span(number * lanes, lanes)]
+        return [[variable.value for variable in variables] for variables in mended]
+
+
+def _unless_gap(k: Builder, weight: Value, updated: Value, earlier: Value) -> Value:
+    is_gap = weight.view(np.int32) == int(np.float32(GAP).view(np.int32))
+    return k.select(is_gap & (updated != updated), earlier, updated)
 
 
 def _unrolling(steps: int, totals: int) -> int:

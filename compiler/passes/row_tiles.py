@@ -65,8 +65,9 @@ def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec])
         inner: list[tuple[int, Spec]] = []
         kernels = weight_bytes = 0
         for first in range(last, max(last - MOST_TASKS, -1), -1) if last in spans else ():
-            kernels += bool(tasks[first].operands)
-            weight_bytes += weights[first]
+            if not tasks[first].kind.is_light:
+                kernels += 1
+                weight_bytes += weights[first]
             if kernels > tuning.group_kernels or weight_bytes > tuning.group_weight_bytes or is_stateful[first]:
                 break
             inner += spans.get(first, [])

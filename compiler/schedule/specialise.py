@@ -97,7 +97,7 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     kernel = bind(
         matmul, dot=dot, rows=tile.rows, across=kind.across, panel=panel, panels_first=panels_first,
         ahead=tuning.prefetch_bytes * (weight_bytes > tuning.nearest_weight_bytes), overlaps=overlaps,
-        is_hot=kind.is_integer and rough(prod(x.shape[rank:])) <= tuning.shallow_depth,
+        is_hot=kind.is_integer and rough(prod(x.shape[rank:])) <= tuning.shallow_depth, has_gaps=kind.has_gaps,
     )  # fmt: skip
     return Specialised(kernel, grid, 3, views)
 

@@ -9,6 +9,7 @@ from flatlite.compiler.ir.contractions import Conv, Depthwise, Factors
 from flatlite.compiler.ir.kinds import Reduce, assign, matmul
 from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
+from flatlite.compiler.kernels.matmul import GAP
 from flatlite.compiler.lowering.common import image_margins, is_mostly_padding, windows
 from flatlite.compiler.selection import winograd
 from flatlite.compiler.selection.formats import Format, format_of
@@ -64,10 +65,14 @@ def _pixels_together(tuning: Tuning, form: Format, window: Window, channels: int
 def _side_by_side(
     form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View, count: int
 ) -> Iterator[Task]:
+    """`count` neighbouring pixels as the channels of one, whose wider filter has gaps around each pixel's taps."""
     (rows, taps), (down, across) = window.kernel, window.strides
     channels, columns = out.shape[-1], -(-out.shape[2] // count)
     centred = form.centred(weights)
     spread: Array = np.zeros((count, channels, rows, taps + (count - 1) * across, shape[-1]), centred.dtype)
+    if is_float := form.dot == FLOAT_DOT:
+        spread[...] = GAP
+        centred = np.where(centred == 0, np.float32(0), centred)  # a real weight must not look like a gap
     for pixel in range(count):
         spread[pixel, :, :, pixel * across : pixel * across + taps] = centred
     spread = spread.reshape(-1, *spread.shape[2:])
@@ -80,7 +85,7 @@ def _side_by_side(
     yield from tasks
     sums = temporary((*out.shape[:2], columns, count * channels), out.dtype)
     start, value = form.start(spread, 3, count), form.finish(result(), count)
-    yield matmul(form.dot, windows(image, wide), constant(spread), start, sums, value)
+    yield matmul(form.dot, windows(image, wide), constant(spread), start, sums, value, has_gaps=is_float)
     yield assign(out, sums.reshape(*out.shape[:2], -1, channels).cut(2, 0, out.shape[2]))
 
 

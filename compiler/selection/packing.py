@@ -42,7 +42,7 @@ def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
     # Weights that were packed for another shape are used as they are, by a tile that divides their panel or spans some.
     fitting = tuple(n for n in range(1, 9) if max(n * lanes, panel) % min(n * lanes, panel) == 0)
     across = panel if panel == best.panel else best_tile(tuning, dot, rows, channels, fitting).vectors * lanes
-    task.kind = MatMul(dot, across, panel)
+    task.kind = MatMul(dot, across, panel, has_gaps=task.kind.has_gaps)
 
     per_channel = prod(taps) * depth  # that stride holds from one panel to the next
     size = -(-channels // panel) * panel * per_channel

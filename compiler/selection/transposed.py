@@ -39,7 +39,8 @@ def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[T
         cells = windows(image, plain).cut(3, kernel[0] - tall, tall).cut(4, kernel[1] - wide, wide)
         taps = centred[:, rows % window.kernel[0]][:, :, :, columns % window.kernel[1]].transpose(1, 3, 0, 2, 4, 5)
         if rows.max() >= window.kernel[0] or columns.max() >= window.kernel[1]:  # no tap reaches these phases
-            cells, taps = constant(np.zeros(depth + 4, form.dot.x)).cut(0, 0, depth).broadcast(cells.shape), taps * 0
+            cells = constant(np.zeros(depth + 4, form.dot.x)).cut(0, 0, depth).broadcast(cells.shape)
+            taps = np.zeros_like(taps)
         taps = taps.reshape(height, 1, width * channels, tall, wide, depth)
         part = sums.cut(2, int(rows.min()), height).cut(4, int(columns.min()) * channels, width * channels)
         start, value = form.start(taps, 3, width), form.finish(result(), width)

@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from compiled import COMPILATIONS, around, assert_native, bias_option, invoke, load
+from compiled import COMPILATIONS, around, bias_option
 from emulated import ON_HARDWARE
 from layers import (
     ACTIVATIONS,
@@ -259,7 +259,6 @@ def test_hybrid_rows_of_any_range(cases, target, asymmetric):
 
 
 def test_no_nan_or_infinity_is_lost(cases):
-    """An infinity may come out as a NaN, since sums are reordered."""
     image = random_array(cases.rng, (1, 14, 14, 32), np.float32)
     image[0, 2, 3, 0], image[0, 7, 13, 31], image[0, 11, 0, 5] = np.nan, np.inf, -np.inf
     x = cases.given(image)
@@ -267,10 +266,4 @@ def test_no_nan_or_infinity_is_lost(cases):
         cases.convolution(FLOAT, x, channels, kernel, activation="RELU")
     cases.depthwise(FLOAT, x, activation="RELU6")
     cases.transposed(FLOAT, x, (28, 28), 3, (3, 3), strides=(2, 2))
-    native, plain = (load(cases.build(), **way) for way in ({}, {"target": None}))
-    assert_native(native)
-    for got, want in zip(invoke(native, cases.values), invoke(plain, cases.values), strict=True):
-        assert np.isnan(got[np.isnan(want)]).all()
-        assert not np.isfinite(got[np.isinf(want)]).any()
-        np.testing.assert_allclose(got[~np.isnan(got)], want[~np.isnan(got)], atol=1e-4)
-        assert np.isnan(got).mean() < 0.4
+    cases.check()
