@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from flatlite.compiler.kernels.epilogue import Epilogue, Instruction
-from flatlite.compiler.kernels.matmul import multiply
+from flatlite.compiler.kernels.matmul import GAP, multiply, without_gaps
 from flatlite.compiler.kernels.reduce import combiner, reduced
 from flatlite.jit.functions import exp_negative
 from flatlite.jit.targets import FLOAT_DOT
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Lanes, MemRef, Size
+    from flatlite.jit.memref import Index, Lanes, MemRef, Size
     from flatlite.jit.values import Value
 
 RULED_OUT = -1e30  # a mask of this or less leaves its key a weight of exactly 0
@@ -45,25 +45,43 @@ def attention(
     Every array starts with the axes [q, n]. Vectors run along the queries, so keys and values may have any layout.
     The keys come a `block` at a time. Weights are normalised before they meet the values, as a softmax would have them,
     so the earlier sums fade to the share of the total that is left to them.
+
+    A tile of queries reads every key that any of them may see. For each query, the keys outside its own span in `live`
+    are then left out, and not just weighted by 0, so that a NaN among them does not reach it by way of its neighbours.
     """
     *masks, finish = rest
     (length, depth), width = keys.shape[2:], finish.shape[1]
+    spans_differ = not (isinstance(live.strides[0], int) and live.strides[0] == 0)  # from one query to the next
     turned, sums, scores = (k.stack_array((count, across), FLOAT) for count in (depth, width, block))
 
-    def products(x: MemRef, count: Size, columns: Lanes, by: MemRef) -> Any:
+    def products(x: MemRef, count: Size, columns: Lanes, by: MemRef, *, has_gaps: bool = False) -> Any:
         """Each row of `x` times the matrix `by`, in tiles."""
         weights = k.array(by.base, FLOAT, (across, x.shape[1]), (1, across))
         for first, height in k.tiles(count, rows):
             inputs = [x.at(first + row) for row in range(height)]
-            for row, totals in enumerate(multiply(k, inputs, weights, None, columns, FLOAT_DOT)):
+            tile = multiply(k, inputs, weights, None, columns, FLOAT_DOT)
+            if has_gaps:
+                tile = without_gaps(k, tile, x.part((first, 0), x.shape).at, weights, None, columns)
+            for row, totals in enumerate(tile):
                 yield first + row, k.joined(totals)
+
+    def fill_unseen(some: Lanes, spans: _Spans, start: Value, count: Value, fill: float) -> None:
+        """Set the block's scores for the keys outside each query's span."""
+        every = k.span(0, some.width)
+        own_first = live[some, 0, 0]
+        own_length = (live[some, 0, 1] - own_first).view(np.uint32)
+        for key in _keys_not_shared(k, spans, start, count):
+            place = (start + k.number(key)).astype(np.int32)
+            is_seen = (place - own_first).view(np.uint32) < own_length  # an earlier key wraps around
+            scores[key, every] = k.select(is_seen, scores[key, every], fill)
 
     for some in k.lanes(finish.shape[0], across):
         every, present = k.span(0, some.width), some._replace(start=some.start * 0)
         with k.loop(depth) as d:
             turned[d, every] = queries[some, 0, d]
         top, total = (k.variable(k.constant(number, FLOAT, some.width)) for number in (LOWEST, 0))
-        first, stop = _live_span(k, live, some, length)
+        spans = _live_spans(k, live, some, length)
+        first, stop = spans.first, spans.stop
         with k.loop(k.divmod(first, block)[0], k.divmod(stop + (block - 1), block)[0]) as turn:
             start = k.maximum(k.number(turn * block), first)
             count = k.minimum(k.number(turn * block + block), stop) - start
@@ -73,6 +91,8 @@ def attention(
                 windows = [mask.at(some.start, 0, start).strided(mask.strides[::-2]) for mask in masks]
                 with k.loop(count) as key:
                     Epilogue(k, scoring, [*windows, scores])((key, present), scores[key, every])
+            if spans_differ:
+                fill_unseen(some, spans, start, count, -np.inf)
             earlier = top.value
             with k.loop(count) as key:
                 top.value = combiner(k, "greater")(scores[key, every], top.value)
@@ -84,8 +104,11 @@ def attention(
             fading, inverse = kept / total.value, 1 / total.value
             with k.loop(count) as key:
                 scores[key, every] = scores[key, every] * inverse
-            for n, added in products(values.at(0).part((0, start), (width, count)), width, every, scores):
-                sums[n, every] = k.select(is_first, added, k.fma(sums[n, every], fading, added))
+            if spans_differ:
+                fill_unseen(some, spans, start, count, GAP)
+            seen = values.at(0).part((0, start), (width, count))
+            for n, added in products(seen, width, every, scores, has_gaps=spans_differ):
+                sums[n, every] = k.fma(k.select(is_first, 0, sums[n, every]), fading, added)
         with k.loop(some.count) as query:
             for columns in k.lanes(width):
                 finish((some.start + query, columns), sums[columns, query])
@@ -95,10 +118,31 @@ def _weight(k: Builder, gap: Value, beta: float) -> Value:
     return exp_negative(k, gap if beta == 1 else gap * beta)
 
 
-def _live_span(k: Builder, live: MemRef, some: Lanes, length: Size) -> tuple[Value, Value]:
+class _Spans(NamedTuple):
+    """The keys that some query of a tile may see, and those that all of them may."""
+
+    first: Value
+    stop: Value
+    shared_first: Value
+    shared_stop: Value
+
+
+def _live_spans(k: Builder, live: MemRef, some: Lanes, length: Size) -> _Spans:
     with k.scope():
-        first, stop = k.variable(k.number(length)), k.variable(k.number(0))
+        first, shared_stop = (k.variable(k.number(length)) for _ in range(2))
+        stop, shared_first = (k.variable(k.number(0)) for _ in range(2))
         with k.loop(some.start, some.start + some.count) as query:
-            first.value = k.minimum(first.value, live[query, 0, 0].astype("int64"))
-            stop.value = k.maximum(stop.value, live[query, 0, 1].astype("int64"))
-        return first.value, k.minimum(stop.value, k.number(length))
+            own_first, own_stop = (live[query, 0, end].astype("int64") for end in range(2))
+            first.value = k.minimum(first.value, own_first)
+            stop.value = k.maximum(stop.value, own_stop)
+            shared_first.value = k.maximum(shared_first.value, own_first)
+            shared_stop.value = k.minimum(shared_stop.value, own_stop)
+        return _Spans(first.value, k.minimum(stop.value, k.number(length)), shared_first.value, shared_stop.value)
+
+
+def _keys_not_shared(k: Builder, spans: _Spans, start: Value, count: Value) -> Iterator[Index]:
+    """A loop over the places in a block of `count` keys from `start`, which jumps over those that all queries see."""
+    before = k.minimum(k.maximum(spans.shared_first - start, 0), count)
+    skipped = k.maximum(k.minimum(spans.shared_stop - start, count) - before, 0)
+    with k.loop(count - skipped) as turn:
+        yield turn + k.select(k.number(turn) < before, k.number(0), skipped)

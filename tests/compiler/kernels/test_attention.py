@@ -1,11 +1,13 @@
 """Attention as one task, and products that read a cache as it lies."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from compiled import HOST, Cases, Tensor, compiled_tasks, ints, invoke, load, low_thresholds
 from layers import choice
 from oracle import assert_same, random_array
-from resizing import run_at
+from resizing import mark_axes, run_at
 
 from flatlite.compiler.ir.kinds import Attention
 from flatlite.compiler.passes.attention import WIDEST_HEAD
@@ -100,6 +102,33 @@ def test_keys_that_the_mask_rules_out_are_not_read(cases, target):
     for cached in cases.values[:2]:
         cached[~seen.any(axis=0)] = np.nan
     assert_same(invoke(load(cases.build(), target), cases.values), want)
+
+
+@pytest.mark.parametrize("low", [-np.inf, LOWEST])
+def test_a_key_outside_a_query_s_span_does_not_reach_it_through_its_tile(cases, target, low):
+    queries, keys = 2 * target.lanes + 3, tuning_for(target).attended_keys + 20
+    seen = band(queries, keys, keys - queries - 9, 8)
+    attend(cases, *operands(cases, queries, keys, width=7), adding(cases, seen, low))
+    fixed, varying = load(cases.build(), target), load(cases.build(), target, allocate=False)
+    mark_axes(varying, cases.rng, share=1)
+    [clean] = invoke(fixed, cases.values)
+    for cache, outlier in product(range(2), (np.nan, np.inf, -np.inf, 3e38)):
+        values, key = [value.copy() for value in cases.values], cases.rng.choice(np.flatnonzero(seen.any(axis=0)))
+        values[cache][key] = outlier
+        [got], sees_it = invoke(fixed, values), seen[:, key]
+        np.testing.assert_array_equal(got[~sees_it], clean[~sees_it])
+        if not np.isfinite(outlier):
+            [want] = invoke(load(cases.build(), None), values)
+            assert_same([got[sees_it]], [want[sees_it]])
+        assert run_at(varying, values) == run_at(fixed, values)
+
+
+def test_a_query_whose_scores_all_are_minus_infinity_is_nan_wherever_its_tile_ends(cases, target):
+    keys = tuning_for(target).attended_keys + 2
+    q, k, v = operands(cases, 2, keys, depth=1)
+    attend(cases, q, k, v, adding(cases, np.arange(keys) < np.array([[1], [keys]])))
+    cases.values[0][0], cases.values[2][:] = -np.inf, 1
+    check(cases, target, fused=1)
 
 
 def test_no_nan_or_infinity_is_lost(cases, target):
