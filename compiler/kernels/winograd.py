@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Matrix = tuple[tuple[int, ...], ...]
 Stages = tuple[Matrix, ...]  # sparse factors of a matrix, in the order of use. Each row of each has a 1.
+Pixel = tuple[int, ...]  # a row and a column
 FLOAT = np.dtype(np.float32)
 WINDOW = tuple(product(range(3), repeat=2))
 
@@ -137,7 +138,7 @@ def _is_enough(whole: Value, part: Value) -> Value:
     return (whole <= part * MAX_ENERGY_RATIO) & (whole < np.inf)
 
 
-def _energies(k: Builder, cells: MemRef, gains: MemRef, groups: Sequence[Sequence[tuple[int, int]]]) -> list[Value]:
+def _energies(k: Builder, cells: MemRef, gains: MemRef, groups: Sequence[Sequence[Pixel]]) -> list[Value]:
     """The energy of each group of pixels."""
     with k.scope():
         totals = [k.variable(k.constant(0, FLOAT, k.target.lanes)) for _ in groups]

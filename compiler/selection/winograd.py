@@ -123,8 +123,8 @@ def convolution(
                 operate("rshift", totals[row][column], literal(2, np.int32))
                 for row, column in product(range(height), range(width))
             ]
-            values = [form.finish(operate("add", total, bias)) for total in undoubled]
-            yield assign_all(dict(zip(places, values, strict=True)))
+            codes = [form.finish(operate("add", total, bias)) for total in undoubled]
+            yield assign_all(dict(zip(places, codes, strict=True)))
     if full is not out:
         yield assign(out, full.cut(1, 0, out.shape[1]).cut(2, 0, out.shape[2]))
 
