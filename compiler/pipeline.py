@@ -84,10 +84,18 @@ class Compiler:
         try:
             tasks = lower(node)
             self.observer.tasks("lowering", tasks, [*filter(None, node.inputs), *node.state], node.outputs)
-            self._accepted[id(node)] = node, everywhere(lambda run, _: select(self.tuning, run), tasks, ())
+            self._accepted[id(node)] = node, everywhere(self._select, tasks, ())
         except Unsupported as reason:
             return str(reason)
         return None
+
+    def _select(self, tasks: Sequence[Task], _shared: Collection[Spec]) -> list[Task]:
+        """Choose algorithms. Later passes mix different nodes' constants, so note now which of them are no weights."""
+        selected = select(self.tuning, tasks)
+        for task in selected:
+            if task.constants_depend_on_shape:
+                self._store.shape_dependent.update(step.view.buffer for step in task.accesses())
+        return selected
 
     def compile(self, partition: Partition) -> tuple[Image, list[list[Spec]], list[tuple[Spec, Spec]]]:
         """The image, the buffers that each moment of a run touches, and those that are updates of others."""

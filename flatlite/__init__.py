@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 if not os.path.isdir(os.path.join(__path__[0], "schema")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from flatlite.compat.old_names import OldNames
+from flatlite.compat.old_pickles import OldModuleFinder
 from flatlite.interpreter import Interpreter, OpResolverType
+from flatlite.interpreter.execute.call import Results
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.user import custom_op
 from flatlite.schema.errors import (
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases
     from flatlite.schema.builder import ModelBuilder
 
-sys.meta_path.append(OldNames())
+sys.meta_path.append(OldModuleFinder())
 
 __version__ = "0.2.0"
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "OpError",
     "OpResolverType",
     "Prepared",
+    "Results",
     "Spec",
     "StateError",
     "custom_op",

@@ -12,6 +12,7 @@ from flatlite.interpreter.execute.arguments import as_index
 from flatlite.interpreter.execute.call import Ports, call
 from flatlite.interpreter.execute.details import Details, op_details
 from flatlite.interpreter.execute.loaded_model import LoadedModel
+from flatlite.interpreter.execute.model_digest import pin_digest
 from flatlite.interpreter.execute.session import Session, copy_out
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.output_types import with_output_types
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 class OpResolverType(Enum):
     """`BUILTIN_REF` selects the NumPy ops alone. The others all add the native compiler."""
 
+    __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
+
     AUTO = 0
     BUILTIN = 1
     BUILTIN_REF = 2
@@ -50,6 +53,8 @@ class Interpreter:
     `ops` are functions and classes marked with `custom_op`. `limits` bound what the model may ask for.
     `numerics` says whose integers it gives: those of "litert", or of TFLite "micro".
     """
+
+    __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
 
     def __init__(
         self,
@@ -94,13 +99,14 @@ class Interpreter:
         }
         user_ops = named_ops(map(registration, ops))
         source = _source(model_path, model_content, limits)
+        pin_digest(source)
         model = with_output_types(read_model(source.data, limits), user_ops)
         if numerics == "micro":
             from flatlite.interpreter.delegates.unquantized import Unquantized
 
             delegates = [each if each._follows_numerics else Unquantized(each) for each in delegates]
         if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
-            delegates = [*delegates, *default_delegates(num_threads or 1, source.is_file)]
+            delegates = [*delegates, *default_delegates(num_threads or 1, caches_weights=source.may_cache)]
         self._loaded = LoadedModel(model, user_ops, delegates, limits, source, numerics)
         self._sessions: dict[int, Session] = {}
         self._main = self._session(0)
@@ -163,6 +169,9 @@ class Interpreter:
             if self._main.program is None and any(tensor.is_variable for tensor in self._main.subgraph.tensors):
                 raise StateError("the variables have no memory yet: call allocate_tensors first")
             self._loaded.reset()
+            for session in self._sessions.values():
+                if session.program:
+                    session.program.claim_state()  # in case an interrupted allocation left it with another
 
     def backends(self, signature_key: str | None = None) -> list[str]:
         """Where each op runs: "native", "numpy", "folded", a delegate's name, or "deferred" until its shapes arrive."""
@@ -252,21 +261,20 @@ class Interpreter:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._loaded.lock, self._loaded.reading():
-            ours = ("_loaded", "_sessions", "_main", "_ports")
-            return {
-                "content": self._loaded.source.data.tobytes(),
-                "resources": self._loaded.snapshot(),
-                "entries": {index: session.snapshot() for index, session in self._sessions.items()},
-                "attributes": {name: value for name, value in vars(self).items() if name not in ours},
-            }
+        from flatlite.interpreter.execute import pickling
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state["attributes"])
-        Interpreter.__init__(self, model_content=state["content"], **self._arguments)
-        self._loaded.restore(state["resources"])
-        for index, snapshot in state["entries"].items():
-            self._session(index).restore(snapshot)
+        ours = ("_arguments", "_loaded", "_sessions", "_main", "_ports")
+        attributes = {name: value for name, value in vars(self).items() if name not in ours}
+        with self._loaded.lock, self._loaded.reading():
+            return pickling.save(self._loaded, self._sessions, self._arguments, attributes)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        from flatlite.interpreter.execute import pickling
+
+        saved = pickling.in_present_format(saved)
+        vars(self).update(saved["attributes"])
+        Interpreter.__init__(self, model_content=saved["content"], **pickling.arguments_of(saved))
+        pickling.restore(saved, self._loaded, self._session)
 
 
 def session_of(interpreter: Interpreter, signature_key: str | None = None) -> Session:

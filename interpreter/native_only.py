@@ -35,6 +35,8 @@ def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | 
 
 
 class InterpreterWithCustomOps(Interpreter):
+    __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
+
     def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **kwargs: Any) -> None:
         if custom_op_registerers:
             raise ArgumentError(

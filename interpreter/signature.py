@@ -20,6 +20,8 @@ class HasSessions(Protocol):
 class SignatureRunner:
     """Runs one signature. It shares its tensors with the interpreter, and may be called from many threads."""
 
+    __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
+
     def __init__(self, interpreter: HasSessions | None = None, signature_key: str | None = None) -> None:
         if interpreter is None:
             raise ArgumentError("a SignatureRunner needs an interpreter: call interpreter.get_signature_runner(key)")

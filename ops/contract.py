@@ -16,6 +16,9 @@ reads the same record.
     sparse_inputs   the numbers of the inputs that the file stores as sparse constants; they arrive dense
     all_options     the options as one mapping
     context         a `Context`, for ops that call subgraphs or share resources
+
+A record that sets `takes_any_size` is not prepared again while a loop grows its inputs. It promises that `run` is right
+for any sizes of the same rank or raises ValueError, and returns one new array that is no larger than all its inputs.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,7 +1,7 @@
 """A prepared subgraph: what back ends are given, and what an op sees of the rest of its model."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from flatlite.ops.contract import Prepared, Spec
 from flatlite.schema.limits import Limits
@@ -25,6 +25,7 @@ class Node(NamedTuple):
     dynamic: bool = False  # its outputs' shapes are known only once it has run
     prepare_later: Callable[[Sequence[Spec | None]], Prepared] | None = None
     work: int = 0
+    constants_depend_on_shape: bool = False  # they are no weights: another input shape would give others
 
     @property
     def is_folded(self) -> bool:
@@ -41,6 +42,7 @@ class Graph(NamedTuple):
     tensors: Mapping[int, Spec]  # by index in the file; only those that are used
     dynamic: frozenset[Spec]  # the tensors whose shapes depend on data
     subgraph: Subgraph
+    carries_batch: bool = False  # a RESHAPE was rewritten for a new batch size
 
     @property
     def has_static_outputs(self) -> bool:
@@ -81,13 +83,31 @@ class Callee(Protocol):
         """
 
 
+class Resource(Protocol):
+    """A variable or a table, which all of a model's subgraphs share."""
+
+    def reset(self) -> None:
+        """Return to the state before the first run."""
+
+    def save(self) -> dict[str, Any]:
+        """A copy of its contents, as builtin types and arrays. Pickles hold this, so its form is a file format."""
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Take over what `save` gave. This is called before any op uses the resource."""
+
+
+R = TypeVar("R", bound=Resource)
+
+
 class Context(Protocol):
     """The rest of the model, as seen from one node."""
 
     model: Model
     limits: Limits
     numerics: str  # one of NUMERICS: the runtime whose integers an op is to give
-    resources: dict[Hashable, Any]  # variables and tables, shared by all subgraphs; each has a `reset()`
+
+    def resource(self, key: Hashable, new: R) -> R:
+        """The model's resource with that key, which is made of builtin types. If there is none, `new` becomes it."""
 
     def subgraph(self, index: int, inputs: Sequence[Spec]) -> Callee:
         """Prepare a subgraph. Inputs whose Specs have values are constants in it."""

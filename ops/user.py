@@ -34,19 +34,24 @@ def custom_op(name: str, *, dynamic: bool = False) -> Callable[[T], T]:
         _check_form(op, name, dynamic)
         # A ufunc takes no attributes, and an op that has a name keeps it.
         is_free = (inspect.isfunction(op) or inspect.isclass(op)) and MARK not in vars(op)
-        marked = op if is_free else _Wrapped(op)
+        marked = op if is_free else WrappedOp(op)
         setattr(marked, MARK, (name, dynamic))
         return marked
 
     return mark
 
 
-class _Wrapped:
+class WrappedOp:
+    """An op that cannot take the mark itself."""
+
     def __init__(self, op: Any) -> None:
         self.op = op
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.op(*inputs, **options)
+
+
+_Wrapped = WrappedOp  # its name in pickles of formats 1 and 2
 
 
 def _check_form(op: Any, name: str, dynamic: bool) -> None:
@@ -117,7 +122,7 @@ def is_full_form(op: Any) -> bool:
 
 
 def _unwrapped(op: Any) -> Any:
-    return _unwrapped(op.op) if isinstance(op, _Wrapped) else op
+    return _unwrapped(op.op) if isinstance(op, WrappedOp) else op
 
 
 def installed_ops() -> dict[str, Registration]:

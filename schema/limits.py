@@ -12,6 +12,8 @@ GIB = 2**30
 class Limits:
     """Ceilings, well above real models, that keep a damaged or hostile file from exhausting the machine."""
 
+    __module__ = "flatlite"  # for pickles, which must name no internal module
+
     arena_bytes: int = 8 * GIB
     tensor_bytes: int = 4 * GIB
     expanded_bytes: int = 8 * GIB  # all that constant folding and sparse weights expand to

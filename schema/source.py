@@ -3,9 +3,14 @@
 import mmap
 import os
 import stat
+import sys
 import time
 import weakref
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
+
+from blake3 import blake3
 
 from flatlite.schema.containers.unwrap import unwrapped
 from flatlite.schema.errors import ArgumentTypeError, ModelError
@@ -15,17 +20,19 @@ from flatlite.schema.reader import byte_view
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-_MOST_READ_WHOLE = 8 * 2**20
+MAX_READ_BYTES = 8 * 2**20  # a larger file is mapped
+SETTLED_SECONDS = 2  # a file that changed more recently could change again within one tick of its clock
+F_GET_SEALS = 1034  # Linux's number, which some builds of Python do not name
 
 
 class ModelSource:
-    """A model's bytes, in memory of our own."""
+    """A model's bytes, in memory of our own, where nobody else can change them."""
 
-    def __init__(self, data: memoryview, name: str = "", status: os.stat_result | None = None) -> None:
-        """`status` is that of the file, after `data` was read from it."""
-        self.data, self.is_file = data, status is not None
-        self._name, self._status, self._opened_at = name, status, time.time()
+    def __init__(self, data: memoryview, *, is_named_file: bool = False) -> None:
+        self.data = data
         self.member = ""  # of a file that holds several models
+        # Whether what is made from the model may go to the disk cache. Weights that are not on disk must stay off it.
+        self.may_cache = is_named_file
 
     @staticmethod
     def from_content(content: "ReadableBuffer", limits: Limits = Limits()) -> "ModelSource":
@@ -45,18 +52,22 @@ class ModelSource:
         source.member = member
         return source
 
-    def check(self) -> None:
-        """Raise a ModelError if `data` is no longer safe to read."""
+    @cached_property
+    def digest(self) -> str:
+        """The hash of the model's contents, which is its identity in the cache."""
+        return self.hash_contents()
 
-    def stamp(self, settled_seconds: float) -> str | None:
-        """Text that differs if the contents do, where the system can vouch for that without reading them."""
-        status = self._status
-        if not status or os.name != "posix":  # elsewhere, ctime is the time of creation
-            return None
-        if not (stat.S_ISREG(status.st_mode) and status.st_ino) or self._opened_at - status.st_ctime < settled_seconds:
-            return None
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return repr((os.path.realpath(self._name), self.member, status.st_dev, status.st_ino, status.st_size, *times))
+    def hash_contents(self) -> str:
+        return blake3(self.data).hexdigest()
+
+    def check(self) -> None:
+        """Raise a ModelError if a quick look shows that `data` is no longer safe to read."""
+
+    def watch(self) -> None:
+        """Call this before reading the weights, so that `verify` can notice every write from now on."""
+
+    def verify(self) -> None:
+        """Raise a ModelError unless `data` still has its `digest`. Call this before keeping what was read."""
 
     def release(self) -> None:
         """Give back the memory that `data` occupies, where it can be read again on demand."""
@@ -75,38 +86,107 @@ def open_file(name: str) -> ModelSource:
     try:
         with open(name, "rb") as file:
             status = os.fstat(file.fileno())
-            if status.st_size > _MOST_READ_WHOLE:
-                return _MappedSource(name, file.fileno(), status)
+            if status.st_size > MAX_READ_BYTES:
+                return MappedSource(name, file.fileno(), status)
             if stat.S_ISCHR(status.st_mode):
                 raise ValueError("it is a device, not a file")
-            content, status = file.read(), os.fstat(file.fileno())
+            content = file.read()
     except (OSError, ValueError) as error:
         raise ModelError(f"could not open {name!r}: {getattr(error, 'strerror', error)}") from None
     if not content:
         raise ModelError(f"{name!r} is empty, so it is not a .tflite model")
-    return ModelSource(memoryview(content), name, status)
+    return ModelSource(memoryview(content), is_named_file=_is_named_file(status))
 
 
-class _MappedSource(ModelSource):
-    """A mapping shows later writes to its file, and touching a page that was cut off kills the process."""
+class MappedSource(ModelSource):
+    """A large model file, mapped into memory.
 
-    _status: os.stat_result
+    A mapping shows later writes to its file, and touching a page that was cut off kills the process. So the digest is
+    taken before anything is parsed, and what was read afterwards is trusted only once `verify` has passed.
+
+    Hashing again is the only proof that holds everywhere, since `cp -p` restores the modification time and a write to
+    a dirty page of a shared mapping changes no time at all. Linux offers a cheaper proof: once a file has been flushed,
+    its pages are write-protected again, and every later write moves its change time (ctime), which nobody can set.
+    """
 
     def __init__(self, name: str, descriptor: int, status: os.stat_result) -> None:
         self._mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        super().__init__(memoryview(self._mapping), is_named_file=_is_named_file(status))
+        self._name = name
         self._descriptor = os.dup(descriptor)  # follows the file through renaming and deleting
         weakref.finalize(self, os.close, self._descriptor)
-        super().__init__(memoryview(self._mapping), name, status)
+        self._opened = status
+        self._checked_ctime = status.st_ctime_ns
+        self._is_flushed = False
+        self._is_overwritten = False
+        self.verified_stamp: str | None = None  # while the file has this stamp, it has this digest
+
+    def stamp(self) -> str | None:
+        """Text that identifies a flushed file's contents without reading them, or None where nothing can."""
+        status = os.fstat(self._descriptor)
+        is_settled = time.time() - status.st_ctime >= SETTLED_SECONDS
+        if not (is_settled and status.st_ino and _tracks_mapped_writes(self._descriptor)):
+            return None
+        place = os.path.realpath(self._name), self.member, status.st_dev, status.st_ino
+        return repr((*place, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+    def watch(self) -> None:
+        if not self._is_flushed and _tracks_mapped_writes(self._descriptor):
+            with suppress(OSError):  # some file systems cannot flush, and then no stamp is trusted
+                os.fsync(self._descriptor)
+                self._is_flushed = True
+
+    def hash_contents(self) -> str:
+        """Hash the file as it is now. If its stamp can stand for that from now on, note the stamp."""
+        stamp = self.stamp() if self._is_flushed else None
+        digest = super().hash_contents()
+        self.verified_stamp = stamp if stamp and stamp == self.stamp() else None
+        self.release()
+        return digest
 
     def check(self) -> None:
+        if self._unchanged_status().st_ctime_ns != self._checked_ctime:
+            self.verify()  # a rename or a chmod moves that time too
+
+    def verify(self) -> None:
+        status = self._unchanged_status()
+        if not self.verified_stamp or self.verified_stamp != self.stamp():
+            self._is_overwritten = self.hash_contents() != self.digest
+        self._checked_ctime = status.st_ctime_ns
+        # The file may have been changed and changed back, which no hash shows.
+        if self._unchanged_status().st_ctime_ns != self._opened.st_ctime_ns:
+            self.may_cache = False
+
+    def _unchanged_status(self) -> os.stat_result:
+        """The file's present status. Raises if that, or an earlier hash, shows that its contents have changed."""
         now = os.fstat(self._descriptor)
-        if (now.st_size, now.st_mtime_ns) != (self._status.st_size, self._status.st_mtime_ns):
-            change = "truncated" if now.st_size < self._status.st_size else "overwritten"
+        if self._is_overwritten or (now.st_size, now.st_mtime_ns) != (self._opened.st_size, self._opened.st_mtime_ns):
+            self._is_overwritten = True
+            change = "truncated" if now.st_size < self._opened.st_size else "overwritten"
             raise ModelError(
                 f"{self._name!r} was {change} while in use; load it again. "
                 "To update a model safely, write a new file and rename it over the old one"
             )
+        return now
 
     def release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):
             self._mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _is_named_file(status: os.stat_result) -> bool:
+    """False for a pipe, and for a file that no folder lists, such as a memfd or a deleted temporary file."""
+    return stat.S_ISREG(status.st_mode) and status.st_nlink > 0
+
+
+def _tracks_mapped_writes(descriptor: int) -> bool:
+    """Whether a write through a mapping moves the file's times, once it has been flushed."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        fcntl.fcntl(descriptor, F_GET_SEALS)
+    except OSError:
+        return True
+    return False  # only files in memory (tmpfs) have seals, and their pages are never write-protected

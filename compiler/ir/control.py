@@ -55,7 +55,8 @@ def block(node: Node, parts: Sequence[Part], outer: Sequence[View | None]) -> Ta
         attribute(task, node)
     used = (step.view.buffer for task in tasks for step in task.accesses())
     resources = [buffer for buffer in used if buffer.is_variable and buffer.value is not None]
-    shared = [whole(buffer).insert(0) for buffer in dict.fromkeys([*(v.buffer for v in outer if v), *resources])]
+    computed = [view.buffer for view in outer if view and view.buffer.value is None]  # constants need no sharing
+    shared = [whole(buffer).insert(0) for buffer in dict.fromkeys([*computed, *resources])]
     return Task(Block(parts), (1,), sources=shared, targets=[view for view in shared if view.buffer.is_variable])
 
 

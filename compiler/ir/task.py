@@ -125,6 +125,7 @@ class Task:
     ) -> None:  # fmt: skip
         self.kind, self.grid = kind, grid
         self.nodes: list[Node] = []  # those whose work it does; the first is the one that made it
+        self.constants_depend_on_shape = False  # as its node's do, which may be one inside a called subgraph
         self.operands = [Step(Role.SOURCE, view=view) for view in sources]
         self.operands += [Step(Role.TARGET, view=view) for view in targets]
         epilogue = _copied(in_order(Step(Role.STORE, [step(value)], view) for view, value in stores.items()))

@@ -57,7 +57,9 @@ def lower(node: Node) -> list[Task]:
         make_tasks = partial(_in_float32, make_tasks)
     tasks = [task for task in make_tasks(node) if not task.is_empty]
     for task in tasks:
-        task.nodes = task.nodes or [node]
+        if not task.nodes:  # otherwise it belongs to a node of a subgraph that this one calls
+            task.nodes = [node]
+            task.constants_depend_on_shape = node.constants_depend_on_shape
     return tasks
 
 

@@ -27,5 +27,6 @@ def select(tuning: Tuning, tasks: Sequence[Task]) -> list[Task]:
             continue
         for part in CHOOSERS[type(kind)](tuning, kind, kind.factors(task)):
             part.nodes = list(task.nodes)
+            part.constants_depend_on_shape = task.constants_depend_on_shape
             chosen += [] if part.is_empty else [part]
     return chosen

@@ -34,6 +34,9 @@ class Delegate(ABC):
     def _can_compile_now(self) -> bool:
         return True
 
+    def _save_to_cache(self) -> None:  # noqa: B027 (most delegates have nothing to save)
+        """Called once it is certain that the model's file did not change while its weights were being compiled."""
+
     @abstractmethod
     def declines(self, node: Node) -> str | None:
         """Why this delegate will not run `node`, or None if it will."""

@@ -4,7 +4,7 @@ from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit import is_usable
 
 
-def default_delegates(threads: int, is_file: bool) -> list[Delegate]:
+def default_delegates(threads: int, *, caches_weights: bool) -> list[Delegate]:
     if not is_usable():
         return []
     from flatlite.interpreter.delegates.native import NativeDelegate
@@ -14,4 +14,4 @@ def default_delegates(threads: int, is_file: bool) -> list[Delegate]:
         from flatlite.jit.cores import usable_cores
 
         threads = min(threads, usable_cores())  # spinning threads must not share a core
-    return [NativeDelegate(chosen_target(), threads, may_write_weights=is_file)]
+    return [NativeDelegate(chosen_target(), threads, caches_weights=caches_weights)]

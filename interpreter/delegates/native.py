@@ -24,13 +24,16 @@ class NativeDelegate(Delegate):
     _takes_symbols = True
     _follows_numerics = True
 
-    def __init__(self, target: Target, threads: int = 1, *, may_write_weights: bool = False) -> None:
+    def __init__(self, target: Target, threads: int = 1, *, caches_weights: bool = False) -> None:
         self.target, self.threads = target, threads
-        self._store = WeightStore(may_write=may_write_weights)
+        self._store = WeightStore(uses_cache=caches_weights)
         self.fingerprint = repr((compiler_version(), target, threads))
 
     def _can_compile_now(self) -> bool:
         return is_usable()
+
+    def _save_to_cache(self) -> None:
+        self._store.save()
 
     def declines(self, node: Node) -> str | None:
         return self.compiler.declines(node)

@@ -19,6 +19,7 @@ Feed = Mapping[int, Array]
 class Results(dict[str, Any]):
     """Outputs by their tensors' names. Indexing also takes their names in the model's signatures."""
 
+    __module__ = "flatlite"  # for pickles, which must name no internal module
     aliases: Mapping[str, str] = {}
 
     def __missing__(self, name: str) -> Any:
@@ -100,7 +101,7 @@ def call(
         if is_fixed and session.loaded.assigns_variables:
             raise ResizeError(ONE_STATE)
         try:
-            program = session.allocate(_shapes(feed))
+            program = session.allocate(_shapes(feed), as_batch=is_fixed)
         except OpError as error:
             if batched and _can_run_singly(session, feed, batched):
                 return _run_singly(session, feed, batched, outputs)

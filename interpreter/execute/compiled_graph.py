@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from flatlite.interpreter.delegates.contract import Delegate, Executable
 from flatlite.interpreter.execute.partition import assign, partition
+from flatlite.interpreter.execute.state import Slot
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node
 from flatlite.schema.model import Shape
@@ -16,7 +17,7 @@ class CompiledGraph(NamedTuple):
 
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
-    state: list[Spec]
+    state: dict[Slot, Sequence[Spec]]
     dynamic: frozenset[Spec]
     readable: dict[int, Spec]  # the tensors that last beyond a run, by index
     shapes: dict[int, Shape]  # of all tensors
@@ -26,6 +27,7 @@ class CompiledGraph(NamedTuple):
     parts: list[Node | Executable]
     part_ops: list[list[tuple[int, str]]]  # the positions and names of each part's ops
     moments: list[Collection[Spec]]  # what the run touches, in order
+    carries_batch: bool  # a RESHAPE was rewritten for a new batch size
 
 
 def compile_graph(
@@ -39,8 +41,9 @@ def compile_graph(
     assignments = [assign(node, delegates, tails) for node in graph.nodes]
     kept = dict.fromkeys([*graph.inputs, *graph.outputs])
     kept |= {spec: None for index, spec in graph.tensors.items() if index in keep and spec.value is None}
-    state = [spec for spec in graph.tensors.values() if spec.is_variable]
-    state += [spec for node in graph.nodes for spec in node.state]
+    state: dict[Slot, Sequence[Spec]] = {}
+    state |= {("tensor", index): [spec] for index, spec in graph.tensors.items() if spec.is_variable}
+    state |= {("op", node.position): node.state for node in graph.nodes if node.state}
 
     parts: list[Node | Executable] = []
     part_ops = []
@@ -64,7 +67,7 @@ def compile_graph(
             moments += own
     moments.append(list(kept))
 
-    lasting = {*kept, *state, *graph.dynamic.intersection(chain(*moments))}
+    lasting = {*kept, *chain(*state.values()), *graph.dynamic.intersection(chain(*moments))}
     return CompiledGraph(
         graph.inputs,
         graph.outputs,
@@ -78,4 +81,5 @@ def compile_graph(
         parts=parts,
         part_ops=part_ops,
         moments=moments,
+        carries_batch=graph.carries_batch,
     )

@@ -21,23 +21,8 @@ from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.jit import disk_cache
 from flatlite.jit.memory import ALIGNMENT
-from flatlite.schema.source import ModelSource
 
 MOST_BYTES = 2**26  # of an entry, which does not hold the weight store's shelves
-HASHED_BYTES = 2**19  # a smaller model is hashed as quickly as an entry is read
-SETTLED_SECONDS = 2  # a file that changed more recently could change again, and keep its times
-
-
-def digest_of(source: ModelSource) -> str:
-    """A large file's is itself cached, under what the system says of the file."""
-    stamp = source.stamp(SETTLED_SECONDS) if len(source.data) > HASHED_BYTES else None
-    key = stamp and hashlib.sha256(stamp.encode()).hexdigest()
-    if key and (known := disk_cache.read(key)):
-        return known.hex()
-    digest = hashlib.sha256(source.data).digest()
-    if key:
-        disk_cache.write(key, digest)
-    return digest.hex()
 
 
 def key_of(model_digest: str, delegates: Sequence[Delegate], *settings: object) -> str:

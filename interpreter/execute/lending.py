@@ -8,11 +8,12 @@ from flatlite.interpreter.delegates.contract import Executable, Runnable
 from flatlite.interpreter.execute.arguments import MisfitError
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.execute.program_cache import private_bytes
 from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.memory.arena import Arena, enough_memory
+from flatlite.interpreter.memory.lru_cache import LruCache
 from flatlite.ops.contract import Spec
 from flatlite.schema.model import Array, Tensor
-
-MOST_BINDINGS = 4  # each keeps its arrays alive
 
 Loans = Sequence[tuple[int, Array]]  # a tensor's index, and flat memory for at least its elements
 
@@ -22,21 +23,35 @@ class Borrower:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._bound: dict[Hashable, tuple[Runnable, Loans]] = {}
+        # Each entry keeps its arrays alive, so that their ids in its key stay theirs.
+        self._bindings = LruCache[tuple[Runnable, Loans]](session.loaded.budgets.programs)
+        self._arena = Arena(grows=True)
+        self._latest: Program | None = None
 
     def run(self, inputs: Loans, outputs: Loans) -> None:
         """An output may lie on an input: the results are as if it did not."""
-        session, loans = self._session, (*inputs, *outputs)
+        session = self._session
         with session.loaded.lock:
             program = session.program or session.allocate()
-            key = program, *[id(array) for _, array in loans]
-            if key not in self._bound:
-                run = session.loaded.timed(_bind(program, session.subgraph.tensors, inputs, outputs))
-                self._bound = dict([*self._bound.items(), (key, (run, loans))][-MOST_BINDINGS:])
-            self._bound[key][0]()
+            key = program, *[id(array) for _, array in (*inputs, *outputs)]
+            run, _ = self._bindings.get(key) or self._new_binding(key, program, inputs, outputs)
+            run()
+
+    def _new_binding(self, key: Hashable, program: Program, inputs: Loans, outputs: Loans) -> tuple[Runnable, Loans]:
+        block = self._arena.block
+        with enough_memory():
+            run = _bind(program, self._arena, self._session.subgraph.tensors, inputs, outputs)
+        if self._arena.block is not block:  # it has grown, and older bindings would keep the old block alive
+            self._bindings.clear()
+        loans = (*inputs, *outputs)
+        size = private_bytes(program, self._latest or program) + sum(array.nbytes for _, array in loans)
+        binding = self._session.loaded.timed(run), loans
+        self._bindings.put(key, binding, size)
+        self._latest = program
+        return binding
 
 
-def _bind(program: Program, tensors: Sequence[Tensor], inputs: Loans, outputs: Loans) -> Runnable:
+def _bind(program: Program, arena: Arena, tensors: Sequence[Tensor], inputs: Loans, outputs: Loans) -> Runnable:
     def fitted(index: int, memory: Array) -> tuple[Spec, Array]:
         return program.readable[index], _fitted(tensors[index], program.array(index), memory)
 
@@ -46,7 +61,7 @@ def _bind(program: Program, tensors: Sequence[Tensor], inputs: Loans, outputs: L
     if not program.dynamic:
         places = {spec: array for spec, array in given.items() if _can_move(spec, array)}
         places |= dict(_undisturbed(program.compiled, places, [fitted(*loan) for loan in outputs]))
-        program = program.moved(places)
+        program = program.moved(places, arena)
     copied_in = [(program.arrays[spec], array) for spec, array in given.items() if spec not in places]
     placed = places.keys() - given.keys()
     copied_out = [(index, memory) for index, memory in outputs if program.readable[index] not in placed]

@@ -1,22 +1,60 @@
 """A compiled graph made ready to run: planned, given memory and bound."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
+from itertools import chain
 from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flatlite.interpreter.delegates.contract import Executable, Runnable
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph
-from flatlite.interpreter.execute.numpy_step import Arrays, LateStep, NumpyStep, initial_value
+from flatlite.interpreter.execute.numpy_step import Arrays, NumpyStep
+from flatlite.interpreter.execute.state import SubgraphState, initial_value
 from flatlite.interpreter.memory.arena import Arena, plan_moments
+from flatlite.interpreter.memory.lru_cache import ByteBudget
+from flatlite.interpreter.memory.planner import Plan
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
+from flatlite.ops.deadline import check_time
 from flatlite.ops.graph import Node
 from flatlite.ops.memo import once, owner
 from flatlite.schema.limits import Limits
 from flatlite.schema.model import Array, Shape
+
+
+class ProgramContext(NamedTuple):
+    """What a program needs of its model."""
+
+    limits: Limits
+    state: SubgraphState
+    budget: ByteBudget  # for the ops that are prepared during a run
+
+
+class CallingConvention:
+    """How each input and output, given with its number, crosses a call. A loop saves time by deciding that once.
+
+    A run replaces a dynamic tensor's array and never writes into it, so such a tensor is passed by reference.
+    """
+
+    def __init__(self, compiled: CompiledGraph) -> None:
+        inputs = [(number, spec) for number, spec in enumerate(compiled.inputs) if spec.value is None]
+        self.referenced_inputs = [(number, spec) for number, spec in inputs if spec in compiled.dynamic]
+        self.copied_inputs = [(number, spec) for number, spec in inputs if spec not in compiled.dynamic]
+
+        unchanged_inputs = {spec: number for number, spec in inputs if not spec.is_variable}
+        self.referenced_outputs: list[tuple[int, Spec]] = []
+        self.copied_outputs: list[tuple[int, Spec]] = []
+        self.passed_through: list[tuple[int, int]] = []  # with the number of the input
+        for number, spec in enumerate(compiled.outputs):
+            if spec in compiled.dynamic or spec.value is not None:
+                self.referenced_outputs.append((number, spec))
+            elif spec in unchanged_inputs:
+                self.passed_through.append((number, unchanged_inputs[spec]))
+            else:
+                self.copied_outputs.append((number, spec))
 
 
 class Program:
@@ -25,52 +63,62 @@ class Program:
     def __init__(
         self,
         compiled: CompiledGraph,
-        limits: Limits,
-        check_time: Callable[[], None],
+        context: ProgramContext,
         memory: Mapping[int, Array] | None = None,
         arena: Arena | None = None,
     ) -> None:
         """`memory` holds arrays for those readable tensors that already have a place."""
         self.compiled = compiled
-        self.inputs, self.outputs, self.state = compiled.inputs, compiled.outputs, compiled.state
+        self.inputs, self.outputs = compiled.inputs, compiled.outputs
+        self.state = list(chain(*compiled.state.values()))
         self.dynamic, self.readable, self.shapes = compiled.dynamic, compiled.readable, compiled.shapes
         self.constants, self.refusals = compiled.constants, compiled.refusals
         self.step_ops, moments = compiled.part_ops, compiled.moments
+        self._context = context
 
         strings = {spec for moment in moments for spec in moment if spec.dtype == object and spec.value is None}
-        limits.check("arena_bytes", sum(spec.nbytes for spec in {*self.state, *strings}), "the state and the strings")
+        lasting_bytes = sum(spec.nbytes for spec in {*self.state, *strings})
+        context.limits.check("arena_bytes", lasting_bytes, "the state and the strings")
         self.arrays: Arrays = side_by_side([spec for spec in self.state if spec.dtype != object])
         for spec in self.state:
             first = initial_value(spec)
             self.arrays.setdefault(spec, first)[...] = first
         self.arrays |= {self.readable[index]: array for index, array in (memory or {}).items()}
+        self._state_arrays = {slot: [self.arrays[spec] for spec in specs] for slot, specs in compiled.state.items()}
         for spec in (spec for moment in moments for spec in moment if spec not in self.arrays):
             if spec.value is not None:
-                self.arrays[spec] = _private(spec.value)
+                self.arrays[spec] = private_constant(spec.value)
             elif spec in self.dynamic:
                 self.arrays[spec] = np.broadcast_to(initial_value(Spec((), spec.dtype)), spec.shape)  # takes no memory
             elif spec.dtype == object:
                 self.arrays[spec] = initial_value(spec)
         self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
-        self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, limits)
+        self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, context.limits)
         self._shared = arena and arena.block
-        self._unmoved: Arrays = {}
-        self._limits, self._check_time = limits, check_time
+        self._unmoved: tuple[list[Spec], Plan] | None = None
         self._bind()
 
     def _bind(self) -> None:
-        self.steps = [_step(part, self.arrays) for part in self.compiled.parts]
+        self.steps = [self._step(part) for part in self.compiled.parts]
         # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
-        self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps, self._check_time)
+        self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps)
 
-    def moved(self, places: Arrays) -> "Program":
-        """With some tensors in other memory, and the same state. The rest are planned anew, so as to leave no gaps."""
+    def _step(self, part: Node | Executable) -> Runnable:
+        if isinstance(part, Executable):
+            return part.bind(self.arrays)
+        if not part.prepare_later:
+            return NumpyStep(part, self.arrays)
+        from flatlite.interpreter.execute.late_step import LateStep  # few models need it
+
+        return LateStep(part, self.arrays, self._context.state, self._context.budget, self._context.limits)
+
+    def moved(self, places: Arrays, arena: Arena) -> "Program":
+        """With some tensors in other memory, and the same state. The rest are planned anew in `arena`, with no gaps."""
         rest = frozenset(self.planned).difference(places)
-        if self._unmoved.keys() != rest:
-            specs, plan = plan_moments([[s for s in moment if s in rest] for moment in self.compiled.moments])
-            self._unmoved = Arena().allocate(specs, plan, self._limits)
+        if self._unmoved is None or frozenset(self._unmoved[0]) != rest:
+            self._unmoved = plan_moments([[s for s in moment if s in rest] for moment in self.compiled.moments])
         twin = copy(self)
-        twin.arrays = self.arrays | self._unmoved | places
+        twin.arrays = self.arrays | arena.allocate(*self._unmoved, self._context.limits) | places
         twin._bind()
         return twin
 
@@ -91,9 +139,6 @@ class Program:
     def array(self, index: int) -> Array:
         return self.arrays[self.readable[index]]
 
-    def has_state(self) -> bool:
-        return bool(self.state) or any(isinstance(step, LateStep) and step.state for step in self.steps)
-
     def blocks(self) -> dict[int, int] | None:
         """By id, the size of each block of memory that it keeps, but a shared arena. None if a step cannot tell."""
         arrays = list(self.arrays.values())
@@ -104,50 +149,48 @@ class Program:
             arrays += getattr(step, "memory", ())
         return {id(block): block.nbytes for block in map(owner, arrays) if block is not self._shared}
 
-    def lasting_memory(self) -> list[Array]:
-        """The arrays that carry one run's effects to the next, and its results."""
-        outputs = [spec for spec in self.outputs if spec.value is None and spec not in self.dynamic]
-        return [self.arrays[spec] for spec in (*self.inputs, *outputs, *self.state)]
-
-    def reset(self) -> None:
-        """Return variable tensors and ops' state to their first values."""
-        for spec in self.state:
-            self.arrays[spec][...] = initial_value(spec)
-        for step in self.steps:
-            if isinstance(step, LateStep):
-                step.reset()
+    def claim_state(self) -> None:
+        """Take the subgraph's state over from whichever program had it last."""
+        for slot, arrays in self._state_arrays.items():
+            self._context.state.claim(slot, self.compiled.state[slot], arrays)
 
     def __call__(self, *inputs: Array, held: Arrays | None = None) -> list[Array]:
-        """The results are copies, but for constants and for inputs that pass through.
+        """Run as a function. Later calls leave the results alone, but one may be a constant or one of `inputs`.
 
         `held` notes the arrays that were copied in, so that one which a loop passes on is not copied again.
         """
-        given, held = dict(zip(self.inputs, inputs, strict=True)), {} if held is None else held
-        for spec, value in given.items():
-            if spec.value is None and (held.get(spec) is not value or spec.is_variable):
-                self.arrays[spec][...] = held[spec] = value
+        arrays, convention = self.arrays, self._convention
+        held = {} if held is None else held
+        if self._state_arrays:
+            self.claim_state()
+        for number, spec in convention.referenced_inputs:
+            arrays[spec] = inputs[number]
+        for number, spec in convention.copied_inputs:
+            value = inputs[number]
+            if held.get(spec) is not value or spec.is_variable:
+                arrays[spec][...] = held[spec] = value
         self.run()
-        return [self._result(spec, given) for spec in self.outputs]
+        results: list[Any] = [None] * len(self.outputs)
+        for number, spec in convention.referenced_outputs:
+            results[number] = arrays[spec]
+        for number, spec in convention.copied_outputs:
+            results[number] = arrays[spec].copy()
+        for number, source in convention.passed_through:
+            results[number] = inputs[source]
+        return results
 
-    def _result(self, spec: Spec, given: Arrays) -> Array:
-        if spec.value is not None:
-            return self.arrays[spec]
-        return given[spec] if spec in given and not spec.is_variable else self.arrays[spec].copy()
+    @cached_property
+    def _convention(self) -> CallingConvention:
+        return CallingConvention(self.compiled)
 
 
-def _step(part: Node | Executable, arrays: Arrays) -> Runnable:
-    if isinstance(part, Executable):
-        return part.bind(arrays)
-    return LateStep(part, arrays) if part.prepare_later else NumpyStep(part, arrays)
-
-
-def _run_all(steps: Sequence[Runnable], check_time: Callable[[], None]) -> None:
+def _run_all(steps: Sequence[Runnable]) -> None:
     for step in steps:
         step()
         check_time()
 
 
-def _private(constant: Array) -> Array:
+def private_constant(constant: Array) -> Array:
     """A constant that lies in a mapped file is copied, as someone could overwrite that while the model runs."""
     source = owner(constant).base
     is_ours = source is None or isinstance(getattr(source, "obj", source), bytes)

@@ -1,6 +1,6 @@
 """A subgraph that a user runs: its present shapes, its program, and reading and writing its tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +13,8 @@ from flatlite.interpreter.execute.details import Details, tensor_details
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.numpy_step import Arrays
 from flatlite.interpreter.execute.program import Program
-from flatlite.interpreter.execute.recent import Recent
-from flatlite.interpreter.memory.arena import Arena, enough_memory
+from flatlite.interpreter.execute.program_cache import ProgramCache
+from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.batch import is_free
 from flatlite.interpreter.prepare.graph import folded_value
 from flatlite.jit.memory import side_by_side
@@ -30,6 +30,8 @@ Shapes = Mapping[int, Shape]
 
 
 class Snapshot(NamedTuple):
+    """A session, in pickles of formats 1 and 2, which look for this class here. Only their migration reads it."""
+
     resized: Shapes
     memory: list[Array] | None  # None before allocation
 
@@ -40,11 +42,12 @@ class Session:
         self.index = index
         self.subgraph = loaded.model.subgraphs[index]
         self.resized: Shapes = {}  # the inputs and variables whose shapes are not the file's
+        self.as_batch = False  # `run` has resized them for separate samples, which no RESHAPE may mix
         self.program: Program | None = None  # None while an allocation is due
         self._keep = set(range(len(self.subgraph.tensors)) if preserve_all_tensors else ())
         self._newest: Program | None = None
-        self._recent = Recent()
-        self._arena = Arena(grows=True)  # for all programs but the first
+        self._cache = ProgramCache(loaded.budgets)  # its arena serves all programs but the first
+        self._state = loaded.entry_states[index]
         self._varying: dict[int, set[int]] = {}  # the axes of each input
         self._compilations = 0
         self._viewed: set[int] = set()
@@ -87,23 +90,28 @@ class Session:
                 f"in its signature {list(tensor.shape_signature or now)} may change"
             )
         if index in self.subgraph.inputs or tensor.is_variable:  # any other shape follows from these
-            self._become(resized=self._with({index: shape}), program=None, run=_not_allocated, targets=[], copiers=[])
+            resized = self._with({index: shape})
+            self._become(resized=resized, as_batch=False, program=None, run=_not_allocated, targets=[], copiers=[])
 
-    def allocate(self, shapes: Shapes | None = None) -> Program:
+    def allocate(self, shapes: Shapes | None = None, *, as_batch: bool = False) -> Program:
         """Get ready to run, after resizing to `shapes`. If that fails, nothing has changed."""
         resized = self._with(shapes) if shapes else self.resized
+        as_batch = as_batch if shapes else self.as_batch
         if self.program and resized == self.resized:
             return self.program
-        key = frozenset(resized.items())
-        program = self._recent.get(key)
-        if not isinstance(program, Program):
-            program = self._later(resized, program) if self._newest else self._build(resized)
-            self._recent.add(key, program, self._newest)
+        key = _key(resized, as_batch)
+        program = self._cache.programs.get(key)
+        if program is None:
+            with self.loaded.reading():
+                compiled = self._cache.plans.get(key) or self._compiled(resized, as_batch)
+                program = self._later(compiled) if self._newest else self.loaded.bound(compiled, self._state)
+            self._cache.add(key, program, self._newest)
         with enough_memory():
-            program.reset()
+            self.loaded.restart(self.index)
+            program.claim_state()
         if self._newest:
             _copy_inputs(self._newest, program)
-        self._bind(program, self._viewed, resized=resized, is_fresh=False)
+        self._bind(program, self._viewed, resized=resized, as_batch=as_batch, is_fresh=False)
         return program
 
     def fits(self, values: Mapping[int, Any]) -> bool:
@@ -151,7 +159,8 @@ class Session:
             return program.array(index)
         if index in program.constants:
             with self.loaded.reading():
-                return folded_value(self.loaded, self.subgraph, self.resized, index)
+                carries_batch = program.compiled.carries_batch
+                return folded_value(self.loaded, self.subgraph, self.resized, index, carries_batch=carries_batch)
         if index not in program.shapes:
             raise ArgumentError(f"tensor {index} ({tensor.name!r}) has no value, as no op writes it")
         with self.loaded.lock:
@@ -170,20 +179,35 @@ class Session:
             self.is_fresh &= not self._was_written_through_view()
             program = self._allocated(index)
             if index not in self.subgraph.inputs:  # no other shape may write there from now on
-                self._recent.unbind()
-                self._recent.add(frozenset(self.resized.items()), program, None)
+                self._cache.programs.clear()
+                self._cache.add(_key(self.resized, self.as_batch), program, None)
             self._bind(program, self._viewed | {index})
         return array.view()
 
-    def snapshot(self) -> Snapshot:
-        memory = [array.copy() for array in self.program.lasting_memory()] if self.program else None
-        return Snapshot(self.resized, memory)
+    def save(self) -> dict[str, Any]:
+        """Its shapes, and copies of its inputs and results, for a pickle. Its state is the model's to save."""
+        tensors = None
+        if program := self.program:
+            wanted = {*self.subgraph.inputs, *self.subgraph.outputs, *self._keep}
+            tensors = {
+                index: program.array(index).copy()
+                for index, spec in program.readable.items()
+                if index in wanted and _holds_data(spec) and program.array(index).flags.writeable
+            }
+        return {"resized": dict(self.resized), "as_batch": self.as_batch, "tensors": tensors}
 
-    def restore(self, snapshot: Snapshot) -> None:
-        self.resized = snapshot.resized
-        if snapshot.memory is not None:
-            for array, saved in zip(self.allocate().lasting_memory(), snapshot.memory, strict=True):
-                array[...] = saved
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.resized = saved["resized"]
+        self.as_batch = saved["as_batch"]
+        if saved["tensors"] is None:  # it was not allocated
+            return
+        self._keep.update(saved["tensors"].keys() - {*self.subgraph.inputs, *self.subgraph.outputs})
+        program = self.allocate()
+        for index, array in saved["tensors"].items():
+            if (spec := program.readable.get(index)) in program.dynamic:
+                program.arrays[spec] = array
+            elif spec and spec.value is None:
+                program.arrays[spec][...] = array
 
     def _with(self, shapes: Shapes) -> Shapes:
         return {i: shape for i, shape in {**self.resized, **shapes}.items() if shape != self.subgraph.tensors[i].shape}
@@ -194,30 +218,21 @@ class Session:
             raise ArgumentError(f"tensor {index} ({name!r}) has no memory yet: call allocate_tensors first")
         return self.program
 
-    def _build(self, resized: Shapes, memory: Mapping[int, Array] | None = None) -> Program:
-        """A program with an arena of its own."""
-        with self.loaded.reading():
-            return self.loaded.bound(self._compiled(resized), memory)
-
-    def _later(self, resized: Shapes, compiled: CompiledGraph | None) -> Program:
+    def _later(self, compiled: CompiledGraph) -> Program:
         """A program after the first. Its inputs lie outside the shared arena, so that a resize disturbs none."""
-        with self.loaded.reading():
-            compiled = compiled or self._compiled(resized)
-            inputs = {i: compiled.readable[i] for i in self.subgraph.inputs}
-            inputs = {i: spec for i, spec in inputs.items() if spec.dtype != object and not spec.is_variable}
-            self.loaded.limits.check("arena_bytes", sum(spec.nbytes for spec in inputs.values()), "the arena")
-            arrays, block = side_by_side(list(inputs.values())), self._arena.block
-            # A view that a resize leaves behind must stay as it is, so then nothing is shared.
-            arena = self._arena if self._viewed.issubset(self.subgraph.inputs) else None
-            program = self.loaded.bound(compiled, {i: arrays[spec] for i, spec in inputs.items()}, arena)
-        if self._arena.block is not block:
-            self._recent.unbind()
-        return program
+        inputs = {i: compiled.readable[i] for i in self.subgraph.inputs}
+        inputs = {i: spec for i, spec in inputs.items() if spec.dtype != object and not spec.is_variable}
+        self.loaded.limits.check("arena_bytes", sum(spec.nbytes for spec in inputs.values()), "the arena")
+        arrays = side_by_side(list(inputs.values()))
+        # A view that a resize leaves behind must stay as it is, so then nothing is shared.
+        arena = self._cache.arena if self._viewed.issubset(self.subgraph.inputs) else None
+        return self.loaded.bound(compiled, self._state, {i: arrays[spec] for i, spec in inputs.items()}, arena)
 
-    def _compiled(self, resized: Shapes) -> CompiledGraph:
+    def _compiled(self, resized: Shapes, as_batch: bool) -> CompiledGraph:
         self._compilations += 1
         may_store = self._compilations <= STORED_SHAPES
-        return self.loaded.compiled(self.index, self._marked(resized), self._keep, may_store=may_store)
+        shapes = self._marked(resized)
+        return self.loaded.compiled(self.index, shapes, self._keep, as_batch=as_batch, may_store=may_store)
 
     def _marked(self, resized: Shapes) -> Shapes:
         """With a mark on each axis of an input that has had another size, or is free in an input that is resized."""
@@ -285,15 +300,26 @@ class Session:
             i: old.arrays[spec] for i, spec in old.readable.items() if spec.value is None and spec not in old.dynamic
         }
         saved = {i: array.copy() for i, array in fixed.items()}  # a caller may have edited an output
-        program = self._build(self.resized, fixed if self._viewed else None)  # views must stay attached
+        with self.loaded.reading():
+            compiled = self._compiled(self.resized, self.as_batch)
+            program = self.loaded.bound(compiled, self._state, fixed if self._viewed else None)  # views stay attached
         _copy_inputs(old, program)
         self.loaded.timed(program.run)()
         for i, array in saved.items():
             program.array(i)[...] = array
-        recent = Recent()
-        recent.add(frozenset(self.resized.items()), program, None)
-        self._bind(program, self._viewed, _recent=recent)
+        cache = ProgramCache(self.loaded.budgets)  # the other programs do not keep this tensor
+        cache.add(_key(self.resized, self.as_batch), program, None)
+        self._bind(program, self._viewed, _cache=cache)
         return program.array(index)
+
+
+def _key(resized: Shapes, as_batch: bool) -> Hashable:
+    return frozenset(resized.items()), as_batch
+
+
+def _holds_data(spec: Spec) -> bool:
+    """Whether the tensor is neither a constant, nor state, nor the handle of a resource."""
+    return spec.value is None and not spec.is_variable and spec.stored_type != "RESOURCE"
 
 
 def _not_allocated() -> None:

@@ -10,6 +10,7 @@ from flatlite.interpreter.delegates.contract import Delegate, Executable
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.numpy_step import Arrays
 from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.execute.program_cache import CacheBudgets, ProgramCache
 from flatlite.interpreter.execute.templates import InputShapes, Templates
 from flatlite.interpreter.memory.arena import Arena
 from flatlite.ops.contract import Spec
@@ -17,12 +18,13 @@ from flatlite.ops.graph import Graph, Node, Partition
 from flatlite.ops.varying import where_different
 from flatlite.schema.model import Shape
 
-MOST_PROGRAMS = 256  # of each tail
 WITH_EFFECTS = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "IF", "WHILE", "STABLEHLO_WHILE"
 SIZE_OPERANDS = {"TRANSPOSE_CONV": 0}  # such a value follows the other input's shape, so it is worth compiling for
 
 
 class Host(Protocol):
+    budgets: CacheBudgets
+
     def reading(self) -> AbstractContextManager[None]: ...
 
     def templates(self) -> Templates: ...
@@ -66,29 +68,30 @@ class Tail:
         self._marked: dict[int, Shape] = dict.fromkeys(inputs, ())
         sizes = {node.inputs[SIZE_OPERANDS[node.name]] for node in partition.nodes if node.name in SIZE_OPERANDS}
         self._sizes = {index_of[spec]: spec for spec in partition.inputs if spec in sizes}
-        self._templates, self._arena = self._host.templates(), Arena(grows=True)
-        self._programs: dict[Hashable, Program] = {}
+        self._templates = self._host.templates()
+        self._cache = ProgramCache(self._host.budgets)
         self.latest: Program | None = None
 
     def __call__(self) -> None:
         inputs = [self._arrays[spec] for spec in self._partition.inputs]
         shapes = tuple(array.shape for array in inputs)
         key = shapes, *(self._arrays[spec].tobytes() for spec in self._sizes.values())
-        self.latest = self._programs.get(key) or self._program(key, shapes)
+        self.latest = self._cache.programs.get(key) or self._program(key, shapes)
         self._arrays.update(zip(self._partition.outputs, self.latest(*inputs), strict=True))
 
     def _program(self, key: Hashable, shapes: tuple[Shape, ...]) -> Program:
+        with self._host.reading():
+            compiled = self._cache.plans.get(key) or self._compiled(shapes)
+            program = self._host.bound(compiled, arena=self._cache.arena)
+        self._cache.add(key, program, self.latest)
+        return program
+
+    def _compiled(self, shapes: tuple[Shape, ...]) -> CompiledGraph:
         for (index, last), shape in zip(self._marked.items(), shapes, strict=True):
             self._marked[index] = where_different(shape, last)
-        block, values = self._arena.block, {index: self._arrays[spec].copy() for index, spec in self._sizes.items()}
+        values = {index: self._arrays[spec].copy() for index, spec in self._sizes.items()}
         plan = partial(_planned, self._plan, self._constants | {i: Spec(x.shape, value=x) for i, x in values.items()})
-        with self._host.reading():
-            compiled = plan(self._marked) if values else self._templates.compiled((), self._marked, plan)
-            program = self._host.bound(compiled, arena=self._arena)
-        if self._arena.block is not block or len(self._programs) == MOST_PROGRAMS:
-            self._programs.clear()
-        self._programs[key] = program
-        return program
+        return plan(self._marked) if values else self._templates.compiled((), self._marked, plan)
 
 
 def _planned(plan: Callable[..., CompiledGraph], constants: Mapping[int, Spec], shapes: InputShapes) -> CompiledGraph:

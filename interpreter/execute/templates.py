@@ -13,6 +13,7 @@ import numpy as np
 from flatlite.compiler.weights import Shelved
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.execute.compiled_graph import CompiledGraph
+from flatlite.interpreter.memory.lru_cache import ByteBudget, LruCache
 from flatlite.jit.library import Code
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
@@ -20,9 +21,10 @@ from flatlite.ops.symbols import MARK, Escaped, Symbol, Trace
 from flatlite.ops.varying import is_symbolic, keep_under, later, varies
 from flatlite.schema.model import Quantization, Shape
 
-MOST_TEMPLATES = 16
+MAX_TEMPLATES = 16  # for one graph, since a new shape tries them in turn
 MOST_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced
 MOST_GROWTH = 4  # of an input; threads were chosen for the traced size
+OBJECT_BYTES_PER_PICKLED_BYTE = 8  # roughly, for a template's trace and the objects outside its pickle
 
 InputShapes = Mapping[int, Shape]
 Planner = Callable[[InputShapes], CompiledGraph]
@@ -58,6 +60,9 @@ class Template:
 
         Pickler(file := io.BytesIO()).dump(compiled)
         self._trace, self._pickled, self._outside = trace, file.getvalue(), outside[::-1]
+        arrays = [value.value if type(value) is Spec else value for value in outside]
+        array_bytes = sum(array.nbytes for array in arrays if type(array) is np.ndarray and array.flags.writeable)
+        self.nbytes = array_bytes + OBJECT_BYTES_PER_PICKLED_BYTE * len(self._pickled)
 
     def at(self, sizes: list[int]) -> CompiledGraph | None:
         values = None
@@ -87,9 +92,9 @@ def _filled(text: str, values: list[Any]) -> str:
 class Templates:
     """The oldest that fits is used, since it was made for the smallest sizes."""
 
-    def __init__(self, *, may_trace: bool) -> None:
+    def __init__(self, budget: ByteBudget, *, may_trace: bool) -> None:
         self._may_trace = may_trace
-        self._kept: list[tuple[Hashable, Template]] = []
+        self._kept = LruCache[list[Template]](budget)  # by the graph, and its sizes that do not vary
         self._failures: dict[Hashable, int] = {}
 
     def compiled(self, graph: Hashable, shapes: InputShapes, plan: Planner) -> CompiledGraph:
@@ -101,8 +106,9 @@ class Templates:
         key = graph, *((index, *(None if varies(n) else n for n in shape)) for index, shape in shapes.items())
         if not sizes or not all(sizes):
             return None
-        for known, template in self._kept:
-            if known == key and (compiled := template.at(sizes)):
+        templates = self._kept.get(key) or []
+        for template in templates:
+            if compiled := template.at(sizes):
                 return compiled
         if self._failures.get(graph, 0) >= MOST_FAILURES:
             return None
@@ -111,7 +117,9 @@ class Templates:
         except (Escaped, Exception):  # a real fault comes again in the plain planning, with numbers in its message
             self._failures[graph] = self._failures.get(graph, 0) + 1
             return None
-        self._kept, self._failures[graph] = [*self._kept[1 - MOST_TEMPLATES :], (key, template)], 0
+        self._failures[graph] = 0
+        templates = [*templates, template][-MAX_TEMPLATES:]
+        self._kept.put(key, templates, sum(each.nbytes for each in templates))
         return template.at(sizes)
 
 

@@ -25,14 +25,16 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, subgraph: Subgraph, given: Mapping[int, Spec]) -> "Batch | None":
         """The change, if the resized inputs all differ from the file's in the same way, in the first axis alone."""
-        changes = set()
+        changes = []  # not a set, which would compare traced sizes without the trace's knowledge
         for index in given.keys() & set(subgraph.inputs):
             tensor, shape = subgraph.tensors[index], given[index].shape
             if shape != tensor.shape:
                 if len(shape) < 2 or shape[1:] != tensor.shape[1:]:
                     return None
-                changes.add(cls(tensor.shape[0], shape[0], is_free(tensor, 0)))
-        return changes.pop() if len(changes) == 1 else None
+                changes.append(cls(tensor.shape[0], shape[0], is_free(tensor, 0)))
+        if changes and all(change == changes[0] for change in changes):
+            return changes[0]
+        return None
 
     def carried(self, target: Shape, declared: Shape, actual: Shape) -> Shape:
         """A RESHAPE's constant `target`, now that its input is `actual` and not as `declared`."""

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.op_finder import OpFinder
+from flatlite.interpreter.prepare.shape_constants import ShapeConstants
 from flatlite.ops.contract import Spec
 from flatlite.ops.deadline import run_within
 from flatlite.ops.memo import owner
@@ -24,6 +25,7 @@ class ModelContext:
         self.limits = limits
         self.numerics = numerics
         self.budget: Budget | None = None  # of the preparation under way, with all that it calls
+        self.shape_constants = ShapeConstants()
         self._in_file: dict[Tensor, Array] = {}
 
     def value_of(self, tensor: Tensor) -> Array:

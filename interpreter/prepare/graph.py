@@ -12,6 +12,7 @@ from flatlite.interpreter.prepare.batch import Batch
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.node import declared, like_list, prepare_op
+from flatlite.interpreter.prepare.shape_constants import differs_from_file
 from flatlite.ops.contract import Formula, NotConstant, Prepared, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
@@ -20,20 +21,46 @@ from flatlite.schema.errors import LimitError, OpError
 from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
 
 
+def prepare_entry(
+    context: ModelContext,
+    subgraph: Subgraph,
+    inputs: Mapping[int, Spec],
+    *,
+    keep: Collection[int] = (),
+    as_batch: bool = False,
+) -> Graph:
+    """Prepare a subgraph that a user runs, and may have resized.
+
+    It means what the file says wherever that is valid, as in LiteRT. Otherwise a new batch size is carried through
+    the RESHAPEs that have the old one written into them. With `as_batch`, the caller has said that the first axis
+    holds separate samples, so only that second reading is right.
+    """
+    if not as_batch:
+        try:
+            return prepare_graph(context, subgraph, inputs, keep=keep)
+        except OpError:
+            if Batch.of(subgraph, inputs) is None:
+                raise
+    return prepare_graph(context, subgraph, inputs, batch=Batch.of(subgraph, inputs), keep=keep)
+
+
 def prepare_graph(
     context: ModelContext,
     subgraph: Subgraph,
     inputs: Mapping[int, Spec],
-    batch: Batch | None,
+    *,
+    batch: Batch | None = None,
     keep: Collection[int] = (),
     positions: Sequence[int] | None = None,
+    dynamic: Collection[int] = (),
 ) -> Graph:
     """`inputs` gives the shapes, and maybe the values, of those tensors that differ from the file's.
 
     The tensors numbered in `keep` are computed even where the outputs do not need them. `positions` picks operators.
+    The inputs numbered in `dynamic` may have any shape at run time.
     """
     positions = range(len(subgraph.operators)) if positions is None else positions
-    prepare = partial(_Preparation, context, subgraph, positions, inputs, batch, keep)
+    prepare = partial(_Preparation, context, subgraph, positions, inputs, batch, keep, dynamic)
     if context.budget:  # it is a called subgraph
         return prepare(context.budget).graph()
     try:
@@ -51,7 +78,9 @@ def prepare_graph(
         context.budget = None
 
 
-def folded_value(context: ModelContext, subgraph: Subgraph, resized: Mapping[int, Shape], index: int) -> Array:
+def folded_value(
+    context: ModelContext, subgraph: Subgraph, resized: Mapping[int, Shape], index: int, *, carries_batch: bool
+) -> Array:
     """Fold one tensor again, from only the ops that lead to it."""
     wanted, positions = {index}, list[int]()
     for position, operator in reversed(list(enumerate(subgraph.operators))):
@@ -60,7 +89,8 @@ def folded_value(context: ModelContext, subgraph: Subgraph, resized: Mapping[int
             positions.append(position)
     part = replace(subgraph, outputs=(index,))
     inputs = {i: Spec(shape) for i, shape in resized.items()}
-    return prepare_graph(context, part, inputs, Batch.of(subgraph, inputs), (), positions[::-1]).outputs[0].constant()
+    batch = Batch.of(subgraph, inputs) if carries_batch else None
+    return prepare_graph(context, part, inputs, batch=batch, positions=positions[::-1]).outputs[0].constant()
 
 
 class _Preparation:
@@ -72,6 +102,7 @@ class _Preparation:
         inputs: Mapping[int, Spec],
         batch: Batch | None,
         keep: Collection[int],
+        dynamic: Collection[int],
         budget: Budget,
     ) -> None:
         budget.spend("ops", len(positions), "preparing each call of a subgraph")
@@ -82,6 +113,8 @@ class _Preparation:
         self.batch = batch
         self.wanted = {*subgraph.outputs, *keep}
         self.has_carried_batch = False
+        given_shapes = [(spec.shape, subgraph.tensors[index].shape) for index, spec in inputs.items()]
+        self.has_resized_input = differs_from_file(given_shapes)
         self.has_marks = any(type(extent) is Varying for spec in inputs.values() for extent in spec.shape)
         self.nodes: dict[int, Node] = {}  # by position
         self.writers: dict[Spec, Node] = {}  # the stock ops among them
@@ -96,6 +129,7 @@ class _Preparation:
                 Spec(given.shape, spec.dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
             )
         self.settled.update(self.specs.values())
+        self.dynamic.update(self.specs[index] for index in dynamic)
 
     def graph(self) -> Graph:
         for position in self.positions:
@@ -107,7 +141,8 @@ class _Preparation:
             wanted = {spec for index, spec in self.specs.items() if index in self.wanted}
             nodes = without_unused(nodes, self.orphans, wanted)
         inputs, outputs = (tuple(map(self.spec, indices)) for indices in (self.subgraph.inputs, self.subgraph.outputs))
-        graph = Graph(inputs, outputs, tuple(nodes), self.specs, frozenset(self.dynamic), self.subgraph)
+        dynamic = frozenset(self.dynamic)
+        graph = Graph(inputs, outputs, tuple(nodes), self.specs, dynamic, self.subgraph, self.has_carried_batch)
         if self.budget.only_counts:  # the arena would be refused too, but only after all the folding
             ports = {spec for spec in (*inputs, *outputs) if not self.is_constant(spec)} - self.dynamic
             self.context.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
@@ -170,6 +205,7 @@ class _Preparation:
             else:
                 node = self.folded(node._replace(**prepared._asdict()))
                 node = _with_marks(node, outputs) if self.has_marks else node
+                node = self.context.shape_constants.traced_through(node, is_resized=self.is_resized(operator, node))
         if any(spec.is_variable for spec in outputs):
             node = _writing_variables(node, outputs)
         elif node.dynamic and is_stock and operator.name == "CONCATENATION":
@@ -183,6 +219,14 @@ class _Preparation:
         if node.dynamic:
             self.dynamic.update(map(self.checked, node.outputs, operator.outputs))
         return node
+
+    def is_resized(self, operator: Operator, node: Node) -> bool:
+        """Whether any of the node's tensors has another shape than in the file."""
+        if not self.has_resized_input:  # then any difference is a converter's, and the same at each start
+            return False
+        tensors = self.subgraph.tensors
+        pairs = [*zip(node.inputs, operator.inputs, strict=False), *zip(node.outputs, operator.outputs, strict=True)]
+        return differs_from_file((spec.shape, tensors[index].shape) for spec, index in pairs if spec)
 
     def as_list_update(self, operator: Operator, join: Node) -> Node:
         """The concatenation with a fixed shape, if it replaces an item between slices that nothing else reads."""

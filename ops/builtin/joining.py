@@ -1,5 +1,6 @@
 """Ops that join tensors along an axis."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +35,14 @@ class Concatenate(NamedTuple):
     rescales: tuple[Rescale | None, ...]  # for each input; None where it is copied as it is
     bounds: Bounds | None  # the fused activation, if there is one
 
+    @property
+    def takes_any_size(self) -> bool:
+        return True
+
     def run(self, *inputs: Array) -> Array:
-        parts = [rescale.apply(x) if rescale else x for x, rescale in zip(inputs, self.rescales, strict=True)]
+        parts: Sequence[Array] = inputs
+        if any(self.rescales):
+            parts = [rescale.apply(x) if rescale else x for x, rescale in zip(inputs, self.rescales, strict=True)]
         joined = np.concatenate(parts, self.axis)
         return self.bounds.apply(joined) if self.bounds else joined
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,14 +43,23 @@ def threefry(key: int, position: int, blocks: int) -> Array:
     return np.stack([a, b], axis=1).reshape(-1)
 
 
-def seeded(seed: int, seed2: int) -> Spec:
-    """An op's state: Philox's key, position and stream. Two zero seeds ask for an unpredictable one."""
-    key, stream = (seed, seed2) if seed or seed2 else (int.from_bytes(os.urandom(8)) for _ in range(2))
-    return Spec([3], np.uint64, value=np.array([key % 2**64, 0, stream % 2**64], np.uint64))
+def with_generator(prepared: Prepared, seed: int, seed2: int) -> Prepared:
+    """Give an op its state: Philox's key, position and stream. Two zero seeds ask for unpredictable draws."""
+    generator = Spec([3], np.uint64, value=np.array([seed % 2**64, 0, seed2 % 2**64], np.uint64))
+    if seed or seed2:
+        return prepared._replace(state=[generator])
+    op: Any = prepared.op
+
+    def run(*inputs: Array, state: list[Array]) -> Any:
+        # A new key for each run, since any stored one would repeat after a reset, a resize, a copy or a fork.
+        state[0][[0, 2]] = np.frombuffer(os.urandom(16), np.uint64)
+        return op.run(*inputs, state=state)
+
+    return prepared._replace(op=Formula(run), state=[generator])
 
 
-def _generator(seed: int, seed2: int) -> Spec:
-    return seeded(*np.array([seed, seed2]).astype(np.int32).tolist())  # LiteRT keeps only 32 bits of each
+def _with_litert_generator(prepared: Prepared, seed: int, seed2: int) -> Prepared:
+    return with_generator(prepared, *np.array([seed, seed2]).astype(np.int32).tolist())  # LiteRT keeps 32 bits of each
 
 
 def draw(generator: Array, words: int, blocks_to_skip: int | None = None) -> Array:
@@ -80,7 +90,7 @@ def _sample(distribution: Callable[[Array], Array], dims: Spec, seed: int, seed2
     def run(_dims: Array, *, state: list[Array]) -> Array:
         return distribution(draw(state[0], out.size))[: out.size].reshape(out.shape)
 
-    return Prepared(Formula(run), [out], state=[_generator(seed, seed2)])
+    return _with_litert_generator(Prepared(Formula(run), [out]), seed, seed2)
 
 
 @stock("RANDOM_UNIFORM", version=1, types="int32 int64")
@@ -111,7 +121,7 @@ def multinomial(logits: Spec, count: Spec, *, out: Spec, seed: int, seed2: int) 
         found = np.searchsorted((rows + 1j * cumulative).ravel(), rows + 1j * (fractions * cumulative[:, -1:]), "right")
         return np.asarray(found - rows * classes, out.dtype)
 
-    return Prepared(Formula(run), [out.shaped((batch, samples))], state=[_generator(seed, seed2)])
+    return _with_litert_generator(Prepared(Formula(run), [out.shaped((batch, samples))]), seed, seed2)
 
 
 @stock("STABLEHLO_RNG_BIT_GENERATOR", version=1, types="uint64")

@@ -1,5 +1,6 @@
 """Resource variables and hash tables: state that all of a model's subgraphs share, reached through handles."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -46,6 +47,15 @@ class Variable:
         self._array.fill(0)
         self._is_assigned = False
 
+    def save(self) -> dict[str, Any]:
+        has_value = self._is_assigned or self._is_pinned  # generated code assigns without telling
+        return {"value": self._array.copy() if has_value else None, "layouts": list(self.layouts)}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.layouts = set(saved["layouts"])
+        if saved["value"] is not None:
+            self.assign(saved["value"])
+
     def _hold(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         if (shape, dtype) == (self._array.shape, self._array.dtype):
             return
@@ -79,7 +89,7 @@ class AssignVariable(NamedTuple):
 
 @stock("VAR_HANDLE", version=1)
 def var_handle(*, out: Spec, context: Context, container: str, shared_name: str) -> Prepared:
-    variable = context.resources.setdefault(("variable", container or "", shared_name or ""), Variable(shared_name))
+    variable = context.resource(("variable", container or "", shared_name or ""), Variable(shared_name))
     return handle_to(out, variable, out.shape if out.size == 1 else ())
 
 
@@ -98,7 +108,8 @@ def read_variable(handle: Spec, *, out: Spec) -> Prepared:
 @stock("ASSIGN_VARIABLE", version=1)
 def assign_variable(handle: Spec, value: Spec) -> Prepared:
     variable = resource_of(handle, Variable)
-    variable.layouts.add((value.shape, value.dtype))
+    if len(variable.layouts) < 2:  # a second one already says that it changes, and a loop may bring thousands
+        variable.layouts.add((value.shape, value.dtype))
     return Prepared(AssignVariable(variable), [])
 
 
@@ -129,6 +140,12 @@ class Table:
     def reset(self) -> None:
         self._entries = None
 
+    def save(self) -> dict[str, Any]:
+        return {"entries": self._entries}  # they never change
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self._entries = saved["entries"]
+
 
 @stock("HASHTABLE", version=1)
 def hashtable(*, out: Spec, context: Context, table_id: int, key_dtype: str, value_dtype: str) -> Prepared:
@@ -136,7 +153,7 @@ def hashtable(*, out: Spec, context: Context, table_id: int, key_dtype: str, val
         key_dtype in KEY_TYPES and value_dtype in (*KEY_TYPES, "FLOAT32"),
         f"a table maps INT32, INT64 or STRING to those or to FLOAT32, not {key_dtype} to {value_dtype}",
     )
-    return handle_to(out, context.resources.setdefault(("table", table_id), Table(key_dtype, value_dtype)), (1,))
+    return handle_to(out, context.resource(("table", table_id), Table(key_dtype, value_dtype)), (1,))
 
 
 @stock("HASHTABLE_IMPORT", version=1, types="int32 int64 string", typed=1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, seeded, uniform
+from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, uniform, with_generator
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
 from flatlite.ops.deadline import check_time
 from flatlite.ops.flex.rejection import BLOCKS_PER_VALUE, gamma, poisson, truncated_normal
@@ -131,10 +131,10 @@ def _called(distribution: Distribution, inputs: tuple[Spec, ...], out: Spec) -> 
 def _stateful(name: str, distribution: Distribution) -> None:
     @guest(name)
     def prepare(*inputs: Spec, out: Spec, seed: int = 0, seed2: int = 0) -> Prepared:
-        return _called(distribution, inputs, out)._replace(state=[seeded(seed, seed2)])
+        return with_generator(_called(distribution, inputs, out), seed, seed2)
 
 
-def _with_generator(inner: Prepared, make: Callable[..., Array], places: slice) -> Prepared:
+def _stateless(inner: Prepared, make: Callable[..., Array], places: slice) -> Prepared:
     """The inputs at `places` make the generator, and the others are those of `inner`."""
     op: Any = inner.op
 
@@ -150,7 +150,7 @@ def _from_seed(name: str, distribution: Distribution, place: int = 1) -> None:
         require(len(inputs) > place, "it has no seed")
         require_integers(inputs[place], "seed", (2,))
         inner = _called(distribution, inputs[:place] + inputs[place + 1 :], out)
-        return _with_generator(inner, _scrambled, slice(place, place + 1))
+        return _stateless(inner, _scrambled, slice(place, place + 1))
 
 
 def _from_key(name: str, distribution: Distribution) -> None:
@@ -159,7 +159,7 @@ def _from_key(name: str, distribution: Distribution) -> None:
         fits = key.shape == (1,) and counter.ndim == 1 < counter.size and key.dtype == counter.dtype == np.uint64
         require(fits, f"its key and counter are {key} and {counter}, expected uint64[1] and uint64[2]")
         require_single(algorithm, "algorithm")
-        return _with_generator(_called(distribution, (first, *others), out), _joined, slice(1, 4))
+        return _stateless(_called(distribution, (first, *others), out), _joined, slice(1, 4))
 
 
 def _scrambled(seed: Array) -> Array:

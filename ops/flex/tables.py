@@ -1,6 +1,6 @@
 """Lookup tables. The converter has builtin ops only for static ones between strings and int64."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -31,6 +31,14 @@ class LookupTable:
         self.entries: dict[TableItem, TableItem] = {}
         self.nbytes = 0
         self.is_ready = self.is_mutable
+
+    def save(self) -> dict[str, Any]:
+        return {"entries": dict(self.entries), "is_ready": self.is_ready}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        for key, value in saved["entries"].items():
+            self.set(key, value)
+        self.is_ready = saved["is_ready"]
 
     def shape_for(self, keys: Spec, values: Spec | None = None) -> Shape:
         """The shape of the keys' values."""
@@ -68,7 +76,7 @@ def _table(
     require(value_shape is not None and min(value_shape, default=1) > 0, f"a value cannot have the shape {value_shape}")
     require(all(key.size for key in reserved), "its empty_key and deleted_key must have elements")
     table = LookupTable((key_dtype, value_dtype), value_shape or (), is_mutable, [key.constant() for key in reserved])
-    return handle_to(out, context.resources.setdefault(("lookup table", container, shared_name), table), ())
+    return handle_to(out, context.resource(("lookup table", container, shared_name), table), ())
 
 
 guest("FlexHashTableV2")(partial(_table, False))

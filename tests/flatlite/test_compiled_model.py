@@ -140,7 +140,7 @@ def load(content, mode):
 
 def test_a_shared_cache_is_updated_where_it_lies(monkeypatch):
     moves, moved = [], Program.moved
-    monkeypatch.setattr(Program, "moved", lambda self, places: moves.append(places) or moved(self, places))
+    monkeypatch.setattr(Program, "moved", lambda self, *given: moves.append(given[0]) or moved(self, *given))
     model, cache, total = load(cache_model(), None), RAMP.copy(), np.zeros(3, np.float32)
     inputs, expected = [wrap(cache), *model.create_input_buffers(0)[1:]], RAMP.copy()
     outputs = [inputs[0], wrap(total)]
@@ -158,14 +158,17 @@ def test_a_shared_cache_is_updated_where_it_lies(monkeypatch):
 
 def test_the_arena_keeps_no_room_for_lent_tensors(monkeypatch):
     twins, moved = [], Program.moved
-    monkeypatch.setattr(Program, "moved", lambda self, places: twins.append(moved(self, places)) or twins[-1])
+    monkeypatch.setattr(
+        Program, "moved", lambda self, places, arena: twins.append(moved(self, places, arena)) or twins[-1]
+    )
     builder = ModelBuilder()
     total = builder.op("SUM", [builder.input("x", [1000, 3]), np.int32([0])])
     builder.output(builder.op("TILE", [builder.op("SOFTMAX", [total], beta=1.0), np.int32([1000])]))
     model = CompiledModel.from_buffer(builder.build())
     model.run_by_index(0, model.create_input_buffers(0), model.create_output_buffers(0))
     (twin,) = twins
-    assert max(owner(twin.arrays[s]).nbytes for s in twin.planned if s not in twin.inputs + twin.outputs) < 1000
+    places = [twin.arrays[spec] for spec in twin.planned if spec not in twin.inputs + twin.outputs]
+    assert max(array.ctypes.data + array.nbytes - owner(array).ctypes.data for array in places) < 1000
 
 
 @pytest.mark.parametrize("mode", [None, CpuKernelMode.REFERENCE])

@@ -15,8 +15,9 @@ import flatlite
 from flatlite.tools.cli import app
 
 MODULES = {
-    "flatlite": """Interpreter OpResolverType Limits install_aliases custom_op Prepared Spec require ModelBuilder
-        FlatliteError ModelError ArgumentError ArgumentTypeError StateError OpError DelegateError LimitError""",
+    "flatlite": """Interpreter OpResolverType Limits install_aliases custom_op Prepared Results Spec require
+        ModelBuilder FlatliteError ModelError ArgumentError ArgumentTypeError StateError OpError DelegateError
+        LimitError""",
     "flatlite.interpreter": """Interpreter OpResolverType SignatureRunner InterpreterWithCustomOps
         Delegate load_delegate""",
     "flatlite.compiled_model": """CompiledModel CpuKernelMode CpuOptions Environment EnvironmentOptions GpuOptions
@@ -137,7 +138,7 @@ MEMBERS = {
 # What other modules of flatlite use of those classes. These may change.
 INTERNAL = {
     "flatlite:Limits": "check",
-    "flatlite.interpreter.delegates:Node": "dynamic prepare_later work is_folded",
+    "flatlite.interpreter.delegates:Node": "dynamic prepare_later work is_folded constants_depend_on_shape",
     "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "checks name define serialize",
     "flatlite.schema:Model": "tail stored",
     "flatlite.schema:Subgraph": "stored",

@@ -135,23 +135,26 @@ def resized(model, shape):
     ("shape", "target", "out", "new", "expected"),
     [
         ([1, 2, 4], [1, 8], [1, 8], [3, 2, 4], (3, 8)),
-        ([1, 2, 4], [1, -1, 2], [1, 4, 2], [3, 2, 4], (3, 4, 2)),
-        ([1, 1, 4], [1, -1, 4], [1, 1, 4], [3, 1, 4], (3, 1, 4)),
+        ([1, 2, 4], [1, -1, 2], [1, 4, 2], [3, 2, 4], (1, 12, 2)),  # valid as the file says it
+        ([1, 1, 4], [1, -1, 4], [1, 1, 4], [3, 1, 4], (1, 3, 4)),
         ([1, 2, 4], [-1, 4], [2, 4], [3, 2, 4], (6, 4)),
         ([2, 6], [2, 3, 2], [2, 3, 2], [5, 6], (5, 3, 2)),
         ([-1, 4], [1, -1, 4], [1, -1, 4], [3, 4], (1, 3, 4)),  # the file says that the axis is free
         ([1, 2, 4], [1, -1, 2], [1, 4, 2], [1, 4, 4], (1, 8, 2)),  # not a batch
     ],
 )
-def test_a_constant_reshape_carries_the_batch(shape, target, out, new, expected):
+def test_a_constant_reshape_carries_the_batch_where_it_must(shape, target, out, new, expected):
     np.testing.assert_array_equal(
         step(resized(reshape(shape, target, out), new), ramp(*new)), ramp(*expected), strict=True
     )
 
 
 def test_a_batch_that_would_be_folded_or_dropped_is_refused():
+    builder = ModelBuilder()
+    folded = builder.op("RESHAPE", [builder.input("x", [1, 8]), np.int32([2, -1])], builder.tensor([2, 4]))
+    builder.output(builder.op("RESHAPE", [folded, np.int32([1, 8])], builder.tensor([1, 8])))
     with pytest.raises(RuntimeError, match="fold the batch"):
-        resized(reshape([1, 8], [2, -1], [2, 4]), [3, 8])
+        resized(builder, [3, 8])
     builder = ModelBuilder()
     flat = builder.op("RESHAPE", [builder.input("x", [1, 2, 2]), np.int32([1, 4])], builder.tensor([1, 4]))
     builder.output(builder.op("SLICE", [flat, np.int32([0, 0]), np.int32([1, 2])], builder.tensor([1, 2])))
@@ -159,12 +162,24 @@ def test_a_batch_that_would_be_folded_or_dropped_is_refused():
         resized(builder, [3, 2, 2])
 
 
-@pytest.mark.parametrize("name", ["mediapipe_face_detection_f16", "tflm_mnist_lstm_f32"])
-def test_real_batch_1_models_take_a_batch(shared, name):
+def real_model_and_batch(shared, name):
     model = (shared / "models" / f"{name}.tflite").read_bytes()
-    batch = np.random.default_rng(0).random([2, *load(model, allocate=False).get_input_details()[0]["shape"][1:]], "f")
+    shape = load(model, allocate=False).get_input_details()[0]["shape"]
+    return model, np.random.default_rng(0).random([2, *shape[1:]], "f")
+
+
+def test_a_real_batch_1_model_takes_a_batch(shared):
+    model, batch = real_model_and_batch(shared, "tflm_mnist_lstm_f32")
     singly = np.concatenate([step(load(model, litert), sample[None]) for sample in batch])
     np.testing.assert_allclose(step(resized(model, batch.shape), batch), singly, atol=1e-2)
+
+
+def test_a_real_model_that_folds_its_batch_does_as_in_litert(shared):
+    model, batch = real_model_and_batch(shared, "mediapipe_face_detection_f16")
+    theirs = load(model, litert, allocate=False)
+    theirs.resize_tensor_input(0, batch.shape)
+    theirs.allocate_tensors()
+    np.testing.assert_allclose(step(resized(model, batch.shape), batch), step(theirs, batch), atol=1e-2)
 
 
 def test_resizing_back_prepares_nothing():

@@ -47,7 +47,7 @@ def test_shape_arithmetic_folds_and_is_planned_once_for_varying_sizes(monkeypatc
     for batch in 1, 9:
         check(interpreter, batch)
         assert interpreter.backends() == ["folded"] * 7 + ["native"] * 4
-    monkeypatch.delattr(loaded_model, "prepare_graph")
+    monkeypatch.delattr(loaded_model, "prepare_entry")
     check(interpreter, 11)
 
 

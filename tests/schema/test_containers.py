@@ -73,7 +73,7 @@ def test_the_one_model_inside_is_opened(kind, tmp_path):
     ids=["bundle", "C"],
 )
 def test_one_of_several_is_chosen_by_its_path(content, first, second, is_mapped, tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_MOST_READ_WHOLE", 0 if is_mapped else 2**20)
+    monkeypatch.setattr(source, "MAX_READ_BYTES", 0 if is_mapped else 2**20)
     (path := tmp_path / "models").write_bytes(content)
     with pytest.raises(ModelError, match=f"holds 2 models: '{first}', '{second}'; choose one .*models/{first}'"):
         Interpreter(path)

@@ -32,7 +32,7 @@ def test_the_sections_are_what_the_builder_was_given(content):
 
 
 def test_one_of_several_models_is_chosen_by_its_role(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_MOST_READ_WHOLE", 0)
+    monkeypatch.setattr(source, "MAX_READ_BYTES", 0)
     path = litertlm(tmp_path, chain().build(), embedder=one_op("NEG", [1, 3]).build())
     with pytest.raises(ModelError, match="holds 2 models: 'tf_lite_prefill_decode', 'tf_lite_embedder'"):
         Interpreter(path)

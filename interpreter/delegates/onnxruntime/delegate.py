@@ -19,6 +19,7 @@ TYPES = ("float32", "int32", "int64", "bool")
 class OnnxRuntime(Delegate):
     """Runs float ops on an execution provider, such as "cpu" or "cuda". `options` are that provider's own."""
 
+    __module__ = "flatlite.interpreter.delegates.onnxruntime"  # for pickles, which must name no internal module
     name = "onnxruntime"
     bridges: ClassVar[Bridges[OnnxBridge]] = BRIDGES
 

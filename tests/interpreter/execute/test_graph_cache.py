@@ -1,12 +1,8 @@
 import gc
-import os
 import subprocess
 import sys
-import time
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +10,6 @@ import pytest
 import flatlite
 from flatlite.compiler.selection import packing
 from flatlite.interpreter.delegates import Delegate, Executable
-from flatlite.interpreter.execute import graph_cache
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import disk_cache
 
@@ -193,21 +188,3 @@ def test_a_bound_that_is_no_number_is_refused(tmp_path, folder, monkeypatch):
     monkeypatch.setenv("FLATLITE_CACHE_BYTES", "lots")
     with pytest.raises(flatlite.ArgumentError, match="FLATLITE_CACHE_BYTES='lots'"):
         check(tmp_path / "m.tflite", save(tmp_path / "m.tflite"))
-
-
-@pytest.mark.skipif(os.name != "posix", reason="only there does a file tell when it changed")
-@pytest.mark.parametrize("most_read", [0, 2**30])
-def test_a_large_file_is_hashed_again_only_when_it_has_changed(tmp_path, folder, monkeypatch, most_read):
-    monkeypatch.setattr("flatlite.schema.source._MOST_READ_WHOLE", most_read)
-    monkeypatch.setattr(graph_cache, "HASHED_BYTES", 0)
-    monkeypatch.setattr(graph_cache, "SETTLED_SECONDS", 0.05)
-    sizes, path = [], tmp_path / "m.tflite"
-    monkeypatch.setattr(graph_cache, "hashlib", Mock(sha256=lambda data: sizes.append(len(data)) or sha256(data)))
-    for gain in 1, 2:
-        expected = save(other := tmp_path / "other.tflite", gain)
-        path.write_bytes(other.read_bytes())
-        os.utime(path, (1, 1))  # as some archivers leave it
-        time.sleep(0.1)
-        for _ in range(2):
-            check(path, expected)
-    assert sizes.count(path.stat().st_size) == 2

@@ -14,7 +14,7 @@ from resizing import run_at
 
 import flatlite
 from flatlite.compiler.selection import packing
-from flatlite.interpreter.execute import recent
+from flatlite.interpreter.execute import program_cache
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import codegen
 from flatlite.ops.varying import Varying, varies
@@ -155,7 +155,7 @@ def test_hundreds_of_shapes_stay_at_hand_in_one_arena(cases, monkeypatch):
 
 
 def test_the_plans_are_bounded_in_memory(cases, monkeypatch):
-    monkeypatch.setattr(recent, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(program_cache, "MAX_PROGRAM_BYTES", 2**20)
     interpreter, programs = two_inputs(), []
     for rows in range(5000, 4940, -1):
         visit(interpreter, rows)

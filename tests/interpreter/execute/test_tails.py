@@ -5,7 +5,7 @@ import pytest
 from compiled import ints
 
 import flatlite
-from flatlite.interpreter.execute import tails
+from flatlite.interpreter.execute import program_cache
 from flatlite.jit import codegen
 
 RNG = np.random.default_rng(0)
@@ -30,7 +30,7 @@ def mask_of(count):
 
 
 def test_it_is_native_and_gives_the_bytes_of_a_fresh_interpreter(monkeypatch):
-    monkeypatch.setattr(tails, "MOST_PROGRAMS", 3)
+    monkeypatch.setattr(program_cache, "MAX_PROGRAM_BYTES", 2**17)
     interpreter = detector()
     assert interpreter.backends() == ["numpy"] + ["deferred"] * 4
     for mask in map(mask_of, (7, 0, 1, 30, 7, 2, 19)):

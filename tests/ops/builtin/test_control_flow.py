@@ -73,7 +73,7 @@ def test_a_loop_copies_in_only_the_arrays_that_are_new():
     assert_same([turn(X, held)], [first])
     for rows in range(3, 9):  # a loop that grows a tensor must not keep each size of it
         turn(np.ones((rows, 3), np.float32), held)
-    assert len(held) == 3
+    assert [array.shape for array in held.values() if array.ndim == 2] == [X.shape]
 
 
 @pytest.mark.parametrize("resolver", ["AUTO", "BUILTIN_REF"])

@@ -1,7 +1,12 @@
+import copy
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from moving import Fed, assert_refused, check, compute, ints, one_of, shapes, tensors, zeros
+
+import flatlite
 
 seeds = st.fixed_dictionaries({"seed": st.integers(-(2**63), 2**63 - 1), "seed2": st.integers(1, 2**32 - 1)})
 
@@ -40,3 +45,21 @@ def test_refusals():
     assert_refused("negative", "RANDOM_UNIFORM", [ints(-1)])
     assert_refused("one class", "MULTINOMIAL", [zeros(2, 0), np.int32(1)], ["int32"])
     assert_refused("not a state", "STABLEHLO_RNG_BIT_GENERATOR", [zeros(4, dtype="uint64")], ["uint64", "uint32"])
+
+
+@pytest.mark.parametrize("name", ["MULTINOMIAL", "FlexMultinomial"])
+def test_unseeded_draws_never_repeat(name):
+    builder = flatlite.ModelBuilder()
+    add = builder.custom if name.startswith("Flex") else builder.op
+    inputs = [builder.input("logits", (1, -1)), np.int32(40)]
+    builder.output(add(name, inputs, builder.tensor((1, 40), np.int64, name="y")))
+    interpreter = flatlite.Interpreter(model_content=builder.build())
+
+    def draw(interpreter, classes=50):
+        return interpreter.run(np.zeros((1, classes), np.float32))["y"].tobytes()
+
+    draws = [draw(interpreter, classes) for classes in (50, 60, 50, 60)]
+    for _ in range(2):
+        interpreter.reset_all_variables()
+        draws += [draw(copy.deepcopy(interpreter)), draw(interpreter)]
+    assert len(set(draws)) == len(draws)

@@ -1,0 +1,34 @@
+"""Finding the digest of a mapped model file, which has to be known before the file is parsed."""
+
+import hashlib
+
+from flatlite.schema.source import MappedSource, ModelSource
+
+MAX_HASHED_BYTES = 2**26  # hashing more than this at each start would take over a tenth of a warm start
+
+
+def pin_digest(source: ModelSource) -> None:
+    """Fix `source.digest` now, if the model's bytes could change later.
+
+    A very large file is hashed once, and its digest is then cached under its stamp, where the system can give one.
+    """
+    if not isinstance(source, MappedSource):
+        return
+    if len(source.data) <= MAX_HASHED_BYTES or not source.may_cache:
+        source.digest = source.hash_contents()
+        return
+    from flatlite.jit import disk_cache
+
+    stamp = source.stamp()
+    if stamp and (known := disk_cache.read(_key(stamp))):
+        source.digest = known.hex()
+        source.verified_stamp = stamp
+        return
+    source.watch()
+    source.digest = source.hash_contents()
+    if source.verified_stamp:
+        disk_cache.write(_key(source.verified_stamp), bytes.fromhex(source.digest))
+
+
+def _key(stamp: str) -> str:
+    return hashlib.sha256(f"digest of the flushed file {stamp}".encode()).hexdigest()
