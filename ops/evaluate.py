@@ -56,7 +56,7 @@ def _converted(result: Any, spec: Spec) -> Array:
     """A float result is rounded to the declared float type; any other must keep every value."""
     array = np.asarray(result)
     if array.dtype == spec.dtype:
-        return array
+        return _with_own_items(array) if spec.stored_type == "VARIANT" and array.dtype == object else array
     if spec.dtype == object and array.dtype.kind in "SU":
         return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
     problem = f"it returned {array.dtype} for an output that the model declares {spec.dtype}; convert it with astype"
@@ -64,3 +64,13 @@ def _converted(result: Any, spec: Spec) -> Array:
     converted = array.astype(spec.dtype)
     require(spec.dtype.kind in "fc" or np.array_equal(converted, array), problem)
     return converted
+
+
+def _with_own_items(handle: Array) -> Array:
+    """A user's op returns a tensor list as a Python list, whose items may lie in memory that is about to be reused."""
+    items = handle.item() if handle.size == 1 else None
+    if not isinstance(items, list | tuple):
+        return handle
+    copied = np.empty(1, object)
+    copied[0] = [None if item is None else np.array(item) for item in items]
+    return copied.reshape(handle.shape)

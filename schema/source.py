@@ -1,12 +1,12 @@
 """Where a model's bytes come from."""
 
+import errno
 import mmap
 import os
 import stat
 import sys
 import time
 import weakref
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -132,9 +132,11 @@ class MappedSource(ModelSource):
 
     def watch(self) -> None:
         if not self._is_flushed and _tracks_mapped_writes(self._descriptor):
-            with suppress(OSError):  # some file systems cannot flush, and then no stamp is trusted
+            try:
                 os.fsync(self._descriptor)
                 self._is_flushed = True
+            except OSError as error:  # a file system that is never written, such as SquashFS, has nothing to flush
+                self._is_flushed = error.errno in (errno.EINVAL, errno.EROFS)
 
     def hash_contents(self) -> str:
         """Hash the file as it is now. If its stamp can stand for that from now on, note the stamp."""

@@ -185,3 +185,17 @@ def test_a_faulty_op_is_named_with_its_fault(op, message):
 def test_a_wrong_registration_is_explained(mistake, message):
     with pytest.raises(flatlite.ArgumentTypeError, match=message):
         mistake()
+
+
+def test_a_list_keeps_an_input_that_became_its_item():
+    @flatlite.custom_op("Enlist", dynamic=True)
+    def enlist(x):
+        handle = np.empty((), object)
+        handle[()] = [x]
+        return handle
+
+    builder = flatlite.ModelBuilder()
+    builder.output(builder.custom("Enlist", [builder.input("x", (2,))], builder.tensor((), "VARIANT", name="list")))
+    interpreter = flatlite.Interpreter(model_content=builder.build(), ops=[enlist])
+    first, _ = (interpreter.run(np.float32(x))["list"].item() for x in ([1, 2], [3, 4]))
+    assert first[0].tolist() == [1, 2]
