@@ -11,6 +11,7 @@ import lzma
 import os
 import pickle
 import subprocess
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 from flatlite import Interpreter, ModelBuilder, OpError, OpResolverType
+from flatlite.ops.resolver import GUESTS
 
 TENSORFLOW = os.environ.get("FLATLITE_TENSORFLOW")
 
@@ -61,7 +63,7 @@ def assert_matches_tensorflow(name, *inputs, tolerance=1e-5, checked=None, compi
         builder.output(*outputs)
         interpreter = Interpreter(model_content=builder.build(), experimental_op_resolver_type=resolver)
         if is_refused:
-            with pytest.raises(OpError):
+            with deliberate_refusal(f"Flex{name}"):
                 interpreter.run(*arrays[:fed])
             continue
         found = list(interpreter.run(*arrays[:fed]).values())
@@ -73,6 +75,19 @@ def assert_matches_tensorflow(name, *inputs, tolerance=1e-5, checked=None, compi
             else:
                 np.testing.assert_array_equal(ours, theirs)
     return None if is_refused else interpreter.backends()
+
+
+@contextmanager
+def deliberate_refusal(name):
+    """Expects the built-in op `name` to refuse in its own words.
+
+    A missing op is an `OpError` too, and so is any exception that escapes from an op, which is then its cause.
+    """
+    assert GUESTS.find(name), f"{name} is not built in"
+    with pytest.raises(OpError, match=rf"^op \d+ \({name}\)") as refusal:
+        yield
+    assert refusal.value.__cause__ is None, f"the op crashed: {refusal.value}"
+    assert " failed on (" not in str(refusal.value), f"a part of the op crashed: {refusal.value}"
 
 
 def flex_options(name, node_def=b""):
