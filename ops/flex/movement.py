@@ -23,8 +23,7 @@ from flatlite.ops.geometry.indexing import (
 from flatlite.ops.graph import Context
 from flatlite.ops.resolver import guest
 from flatlite.ops.varying import array_of
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.schema.model import Array, Shape
 
 MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
 
@@ -156,16 +155,35 @@ def slice_writer(
 
     def write(x: Array, begin: Array, end: Array, strides: Array, part: Array) -> Array:
         index = list(map(entry, range(len(begin)), begin.tolist(), end.tolist(), strides.tolist()))
-        try:
-            target = x[(*index, *[...] * (... not in index))]
-            given = np.broadcast_to(part, target.shape) if broadcasts else part
-        except (IndexError, ValueError) as error:
-            raise OpError(f"it cannot write {list(part.shape)} into that slice of {list(x.shape)}: {error}") from None
-        require(given.shape == target.shape, f"its slice has the shape {list(target.shape)}, not {list(part.shape)}")
-        target[...] = given
+        _check_index(index, x.shape)
+        target = x[(*index, *[...] * (... not in index))]
+        if broadcasts:
+            lengths = zip(reversed(part.shape), reversed(target.shape), strict=False)
+            fits = part.ndim <= target.ndim and all(given in (1, wanted) for given, wanted in lengths)
+        else:
+            fits = part.shape == target.shape
+        require(fits, f"its slice has the shape {list(target.shape)}, not {list(part.shape)}")
+        target[...] = part
         return x
 
     return write
+
+
+def _check_index(index: Sequence[Any], shape: Shape) -> None:
+    """Refuse an index of integers, slices, new axes and an ellipsis that does not fit the shape."""
+    entries = [entry for entry in index if entry is not None]
+    ellipses = entries.count(...)
+    require(ellipses <= 1, "its index has more than one ellipsis")
+    skipped = len(shape) - (len(entries) - ellipses)
+    require(skipped >= 0, f"its index has more entries than the shape {list(shape)} has axes")
+    if ellipses:
+        place = entries.index(...)
+        entries[place : place + 1] = [slice(None)] * skipped
+    for entry, length in zip(entries, shape, strict=False):
+        if isinstance(entry, slice):
+            require(entry.step != 0, "a stride is zero")
+        else:
+            require(-length <= entry < length, f"index {entry} is outside an axis of length {length}")
 
 
 @guest("FlexTensorStridedSliceUpdate")

@@ -114,6 +114,7 @@ def _compiled(context: Context, pattern: bytes, captures: bool) -> Any:
     try:
         regex = re2.compile(pattern, options)
     except re2.error as error:
-        raise OpError(f"RE2 refuses the pattern {pattern[:80]!r}: {error.args[0][:80]!r}") from None
+        reason = error.args[0][:80].decode(errors="replace")
+        raise OpError(f"RE2 refuses the pattern {pattern[:80]!r}: {reason}") from None
     context.limits.check("tensor_bytes", 32 * regex.programsize * regex.groups, "its search")
     return regex

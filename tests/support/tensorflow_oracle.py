@@ -19,10 +19,12 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from flatlite import Interpreter, ModelBuilder, OpError, OpResolverType
+from flatlite import FlatliteError, Interpreter, ModelBuilder, OpError, OpResolverType
 from flatlite.ops.resolver import GUESTS
 
 TENSORFLOW = os.environ.get("FLATLITE_TENSORFLOW")
+# What a missing check raises. A parser's or a solver's own error is a subclass, or another class.
+CRASHES = AssertionError, AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError, ZeroDivisionError
 
 
 def noise(*shape, low=-2, high=2, dtype=np.float32, seed=0):
@@ -87,6 +89,10 @@ def deliberate_refusal(name):
     with pytest.raises(OpError, match=rf"^op \d+ \({name}\)") as refusal:
         yield
     assert refusal.value.__cause__ is None, f"the op crashed: {refusal.value}"
+    hidden = refusal.value
+    while isinstance(hidden, FlatliteError):
+        hidden = hidden.__context__
+    assert type(hidden) not in CRASHES, f"the op passed on a {type(hidden).__name__}: {refusal.value}"
     assert " failed on (" not in str(refusal.value), f"a part of the op crashed: {refusal.value}"
 
 
