@@ -42,7 +42,7 @@ class NonMaxSuppression(NamedTuple):
         return [rows, *([] if sigma is None else [best]), np.array(len(picked), np.int32)]
 
     def pick(self, boxes: Array, scores: Array, iou_limit: float, least: float, sigma: float) -> list[Candidate]:
-        """A picked box goes back in the queue, as in the reference: one of no area is thus picked again and again."""
+        """A picked box goes back in the queue as a dropped one, which leaves equal scores in the reference's order."""
         rows = np.flatnonzero(scores > least)
         queue: list[Candidate] = []
         for row, score in zip(rows.tolist(), scores[rows].tolist(), strict=True):
@@ -63,6 +63,7 @@ class NonMaxSuppression(NamedTuple):
             if score == -best:
                 picked.append(best)
                 dropped |= overlaps(boxes[best.row], boxes) >= iou_limit
+                dropped[best.row] = True  # a box of no area does not even overlap itself
             if score > least:
                 heapq.heappush(queue, Candidate.of(score, best.row, weighed))
         return picked

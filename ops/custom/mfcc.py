@@ -16,8 +16,8 @@ ENERGY_FLOOR = 1e-12
 class Mfcc(NamedTuple):
     """From a squared spectrogram to the cosine transform of the logarithms of its mel bands."""
 
-    lowest_hertz: int
-    highest_hertz: int
+    lowest_hertz: float
+    highest_hertz: float
     bands: int
     coefficients: int
 
@@ -60,14 +60,12 @@ def mfcc(
     power: float32 `[channels, frames, bins]`, a squared `AudioSpectrogram`
     sample_rate: One int32, in hertz
     -> coefficients: float32 `[channels, frames, dct_coefficient_count]`
-    upper_frequency_limit: In hertz, at most half the sample rate. A fraction is dropped, as in LiteRT
+    upper_frequency_limit: In hertz, at most half the sample rate
     filterbank_channel_count: The number of bands
     dct_coefficient_count: At most the number of bands
-    lower_frequency_limit: In hertz. A fraction is dropped
+    lower_frequency_limit: In hertz
     """
-    op = Mfcc(
-        *map(int, (lower_frequency_limit, upper_frequency_limit, filterbank_channel_count, dct_coefficient_count))
-    )
+    op = Mfcc(lower_frequency_limit, upper_frequency_limit, int(filterbank_channel_count), int(dct_coefficient_count))
     require(power.ndim == 3 and power.shape[2] >= 2, f"its input is {power}, expected [channels, frames, 2 or more]")
     require(sample_rate.size == 1 and sample_rate.dtype == np.int32, f"its rate is {sample_rate}, expected one int32")
     require(0 <= op.lowest_hertz < op.highest_hertz, f"{op.lowest_hertz} to {op.highest_hertz} Hz is not a range")

@@ -2,7 +2,6 @@
 
 import io
 import wave
-from typing import Any
 
 import numpy as np
 
@@ -54,9 +53,7 @@ def cepstral_coefficients(
         filterbank_channel_count=filterbank_channel_count,
         dct_coefficient_count=dct_coefficient_count,
     )
-    truncated: Any = prepared.op  # LiteRT drops the limits' fractions, and TensorFlow does not
-    op = truncated._replace(lowest_hertz=lower_frequency_limit, highest_hertz=upper_frequency_limit)
-    return _as_custom("Mfcc", prepared._replace(op=op), power, sample_rate)
+    return _as_custom("Mfcc", prepared, power, sample_rate)
 
 
 @guest("FlexDecodeWav", types="string")

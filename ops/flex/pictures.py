@@ -4,7 +4,7 @@ import io
 import struct
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import BmpImagePlugin, GifImagePlugin, Image, ImageSequence, JpegImagePlugin, PngImagePlugin
@@ -31,7 +31,17 @@ PNG_DEPTH_AND_TYPE = slice(24, 26)  # in its header
 PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by that type; any other has a palette
 
 
-def _frames(contents: bytes, channels: int, dtype: np.dtype[Any], ratio: int, context: Context) -> Iterator[Array]:
+class JpegOptions(NamedTuple):
+    ratio: int = 1  # by which the picture is shrunk
+    fancy_upscaling: bool = True  # subsampled colour is interpolated, and not repeated
+
+
+USUAL_JPEG = JpegOptions()
+
+
+def _frames(
+    contents: bytes, channels: int, dtype: np.dtype[Any], jpeg: JpegOptions, context: Context
+) -> Iterator[Array]:
     """No frame is decoded before it is known to fit the limits, with those before it."""
     require(contents[:2] in READERS, "its input is not the bytes of a PNG, JPEG, BMP or GIF file")
     try:
@@ -45,7 +55,7 @@ def _frames(contents: bytes, channels: int, dtype: np.dtype[Any], ratio: int, co
                 yield _png(frame, *contents[PNG_DEPTH_AND_TYPE], channels=channels, dtype=dtype)
             else:
                 frame = _with_alpha(frame, contents) if picture.format == "BMP" else frame
-                yield _scaled(_other(frame, channels, ratio), dtype, 256)
+                yield _scaled(_other(frame, channels, jpeg), dtype, 256)
     except FlatliteError:
         raise
     except (OSError, SyntaxError, ValueError, IndexError, struct.error, Image.DecompressionBombError) as error:
@@ -73,13 +83,17 @@ def _with_alpha(bitmap: Any, contents: bytes) -> Any:
     )
 
 
-def _other(picture: Image.Image, channels: int, ratio: int) -> Array:
+def _other(picture: Image.Image, channels: int, jpeg: JpegOptions) -> Array:
     if picture.format == "GIF":
         require(channels in (0, 3), f"a GIF has 3 channels, not {channels}")
         rgba = np.asarray(picture.convert("RGBA"))
         return np.asarray(rgba[..., :3] * (rgba[..., 3:] > 0))
     mode = MODES[channels or {"1": 1, "L": 1, "RGBA": 4}.get(picture.mode, 3)]
     if picture.format == "JPEG":
+        is_subsampled = JpegImagePlugin.get_sampling(picture) != 0 and picture.mode != "L"
+        can_upscale = jpeg.fancy_upscaling or not is_subsampled or mode == "L"
+        require(can_upscale, "its JPEG has subsampled colour, which can only be decoded with fancy_upscaling")
+        ratio = jpeg.ratio
         width, height = picture.size
         picture.draft(mode, (max(width // ratio, 1), max(height // ratio, 1)))
         picture = picture.resize((-(-width // ratio), -(-height // ratio)))
@@ -95,16 +109,22 @@ def _scaled(codes: Array, dtype: np.dtype[Any], widening: int) -> Array:
 
 
 def _decoder(
-    gather: Callable[..., Array], rank: int, contents: Spec, out: Spec, context: Context, channels: int, ratio: int = 1
+    gather: Callable[..., Array],
+    rank: int,
+    contents: Spec,
+    out: Spec,
+    context: Context,
+    channels: int,
+    jpeg: JpegOptions = USUAL_JPEG,
 ) -> Prepared:
     """`gather` makes the result from the frames, the file's bytes and any other inputs."""
     require_single(contents, "contents")
     require(channels in (0, 1, 3, 4), f"it wants {channels} channels, expected 0, 1, 3 or 4")
-    require(ratio in (1, 2, 4, 8), f"its ratio is {ratio}, expected 1, 2, 4 or 8")
+    require(jpeg.ratio in (1, 2, 4, 8), f"its ratio is {jpeg.ratio}, expected 1, 2, 4 or 8")
     require(out.dtype in (np.uint8, np.uint16, np.float32), f"it makes uint8, uint16 or float32, not {out.dtype}")
 
     def run(contents: Array, *others: Array) -> Array:
-        return gather(_frames(contents.item(), channels, out.dtype, ratio, context), contents.item(), *others)
+        return gather(_frames(contents.item(), channels, out.dtype, jpeg, context), contents.item(), *others)
 
     return Prepared(Formula(run), [out.shaped((0,) * rank)], dynamic=True)
 
@@ -116,13 +136,22 @@ def _still(frames: Iterator[Array], _contents: bytes) -> Array:
 
 
 @guest("FlexDecodePng", "FlexDecodeJpeg", "FlexDecodeBmp", types="string")
-def decode_still(contents: Spec, *, out: Spec, context: Context, channels: int = 0, ratio: int = 1) -> Prepared:
-    return _decoder(_still, 3, contents, out, context, channels, ratio)
+def decode_still(
+    contents: Spec, *, out: Spec, context: Context, channels: int = 0, ratio: int = 1, fancy_upscaling: bool = True
+) -> Prepared:
+    return _decoder(_still, 3, contents, out, context, channels, JpegOptions(ratio, fancy_upscaling))
 
 
 @guest("FlexDecodeAndCropJpeg", types="string")
 def decode_and_crop(
-    contents: Spec, window: Spec, *, out: Spec, context: Context, channels: int = 0, ratio: int = 1
+    contents: Spec,
+    window: Spec,
+    *,
+    out: Spec,
+    context: Context,
+    channels: int = 0,
+    ratio: int = 1,
+    fancy_upscaling: bool = True,
 ) -> Prepared:
     require_integers(window, "window", (4,))
 
@@ -133,7 +162,7 @@ def decode_and_crop(
         require(fits, f"its window {window.tolist()} does not lie inside the picture")
         return part
 
-    return _decoder(crop, 3, contents, out, context, channels, ratio)
+    return _decoder(crop, 3, contents, out, context, channels, JpegOptions(ratio, fancy_upscaling))
 
 
 @guest("FlexDecodeGif", types="string")

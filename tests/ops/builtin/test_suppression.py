@@ -25,8 +25,16 @@ def test_suppression(rng, sigma, has_ties):
     boxes, scores = rng.random((count, 4), np.float32), rng.random(count, np.float32)
     if has_ties:
         boxes, scores = np.round(boxes * 16) / 16, np.round(scores * 8) / 8
+        boxes[:, 2:] += (boxes[:, 2:] == boxes[:, :2]) / np.float32(16)  # LiteRT keeps picking a box of no area
     builder = suppression(count, rng.integers(1, 30), rng.choice([0.1, 0.5, 1]), rng.choice([-1, 0.25]), *sigma)
     assert_matches_litert(builder, [boxes, scores])
+
+
+@pytest.mark.parametrize("sigma", [(), (0.5,)])
+def test_a_box_of_no_area_is_picked_once(sigma):
+    boxes, scores = np.float32([[0, 0, 0, 1], [0, 0, 1, 1], [2, 2, 3, 3]]), np.float32([0.9, 0.8, 0.7])
+    rows, *_, count = run(flatlite, suppression(3, 3, 0.5, 0, *sigma).build(), [boxes, scores])
+    assert (rows.tolist(), count) == ([0, 1, 2], 3)
 
 
 @pytest.mark.parametrize(("most", "sigma", "problem"), [(-1, 0, "output size is -1"), (1, -1, "sigma is -1")])

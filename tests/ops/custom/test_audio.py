@@ -46,3 +46,11 @@ def test_mfcc(rng, rate, low, high, bands):
 def test_mfcc_refuses_bands_that_it_cannot_fill(options, problem):
     with pytest.raises(OpError, match=problem):
         run(flatlite, mfcc((1, 1, 257), 16000, **options).build(), [np.ones((1, 1, 257), np.float32)])
+
+
+def test_mfcc_keeps_the_fractions_of_its_limits():
+    """LiteRT drops them. Over one hertz, the coefficients are nearly linear in a limit."""
+    power = [np.random.default_rng(0).random((1, 2, 257), np.float32)]
+    below, between, above = (run(flatlite, mfcc((1, 2, 257), 16000, low).build(), power)[0] for low in (20, 20.5, 21))
+    assert np.abs(above - below).max() > 1e-3
+    np.testing.assert_allclose(between, (below + above) / 2, atol=np.abs(above - below).max() / 10)

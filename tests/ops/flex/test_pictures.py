@@ -110,3 +110,10 @@ def test_refusals():
             result("DecodeImage", [contents])
     with pytest.raises(LimitError, match="its picture"):
         result("DecodePng", [png(2, size=(9000, 9000))])
+
+
+def test_plain_upscaling_is_refused_where_it_would_show():
+    whole, subsampled = (result("EncodeJpeg", [SMOOTH], object, chroma_downsampling=each) for each in (False, True))
+    np.testing.assert_array_equal(result("DecodeJpeg", [whole], fancy_upscaling=False), result("DecodeJpeg", [whole]))
+    with pytest.raises(OpError, match="only be decoded with fancy_upscaling"):
+        result("DecodeJpeg", [subsampled], fancy_upscaling=False)
