@@ -34,6 +34,7 @@ To add an op or replace one, see [Custom ops](custom-ops.md).
 int4 and int2 count as int8. An op that takes float32 and has no state also takes the shorter floats and quantised
 types that are not listed: it runs on their real values, and rounds once at the end. Of these, only float16 compiles to
 native code. Any other unsupported type or option is an error at allocation.
+[Quantisation parameters](quantisation-parameters.md) says which scales and zero points each kind of op takes.
 
 This page is written by `python docs/make_ops_table.py`.
 

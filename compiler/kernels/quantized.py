@@ -29,6 +29,7 @@ class Decoding(NamedTuple):
     zero_point: int
     left_shift: int
     factor: Factor
+    reach: int  # of a code less the zero point, once shifted
 
 
 def round_half_away(k: Builder, x: Value, dtype: str = "int32") -> Value:
@@ -74,7 +75,7 @@ def decode(k: Builder, x: Value, by: Decoding) -> Value:
         return (x - by.zero_point) << (by.left_shift - 1)  # halving is exact
     (mantissa, shift), centred = by.factor, x - by.zero_point
     if by.left_shift != 20 or not -30 < shift <= 0:
-        return rescale(k, centred << by.left_shift, by.factor, 2**30)
+        return rescale(k, centred << by.left_shift, by.factor, by.reach)
     # These are 8-bit codes, so the mantissa's two halves each give a product that fits 32 bits.
     product = centred * (mantissa >> 11) + ((centred * (mantissa & 0x7FF) + 0x400) >> 11)
     return (product + (product >> 31) + (1 << -shift - 1)) >> -shift if shift else product
@@ -86,7 +87,7 @@ def requantize(k: Builder, x: Value, *, zero_point: int, to: Encoding, reach: in
 
 def add(k: Builder, a: Value, b: Value, *, first: Decoding, second: Decoding, sign: int, to: Encoding) -> Value:
     a, b = decode(k, a, first), decode(k, b, second)
-    return encode(k, a + b if sign > 0 else a - b, to, 2**30)
+    return encode(k, a + b if sign > 0 else a - b, to, max(first.reach, second.reach))
 
 
 def weighted_sum(k: Builder, total: Value, *operands: Value, shift: int, bounds: tuple[int, int]) -> Value:

@@ -19,7 +19,9 @@ from flatlite.schema.errors import OpError
 
 
 def decoding(decoder: Decoder) -> quantized.Decoding:
-    return quantized.Decoding(decoder.zero_point, decoder.left_shift, factor(decoder.multiplier))
+    is_asymmetric_int16 = decoder.left_shift == 15 and decoder.zero_point != 0  # 65,535 steps from it, at most
+    reach = 2**31 if is_asymmetric_int16 else 2**30
+    return quantized.Decoding(decoder.zero_point, decoder.left_shift, factor(decoder.multiplier), reach)
 
 
 def fixed_point(node: Node) -> Step | None:

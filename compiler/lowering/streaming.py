@@ -13,9 +13,7 @@ from flatlite.compiler.lowering.matmul.dense import dense
 from flatlite.compiler.lowering.recurrent import activated, integer_arithmetic, real_arithmetic
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.rules import rule
-from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.ops.numerics.quantization import Bounds
 
 
 @rule("SVDF")
@@ -27,8 +25,8 @@ def svdf(node: Node) -> Iterator[Task]:
         arithmetic = real_arithmetic([op.features], features.shape)
         by_age = whole(ages) if ages.value is None else constant(op.ages.real(ages.value))
     else:
-        bounds, by_age = Bounds.of("NONE", Spec((), state.dtype)), whole(ages)
-        arithmetic = integer_arithmetic([op.to_state], features, x, op.input_zero_point, bounds)
+        by_age = whole(ages)
+        arithmetic = integer_arithmetic([op.to_state], features, x, op.input_zero_point, op.response_bounds)
     memory = whole(state).reshape(x.shape[0], *ages.shape)
     newer = temporary(memory.shape, memory.dtype)
     responses = temporary(memory.shape[:2], np.float32 if is_float else np.int16)
@@ -45,7 +43,7 @@ def svdf(node: Node) -> Iterator[Task]:
     if is_float:
         value = activated(op.activation, total)
     else:
-        to = quantized.Encoding(factor(op.to_output), op.output_zero_point, -128, 127)
+        to = quantized.Encoding(factor(op.to_output), op.output_zero_point, *op.bounds)
         value = apply(quantized.requantize, converted(total, np.int32), zero_point=0, to=to, reach=2**31)
     yield reduction("sum", products.reshape(*out.shape, -1), (2,), out, value)
 

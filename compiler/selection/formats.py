@@ -89,7 +89,8 @@ class IntegerFormat(Format):
             if not is_constant or len(self.biases) < weights.shape[0]:
                 return np.full(weights.shape[0], arithmetic.largest_sum)[channels]
             magnitudes = np.abs(weights.array()[channels].astype(np.int32) - arithmetic.weight_zero_point)
-            return np.asarray(_weight_sums(magnitudes, magnitudes.ndim - 1) * (2**15 if x.dtype == np.int16 else 255))
+            input_reach = 2**15 + abs(arithmetic.input_zero_point) if x.dtype == np.int16 else 255
+            return np.asarray(_weight_sums(magnitudes, magnitudes.ndim - 1) * input_reach)
 
         is_worth_it = target.machine == "x86_64" and rough(out.size) >= tuning.float_scale_least_outputs
         self.in_floats = FloatScale.of(arithmetic, self.biases, reach_of) if is_worth_it else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.real_values import input_to_dequantize
 from flatlite.ops.resolver import Registration
 from flatlite.schema.errors import OpError
 from flatlite.schema.model import Operator, Tensor
@@ -50,12 +51,16 @@ def ask_op(
         )
 
     with np.errstate(all="ignore"):
-        if context.numerics == "micro" and inputs and context.ops.is_stock(operator):
+        narrow = op.to_widen(inputs)
+        is_stock = context.ops.is_stock(operator)
+        if is_stock and context.numerics == "micro":
             from flatlite.ops.builtin.micro import variant_of
 
-            if variant := variant_of(operator.name, inputs[0]):
-                return prepare(variant, inputs, outputs, litert=partial(prepare, op, inputs, outputs))
-        if narrow := op.to_widen(inputs):
+            if variant := variant_of(operator.name, inputs):
+                return prepare(variant, inputs, outputs, litert=partial(prepare, op, inputs=inputs, outputs=outputs))
+        elif is_stock:
+            narrow = narrow or input_to_dequantize(op, inputs, outputs)
+        if narrow:
             from flatlite.ops.widening import in_float32  # few models need it
 
             return in_float32(partial(prepare, op), narrow, inputs, outputs)

@@ -82,11 +82,13 @@ def multiply(a: Spec, b: Spec, *, out: Spec, fused_activation_function: str) -> 
         require(a.dtype.kind != "c" or activation == "NONE", f"complex numbers cannot go through {activation}")
         return Prepared(Clamped(np.multiply, Bounds.of(activation, a)), [result])
     require_symmetric_int16(a, b, out)
-    output = Encoder.of(a.scale * b.scale / out.scale, out, activation)
+    factor = a.scale * b.scale / out.scale
+    output = Encoder.of(factor, out, activation)
     if a.dtype == np.int16 and out.dtype in (np.int8, np.uint8):
-        # An LSTM's last step, Q15 × Q15 to Q7 whatever the scales say: rounded to Q15, and then by eight bits more.
-        output = output._replace(multiplier=Multiplier(np.array(2**16), np.array(-8)))
         result = out.shaped(result.shape)
+        if power_of_two(factor) == -23:
+            # An LSTM's last step, Q15 × Q15 to Q7: LiteRT rounds it to Q15, and then by eight bits more.
+            output = output._replace(multiplier=Multiplier(np.array(2**16), np.array(-8)))
     return Prepared(QuantizedMul(zero_point(a), zero_point(b), output), [result])
 
 

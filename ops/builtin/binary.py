@@ -94,7 +94,6 @@ def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
 
 @stock("MAXIMUM", version=4, types="float32 float16 bfloat16 int8 uint8 int16 int32 int64")
 def maximum(a: Spec, b: Spec) -> Prepared:
-    """Codes are compared as they are, as in LiteRT: the converter gives all three tensors one scale."""
     return elementwise(np.maximum, a, b)
 
 

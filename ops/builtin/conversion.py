@@ -101,6 +101,11 @@ def cast(x: Spec, *, out: Spec) -> Prepared:
 
 
 @stock("DENSIFY", version=1, types="float32 float16 int8")
-def densify(x: Spec) -> Prepared:
+def densify(x: Spec, *, out: Spec) -> Prepared:
     """The reader has already expanded the sparse constant."""
+    given, wanted = x.quantization, out.quantization
+    if given and wanted:
+        is_same = np.array_equal(given.scales, wanted.scales) and np.array_equal(given.zero_points, wanted.zero_points)
+        has_same_axis = given.scales.size == 1 or given.axis == wanted.axis
+        require(is_same and has_same_axis, "it cannot rescale, but its output is not quantised as its input is")
     return reshaped(x, x.shape)

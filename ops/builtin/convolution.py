@@ -169,5 +169,4 @@ def _arithmetic(
         activation,
         depth=depth,
         rounding="once" if x.dtype == np.int16 and not has_narrow_bias else "twice",
-        symmetric_weights=x.dtype != np.uint8,
     )

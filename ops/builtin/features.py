@@ -12,8 +12,10 @@ from flatlite.ops.geometry.indexing import (
     check_indices,
     flat_indices,
     require_integers,
+    require_same_coding,
     require_same_type,
     sizes,
+    zero_code,
 )
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import fingerprint64
@@ -56,18 +58,21 @@ def embedding_lookup_sparse(
 
 
 @stock("HASHTABLE_LOOKUP", version=1, types=ALL_TYPES, typed=2)
-def hashtable_lookup(wanted: Spec, keys: Spec, values: Spec) -> Prepared:
+def hashtable_lookup(wanted: Spec, keys: Spec, values: Spec, *, out: Spec) -> Prepared:
     """The rows of `values` under the wanted keys, zeros or empty strings for those missing, and which were found."""
     require_integers(wanted, "lookup", (wanted.size,))
     require(values.ndim and values.shape[0], f"the values {values} must have at least one row")
     require_integers(keys, "keys", values.shape[:1])
+    require_same_coding(values, out)
+    require(not values.quantization or values.quantization.scales.size == 1, "its values must have one scale")
+    missing = b"" if values.dtype == object else zero_code(out)
 
     def run(wanted: Array, keys: Array, values: Array) -> tuple[Array, Array]:
         order = np.argsort(keys, kind="stable")
         places = order.take(np.searchsorted(keys, wanted, sorter=order), mode="clip")
         hits = keys[places] == wanted
         rows = values[places]
-        rows[~hits] = b"" if values.dtype == object else 0
+        rows[~hits] = missing
         return rows, hits.astype(np.uint8)
 
     return Prepared(Formula(run), [values.shaped(wanted.shape + values.shape[1:]), Spec(wanted.shape, np.uint8)])

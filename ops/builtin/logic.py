@@ -41,7 +41,7 @@ class RealComparison(NamedTuple):
 
 def _compare(function: np.ufunc, a: Spec, b: Spec) -> Prepared:
     result = Spec(broadcast(a, b).shape, bool)
-    # LiteRT orders int16 codes as they are, and rescales them only to test for equality.
+    # int16 codes come here to be ordered only if they share a coding. LiteRT rescales them to test for equality.
     rescaled = ("int8", "uint8", "int16") if function in (np.equal, np.not_equal) else ("int8", "uint8")
     op: Op
     if a.dtype.name not in rescaled or not (a.quantization or b.quantization):

@@ -110,7 +110,6 @@ def fully_connected(
             activation,
             depth=depth,
             rounding="twice" if is_shuffled or is_sparse else "once" if is_wide else "float64",
-            symmetric_weights=False,
         )
 
     op = FullyConnected(rows, depth, shape, arithmetic)
@@ -145,7 +144,7 @@ def batch_matmul(
             y, None, out, axis, "NONE", depth=depth, asymmetric=asymmetric_quantize_inputs, row_axes=1
         )
     elif out.dtype == np.int32:
-        arithmetic = IntegerArithmetic.unscaled(out, depth)
+        arithmetic = IntegerArithmetic.unscaled(x, y, out, axis, depth)
     else:
         arithmetic = IntegerArithmetic.of(
             x,
@@ -156,7 +155,6 @@ def batch_matmul(
             "NONE",
             depth=depth,
             rounding="once" if x.dtype == np.int16 else "twice",
-            symmetric_weights=False,
         )
     result = out.shaped((*batches, rows, columns))
     return Prepared(BatchMatmul(adj_x, adj_y, arithmetic), [result], work=result.size * depth)

@@ -1,4 +1,4 @@
-"""Pools. Padding takes no part in them, and quantised codes are pooled as they are, without rescaling."""
+"""Pools. Padding takes no part in them. Codes are pooled directly where the input and the output share a coding."""
 
 from collections.abc import Callable, Mapping
 from math import prod

@@ -69,8 +69,9 @@ def softmax(x: Spec, *, out: Spec, beta: float) -> Prepared:
         to_table = Multiplier.of(float(np.float32(x.scale) * np.float32(beta)) / (INT16_CUTOFF / 65535))
         tables = _table(np.exp, -INT16_CUTOFF, 0), _table(np.reciprocal, 1, 2)
         return Prepared(Int16Softmax(to_table, *tables), [x])
-    if out.dtype == np.int8:
-        require_quantization(out, 2**-8, -128)
+    if out.quantization or out.dtype == np.int8:
+        codes = np.iinfo(out.dtype)
+        require_quantization(out, 2.0**-codes.bits, codes.min)
     return Prepared(QuantizedSoftmax(exp_table(x.scale * beta)[1], out.dtype), [out.shaped(x.shape)])
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.geometry.indexing import require_same_coding
 from flatlite.ops.graph import Context
 from flatlite.ops.micro.checks import LARGEST, whole_number
 from flatlite.ops.resolver import guest
@@ -50,6 +51,7 @@ def circular_buffer(
     """
     require(x.ndim == 4 and x.shape[1] == 1, f"its input is {x}, expected [batch, 1, width, depth]")
     require(out.ndim == 4 and out.shape[1] and out.shape[2:] == x.shape[2:], f"its output {out} does not fit {x}")
+    require_same_coding(x, out)
     slots = out.shaped((x.shape[0], *out.shape[1:]))
     graph, own = _place(context, all_options)
     reached = _runs_to_reach(graph, own)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from flatlite.ops.contract import Spec, require, type_name
+from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
 from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, round_half_away
 from flatlite.schema.errors import OpError
@@ -63,14 +64,15 @@ class IntegerArithmetic(NamedTuple):
         *,
         depth: int,
         rounding: Rounding,
-        symmetric_weights: bool,
     ) -> "IntegerArithmetic":
-        """`depth` is the number of products in a sum. With `symmetric_weights`, their zero point is taken as 0."""
+        """`depth` is the number of products in a sum."""
         _check_bias(bias, weights.shape[axis], "int32 int64" if x.dtype == np.int16 else "int32")
         scales = _channel_scales(weights, axis)
         require(scales.size == 1 or weights.dtype != np.uint8, "its uint8 weights must have one scale")
-        weight_zero_point = 0 if symmetric_weights or scales.size > 1 else _zero_point(weights)
-        factor = x.scale * scales.astype(np.float64) / out.scale
+        weight_zero_point = _weight_zero_point(weights)
+        sum_scales = x.scale * scales.astype(np.float64)
+        require_sum_coding(bias, "bias", sum_scales, out.scale)
+        factor = sum_scales / out.scale
         return cls(
             _zero_point(x),
             weight_zero_point,
@@ -80,7 +82,7 @@ class IntegerArithmetic(NamedTuple):
             rounding,
             Bounds.of(activation, out),
             out.dtype,
-            depth * _reach(x, x.zero_point) * _reach(weights, weight_zero_point),
+            depth * reach(x, x.zero_point) * reach(weights, weight_zero_point),
             wraps=x.dtype.itemsize == 1,
         ).rounded(rounding)
 
@@ -89,10 +91,28 @@ class IntegerArithmetic(NamedTuple):
         return self._replace(rounding=rounding)
 
     @classmethod
-    def unscaled(cls, out: Spec, depth: int) -> "IntegerArithmetic":
-        """The plain sums of int8 codes."""
-        one, bounds = np.ones(1), Bounds.of("NONE", out)
-        return cls(0, 0, 0, one, Multiplier.of(one), "float64", bounds, out.dtype, depth * 128 * 128, wraps=True)
+    def unscaled(cls, x: Spec, weights: Spec, out: Spec, axis: int, depth: int) -> "IntegerArithmetic":
+        """The sums of products of int8 codes less their zero points. An input without a scale is plain integers."""
+        input_zero_point = _zero_point(x) if x.quantization else 0
+        weight_zero_point = _weight_zero_point(weights) if weights.quantization else 0
+        input_scale = x.scale if x.quantization else 1.0
+        weight_scales = _channel_scales(weights, axis) if weights.quantization else np.ones(1)
+        require_sum_coding(out, "output", input_scale * weight_scales.astype(np.float64))
+        if out.quantization and out.quantization.scales.size > 1:
+            require(out.quantization.axis == out.ndim - 1, "its output's scales must lie along its last axis")
+        one = np.ones(1)
+        return cls(
+            input_zero_point,
+            weight_zero_point,
+            0,
+            one,
+            Multiplier.of(one),
+            "float64",
+            Bounds.of("NONE", out),
+            out.dtype,
+            depth * reach(x, input_zero_point) * reach(weights, weight_zero_point),
+            wraps=True,
+        )
 
     def apply(self, product: Multiply, x: Array, weights: Array, bias: Array | None) -> Array:
         exact = exact_type(self.largest_sum)
@@ -139,6 +159,7 @@ class HybridArithmetic(NamedTuple):
     ) -> "HybridArithmetic":
         require(out.dtype == np.float32, f"its output is {out}, expected float32")
         _check_bias(bias, weights.shape[axis], "float32")
+        require_symmetric(weights, "hybrid weights")
         block_size = _quantization(weights).block_size
         scales = _block_scales(weights, axis) if block_size else _channel_scales(weights, axis)
         return cls(asymmetric, row_axes, scales, block_size, Bounds.of(activation, out), depth * 255 * 128)
@@ -188,13 +209,26 @@ def _check_bias(bias: Spec | None, channels: int, types: str) -> None:
 
 
 def _zero_point(spec: Spec) -> int:
-    info, zero_point = np.iinfo(spec.dtype), spec.zero_point
+    return _checked_zero_point(spec, spec.zero_point)
+
+
+def _weight_zero_point(weights: Spec) -> int:
+    """The zero point that all channels of the weights share."""
+    zero_points = _quantization(weights).zero_points
+    low, high = int(zero_points.min()), int(zero_points.max())
+    require(low == high, f"its weights' channels have zero points from {low} to {high}, expected one for all")
+    return _checked_zero_point(weights, low)
+
+
+def _checked_zero_point(spec: Spec, zero_point: int) -> int:
+    info = np.iinfo(spec.dtype)
     low, high = (0, 0) if spec.dtype == np.int16 else (info.min, info.max)
     require(low <= zero_point <= high, f"the {spec} tensor has zero point {zero_point}, expected {low} to {high}")
     return zero_point
 
 
-def _reach(spec: Spec, zero_point: int) -> int:
+def reach(spec: Spec, zero_point: int) -> int:
+    """How far a code of the tensor's type can lie from the zero point."""
     info = np.iinfo(spec.dtype)
     return max(info.max - zero_point, zero_point - info.min)
 
@@ -225,5 +259,4 @@ def _block_scales(weights: Spec, axis: int) -> Array:
         weights.shape[1] == blocks * quantization.block_size and quantization.scales.size == channels * blocks,
         f"its {weights} weights do not divide into {quantization.scales.size} blocks of {quantization.block_size}",
     )
-    require(not quantization.zero_points.any(), "its weights' blocks must have zero point 0")
     return quantization.scales.reshape(channels, blocks)

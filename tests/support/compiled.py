@@ -187,6 +187,8 @@ class Cases:
 
     # Layers, scaled so that few outputs saturate.
 
+    weight_zero_point = 0  # of signed weights
+
     def weights(self, format, x, shape, axis=0, *, depth=None, fed=False):
         """Weights and a bias in a `layers.Format`, and the output's dtype and coding."""
         rng, channels = self.rng, shape[axis]
@@ -200,7 +202,9 @@ class Cases:
             codes = rng.integers(middle - reach, middle + reach, shape).astype(stored)
             count = channels if format.per_channel else 1
             scales = np.array([random_scale(rng, 1.5 / reach / depth**0.5) for _ in range(count)])
-            zero_point = choice(rng, 128, int(rng.integers(100, 156))) if format.x == "uint8" else 0
+            zero_point = (
+                choice(rng, 128, int(rng.integers(100, 156))) if format.x == "uint8" else self.weight_zero_point
+            )
             coding = {"scale": scales, "zero_point": zero_point, "axis": axis * format.per_channel}
         weights = self.given(codes, coding) if fed else self.constant(codes, coding, type=format.weights)
         if format.bias == "float32":

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flatlite.ops.contract import ResizeVariable, Spec, require
+from flatlite.ops.numerics.assumptions import require_symmetric
 from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
 from flatlite.ops.numerics.quantization import Multiplier
 from flatlite.ops.numerics.tabulate import Function
@@ -58,6 +59,11 @@ def expect_state(spec: Spec | None, name: str, batch: int, width: int, dtype: DT
     return expect(spec, name, spec.shape if spec.size == batch * width else (batch, width), dtype)
 
 
+def expect_symmetric(spec: Spec | None, name: str, shape: Shape, dtype: DTypeLike) -> None:
+    """Check weights whose codes are multiplied as they are."""
+    require_symmetric(expect(spec, name, shape, dtype), name)
+
+
 def steps_first(x: Array, time_major: bool) -> Array:
     """A view as [time, batch, depth]; applied twice, it gives the sequence back."""
     return x if time_major else x.swapaxes(0, 1)
@@ -74,7 +80,10 @@ class Product(NamedTuple):
         weights = present(weights, name)
         is_hybrid = weights.stored_type in ("INT8", "UINT8")
         expect(weights, name, shape, weights.dtype if is_hybrid else np.float32)
-        return cls(weights.scale, asymmetric) if is_hybrid else cls()
+        if not is_hybrid:
+            return cls()
+        require_symmetric(weights, name)
+        return cls(weights.scale, asymmetric)
 
     def real(self, weights: Array) -> Array:
         """UINT8 weights hold the bytes of int8 ones."""

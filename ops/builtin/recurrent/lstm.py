@@ -16,7 +16,7 @@ from flatlite.ops.builtin.recurrent.common import (
     work_of,
 )
 from flatlite.ops.builtin.recurrent.lstm_float import FloatCell, float_cell
-from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell, integer_cell
+from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell, integer_cell, require_tanh
 from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.resolver import stock
@@ -63,7 +63,6 @@ def sequence_lstm(
     time_major: bool,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
-    """An integer cell always uses tanh, whatever the options say."""
     present(x, "input", rank=3)
     t, batch, clips = LstmTensors.of(tensors), batch_of(x, time_major), checked_clips(cell_clip, proj_clip)
     cell: FloatCell | IntegerCell
@@ -72,7 +71,8 @@ def sequence_lstm(
             x, t, batch, activation=fused_activation_function, asymmetric=asymmetric_quantize_inputs, **clips
         )
     else:
-        cell = integer_cell(x, t, batch, out=out, intermediates=intermediates, time_major=time_major, **clips)
+        require_tanh(fused_activation_function)
+        cell = integer_cell(x, t, batch, out=out, intermediates=intermediates, **clips)
     return Prepared(SequenceLstm(cell, time_major), [x.shaped((*x.shape[:2], t.sizes()[1]))], work=work_of(x, *tensors))
 
 

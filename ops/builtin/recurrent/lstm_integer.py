@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.ops.builtin.recurrent.common import expect, expect_state, integer_product, rescaling
+from flatlite.ops.builtin.recurrent.common import expect, expect_state, expect_symmetric, integer_product, rescaling
 from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.deadline import check_time
+from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
 from flatlite.ops.numerics.fixed_point import inverse_sqrt
 from flatlite.ops.numerics.quantization import Multiplier, clip16, rounding_shift, saturate
 from flatlite.schema.model import Array
@@ -51,14 +52,13 @@ class IntegerCell(NamedTuple):
     projection: Multiplier | None
     projection_clip: int
     is_wide: bool  # activations have 16 bits, so sums of products are rescaled from 64
-    peephole_rows: int  # see `_peephole_weights`
 
     def run(self, xs: Array, t: LstmTensors) -> Array:
         """Map [time, batch, depth] to [time, batch, outputs], and update the state."""
         output, cell = t.states(xs.shape[1])
         tables = sigmoid_table(), sigmoid_table(), tanh_table(GATE_BITS), sigmoid_table()
         gates = [
-            self._gate(gate, tensors, xs, output.shape[1], table)
+            self._gate(gate, tensors, xs, table)
             for gate, tensors, table in zip(self.gates, t.gates, tables, strict=True)
             if gate
         ]
@@ -75,21 +75,19 @@ class IntegerCell(NamedTuple):
             if project and self.projection:
                 total = project(hidden) + (0 if t.projection_bias is None else t.projection_bias)
                 hidden = saturate(self._rescale(total, self.projection) + self.output_zero_point, xs.dtype)
-                hidden = clipped(hidden, self.projection_clip)
+                hidden = clipped_around(hidden, self.output_zero_point, self.projection_clip)
             results[step] = output[...] = hidden
         return results
 
     def _rescale(self, total: Array, multiplier: Multiplier) -> Array:
         return multiplier.apply_wide(total) if self.is_wide else multiplier.apply(total)
 
-    def _gate(
-        self, gate: IntegerGate, t: GateTensors, xs: Array, outputs: int, table: Array
-    ) -> Callable[[int, Array, Array], Array]:
+    def _gate(self, gate: IntegerGate, t: GateTensors, xs: Array, table: Array) -> Callable[[int, Array, Array], Array]:
         """The gate as a function of the time step, the last output and the cell state."""
         products = integer_product(t.weights, self.input_zero_point)(xs) + (0 if gate.norm else t.bias)
         driven = saturate(self._rescale(products, gate.weights), np.int16)
         recurrent = integer_product(t.recurrent, self.output_zero_point)
-        peephole = self._peephole_weights(t.peephole, outputs) if gate.peephole else None
+        peephole = t.peephole.astype(np.int64) if gate.peephole else None
 
         def value(step: int, output: Array, cell: Array) -> Array:
             total = clip16(driven[step] + self._rescale(recurrent(output), gate.recurrent))
@@ -98,15 +96,6 @@ class IntegerCell(NamedTuple):
             return np.asarray(table[gate.norm.run(total, t.norm, t.bias) if gate.norm else total], np.int64)
 
         return value
-
-    def _peephole_weights(self, weights: Array, outputs: int) -> Array:
-        """LiteRT takes the peephole to be as long as the output, even where a projection makes that shorter.
-
-        It then repeats this part over the first cells of the `peephole_rows` samples that it steps at once.
-        """
-        rows = self.peephole_rows
-        used = np.tile(weights[:outputs].astype(np.int64), rows)
-        return np.pad(used, (0, rows * len(weights) - len(used))).reshape(rows, len(weights))
 
 
 def next_cell(cell: Array, kept: Array, admitted: Array, proposed: Array, cell_bits: int, clip: int) -> Array:
@@ -118,8 +107,16 @@ def clipped(codes: Array, limit: int) -> Array:
     return np.clip(codes, -limit, limit) if limit else codes
 
 
+def clipped_around(codes: Array, zero_point: int, limit: int) -> Array:
+    """Codes held within `limit` steps of the zero point. A limit of 0 is none."""
+    return np.asarray(clipped(codes.astype(np.int64) - zero_point, limit) + zero_point, codes.dtype)
+
+
 def clip_code(limit: float, spec: Spec) -> int:
-    return int(min(float(np.float32(limit) / np.float32(spec.scale)), np.iinfo(spec.dtype).max))
+    """A clip in steps of the tensor's scale, and no wider than its codes reach from the zero point."""
+    codes = np.iinfo(spec.dtype)
+    farthest = codes.max + abs(spec.zero_point)
+    return int(min(float(np.float32(limit) / np.float32(spec.scale)), farthest))
 
 
 def integer_bits(cell_state: Spec) -> int:
@@ -131,6 +128,10 @@ def integer_bits(cell_state: Spec) -> int:
     return 15 + round(exponent)
 
 
+def require_tanh(activation: str) -> None:
+    require(activation == "TANH", f"its activation is {activation}, but this kind of cell has only TANH")
+
+
 def check_integer_tensors(x: Spec, t: LstmTensors, batch: int) -> None:
     cells, outputs = t.sizes()
 
@@ -139,19 +140,23 @@ def check_integer_tensors(x: Spec, t: LstmTensors, batch: int) -> None:
         expect(bias, name, (size,), np.int64 if is_wide else np.int32)
 
     for _, name, gate in t.named_gates():
-        expect(gate.weights, f"{name}'s weights", (cells, x.shape[-1]), np.int8)
-        expect(gate.recurrent, f"{name}'s recurrent weights", (cells, outputs), np.int8)
+        expect_symmetric(gate.weights, f"{name}'s weights", (cells, x.shape[-1]), np.int8)
+        expect_symmetric(gate.recurrent, f"{name}'s recurrent weights", (cells, outputs), np.int8)
         check_bias(gate.bias, f"{name}'s bias", cells)
         if gate.peephole:
-            expect(gate.peephole, f"{name}'s peephole", (cells,), np.int16)
+            expect_symmetric(gate.peephole, f"{name}'s peephole", (cells,), np.int16)
         if gate.norm:
-            expect(gate.norm, f"{name}'s norm", (cells,), np.int16)
+            expect_symmetric(gate.norm, f"{name}'s norm", (cells,), np.int16)
+        # After normalisation, the bias is added to values that have 10 fractional bits.
+        sum_scale = gate.norm.scale / 2**10 if gate.norm else x.scale * gate.weights.scale
+        require_sum_coding(gate.bias, f"{name}'s bias", sum_scale, GATE_SCALE)
     if t.projection:
-        expect(t.projection, "projection", (outputs, cells), np.int8)
+        expect_symmetric(t.projection, "projection", (outputs, cells), np.int8)
     if t.projection_bias:
         check_bias(t.projection_bias, "projection bias", outputs)
     expect_state(t.output_state, "output state", batch, outputs, x.dtype)
     expect_state(t.cell_state, "cell state", batch, cells, np.int16)
+    require_symmetric(t.cell_state, "cell state")
 
 
 def integer_cell(
@@ -163,12 +168,13 @@ def integer_cell(
     intermediates: Sequence[Spec],
     cell_clip: float,
     projection_clip: float,
-    time_major: bool,
 ) -> IntegerCell:
     """The intermediates give the scales of the four gates before normalisation, and of the hidden value."""
     check_integer_tensors(x, t, batch)
     require(len(intermediates) == 5, f"it has {len(intermediates)} intermediate tensors, expected 5")
     cell_bits, state, hidden = integer_bits(t.cell_state), t.output_state, intermediates[4]
+    if t.projection:
+        require_sum_coding(t.projection_bias, "projection bias", t.projection.scale * hidden.scale, state.scale)
     gates: list[IntegerGate | None] = [None] * 4
     for number, _, gate in t.named_gates():
         scale = intermediates[number].scale if gate.norm else GATE_SCALE
@@ -189,7 +195,6 @@ def integer_cell(
         t.projection and rescaling(t.projection.scale, hidden.scale, state.scale),
         clip_code(projection_clip, out) if projection_clip else 0,
         is_wide=x.dtype == np.int16,
-        peephole_rows=batch if time_major else 1,
     )
 
 

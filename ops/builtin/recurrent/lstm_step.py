@@ -22,13 +22,15 @@ from flatlite.ops.builtin.recurrent.lstm_integer import (
     IntegerCell,
     check_integer_tensors,
     clip_code,
-    clipped,
+    clipped_around,
     integer_bits,
     integer_cell,
     next_cell,
+    require_tanh,
 )
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.numerics.assumptions import require_sum_coding
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, rounding_shift, saturate
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
@@ -105,6 +107,7 @@ class NarrowCell(NamedTuple):
             )
             gates.append(NarrowGate(*terms, gate.norm.scale))
         forget, propose, reveal = gates
+        require_sum_coding(t.projection_bias, "projection bias", t.projection.scale * 2.0**-15, state.scale)
         projection = rescaling(t.projection.scale, 2.0**-15, state.scale)
         clips = clip_code(cell_clip, t.cell_state), clip_code(projection_clip, out)
         return cls(forget, propose, reveal, clips[0] if cell_clip < 1 else 0, projection, state.zero_point, clips[1])
@@ -119,9 +122,8 @@ class NarrowCell(NamedTuple):
         cell[...] = next_cell(cell, kept, ONE - kept, _fraction(np.tanh(propose)), 0, self.cell_clip)
         hidden = rounding_shift(shown * _fraction(np.tanh(cell / 2**15)), 15)
         total = integer_product(t.projection)(hidden) + (0 if t.projection_bias is None else t.projection_bias)
-        output[...] = clipped(
-            saturate(self.projection.apply_wide(total) + self.output_zero_point, np.int8), self.projection_clip
-        )
+        codes = saturate(self.projection.apply_wide(total) + self.output_zero_point, np.int8)
+        output[...] = clipped_around(codes, self.output_zero_point, self.projection_clip)
         return output[None]
 
 
@@ -162,6 +164,7 @@ def lstm(
     x: Spec,
     *tensors: Spec | None,
     out: Spec,
+    outputs: Sequence[Spec],
     intermediates: Sequence[Spec],
     kernel_type: str,
     fused_activation_function: str,
@@ -170,9 +173,12 @@ def lstm(
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
     batch = present(x, "input", rank=2).shape[0]
+    if kernel_type == "BASIC" or x.dtype != np.float32:
+        require_tanh(fused_activation_function)
     if kernel_type == "BASIC":
+        require(cell_clip == proj_clip == 0, f"its clips are {cell_clip} and {proj_clip}, expected none in this kernel")
         require(len(tensors) == 4, f"the basic kernel has 5 inputs, not {1 + len(tensors)}")
-        return _basic(x, *tensors)
+        return _basic(outputs, x, *tensors)
     require(x.dtype != np.uint8, "only the basic kernel takes uint8")
     t, clips = LstmTensors.of(tensors), checked_clips(cell_clip, proj_clip)
     cell: FloatCell | IntegerCell | NarrowCell
@@ -183,11 +189,13 @@ def lstm(
     elif len(intermediates) == 12:
         cell = NarrowCell.of(x, t, out, intermediates, **clips)
     else:
-        cell = integer_cell(x, t, batch, out=out, intermediates=intermediates, time_major=True, **clips)
+        cell = integer_cell(x, t, batch, out=out, intermediates=intermediates, **clips)
     return Prepared(Lstm(cell), [x.shaped((batch, t.sizes()[1]))], work=work_of(x, *tensors))
 
 
-def _basic(x: Spec, output: Spec | None, weights: Spec | None, bias: Spec | None, cell: Spec | None) -> Prepared:
+def _basic(
+    declared: Sequence[Spec], x: Spec, output: Spec | None, weights: Spec | None, bias: Spec | None, cell: Spec | None
+) -> Prepared:
     require(x.dtype != np.int8, "the basic kernel takes float32 or uint8, not int8")
     is_float = x.dtype == np.float32
     (batch, depth), cells = x.shape, present(cell, "cell state", rank=2).shape[1]
@@ -203,7 +211,21 @@ def _basic(x: Spec, output: Spec | None, weights: Spec | None, bias: Spec | None
     if is_float:
         return Prepared(BasicLstm(None, 0, updates), outputs)
     require(integer_bits(cell) == BASIC_CELL_BITS, f"its cell state has scale {cell.scale}, expected 2^-11")
+    for spec, name in (x, "input"), (output, "last output"), (declared[0], "output"):
+        _require_coding(spec, name, 2**-7, 128)
+    for spec in cell, *declared[1:2]:
+        _require_coding(spec, "cell state", cell.scale, 0)
+    require_sum_coding(bias, "bias", 2**-7 * weights.scale)
     return Prepared(BasicLstm(Multiplier.of(bias.scale / GATE_SCALE), weights.zero_point, updates), outputs)
+
+
+def _require_coding(spec: Spec, name: str, scale: float, zero_point: int) -> None:
+    """Refuse a tensor that states another coding than the one that the basic kernel is made for."""
+    if spec.quantization:
+        require(
+            abs(spec.scale / scale - 1) <= 1e-3 and spec.zero_point == zero_point,
+            f"its {name} has scale {spec.scale} and zero point {spec.zero_point}, expected {scale} and {zero_point}",
+        )
 
 
 def _rescaled_upward(x: Array, multiplier: Multiplier) -> Array:

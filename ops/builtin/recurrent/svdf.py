@@ -9,6 +9,7 @@ from flatlite.ops.builtin.recurrent.common import (
     Product,
     expect,
     expect_state,
+    expect_symmetric,
     integer_product,
     known_activation,
     present,
@@ -16,7 +17,8 @@ from flatlite.ops.builtin.recurrent.common import (
     work_of,
 )
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.numerics.quantization import Multiplier, saturate
+from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
+from flatlite.ops.numerics.quantization import Bounds, Multiplier
 from flatlite.ops.resolver import stock
 from flatlite.schema.model import Array
 
@@ -33,23 +35,22 @@ class Svdf(NamedTuple):
 
 
 class QuantizedSvdf(NamedTuple):
-    """As in the reference, sums wrap at 32 bits, and no activation is applied: a ReLU is left to the output's range.
-
-    Only TFLite Micro has 8-bit state. It adds the zero point after saturating a response, which can wrap.
-    """
+    """SVDF in integers, with 32-bit sums. The state has 16 bits, or 8 in the form that only TFLite Micro has."""
 
     rank: int
     input_zero_point: int
     to_state: Multiplier
     to_output: Multiplier
     output_zero_point: int
-    state_zero_point: int = 0
+    state_zero_point: int
+    response_bounds: Bounds  # before the state's zero point is added
+    bounds: Bounds  # of the output's codes
 
     def run(self, x: Array, features: Array, ages: Array, bias: Array | None, state: Array) -> Array:
-        responses = saturate(self.to_state.apply(integer_product(features, self.input_zero_point)(x)), state.dtype)
-        codes, ages = responses + state.dtype.type(self.state_zero_point), ages.astype(np.int64)
-        total = _recall(codes, ages, bias, state, self.rank, self.state_zero_point).astype(np.int32)
-        return saturate(self.to_output.apply(total) + self.output_zero_point, np.int8)
+        responses = self.response_bounds.apply(self.to_state.apply(integer_product(features, self.input_zero_point)(x)))
+        codes = (responses + self.state_zero_point).astype(state.dtype)
+        total = _recall(codes, ages.astype(np.int64), bias, state, self.rank, self.state_zero_point).astype(np.int32)
+        return self.bounds.apply(self.to_output.apply(total) + self.output_zero_point).astype(np.int8)
 
 
 @stock("SVDF", version=4, types="float32 int8")
@@ -82,12 +83,18 @@ def svdf(
         return Prepared(Svdf(rank, by_features, by_ages, activation), outputs, work=work)
     is_micro = held_as == np.int8
     require(is_micro or activation == "RELU", f"its activation is {activation}, but in integers only RELU is supported")
-    expect(features, "feature weights", (filters, depth), np.int8)
-    expect(ages, "time weights", ages.shape, held_as)
+    expect_symmetric(features, "feature weights", (filters, depth), np.int8)
+    expect_symmetric(ages, "time weights", ages.shape, held_as)
+    require_sum_coding(bias, "bias", state.scale * ages.scale, out.scale)
+    if not is_micro:
+        require_symmetric(state, "16-bit state")
     to_state, to_output = rescaling(x.scale, features.scale, state.scale), rescaling(state.scale, ages.scale, out.scale)
-    state_zero_point = state.zero_point if is_micro else 0
+    state_zero_point = state.zero_point
     require(-128 <= state_zero_point <= 127, f"its state has zero point {state_zero_point}, which it cannot hold")
-    op = QuantizedSvdf(rank, x.zero_point, to_state, to_output, out.zero_point, state_zero_point)
+    codes = np.iinfo(state.dtype)
+    responses = Bounds(codes.min - state_zero_point, codes.max - state_zero_point)
+    bounds = Bounds.of(activation, out)
+    op = QuantizedSvdf(rank, x.zero_point, to_state, to_output, out.zero_point, state_zero_point, responses, bounds)
     return Prepared(op, outputs, work=work)
 
 

@@ -120,9 +120,9 @@ def test_broadcasting(cases, target):
     for dtype in "float32", "int8", "int16", "int32":
         shape = (2, choice(rng, 1, 3), 2, choice(rng, 1, 3, around(rng, target.lanes)))
         shapes = [[choice(rng, n, n, 1) for n in shape][choice(rng, 0, 0, 2, 4) :] for _ in "ab"]
-        cases.op(
-            choice(rng, "SUB", "MUL", "MAXIMUM"), [cases.input(shape, dtype, cases.coding(dtype)) for shape in shapes]
-        )
+        name = choice(rng, "SUB", "MUL", "MAXIMUM")
+        shared = cases.coding(dtype) if name == "MAXIMUM" else None  # with two codings, it runs on real values
+        cases.op(name, [cases.input(shape, dtype, shared) for shape in shapes])
     cases.check(target)
 
 

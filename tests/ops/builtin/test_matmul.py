@@ -128,9 +128,7 @@ def test_a_sum_of_no_products_is_the_bias():
     np.testing.assert_array_equal(result, [[1, 2, 3]] * 2)
 
 
-@pytest.mark.parametrize(
-    "format", [FLOAT, INT8[0], INT8[0]._replace(out="int32"), INT16[0], INT16_WEIGHTS[0], *HYBRID], ids=str
-)
+@pytest.mark.parametrize("format", [FLOAT, INT8[0], INT16[0], INT16_WEIGHTS[0], *HYBRID], ids=str)
 @given(rng=rngs)
 def test_batch_matmul(format, rng):
     rows, depth, columns = choice(rng, 1, 2, 7), choice(rng, 1, 5, 40), choice(rng, 1, 4, 19)
@@ -145,6 +143,21 @@ def test_batch_matmul(format, rng):
     options = {"adj_x": adj_x, "adj_y": adj_y, "asymmetric_quantize_inputs": choice(rng, False, True)}
     layer.builder.op("BATCH_MATMUL", [layer.x, layer.weights], layer.out, **options)
     assert_matches_litert(layer.builder, layer.inputs)
+
+
+@pytest.mark.parametrize(("x_zero_point", "y_zero_point"), [(0, 0), (-7, 11)])
+def test_batch_matmul_to_int32_gives_the_sums_of_products(x_zero_point, y_zero_point):
+    rng, builder = np.random.default_rng(0), ModelBuilder()
+    x, y = random_array(rng, (2, 3, 40), np.int8), random_array(rng, (40, 5), np.int8)
+    inputs = [
+        builder.input("x", x.shape, np.int8, scale=0.5, zero_point=x_zero_point),
+        builder.constant(y, scale=0.25, zero_point=y_zero_point),
+    ]
+    builder.output(builder.op("BATCH_MATMUL", inputs, builder.tensor((), np.int32, scale=0.125)))
+    sums = (x.astype(int) - x_zero_point) @ (y.astype(int) - y_zero_point)
+    np.testing.assert_array_equal(evaluate(builder, x), sums)
+    if x_zero_point == y_zero_point == 0:  # LiteRT reads neither
+        assert_matches_litert(builder, [x])
 
 
 def test_batch_matmul_of_any_rank():

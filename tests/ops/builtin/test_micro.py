@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from compiled import HOST, Cases, invoke, load, seeded
 from micro import MAKERS, on_micro, with_shapes
-from micro_variants import VARIANTS
+from micro_variants import VARIANTS, convolutions, drawn, drawn_with_zero_points, sums, totals, with_zero_points
 from mismatch import leaks
 from oracle import assert_same
 
+from flatlite import OpError
 from flatlite.ops.builtin import micro
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -39,10 +40,21 @@ def test_a_variant_gives_micro_s_integers(name, dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [key for key in VARIANTS if key[0] != LSTM])
-def test_the_default_gives_other_integers(name, dtype):
+def test_the_default_gives_other_integers_or_refuses(name, dtype):
     cases = variant_cases(name, dtype)
-    ours, default = (invoke(load(cases.build(), None, numerics=each), cases.values) for each in ("micro", "litert"))
-    assert not all(map(np.array_equal, ours, default))
+    ours = invoke(load(cases.build(), None, numerics="micro"), cases.values)
+    if VARIANTS[name, dtype] in (convolutions, drawn_with_zero_points, sums, totals) and dtype == "int16":
+        with pytest.raises(OpError, match="has zero point"):
+            load(cases.build(), None)
+    else:
+        assert not all(map(np.array_equal, ours, invoke(load(cases.build(), None), cases.values)))
+
+
+@pytest.mark.parametrize("name", ["LEAKY_RELU", "QUANTIZE", "RELU6", LSTM])
+def test_other_int16_ops_take_zero_points_as_micro_does(name):
+    with_zero_points(cases := Cases(seeded(name)))
+    drawn(cases, name, "int16")
+    assert_matches_micro(cases, None)
 
 
 def test_the_other_ops_need_no_variant():

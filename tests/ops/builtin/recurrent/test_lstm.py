@@ -16,6 +16,12 @@ SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 PLAIN = {"coupled": False, "peephole": False, "norm": False, "projected": False, "time_major": False}
 
 
+def state_coding(rng, layer):
+    """LiteRT clips a projection around the code 0, which is right only if that is the zero point."""
+    is_clipped = layer.projected and layer.clips["proj_clip"]
+    return coding(rng) | ({"zero_point": 0} if is_clipped else {})
+
+
 @given(RNGS, st.sampled_from(["TANH", "RELU", "RELU6", "RELU_N1_TO_1"]))
 def test_float_sequence(rng, activation):
     layer = Layer(rng, **({"diagonal": True, "projected": False} if rng.random() < 0.2 else {}))
@@ -31,7 +37,9 @@ def test_hybrid_sequence(rng, dtype, asymmetric):
 
 @given(RNGS, st.sampled_from([SEQUENCE, "LSTM"]), st.integers(-15, -9))
 def test_integer(rng, name, cell_exponent):
-    layer, b, state = Layer(rng), ModelBuilder(), coding(rng)
+    layer, b = Layer(rng), ModelBuilder()
+    layer.peephole &= layer.outputs == layer.cells  # LiteRT takes the peephole to be as long as the output
+    state = state_coding(rng, layer)
     shape = layer.shape if name == SEQUENCE else (layer.batch, layer.depth)
     inputs = [b.input("x", shape, np.int8, **coding(rng)), *layer.integer_tensors(b, 2.0**cell_exponent, state)]
     intermediates = [b.tensor((), np.int16, scale=rng.uniform(1e-4, 1e-3)) for _ in range(4)]
@@ -88,12 +96,13 @@ def test_one_step(rng, dtype):
 def test_8_bit_gate_terms(rng):
     """LiteRT reads the multiplier of the output gate's recurrent term out of bounds, so that term is 0 here."""
     layer = Layer(rng, coupled=True, peephole=False, norm=True, projected=True)
-    b, state, shape = ModelBuilder(), coding(rng), (layer.batch, layer.depth)
+    b, state, shape = ModelBuilder(), state_coding(rng, layer), (layer.batch, layer.depth)
     inputs = [b.input("x", shape, np.int8, **coding(rng)), *layer.integer_tensors(b, 2.0**-15, state)]
     inputs[8] = b.constant(np.zeros((layer.cells, layer.outputs), np.int8), scale=0.01)
     scales = [{"scale": rng.uniform(1e-4, 1e-3)} if n % 3 == 0 else coding(rng, 0.01, 0.03) for n in range(12)]
     intermediates = [b.tensor((), np.int8, **quantization) for quantization in scales]
-    b.output(b.op("LSTM", inputs, b.tensor((), np.int8, **state), intermediates=intermediates, **layer.clips))
+    options = {"fused_activation_function": "TANH", **layer.clips}
+    b.output(b.op("LSTM", inputs, b.tensor((), np.int8, **state), intermediates=intermediates, **options))
     assert_matches_litert(b, [random_array(rng, shape, np.int8)], runs=3)
 
 

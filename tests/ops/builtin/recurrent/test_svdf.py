@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from operands import RNGS
-from oracle import assert_matches_litert, random_array
+from oracle import assert_matches_litert, assert_same, litert, random_array, run
 from recurrent import coding, flip, normal, weights
 
 import flatlite
@@ -32,9 +32,13 @@ def test_integer(rng, largest_bias):
         rng.integers(-largest_bias, largest_bias, units).astype(np.int32) if flip(rng) else None,
         b.variable((batch, units * rank * memory), np.int16, scale=rng.uniform(2e-5, 1e-3)),
     ]
-    out = b.tensor((), np.int8, **coding(rng, 0.02, 0.1))
+    its = coding(rng, 0.02, 0.1)
+    out = b.tensor((), np.int8, **its)
     b.output(b.op("SVDF", inputs, out, rank=rank, fused_activation_function="RELU"))
-    assert_matches_litert(b, [random_array(rng, (batch, depth), np.int8)], runs=6)
+    values = [random_array(rng, (batch, depth), np.int8)]
+    unclamped = run(litert, b.build(), values, runs=6)  # LiteRT demands a ReLU, and does not apply it
+    rectified = [np.maximum(codes, np.int8(its["zero_point"])) for codes in unclamped]
+    assert_same(run(flatlite, b.build(), values, runs=6), rectified)
 
 
 @pytest.mark.parametrize(("rank", "state", "problem"), [(0, 12, "rank 0"), (3, 12, "rank 3"), (2, 11, "its state")])
