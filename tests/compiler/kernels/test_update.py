@@ -5,6 +5,8 @@ from compiled import compiled_tasks, ints, invoke, load, program_of
 from layers import choice
 from oracle import assert_same
 
+from flatlite.interpreter.memory.arena import Arena
+
 
 def update(cases, x, patch, *start):
     patch = patch if hasattr(patch, "coding") else cases.input(patch, x.dtype, x.coding)
@@ -38,7 +40,7 @@ def in_one_memory(cases, target):
     x, out = program.compiled.inputs[0], program.compiled.outputs[0]
     memory = cases.values[0].copy()
     inputs = dict(zip(program.compiled.inputs, cases.values, strict=True))
-    program.moved(inputs | {x: memory, out: memory.reshape(out.shape)}).run()
+    program.moved(inputs | {x: memory, out: memory.reshape(out.shape)}, Arena()).run()
     return [pair == (x, out) for part in program.compiled.parts for pair in part.updates], memory.reshape(out.shape)
 
 
