@@ -17,6 +17,8 @@ from flatlite.schema.model import Array, Shape
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
+MAX_UNSUSPECTED = 4
+
 
 def _marking(operation: Callable[..., Any]) -> Any:
     def marked(a: int, b: int) -> Any:
@@ -33,6 +35,9 @@ class Varying(int):
     __mul__ = __rmul__ = _marking(int.__mul__)
     __sub__, __rsub__ = _marking(int.__sub__), _marking(int.__rsub__)
     __floordiv__, __rfloordiv__ = _marking(int.__floordiv__), _marking(int.__rfloordiv__)
+
+    def __divmod__(self, divisor: int) -> tuple[int, int]:
+        return self // divisor, self % divisor
 
     def __neg__(self) -> int:
         return Varying(-int(self))
@@ -66,6 +71,21 @@ def like(number: int, model: int) -> int:
     if not varies(model) or varies(number):
         return number
     return Varying(number) if type(model) is Varying else if_less(model, 0, number, number)
+
+
+def suspected(number: int, extent: int) -> int:
+    """A number from a tensor's values that goes into an extent, such as a margin. Values have no marks outside a trace.
+
+    If the extent varies, the number may be why. Small ones stay as they are, since they can only cost a few kernels.
+    """
+    return Varying(number) if type(extent) is Varying and number > MAX_UNSUSPECTED else number
+
+
+def derived(function: Callable[..., int], size: int, *constants: int) -> int:
+    """`function(size, *constants)`, which varies if the size does. The function sees only plain numbers."""
+    if isinstance(size, Symbol):
+        return size.trace.apply(function, size, *constants)
+    return like(function(int(size), *constants), size)
 
 
 unmarked: Callable[[int], int] = operator.pos  # a plain int is quicker than a `Varying`; a symbol stays one

@@ -95,7 +95,7 @@ def check_fits(*operands: KernelNumber) -> None:
     dtype = next((x.dtype for x in operands if isinstance(x, KernelValue)), None)
     if dtype is None or dtype.kind == "f":
         return
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
     for x in operands:
         if not isinstance(x, KernelValue) and not low <= plain(x) <= high:
             raise TypeError(f"{x} is outside the range of {dtype}: use astype")

@@ -8,7 +8,7 @@ from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need
 from flatlite.compiler.ir.view import View, temporary, whole
 from flatlite.compiler.kernels.quantized import rescale_byte
-from flatlite.compiler.lowering.common import bounded, inputs, literal, pad_into
+from flatlite.compiler.lowering.common import Margins, bounded, inputs, literal, pad_into
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.blocks import BatchToSpace, SpaceToBatch
 from flatlite.ops.builtin.joining import Concatenate
@@ -16,8 +16,9 @@ from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import Rearrange, dense_strides
 from flatlite.ops.graph import Node
+from flatlite.ops.varying import like, surely, suspected
 
-REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SPLIT SPLIT_V UNPACK REVERSE_V2 TILE BROADCAST_TO
+REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SPLIT SPLIT_V UNPACK REVERSE_V2 BROADCAST_TO
     DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""
 
 
@@ -34,10 +35,23 @@ def rearrange(node: Node) -> Iterator[Task]:
     return _walked(node.op, elements(inputs(node, node.op.source + 1)[-1]), list(map(elements, node.outputs)))
 
 
+@rule("TILE", only_moves=True)
+def tile(node: Node) -> Iterator[Task]:
+    """Its walk has two axes for each of the output's: the repeats, and the input's own."""
+    need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
+    (walk,), out = node.op.walks, elements(node.outputs[0])
+    shape = list(walk.shape)
+    shape[::2] = map(suspected, shape[::2], out.shape)
+    return _walked(node.op._replace(walks=(walk._replace(shape=tuple(shape)),)), elements(inputs(node, 1)[0]), [out])
+
+
 def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Task]:
     for walk, out in zip(op.walks, outputs, strict=True):
         if out.size:
-            yield assign(out.reshape(*walk.shape), source.strided(walk.shape, walk.strides, walk.offset))
+            # A shape that was read from a tensor's values does not show which extents vary, and the output's does.
+            is_same = len(walk.shape) == len(out.shape) and all(map(surely, walk.shape, out.shape))
+            shape = tuple(map(like, walk.shape, out.shape)) if is_same else walk.shape
+            yield assign(out.reshape(*shape), source.strided(shape, walk.strides, walk.offset))
 
 
 @rule("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", only_moves=True)
@@ -72,12 +86,17 @@ def join(node: Node) -> Iterator[Task]:
         start += part.shape[axis]
 
 
+def _margins(node: Node) -> Margins:
+    axes = zip(node.op.amounts, node.outputs[0].shape, strict=True)
+    return [(suspected(before, extent), suspected(after, extent)) for (before, after), extent in axes]
+
+
 @rule("PAD", "PADV2", only_moves=True)
 def pad(node: Node) -> Iterator[Task]:
     (x, _, given), out = inputs(node, 3), whole(node.outputs[0])
     need(x.dtype.kind != "c", "it pads complex numbers")
     fill = whole(given).reshape() if node.op.fill is None else literal(node.op.fill, x.dtype)
-    return pad_into(out, x, fill, node.op.amounts)
+    return pad_into(out, x, fill, _margins(node))
 
 
 @rule("MIRROR_PAD", only_moves=True)
@@ -85,7 +104,7 @@ def mirror_pad(node: Node) -> Iterator[Task]:
     """The middle, and each edge and corner as a copy that runs backwards along some axes."""
     pieces = [(elements(node.outputs[0]), elements(inputs(node, 1)[0]))]
     skipped = 0 if node.op.repeats_edge else 1
-    for axis, (before, after) in enumerate(node.op.amounts):
+    for axis, (before, after) in enumerate(_margins(node)):
         length = pieces[0][1].shape[axis]
         runs = (
             (0, before - 1 + skipped, before, -1),

@@ -26,6 +26,7 @@ from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
 from flatlite.ops.contract import type_name
 from flatlite.ops.graph import Node
+from flatlite.ops.varying import like, most, varies
 from flatlite.schema.model import Shape
 
 WAYS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
@@ -81,11 +82,7 @@ def reduce(node: Node) -> Iterator[Task]:
         case Mean() if x.dtype.kind == "f":
             yield reduction("sum", x, op.over.axes, out, operate("truediv", result(), literal(op.over.terms, x.dtype)))
         case QuantizedSum():
-            reach = op.over.terms << 8 * x.dtype.itemsize
-            need(reach < 2**31, "its sums are too large")
-            zero_point = op.zero_point * op.over.terms
-            codes = apply(quantized.requantize, result(), zero_point=zero_point, to=encoding(op.output), reach=reach)
-            yield reduction("sum", x, op.over.axes, out, codes, np.int32)
+            yield reduction("sum", x, op.over.axes, out, _codes_of_sum(op, x), np.int32)
         case Reducer():
             how = WAYS[op.function.__name__]
             yield reduction(
@@ -96,6 +93,22 @@ def reduce(node: Node) -> Iterator[Task]:
             yield reduction("sum", x, op.over.axes, out, converted(mean, np.int32), np.int64)
         case _:
             need(False, f"it has no native form for {x.dtype}")
+
+
+def _codes_of_sum(op: QuantizedSum, x: View) -> Expression:
+    """What depends on the number of terms is built into the kernel, unless that number varies."""
+    terms = op.over.terms
+    reach = terms * 2 ** (8 * x.dtype.itemsize)
+    need(reach < 2**31, "its sums are too large")
+    mantissa, shift = op.factor()
+    to = encoding(op.output)
+    if not varies(terms):
+        to = to._replace(factor=quantized.Factor(mantissa, shift))
+        return apply(quantized.requantize, result(), zero_point=op.zero_point * terms, to=to, reach=reach)
+    total = operate("sub", result(), literal(op.zero_point * terms, np.int32))
+    factor = [literal(like(part, terms), np.int32) for part in (mantissa, most(shift, 0), most(-shift, 0))]
+    steps = apply(quantized.scale_any_sum, total, *factor)
+    return apply(quantized.finish_codes, steps, zero_point=to.zero_point, low=to.low, high=to.high)
 
 
 @rule("ARG_MAX", "ARG_MIN")

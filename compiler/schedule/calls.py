@@ -14,7 +14,7 @@ from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.contract import Spec
 from flatlite.ops.symbols import MARK, Escaped
-from flatlite.ops.varying import Varying, least, like, surely, unmarked, varies
+from flatlite.ops.varying import Varying, least, like, rough, surely, unmarked, varies
 
 
 class Argument(NamedTuple):
@@ -91,6 +91,7 @@ class Caller:
         repeats = unmarked(prod(grid[:skipped]))
         arguments: list[Argument] = []
         numbers: dict[object, int] = {}
+        starts: list[int] = []  # the arguments' offsets, with their marks
         strides, layouts, blanks = [], [], _Blanks(views, len(grid), task.kind.takes_sizes)
         for view, tile in zip(views, tiles, strict=True):
             size = view.dtype.itemsize
@@ -101,7 +102,8 @@ class Caller:
             if number == len(arguments):
                 arguments.append(Argument(view.buffer, unmarked(start), step))
                 strides.append(along)
-            layouts.append(blanks.layout(view, skipped, number, start - arguments[number].offset))
+                starts.append(start)
+            layouts.append(blanks.layout(view, skipped, number, start - starts[number]))
         mode = float_mode(task)
         kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=outer - skipped, float_mode=mode)
         if MARK in (key := repr(kernel)):
@@ -123,12 +125,17 @@ class _Blanks:
         strides: list[int | Blank] = []
         for axis in range(skipped, len(view.shape)):
             extent, stride = view.shape[axis], view.strides[axis]
+            if view.buffer.value is not None and not varies(stride) and self._spans_varying_axis(view, stride):
+                stride = Varying(stride)  # a table that was made for this size is a NumPy array, which has no marks
             shape.append(
                 self._size(axis, Varying(extent) if axis in self._varying_axes and not varies(extent) else extent)
             )
             # The stride of a single position would only keep equal kernels apart.
             strides.append(self._size((address, axis), stride) if not surely(extent, 1) or surely(stride, 1) else 0)
         return ArrayLayout(address, self._size((address,), offset), view.dtype.str, tuple(shape), tuple(strides))
+
+    def _spans_varying_axis(self, view: View, stride: int) -> bool:
+        return any(0 < abs(rough(view.strides[axis])) < abs(stride) for axis in self._varying_axes)
 
     def _size(self, role: object, size: int) -> int | Blank:
         """Equal sizes share a blank only in one role: elsewhere that may be chance, and would make another kernel."""

@@ -11,6 +11,7 @@ from flatlite.ops.deadline import check_time
 from flatlite.ops.numerics.elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away
 from flatlite.ops.resolver import stock
+from flatlite.ops.varying import derived
 from flatlite.schema.model import Array, Shape
 
 NUMBERS = "float32 int8 uint8 int16 int32 int64"
@@ -67,12 +68,27 @@ class QuantizedSum(NamedTuple):
     over: Reduction
     zero_point: int
     output: Encoder
+    divisor: int = 1
+
+    def factor(self) -> tuple[int, int]:
+        """The mantissa and the shift of the output's multiplier over the divisor. They vary if the divisor does."""
+        mantissa, shift = map(int, self.output.multiplier)
+        return derived(_divided_mantissa, self.divisor, mantissa, shift), derived(_divided_shift, self.divisor, shift)
 
     def run(self, x: Array, axes: Array) -> Array:
         total = self.over.apply(np.add, x, np.int64) - self.zero_point * self.over.terms
-        factor = self.output.multiplier
+        factor = Multiplier(*(np.array(part, np.int64) for part in self.factor()))
         wide = round_half_away(total * np.ldexp(float(factor.mantissa), int(factor.shift) - 31))
         return self.output.store(np.where(np.abs(total) < 2**31, factor.apply(total), wide))
+
+
+def _divided_shift(divisor: int, shift: int) -> int:
+    """The mantissa is raised by as many bits as the division takes from it, while the shift stays in range."""
+    return shift - min(divisor.bit_length() - 1, 32, 31 + shift)
+
+
+def _divided_mantissa(divisor: int, mantissa: int, shift: int) -> int:
+    return (mantissa << shift - _divided_shift(divisor, shift)) // divisor
 
 
 class QuantizedProduct(NamedTuple):
@@ -116,11 +132,7 @@ def reduce_sum(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
 
 def _quantized_sum(x: Spec, out: Spec, over: Reduction, divisor: int) -> QuantizedSum:
     require_symmetric_int16(x, out)
-    output = Encoder.of(x.scale / out.scale, out)
-    mantissa, shift = map(int, output.multiplier)
-    headroom = min(divisor.bit_length() - 1, 32, 31 + shift)
-    divided = Multiplier(np.array((mantissa << headroom) // divisor), np.array(shift - headroom))
-    return QuantizedSum(over, zero_point(x), output._replace(multiplier=divided))
+    return QuantizedSum(over, zero_point(x), Encoder.of(x.scale / out.scale, out), divisor)
 
 
 @stock("REDUCE_PROD", version=2, types=f"{NUMBERS} bool")

@@ -39,7 +39,6 @@ def detection_post_process(node: Node) -> Iterator[Task]:
         detection.suppress, fault="a box has a negative size; check the anchors", score_threshold=op.score_threshold,
         iou_threshold=op.iou_threshold,
     )  # fmt: skip
-    kernel.takes_sizes = False
     targets = [waiting.insert(0), *found[:3], found[3].insert(0)]
     yield Task(kernel, (1,), sources=[edges.insert(0), scores.insert(0)], targets=targets)
     for out, view in zip(node.outputs, found, strict=True):

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import assign, matmul
-from flatlite.compiler.ir.task import Task, result
+from flatlite.compiler.ir.kinds import assign
+from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import constant, temporary, whole
 from flatlite.compiler.lowering.common import inputs, literal, operate
+from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.rules import rule
 from flatlite.compiler.lowering.softmax import float_softmax
-from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.graph import Node
 
 
@@ -26,5 +26,8 @@ def spatial_softmax_2d(node: Node) -> Iterator[Task]:
     coordinates = np.stack(
         np.meshgrid(*(np.linspace(-1, 1, size, dtype=np.float32) for size in fields.shape[1:]), indexing="ij")
     )
-    x, zero = mass.reshape(fields.shape[0], -1), constant(0, np.float32)
-    yield matmul(FLOAT_DOT, x, constant(coordinates.reshape(2, -1)), zero, whole(node.outputs[0]), result())
+    # Not a matrix product: its constant weights would be packed, and its kernel compiled, for each size of field.
+    batch, cells = fields.shape[0], prod(fields.shape[1:])
+    moments = temporary((batch, 2, cells), np.float32)
+    yield assign(moments, operate("mul", mass.reshape(batch, 1, cells), constant(coordinates).reshape(2, cells)))
+    yield reduction("sum", moments, (2,), whole(node.outputs[0]))

@@ -1,9 +1,13 @@
 """Pools, reductions and softmax."""
 
+from itertools import product
+
 import numpy as np
-from compiled import around, ints
+import pytest
+from compiled import around, assert_native, ints, load
 from layers import ACTIVATIONS, choice, sizes
 from oracle import random_array
+from resizing import run_at
 
 TYPES = "float32", "int8", "uint8", "int16"
 
@@ -106,3 +110,17 @@ def test_spare_lanes_stay_inside_the_softmax_table(cases, monkeypatch):
     x = cases.given(np.full((3, 5), -128, np.int8))
     cases.op("SOFTMAX", [x], coding={"scale": 1 / 256, "zero_point": -128}, beta=1.0)
     cases.check()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_quantised_sums_over_an_axis_that_varies(cases, target, dtype):
+    """Their multiplier and offset then come at run time."""
+    x = cases.input((2, 5, target.lanes + 1), dtype)
+    for name, span in product(("MEAN", "SUM"), (0.01, 1, 300)):
+        cases.op(name, [x, ints(1)], coding=cases.coding(dtype, span))
+        cases.op(name, [x, ints(1, 2)], coding=cases.coding(dtype, span))
+    native, plain = (load(cases.build(), each, allocate=False) for each in (target, None))
+    for terms in 7, 8, 9, 2, 31, 100:
+        values = [random_array(cases.rng, (2, terms, target.lanes + 1), dtype)]
+        assert run_at(native, values) == run_at(plain, values)
+    assert_native(native)

@@ -124,6 +124,7 @@ def test_detection(cases, target):
     rng = cases.rng
     detector(cases, choice(rng, 1, around(rng, target.lanes)), choice(rng, 1, 3, 20), choice(rng, "float32", "uint8"))
     cases.check(target, tolerance=0)  # boxes are decoded in float64, since a last bit can decide which is suppressed
+    cases.check_varying(target, share=1)
 
 
 def test_a_box_of_negative_size_is_refused(cases):

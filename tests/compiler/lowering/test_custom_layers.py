@@ -1,5 +1,6 @@
 import struct
 
+import numpy as np
 import pytest
 from compiled import TESTED_TARGETS, assert_native, invoke, load, seeded
 from oracle import assert_same, random_array
@@ -35,6 +36,14 @@ def test_mediapipe_s_transposed_convolution(target):
             b.custom("Convolution2DTransposeBias", [given, weights, bias], options=struct.pack("3i", padding, 2, 2))
         )
     check(b, [x], target)
+
+
+def test_spatial_softmax(target):
+    rng, b = seeded("spatial"), ModelBuilder()
+    fields = [random_array(rng, (2, 3, target.lanes + more), "float32") for more in (-1, 0, 1)]
+    for number, x in enumerate(fields):
+        b.output(b.custom("SPATIAL_SOFTMAX_2D", [b.input(f"x{number}", x.shape), np.float32([0.5])]))
+    check(b, fields, target)
 
 
 def test_a_composite_is_inlined(target):
