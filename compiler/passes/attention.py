@@ -89,11 +89,12 @@ class _Fuser:
     def _only_for(self, view: View, reader: Task) -> tuple[Step, Task] | None:
         """What writes the view's buffer, if that is all it writes, and nothing else reads it."""
         usage, buffer = self.usage, view.buffer
-        writers = list(usage.writers[buffer].items())
-        if len(writers) != 1 or not usage.is_private(buffer) or set(usage.readers[buffer].values()) != {reader}:
+        writer = usage.only_writer(buffer)
+        times = usage.readers[buffer].times
+        if not writer or not usage.is_private(buffer) or {*times[:1], *times[-1:]} != {usage.time[reader]}:
             return None
-        is_alone = sum(each.writes for each in writers[0][1].steps) == 1
-        return writers[0] if is_alone and view.dense_order() is not None else None
+        is_alone = sum(each.writes for each in writer[1].steps) == 1
+        return writer if is_alone and view.dense_order() is not None else None
 
     def _scores(self, view: View, reader: Task, last: Task) -> Scores | None:
         """The view's elements as a function of one product, for use as late as `last`."""
