@@ -1,5 +1,6 @@
 """The part of the kernel language that a user's op is offered."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from flatlite.compiler.kernels.reduce import combiner, identity, reduced
+from flatlite.compiler.kernels.user_exits import check_no_early_exit
 from flatlite.compiler.kernels.user_turns import ParallelLoop
 from flatlite.compiler.kernels.user_values import (
     KernelIndex,
@@ -28,6 +30,8 @@ from flatlite.jit.language import Builder
 from flatlite.jit.memref import Lanes, MemRef
 from flatlite.jit.values import Value
 from flatlite.schema.model import Shape
+
+KERNEL_FRAME = 2  # how far up the stack the user's kernel is from a context manager's generator
 
 
 class KernelTensor:
@@ -111,11 +115,13 @@ class Language:
 
     @contextmanager
     def loop(self, start: KernelNumber, stop: KernelNumber | None = None) -> Iterator[KernelIndex]:
+        check_no_early_exit(sys._getframe(KERNEL_FRAME))
         with self._k.loop(_bound(start), None if stop is None else _bound(stop)) as index, self._inside():
             yield KernelIndex(self._k, index)
 
     @contextmanager
     def when(self, condition: KernelValue) -> Iterator[None]:
+        check_no_early_exit(sys._getframe(KERNEL_FRAME))
         with self._k.when(_condition(condition, "k.select")), self._inside():
             yield
 

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from compiled import HOST, Cases, assert_native, invoke, load, low_thresholds, seeded
 
+import flatlite
 from flatlite import OpError, Prepared, Spec, custom_op
 from flatlite.compiler.pipeline import Compiler
 from flatlite.jit.language import Builder
+from flatlite.testing import compare_backends
 
 
 @custom_op("Pcen")
@@ -361,3 +363,56 @@ ROWS = "for (i,) in k.parallel_grid([4]):"
 )
 def test_a_parallel_loop_whose_result_could_depend_on_threads_is_refused(code, advice):
     assert advice in refusal(code)
+
+
+def continues(k, x, out):
+    for (i,) in k.grid([4]):
+        with k.when(x[i] < 0):
+            continue
+        out[i] = x[i]
+
+
+def breaks(k, x, out):
+    for i in range(4):
+        with k.when(x[i] < 0):
+            break
+        out[i] = x[i]
+
+
+def returns(k, x, out):
+    with k.loop(4) as i:
+        out[i] = x[i]
+        return
+
+
+def stays_inside(k, x, out):
+    with k.when(x[0] == x[0]):
+        for i in range(9):
+            if i == 4:
+                break
+            out[i] = x[i]
+
+
+def copying_op(write):
+    @flatlite.custom_op("Copy")
+    class Copy:
+        kernel = staticmethod(write)
+
+        @classmethod
+        def prepare(cls, x):
+            return flatlite.Prepared(cls(), [x])
+
+        def run(self, x):
+            return x
+
+    return Copy
+
+
+@pytest.mark.parametrize("write", [continues, breaks, returns])
+def test_a_jump_out_of_a_block_is_refused(write):
+    with pytest.raises(flatlite.OpError, match=rf"`{write.__name__[:-1]}` on line \d+.*k\.when"):
+        compare_backends(copying_op(write), np.float32([1, 2, 3, 4]))
+
+
+def test_a_jump_that_stays_inside_its_block_is_python_s_own():
+    assert compare_backends(copying_op(stays_inside), np.float32([1, 2, 3, 4])) == ["native"]
