@@ -1,8 +1,7 @@
 """Running a subgraph on arrays that the caller owns, where they lie."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-
-import numpy as np
 
 from flatlite.interpreter.delegates.contract import Executable, Runnable
 from flatlite.interpreter.execute.arguments import MisfitError
@@ -96,22 +95,41 @@ def _undisturbed(
 ) -> Iterator[tuple[Spec, Array]]:
     """The outputs that can be written straight to their place."""
     may_replace = _replacements(compiled)
-    for spec, array in outputs:
-        rivals = sum(other is spec or np.may_share_memory(array, theirs) for other, theirs in outputs) - 1
-        under = [(x, theirs) for x, theirs in inputs.items() if np.may_share_memory(array, theirs)]
+    loans = [*inputs.items(), *outputs]
+    overlaps = _overlaps([array for _, array in loans])
+    repeats = Counter(spec for spec, _ in outputs)
+    all_inputs = set(compiled.inputs)
+    for number, (spec, array) in enumerate(outputs, len(inputs)):
+        has_rival = repeats[spec] > 1 or any(other >= len(inputs) for other in overlaps[number])
+        under = [loans[other] for other in overlaps[number] if other < len(inputs)]
         is_safe = all(may_replace(x, spec, theirs.ctypes.data == array.ctypes.data) for x, theirs in under)
-        if is_safe and not rivals and _can_move(spec, array) and spec not in compiled.inputs:
+        if is_safe and not has_rival and _can_move(spec, array) and spec not in all_inputs:
             yield spec, array
+
+
+def _overlaps(arrays: Sequence[Array]) -> list[list[int]]:
+    """For each dense array, the numbers of the others that share memory with it, by a sweep in order of address."""
+    found: list[list[int]] = [[] for _ in arrays]
+    spans = [(array.ctypes.data, array.nbytes, number) for number, array in enumerate(arrays) if array.size]
+    still_open: list[tuple[int, int]] = []  # the end and the number of each
+    for start, size, number in sorted(spans):
+        still_open = [(end, other) for end, other in still_open if end > start]
+        for _, other in still_open:
+            found[number].append(other)
+            found[other].append(number)
+        still_open.append((start + size, number))
+    return found
 
 
 def _replacements(compiled: CompiledGraph) -> Callable[[Spec, Spec, bool], bool]:
     during = list(enumerate(compiled.moments[1:-1]))
     last = {spec: time for time, moment in during for spec in moment}
     first = {spec: time for time, moment in during[::-1] for spec in moment}
+    outputs = set(compiled.outputs)
     updates = {pair for part in compiled.parts if isinstance(part, Executable) for pair in part.updates}
 
     def may_replace(x: Spec, out: Spec, start_together: bool) -> bool:
         gap = first.get(out, -1) - last.get(x, -1)
-        return x not in compiled.outputs and (gap > 0 or (gap == 0 and start_together and (x, out) in updates))
+        return x not in outputs and (gap > 0 or (gap == 0 and start_together and (x, out) in updates))
 
     return may_replace
