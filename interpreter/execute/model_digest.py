@@ -4,7 +4,7 @@ import hashlib
 
 from flatlite.schema.source import MappedSource, ModelSource
 
-MAX_HASHED_BYTES = 2**26  # hashing more than this at each start would take over a tenth of a warm start
+MAX_HASHED_BYTES = 2**26  # hashing this much takes about a tenth of a warm start
 
 
 def pin_digest(source: ModelSource) -> None:
