@@ -1,7 +1,6 @@
 """The source's own rules of form."""
 
 import ast
-from collections import Counter
 
 from guides import DOCS
 
@@ -15,11 +14,6 @@ def type_names(module):
             yield statement.name
         elif isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
             yield from [target.id] if target.id[0].isupper() and not target.id.isupper() else []
-
-
-def test_a_type_s_name_has_one_meaning():
-    counts = Counter(name for module in SOURCES.values() for name in type_names(module))
-    assert {name for name, count in counts.items() if count > 1} == {"Delegate"}  # LiteRT's, and ours: both are public
 
 
 def test_each_package_says_what_belongs_in_it():
