@@ -28,7 +28,7 @@ def _early_exits(source: str) -> dict[int, ast.stmt]:
         tree = ast.parse(source)
     except SyntaxError:  # the file has been edited since it was imported
         return {}
-    found = {}
+    found: dict[int, ast.stmt] = {}
     for block in ast.walk(tree):
         if isinstance(block, ast.With) and (jump := next(_jumps(block, is_in_loop=False), None)):
             last_line = block.items[-1].context_expr.end_lineno or block.lineno
