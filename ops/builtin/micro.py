@@ -155,10 +155,10 @@ def sequence_lstm(
 
 @variant("SVDF", "int8")
 def svdf(x: Spec, features: Spec, ages: Spec, bias: Spec | None, state: Spec, *, out: Spec, litert: Usual) -> Prepared:
-    """It applies no activation, and saturates a response before it adds the state's zero point, which can then wrap."""
+    """It applies no activation."""
     prepared = litert()
     op = cast(QuantizedSvdf, prepared.op)
-    return prepared._replace(op=op._replace(response_bounds=Bounds.of("NONE", state), bounds=Bounds.of("NONE", out)))
+    return prepared._replace(op=op._replace(bounds=Bounds.of("NONE", out)))
 
 
 @variant("ADD", "int16")

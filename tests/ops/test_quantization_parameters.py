@@ -172,7 +172,8 @@ def svdf(cases, held_as):
         bias = cases.constant(np.int32([1, -1, 2]) * (most**2 // 16), {"scale": 8 / most**2})
         others = [ages, bias, cases.builder.variable((2, 12), held_as, scale=8 / most)]
     out = centred(cases, x_type, 16)
-    cases.op("SVDF", [x, features, *others], coding=out, rank=2, fused_activation_function="RELU")
+    activation = "NONE" if held_as == "int8" else "RELU"  # TFLite Micro, which alone has that form, applies none
+    cases.op("SVDF", [x, features, *others], coding=out, rank=2, fused_activation_function=activation)
 
 
 WITH_WEIGHTS = {

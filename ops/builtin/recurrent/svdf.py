@@ -91,9 +91,8 @@ def svdf(
     to_state, to_output = rescaling(x.scale, features.scale, state.scale), rescaling(state.scale, ages.scale, out.scale)
     state_zero_point = state.zero_point
     require(-128 <= state_zero_point <= 127, f"its state has zero point {state_zero_point}, which it cannot hold")
-    codes = np.iinfo(state.dtype)
-    responses = Bounds(codes.min - state_zero_point, codes.max - state_zero_point)
-    bounds = Bounds.of(activation, out)
+    responses = Bounds.of("NONE", Spec((), state.dtype))
+    bounds = Bounds.of("NONE" if is_micro else activation, out)  # the device defines its own form, and applies none
     op = QuantizedSvdf(rank, x.zero_point, to_state, to_output, out.zero_point, state_zero_point, responses, bounds)
     return Prepared(op, outputs, work=work)
 
