@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FUZZ_SECONDS ?= 1800
 LOWEST ?= .venv-lowest
 # The ops, whose rounding depends on NumPy's rules of promotion, and some tests of each other dependency.
-LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspect tests/tools/generate tests/tools/exec \
+LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspection tests/tools/generate tests/tools/exec \
 	tests/tools/test_cli.py tests/schema/test_builder.py tests/compiler/test_running.py \
 	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py \
 	tests/flatlite/generation/test_vocabulary.py tests/jit/test_hosts.py
@@ -17,43 +17,40 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-# The folders only become the package `flatlite` once it is installed, so the checkers are given a copy of it.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/lib build/installed
-	$(BIN)/pip install -q --no-deps --target build/installed .
-	cd build/installed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p flatlite
-	cd build/installed && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # The kernel tests and random graphs on this CPU's best target, with their sizes given at run time.
 test-varying: $(VENV)/.test
-	FLATLITE_TEST_VARYING=1 $(BIN)/pytest -q --host-target-only tests/compiler/kernels tests/compiler/test_random_graphs.py
+	FLATLITE_TEST_VARYING=1 $(BIN)/pytest -q --host-target-only tests/compiler/kernels tests/compiler/user tests/compiler/test_random_graphs.py
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest -q -p no:cacheprovider $(LOWEST_TESTS)
 
 test-arm: $(VENV)/.test
-	PYTHON=$(abspath $(BIN))/python scripts/test-arm.sh $(ARGS) $(MODELS)
+	PYTHON=$(abspath $(BIN))/python tests/platforms/test-arm.sh $(ARGS) $(MODELS)
 
 test-windows: $(VENV)/.test
-	PYTHON=$(abspath $(BIN))/python scripts/test-windows.sh $(ARGS)
+	PYTHON=$(abspath $(BIN))/python tests/platforms/test-windows.sh $(ARGS)
 
 # make bench MODELS="a.tflite b.tflite" ARGS="--threads 2"
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/race.py $(MODELS) $(ARGS)
-	$(BIN)/python benchmarks/primitives.py
+	$(BIN)/python -m benchmarks.race $(MODELS) $(ARGS)
+	$(BIN)/python -m benchmarks.primitives
 
 fuzz: $(VENV)/.test
-	$(BIN)/python fuzz/graphs --seeds 0:1000000 --seconds $(FUZZ_SECONDS) --save build/fuzz/graphs
+	$(BIN)/python -m tests.fuzz.graphs --seeds 0:1000000 --seconds $(FUZZ_SECONDS) --save build/fuzz/graphs
 	$(BIN)/pip install -q atheris
 	mkdir -p build/fuzz
-	cd build/fuzz && $(abspath $(BIN))/python $(CURDIR)/fuzz/fuzz_model.py corpus -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python -m tests.fuzz.fuzz_model build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_total_time=$(FUZZ_SECONDS)
 
 $(VENV)/.base: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
-	$(BIN)/python -m compileall -q flatlite schema interpreter ops compiler jit tools
+	$(BIN)/python -m compileall -q src schema interpreter ops tools
 	touch $@
 
 $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base

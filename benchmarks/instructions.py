@@ -1,7 +1,6 @@
 """Count the instructions of one invoke on an emulated CPU, for each multiply-add of the model."""
 
 import argparse
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +8,7 @@ import numpy as np
 import flatlite
 from flatlite.interpreter.delegates.native import NativeDelegate
 from flatlite.jit.targets import Target
-
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-import emulated
+from tests.support import emulated
 
 
 class Counter:

@@ -1,6 +1,6 @@
 """A Keras LSTM that is converted with list ops, beside TensorFlow's interpreter. Prints a Markdown table.
 
-    python benchmarks/keras_lstm.py PYTHON
+    python -m benchmarks.keras_lstm PYTHON
 
 PYTHON has TensorFlow 2.18. It runs this file too, to convert the models and take its turns.
 """
@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from timing import machine, take_turns
+
+from benchmarks.timing import machine, take_turns
 
 UNITS, STEPS, FEATURES = 64, 100, 32
 CASES = [(batch, sequences) for batch in (1, 16) for sequences in (False, True)]

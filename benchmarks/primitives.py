@@ -1,16 +1,15 @@
 """The vector primitives beside NumPy, and how cost grows with size. Prints a Markdown table of ratios."""
 
-import runpy
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-import models
 import numpy as np
-from race import interpreter_call, made_up_input
-from timing import machine, take_turns
 
 import flatlite
+from benchmarks import models
+from benchmarks.race import interpreter_call, made_up_input
+from benchmarks.timing import machine, take_turns
 from flatlite.ops import simd
+from tests.support.guides import run_guide
 
 Call = Callable[[], object]
 rng = np.random.default_rng(0)
@@ -49,7 +48,7 @@ def pairs() -> Iterator[tuple[str, Call, Call]]:
     )
     yield "NumPy / `add_to`, 1,000,000", lambda: np.add(long_a, long_b, out=long_a), lambda: simd.add_to(long_a, long_b)
     yield "SPARSE_OUTPUT_FULLY_CONNECTED, 100,000 rows / 100", sparse_output(100_000), sparse_output(100)
-    guide = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/guides.py"))["run_guide"]("custom-ops.md")
+    guide = run_guide("custom-ops.md")
     slow, fast = (model_call(guide.model, op) for op in (guide.Envelope, guide.FastEnvelope))
     yield "The guide's model: its op in NumPy / as a native kernel", slow, fast
     for name, sizes in ("Batch of 1,000 / 100", [(1000, 6), (100, 6)]), ("200 ops / 20", [(16, 200, 32), (16, 20, 32)]):

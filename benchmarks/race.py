@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import models
 import numpy as np
-from timing import machine, take_turns
 
 import flatlite
+from benchmarks import models
+from benchmarks.timing import machine, take_turns
 
 Call = Callable[[], object]
 

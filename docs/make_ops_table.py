@@ -18,7 +18,7 @@ from importlib import import_module
 from pathlib import Path
 
 from flatlite.ops.geometry.indexing import ALL_TYPES
-from flatlite.ops.resolver import GUESTS, STOCK, Registration
+from flatlite.ops.registry import GUESTS, STOCK, Registration
 from flatlite.schema.wire.layout import MODEL
 
 # The keywords that a prepare step gets from the interpreter, and not from a node's options.

@@ -6,24 +6,24 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
+from flatlite.base.limits import Limits
+from flatlite.interpreter.api.arguments import as_index
+from flatlite.interpreter.api.call import Ports, call
+from flatlite.interpreter.api.details import Details, op_details
+from flatlite.interpreter.build.model_digest import pin_digest
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.delegates.default import default_delegates
-from flatlite.interpreter.execute.arguments import as_index
-from flatlite.interpreter.execute.call import Ports, call
-from flatlite.interpreter.execute.details import Details, op_details
 from flatlite.interpreter.execute.loaded_model import LoadedModel
-from flatlite.interpreter.execute.model_digest import pin_digest
 from flatlite.interpreter.execute.session import Session, copy_out
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.output_types import with_output_types
 from flatlite.interpreter.signature import SignatureRunner
 from flatlite.ops.graph import NUMERICS
-from flatlite.ops.resolver import named_ops
+from flatlite.ops.registry import named_ops
 from flatlite.ops.user import is_custom_op, registration
 from flatlite.schema import read_model
-from flatlite.schema.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array
 from flatlite.schema.source import ModelSource
 
 if TYPE_CHECKING:
@@ -261,7 +261,7 @@ class Interpreter:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        from flatlite.interpreter.execute import pickling
+        from flatlite.interpreter.api import pickling
 
         ours = ("_arguments", "_loaded", "_sessions", "_main", "_ports")
         attributes = {name: value for name, value in vars(self).items() if name not in ours}
@@ -269,7 +269,7 @@ class Interpreter:
             return pickling.save(self._loaded, self._sessions, self._arguments, attributes)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        from flatlite.interpreter.execute import pickling
+        from flatlite.interpreter.api import pickling
 
         saved = pickling.in_present_format(saved)
         vars(self).update(saved["attributes"])

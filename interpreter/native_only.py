@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from flatlite.base.errors import ArgumentError, DelegateError, FlatliteError
 from flatlite.interpreter.interpreter import Interpreter
-from flatlite.schema.errors import ArgumentError, DelegateError, FlatliteError
 
 
 class MissingLibraryError(FlatliteError, OSError):

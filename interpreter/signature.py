@@ -2,11 +2,11 @@
 
 from typing import Any, Protocol
 
-from flatlite.interpreter.execute.call import call
-from flatlite.interpreter.execute.details import Details
+from flatlite.base.errors import ArgumentError, ArgumentTypeError, ModelError
+from flatlite.interpreter.api.call import call
+from flatlite.interpreter.api.details import Details
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.session import Session
-from flatlite.schema.errors import ArgumentError, ArgumentTypeError, ModelError
 
 
 class HasSessions(Protocol):

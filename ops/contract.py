@@ -30,9 +30,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flatlite.ops.varying import unmarked, varies
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Quantization, Shape
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
+from flatlite.schema.model import Quantization
+from flatlite.shapes.sizes import unmarked, varies
 
 
 def require(condition: object, problem: str) -> None:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import run_within
 from flatlite.ops.contract import Prepared, Spec, type_name
-from flatlite.ops.deadline import run_within
 from flatlite.ops.evaluate import evaluate
 from flatlite.ops.graph import Context, Node
-from flatlite.ops.resolver import STOCK, Registration
-from flatlite.ops.symbols import Escaped
-from flatlite.ops.varying import array_of, is_symbolic
-from flatlite.schema.model import Array
+from flatlite.ops.registry import STOCK, Registration
 from flatlite.schema.options import options_fields, read_options
+from flatlite.shapes.sizes import array_of, is_symbolic
+from flatlite.shapes.symbols import Escaped
 
 Ingredient = Spec | Array | np.generic | tuple[int, ...] | None  # a tuple becomes int32, and may hold sizes that vary
 

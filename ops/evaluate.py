@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import FlatliteError, LimitError, ModelError, OpError
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Node
-from flatlite.schema.errors import FlatliteError, LimitError, ModelError, OpError
-from flatlite.schema.model import Array
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from flatlite.base.arrays import Array
+from flatlite.base.limits import Limits
 from flatlite.ops.contract import Prepared, Spec
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Model, Subgraph
+from flatlite.schema.model import Model, Subgraph
 
 NUMERICS = ("litert", "micro")
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from flatlite.ops.contract import Spec
-from flatlite.ops.resolver import Registration
+from flatlite.ops.registry import Registration
 from flatlite.schema.model import Quantization
 
 # Given the type of a node's codes and their tensors' tables, inputs first, whether codes would give a wrong result.

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from flatlite.ops.catalogue import Catalogue
+from flatlite.base.errors import ArgumentError, OpError
 from flatlite.ops.contract import Prepared, Spec, require, type_name
-from flatlite.schema.errors import ArgumentError, OpError
+from flatlite.ops.lazy_registry import Catalogue
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentTypeError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.resolver import Parameters, Registration
-from flatlite.schema.errors import ArgumentTypeError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import Parameters, Registration
 from flatlite.schema.options import options_fields, read_options
 
 T = TypeVar("T")

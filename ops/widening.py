@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.conversion import Cast, dequantize, quantize
 from flatlite.ops.contract import NotConstant, Op, Prepared, Spec
-from flatlite.schema.model import Array
 
 
 class InFloat32(NamedTuple):

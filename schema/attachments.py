@@ -3,8 +3,8 @@
 import io
 import zipfile
 
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.zips import inflated, reading_zip
-from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model
 
 

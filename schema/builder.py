@@ -9,11 +9,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError
 from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from flatlite.schema.options import options_fields
 from flatlite.schema.reader import TYPES, read_model
-from flatlite.schema.storage import BITS, Array, Shape, dtype_of, pack
+from flatlite.schema.storage import BITS, dtype_of, pack
 from flatlite.schema.wire.flexbuffer import write_flexbuffer_map
 from flatlite.schema.writer import builtin_code, write_model
 

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import is_model, members
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.wire.protobuf import Protobuf
 
 MOST_SETTINGS_BYTES = 2**20

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.attachments import read_attachments
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model
 from flatlite.schema.wire.decoder import FlatBufferDecoder, text
 from flatlite.schema.wire.layout import Layout, Record

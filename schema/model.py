@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ModelError
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ModelError
 from flatlite.schema.sparsity import Sparsity, densify
-from flatlite.schema.storage import Array as Array
-from flatlite.schema.storage import Shape as Shape
 from flatlite.schema.storage import dtype_of, unpack
 
 ABSENT = -1  # the tensor index of an omitted optional input

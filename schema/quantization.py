@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flatlite.schema.errors import ModelError
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ModelError
 from flatlite.schema.model import ABSENT, Quantization
-from flatlite.schema.storage import Array, Shape
 from flatlite.schema.wire.layout import MODEL, Record
 
 BLOCKWISE = MODEL.members("QuantizationDetails").index("BlockwiseQuantization")

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentTypeError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import unwrapped
-from flatlite.schema.errors import ArgumentTypeError, ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.model import Model, Operator, Signature, Subgraph, Tensor
 from flatlite.schema.options import read_options
 from flatlite.schema.quantization import BLOCKWISE, MULTI_AXIS, read_affine, read_indirect
 from flatlite.schema.sparsity import Sparsity, read_sparsity
-from flatlite.schema.storage import BITS, Array, Shape, stored_size, string_bounds
+from flatlite.schema.storage import BITS, stored_size, string_bounds
 from flatlite.schema.validator import validate
 from flatlite.schema.wire.decoder import FlatBufferDecoder, text
 from flatlite.schema.wire.flexbuffer import read_flexbuffer_map

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from blake3 import blake3
 
+from flatlite.base.errors import ArgumentTypeError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import unwrapped
-from flatlite.schema.errors import ArgumentTypeError, ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.reader import byte_view
 
 if TYPE_CHECKING:

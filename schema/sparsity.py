@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ModelError
-from flatlite.schema.storage import Array, Shape
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ModelError
 from flatlite.schema.wire.layout import Record
 
 

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ModelError
-
-Array = np.ndarray[Any, np.dtype[Any]]
-Shape = tuple[int, ...]
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ModelError
 
 _PLAIN_TYPES = (
     "BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64",

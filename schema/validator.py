@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.model import ABSENT, ACCELERATORS, Model, Operator, Subgraph
 
 

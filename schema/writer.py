@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.attachments import append_attachments
-from flatlite.schema.errors import ArgumentError, ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from flatlite.schema.options import UNIONS, options_fields, read_options
 from flatlite.schema.quantization import BLOCKWISE, read_affine
 from flatlite.schema.reader import OPS, TYPES, VERSION, read_operator_code, read_tensor_map
-from flatlite.schema.storage import Array
 from flatlite.schema.wire.decoder import text
 from flatlite.schema.wire.encoder import encode_model
 from flatlite.schema.wire.flexbuffer import read_flexbuffer_map, write_flexbuffer_map

@@ -3,11 +3,11 @@ import threading
 from pathlib import Path
 
 import pytest
-import verifying  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 from flatlite.jit.host import runnable_targets
 from flatlite.jit.targets import TARGETS
+from tests.support import verifying  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)

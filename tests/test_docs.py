@@ -1,7 +1,8 @@
 import re
 
 import pytest
-from guides import DOCS
+
+from tests.support.guides import DOCS
 
 ROOT = DOCS.parent
 PAGES = sorted([ROOT / "README.md", ROOT / "examples" / "README.md", *DOCS.glob("*.md")])

@@ -2,9 +2,9 @@
 
 import ast
 
-from guides import DOCS
+from tests.support.guides import DOCS
 
-ROOMS = "flatlite", "schema", "jit", "ops", "compiler", "interpreter", "tools"
+ROOMS = "src", "schema", "ops", "interpreter", "tools"
 SOURCES = {path: ast.parse(path.read_text("utf-8")) for room in ROOMS for path in (DOCS.parent / room).rglob("*.py")}
 
 

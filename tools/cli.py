@@ -12,14 +12,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from flatlite.base.errors import FlatliteError
 from flatlite.jit.progress import progress
-from flatlite.schema.errors import FlatliteError
 from flatlite.tools.bench.command import bench
 from flatlite.tools.compare.command import compare
 from flatlite.tools.eval.command import evaluate
 from flatlite.tools.exec.command import execute
 from flatlite.tools.generate.command import generate
-from flatlite.tools.inspect.command import inspect
+from flatlite.tools.inspection.command import inspect
 from flatlite.tools.loading import names_model
 from flatlite.tools.run.command import run
 from flatlite.tools.terminal import CompilerProgress, describe, report, say

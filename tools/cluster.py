@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from typing import Any, TypeVar
 from unittest import mock
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 
 Taken = TypeVar("Taken")
 Made = TypeVar("Made")

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.execute.call import call, output_names
+from flatlite.interpreter.api.call import call, output_names
 from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.interpreter import session_of
 from flatlite.ops.user import is_custom_op
 from flatlite.schema.containers.unwrap import SUFFIXES
-from flatlite.schema.errors import ArgumentError, ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata
-from flatlite.schema.model import Array, Model, Shape, Tensor
+from flatlite.schema.model import Model, Tensor
 from flatlite.schema.source import split_path
 
 BUILT_IN = ("numpy", "native")  # the back ends that need no delegate

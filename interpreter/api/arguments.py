@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError, ArgumentTypeError
-from flatlite.schema.model import Array, Shape, Tensor
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError, ArgumentTypeError
+from flatlite.schema.model import Tensor
 
 
 class ResizeError(ArgumentError, RuntimeError):

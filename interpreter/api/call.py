@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.interpreter.execute.arguments import ResizeError, as_array, wrong_shape
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError, OpError
+from flatlite.interpreter.api.arguments import ResizeError, as_array, wrong_shape
 from flatlite.interpreter.execute.session import Session
-from flatlite.interpreter.prepare.batch import is_free
-from flatlite.schema.errors import ArgumentError, OpError
-from flatlite.schema.model import Array, Shape, Signature, Subgraph
+from flatlite.interpreter.prepare.rewrites.batch import is_free
+from flatlite.schema.model import Signature, Subgraph
 
 ONE_STATE = "the model keeps state for one sample, so it cannot take a batch: run the samples one at a time"
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.model import ABSENT, Quantization, Shape, Subgraph, Tensor
+from flatlite.base.arrays import Shape
+from flatlite.schema.model import ABSENT, Quantization, Subgraph, Tensor
 from flatlite.schema.sparsity import Sparsity
 
 Details = dict[str, Any]

@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
+from flatlite.base.arrays import Array
+from flatlite.base.lru_cache import LruCache
+from flatlite.interpreter.api.arguments import MisfitError
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Executable, Runnable
-from flatlite.interpreter.execute.arguments import MisfitError
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import private_bytes
 from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.memory.arena import Arena, enough_memory
-from flatlite.interpreter.memory.lru_cache import LruCache
 from flatlite.ops.contract import Spec
-from flatlite.schema.model import Array, Tensor
+from flatlite.schema.model import Tensor
 
 Loans = Sequence[tuple[int, Array]]  # a tensor's index, and flat memory for at least its elements
 

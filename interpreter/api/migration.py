@@ -8,8 +8,8 @@ the fields of that time, whatever the class has today. So only those fields are 
 from collections.abc import Sequence
 from typing import Any
 
+from flatlite.base.arrays import Array
 from flatlite.interpreter.execute.program import Program
-from flatlite.schema.model import Array
 
 
 def from_formats_1_and_2(old: dict[str, Any]) -> dict[str, Any]:

@@ -22,13 +22,13 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.interpreter.execute import migration
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
+from flatlite.interpreter.api import migration
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.session import Session
 from flatlite.ops.flex.lists import TensorList
 from flatlite.ops.user import MARK, WrappedOp, custom_op
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
 
 FORMAT = 3
 

@@ -5,11 +5,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from flatlite.interpreter.delegates.contract import Delegate, Executable
-from flatlite.interpreter.execute.partition import assign, partition
+from flatlite.interpreter.build.partition import assign, partition
 from flatlite.interpreter.execute.state import Slot
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node
-from flatlite.schema.model import Shape
+from flatlite.base.arrays import Shape
 
 
 class CompiledGraph(NamedTuple):

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from flatlite import compiler, jit, ops, schema
+from flatlite import base, compiler, interpreter, jit, ops, schema, shapes
 from flatlite.interpreter.delegates.contract import Delegate
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.jit import disk_cache
 from flatlite.jit.memory import ALIGNMENT
 
@@ -74,13 +74,8 @@ def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
 @cache
 def _version() -> str:
     """Changes with any of the library's files, and with Python and NumPy."""
-    folders = (
-        os.path.dirname(os.path.dirname(__file__)),
-        *compiler.__path__,
-        *jit.__path__,
-        *ops.__path__,
-        *schema.__path__,
-    )
+    packages = base, shapes, jit, schema, ops, compiler, interpreter
+    folders = [folder for package in packages for folder in package.__path__]
     stamps = [stamp for folder in folders for stamp in _stamps(folder)]
     return hashlib.sha256(repr((sys.version, np.__version__, stamps)).encode()).hexdigest()
 

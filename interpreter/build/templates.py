@@ -12,14 +12,15 @@ import numpy as np
 
 from flatlite.compiler.weights import Shelved
 from flatlite.interpreter.delegates.contract import Delegate
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
-from flatlite.interpreter.memory.lru_cache import ByteBudget, LruCache
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.base.lru_cache import ByteBudget, LruCache
 from flatlite.jit.library import Code
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.ops.symbols import MARK, Escaped, Symbol, Trace
-from flatlite.ops.varying import is_symbolic, keep_under, later, varies
-from flatlite.schema.model import Quantization, Shape
+from flatlite.shapes.symbols import MARK, Escaped, Symbol, Trace
+from flatlite.shapes.sizes import is_symbolic, keep_under, later, varies
+from flatlite.base.arrays import Shape
+from flatlite.schema.model import Quantization
 
 MAX_TEMPLATES = 16  # for one graph, since a new shape tries them in turn
 MOST_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
 
 Runnable = Callable[[], object]
 Bridge = TypeVar("Bridge")

@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Callable
 
+from flatlite.base.errors import ArgumentTypeError, DelegateError, FlatliteError
 from flatlite.interpreter.delegates.contract import Delegate
-from flatlite.schema.errors import ArgumentTypeError, DelegateError, FlatliteError
 
 ENTRY_POINTS = "flatlite.delegates"
 

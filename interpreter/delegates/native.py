@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.runner import Image, Runner
 from flatlite.compiler.weights import Shelved, WeightStore
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
@@ -13,7 +14,6 @@ from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition
-from flatlite.schema.model import Array
 
 if TYPE_CHECKING:
     from flatlite.compiler.pipeline import Compiler

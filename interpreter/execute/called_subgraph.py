@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from operator import attrgetter, ne
 
+from flatlite.base.arrays import Array
+from flatlite.base.lru_cache import LruCache
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import CacheBudgets, private_bytes
-from flatlite.interpreter.memory.lru_cache import LruCache
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph
-from flatlite.schema.model import Array
 
 _shape_of = attrgetter("shape")
 

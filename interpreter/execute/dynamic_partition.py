@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
+from flatlite.base.arrays import Shape
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.build.templates import InputShapes, Templates
 from flatlite.interpreter.delegates.contract import Delegate, Executable
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.numpy_step import Arrays
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import CacheBudgets, ProgramCache
-from flatlite.interpreter.execute.templates import InputShapes, Templates
 from flatlite.interpreter.memory.arena import Arena
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node, Partition
-from flatlite.ops.varying import where_different
-from flatlite.schema.model import Shape
+from flatlite.shapes.sizes import where_different
 
 WITH_EFFECTS = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "IF", "WHILE", "STABLEHLO_WHILE"
 SIZE_OPERANDS = {"TRANSPOSE_CONV": 0}  # such a value follows the other input's shape, so it is worth compiling for

@@ -5,14 +5,14 @@ from math import inf
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.limits import Limits
+from flatlite.base.lru_cache import ByteBudget, LruCache
 from flatlite.interpreter.execute.numpy_step import Arrays, NumpyStep
 from flatlite.interpreter.execute.state import SubgraphState
-from flatlite.interpreter.memory.lru_cache import ByteBudget, LruCache
 from flatlite.ops.contract import NotConstant, Spec
 from flatlite.ops.evaluate import evaluate
 from flatlite.ops.graph import Node
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array
 
 BYTES_PER_RECORD = 4096  # of Python's objects, roughly
 

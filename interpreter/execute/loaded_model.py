@@ -10,9 +10,12 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.deadline import check_time
+from flatlite.base.limits import Limits
+from flatlite.interpreter.build.compiled_graph import CompiledGraph, compile_graph
 from flatlite.interpreter.delegates.contract import Delegate, ready
 from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph, compile_graph
 from flatlite.interpreter.execute.program import Program, ProgramContext, private_constant
 from flatlite.interpreter.execute.program_cache import CacheBudgets
 from flatlite.interpreter.execute.state import Resources, Slot, SubgraphState
@@ -22,17 +25,15 @@ from flatlite.interpreter.prepare.graph import prepare_entry, prepare_graph
 from flatlite.interpreter.prepare.node import declared
 from flatlite.jit.memory import guard_mode
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.graph import Graph, R
-from flatlite.ops.resolver import Registration
-from flatlite.ops.varying import varies
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Model, Shape, Subgraph, Tensor
+from flatlite.ops.registry import Registration
+from flatlite.schema.model import Model, Subgraph, Tensor
 from flatlite.schema.source import ModelSource
 from flatlite.schema.validator import called_subgraphs
+from flatlite.shapes.sizes import varies
 
 if TYPE_CHECKING:
-    from flatlite.interpreter.execute.templates import Templates
+    from flatlite.interpreter.build.templates import Templates
 
 DEEPEST_TAIL = 4  # within tails; beyond that, ops are prepared one by one and run on NumPy
 NO_SOURCE = ModelSource(memoryview(b""))
@@ -108,7 +109,7 @@ class LoadedModel(ModelContext):
         key, delegates = None, self.delegates
         may_store &= self.source.may_cache and not self.ops.given and not guard_mode()
         if may_store and delegates and all(delegate.fingerprint is not None for delegate in delegates):
-            from flatlite.interpreter.execute import graph_cache
+            from flatlite.interpreter.build import graph_cache
 
             sizes = sorted((number, shape, list(map(varies, shape))) for number, shape in shapes.items())
             settings = index, sizes, sorted(keep), as_batch, self.limits, self.numerics
@@ -139,7 +140,7 @@ class LoadedModel(ModelContext):
         """Everything that a program needs is read from the file here, and is kept only if the file has not changed."""
         tails, delegates = None, self.delegates
         if graph.dynamic and delegates and depth < DEEPEST_TAIL:
-            from flatlite.interpreter.execute.tails import Tails
+            from flatlite.interpreter.execute.dynamic_partition import Tails
 
             tails = Tails(graph, self, partial(self._tail, depth + 1))
         compiled = compile_graph(graph, delegates, check_time, keep, tails)
@@ -156,7 +157,7 @@ class LoadedModel(ModelContext):
         return self._compile(prepare_graph(self, part, inputs, positions=positions), depth=depth)
 
     def templates(self, *, may_trace: bool = True) -> "Templates":
-        from flatlite.interpreter.execute.templates import Templates
+        from flatlite.interpreter.build.templates import Templates
 
         takes_symbols = [delegate._takes_symbols for delegate in self.delegates] == [True]
         return Templates(self.budgets.plans, may_trace=may_trace and takes_symbols)

@@ -1,9 +1,9 @@
 """Running one node on its NumPy op."""
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Spec
 from flatlite.ops.evaluate import evaluate, raise_blamed
 from flatlite.ops.graph import Node
-from flatlite.schema.model import Array
 
 Arrays = dict[Spec, Array]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.numpy_step import NumpyStep
 from flatlite.interpreter.execute.session import Session
-from flatlite.ops.composition import Composition
+from flatlite.ops.decomposition import Composition
 from flatlite.ops.graph import Node, Work
 
 # For each op that sums products: the input that holds its weights, and their axis of output channels.

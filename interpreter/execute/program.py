@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.deadline import check_time
+from flatlite.base.limits import Limits
+from flatlite.base.lru_cache import ByteBudget
+from flatlite.base.memo import once, owner
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Executable, Runnable
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.numpy_step import Arrays, NumpyStep
 from flatlite.interpreter.execute.state import SubgraphState, initial_value
 from flatlite.interpreter.memory.arena import Arena, plan_moments
-from flatlite.interpreter.memory.lru_cache import ByteBudget
 from flatlite.interpreter.memory.planner import Plan
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
-from flatlite.ops.deadline import check_time
 from flatlite.ops.graph import Node
-from flatlite.ops.memo import once, owner
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Shape
 
 
 class ProgramContext(NamedTuple):

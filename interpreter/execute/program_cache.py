@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
+from flatlite.base.lru_cache import ByteBudget, LruCache
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.memory.arena import Arena
-from flatlite.interpreter.memory.lru_cache import ByteBudget, LruCache
 
 # For all the caches of one model, besides the weights and the arenas that their entries share.
 MAX_PROGRAM_BYTES = 2**27

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError, StateError
+from flatlite.interpreter.api.arguments import ResizeError, as_array, as_index, as_shape, wrong_shape
+from flatlite.interpreter.api.details import Details, tensor_details
+from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Runnable
-from flatlite.interpreter.execute.arguments import ResizeError, as_array, as_index, as_shape, wrong_shape
-from flatlite.interpreter.execute.compiled_graph import CompiledGraph
-from flatlite.interpreter.execute.details import Details, tensor_details
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.numpy_step import Arrays
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import ProgramCache
 from flatlite.interpreter.memory.arena import enough_memory
-from flatlite.interpreter.prepare.batch import is_free
 from flatlite.interpreter.prepare.graph import folded_value
+from flatlite.interpreter.prepare.rewrites.batch import is_free
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import Varying, varies, where_different
-from flatlite.schema.errors import ArgumentError, StateError
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import Varying, varies, where_different
 
 STORED_SHAPES = 2  # in the disk cache, as a process may well start with the same ones again
 KEPT_SINGLY = 2  # a client that asks for more intermediates than this is taken to want them all

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Resource
-from flatlite.schema.model import Array
 
 R = TypeVar("R", bound=Resource)
 

@@ -5,12 +5,12 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import LimitError
+from flatlite.base.limits import Limits
 from flatlite.interpreter.memory.planner import Lifetime, Plan, plan
 from flatlite.jit.memory import address_space_left, aligned_bytes, in_one_block
 from flatlite.ops.contract import Spec
-from flatlite.schema.errors import LimitError
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array
 
 # An arena that grows reserves spare room, so that larger shapes seldom move it. Pages that nothing touches cost only
 # address space. Where that is capped, the rest of the process needs it more.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from flatlite.schema.limits import Limits
+from flatlite.base.limits import Limits
 
 FOLDED_ON_TRUST = 2**27  # bytes
 

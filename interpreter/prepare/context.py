@@ -4,16 +4,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import run_within
+from flatlite.base.errors import OpError
+from flatlite.base.limits import Limits
+from flatlite.base.memo import owner
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.op_finder import OpFinder
 from flatlite.interpreter.prepare.shape_constants import ShapeConstants
 from flatlite.ops.contract import Spec
-from flatlite.ops.deadline import run_within
-from flatlite.ops.memo import owner
-from flatlite.ops.resolver import Registration
-from flatlite.schema.errors import OpError
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Model, Tensor
+from flatlite.ops.registry import Registration
+from flatlite.schema.model import Model, Tensor
 
 T = TypeVar("T")
 

@@ -8,17 +8,18 @@ from operator import is_
 
 import numpy as np
 
-from flatlite.interpreter.prepare.batch import Batch
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import LimitError, OpError
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.node import declared, like_list, prepare_op
+from flatlite.interpreter.prepare.rewrites.batch import Batch
 from flatlite.interpreter.prepare.shape_constants import differs_from_file
 from flatlite.ops.contract import Formula, NotConstant, Prepared, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame, evaluate
 from flatlite.ops.graph import Graph, Node
-from flatlite.ops.varying import Varying, array_of, is_symbolic, where_different
-from flatlite.schema.errors import LimitError, OpError
-from flatlite.schema.model import ABSENT, Array, Operator, Shape, Subgraph
+from flatlite.schema.model import ABSENT, Operator, Subgraph
+from flatlite.shapes.sizes import Varying, array_of, is_symbolic, where_different
 
 
 def prepare_entry(
@@ -136,7 +137,7 @@ class _Preparation:
             self.nodes[position] = self.node(position, self.subgraph.operators[position])
         nodes = list(self.nodes.values())
         if self.orphans:
-            from flatlite.interpreter.prepare.list_updates import without_unused
+            from flatlite.interpreter.prepare.rewrites.list_updates import without_unused
 
             wanted = {spec for index, spec in self.specs.items() if index in self.wanted}
             nodes = without_unused(nodes, self.orphans, wanted)
@@ -185,7 +186,7 @@ class _Preparation:
         prepare = partial(prepare_op, self.context, operator, outputs, intermediates, sparse)
         with blame(node):
             if has_lists:
-                from flatlite.interpreter.prepare.dense_lists import require_takes_lists  # few models need it
+                from flatlite.interpreter.prepare.rewrites.dense_lists import require_takes_lists  # few models need it
 
                 require_takes_lists(node)
             if operator.name == "RESHAPE" and is_stock:
@@ -230,7 +231,7 @@ class _Preparation:
 
     def as_list_update(self, operator: Operator, join: Node) -> Node:
         """The concatenation with a fixed shape, if it replaces an item between slices that nothing else reads."""
-        from flatlite.interpreter.prepare.list_updates import find_update  # few models need it
+        from flatlite.interpreter.prepare.rewrites.list_updates import find_update  # few models need it
 
         update, parts = find_update(join, self.writers, self.dynamic), operator.inputs[:3:2]
         if update is None or any(len(self.readers[index]) > 1 or index in self.wanted for index in parts):
@@ -244,7 +245,7 @@ class _Preparation:
 
     def as_dense_loop(self, operator: Operator, loop: Node, prepare: Callable[..., Prepared]) -> Node:
         """The loop with its lists as tensors, if they have fixed shapes and are only read after it."""
-        from flatlite.interpreter.prepare.dense_lists import READERS, dense_loop
+        from flatlite.interpreter.prepare.rewrites.dense_lists import READERS, dense_loop
 
         pairs = zip(operator.outputs, loop.outputs, strict=True)
         lists = [index for index, spec in pairs if spec.stored_type == "VARIANT" and spec.dtype == object]
@@ -306,7 +307,7 @@ class _Preparation:
         scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
         values = [spec.value if spec else None for spec in node.inputs]
         if any(map(is_symbolic, values)):
-            from flatlite.ops.composition import of_sizes
+            from flatlite.ops.decomposition import of_sizes
 
             results = [of_sizes(node, values)]
         else:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.errors import OpError
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.real_values import input_to_dequantize
-from flatlite.ops.resolver import Registration
-from flatlite.schema.errors import OpError
+from flatlite.ops.registry import Registration
 from flatlite.schema.model import Operator, Tensor
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from flatlite.ops.resolver import GUESTS, STOCK, Registration
+from flatlite.base.errors import OpError
+from flatlite.ops.registry import GUESTS, STOCK, Registration
 from flatlite.ops.user import UserOp, installed_ops
-from flatlite.schema.errors import OpError
 from flatlite.schema.model import ACCELERATORS, Model, Operator, Subgraph
 
 

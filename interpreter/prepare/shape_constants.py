@@ -7,10 +7,10 @@ Saving those would fill the cache with entries that are never read again.
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.ops.varying import varies
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import varies
 
 MIN_WEIGHT_BYTES = 256  # a smaller constant is an axis, a size or a scalar, and expands to nothing large by itself
 

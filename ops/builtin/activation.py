@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Encoder, Requantize, broadcast_shape, centred, scale32, zero_point
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, clip16, quantize, rounding_shift, saturate
 from flatlite.ops.numerics.sigmoid_int16 import Sigmoid16
 from flatlite.ops.numerics.tabulate import ByteTable, byte_codes, in_c, tabulated
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class Clamp(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import (
     Clamped,
@@ -19,8 +20,7 @@ from flatlite.ops.numerics.elementwise import (
     zero_point,
 )
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class QuantizedAdd(NamedTuple):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import (
     Clamped,
@@ -18,8 +19,7 @@ from flatlite.ops.numerics.elementwise import (
 )
 from flatlite.ops.numerics.fixed_point import bit_length, reciprocal
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, doubling_high_multiply
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
 STABLEHLO_TYPES = f"float32 float16 float64 {INTEGERS} int64 uint64 bool"

@@ -5,12 +5,12 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple, cast
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.builtin.padding import Pad, padded_shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
 from flatlite.ops.geometry.rearrange import Rearrange, Walk, rearrange
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 
 @stock("DEPTH_TO_SPACE", version=2, types=ALL_TYPES)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.graph import Callee, Context
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Subgraph
+from flatlite.ops.registry import stock
+from flatlite.schema.model import Subgraph
 
 
 class While(NamedTuple):

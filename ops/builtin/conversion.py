@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import SHORT_FLOATS
 from flatlite.ops.geometry.rearrange import reshaped
 from flatlite.ops.numerics.elementwise import Encoder, Requantize, zero_point
 from flatlite.ops.numerics.quantization import Bounds, round_half_away
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 SUB_BYTE_RANGES = {"INT2": Bounds(-2, 1), "INT4": Bounds(-8, 7), "UINT4": Bounds(0, 15)}
 CAST_TYPES = f"float32 float16 {SHORT_FLOATS} float64 int8 uint8 int16 uint16 int32 uint32 int64 bool complex64"

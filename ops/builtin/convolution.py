@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import (
@@ -15,8 +16,7 @@ from flatlite.ops.numerics.arithmetic import (
     IntegerArithmetic,
     check_types,
 )
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 FORMATS = (
     "float32 float32 float32",

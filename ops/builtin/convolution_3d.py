@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.convolution import Convolution, TransposedConvolution, check_shapes, reversed_window
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class Convolution3D(NamedTuple):

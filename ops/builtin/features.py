@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
@@ -19,8 +20,7 @@ from flatlite.ops.geometry.indexing import (
 )
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import fingerprint64
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 from flatlite.schema.storage import pack
 
 BYTES_PER_GRAM = 200  # what Python spends on one, besides its words

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
@@ -15,9 +17,7 @@ from flatlite.ops.geometry.indexing import (
     require_integers,
     spliced,
 )
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 
 class Gather(NamedTuple):

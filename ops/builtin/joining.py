@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, coding, require_same_coding, require_same_type, spliced
 from flatlite.ops.numerics.quantization import Bounds, round_half_away, saturate
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class Rescale(NamedTuple):

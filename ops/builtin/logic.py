@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Decoder, broadcast, broadcast_shape, centred, zero_point
 from flatlite.ops.numerics.quantization import Multiplier
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 ORDERED = "float32 float16 bfloat16 int8 uint8 int16 int32 int64"
 SELECTABLE = f"{ORDERED} float64 uint16 uint32 uint64 bool complex64"

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.arithmetic import (
     Arithmetic,
@@ -14,9 +16,7 @@ from flatlite.ops.numerics.arithmetic import (
     IntegerArithmetic,
     check_types,
 )
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 FORMATS = (
     "float32 float32 float32",

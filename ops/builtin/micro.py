@@ -11,6 +11,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.arithmetic import QuantizedAdd, add_n
 from flatlite.ops.builtin.binary import QuantizedSquaredDifference
 from flatlite.ops.builtin.blocks import SpaceToBatch
@@ -42,8 +43,7 @@ from flatlite.ops.numerics.elementwise import (
 )
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, rounding_shift, saturate
 from flatlite.ops.numerics.tabulate import ByteTable, byte_codes, in_c, interpolated, tabulated
-from flatlite.ops.resolver import Registration
-from flatlite.schema.model import Array
+from flatlite.ops.registry import Registration
 
 T = TypeVar("T")
 Usual = Callable[..., Prepared]

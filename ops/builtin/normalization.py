@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.softmax import EXPONENT_BITS, SUM_BITS, exp_table, require_quantization, under_row_maximum
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.fixed_point import inverse_sqrt, log
 from flatlite.ops.numerics.quantization import rounding_shift, saturate
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 LOG_FRACTION_BITS = 4  # of a quantised LOG_SOFTMAX's output
 SMALLEST_NORM = 1e-6

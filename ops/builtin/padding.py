@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
@@ -14,8 +15,7 @@ from flatlite.ops.geometry.indexing import (
     require_single,
     zero_code,
 )
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 Amounts = tuple[tuple[int, int], ...]  # before and after, for each axis
 

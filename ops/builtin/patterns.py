@@ -4,6 +4,7 @@ from math import ceil
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
@@ -14,8 +15,7 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
     require_single,
 )
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 @stock("RANGE", version=2, types="float32 int32 int64")

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Op, Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class AveragePool(NamedTuple):

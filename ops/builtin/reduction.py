@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.numerics.elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away
-from flatlite.ops.resolver import stock
-from flatlite.ops.varying import derived
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
+from flatlite.shapes.sizes import derived
 
 NUMBERS = "float32 int8 uint8 int16 int32 int64"
 

@@ -4,6 +4,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
@@ -16,8 +17,7 @@ from flatlite.ops.geometry.indexing import (
     sizes,
 )
 from flatlite.ops.geometry.rearrange import Walk, rearrange
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 @stock("FILL", version=5, types=ALL_TYPES, typed=1)

@@ -8,8 +8,8 @@ import numpy as np
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
 from flatlite.ops.geometry.rearrange import Walk, rearrange, reshaped
-from flatlite.ops.resolver import stock
-from flatlite.ops.varying import array_of
+from flatlite.ops.registry import stock
+from flatlite.shapes.sizes import array_of
 
 
 @stock("RESHAPE", version=1, types=ALL_TYPES)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.quantization import round_half_away, rounding_shift
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 WEIGHT_BITS = 10
 

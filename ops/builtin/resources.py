@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 T = TypeVar("T")
 KEY_TYPES = "INT32", "INT64", "STRING"

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import axis_of, integer, require_integers, require_single, spliced
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class ArgExtreme(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
@@ -16,8 +17,7 @@ from flatlite.ops.geometry.indexing import (
     require_single,
     sizes,
 )
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 @stock("SCATTER_ND", version=1, types=PLAIN_TYPES, typed=1)

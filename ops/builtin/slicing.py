@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     ALL_TYPES,
@@ -18,9 +20,7 @@ from flatlite.ops.geometry.indexing import (
     view_at,
 )
 from flatlite.ops.geometry.rearrange import Walk, clamped, rearrange
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 
 @stock("SLICE", version=8, types=ALL_TYPES)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.fixed_point import bit_length, exp_of_negative, reciprocal
 from flatlite.ops.numerics.quantization import Multiplier, doubling_high_multiply, rounding_shift, saturate
 from flatlite.ops.numerics.tabulate import SEGMENTS, InterpolatedTable
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 # The fixed-point formats of 8-bit softmax, by their integer bits.
 EXPONENT_BITS = 5

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Encoder, centred, elementwise, is_quantized, scale32, zero_point
 from flatlite.ops.numerics.fixed_point import inverse_sqrt
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, saturate
 from flatlite.ops.numerics.tabulate import ByteTable, Function, byte_codes, in_c, tabulated
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 @stock("NEG", version=1, types="float32 float16 bfloat16 int8 int16 int32 int64")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import (
     PLAIN_TYPES,
@@ -18,9 +20,7 @@ from flatlite.ops.geometry.indexing import (
     view_at,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import stock
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 # By the name of a body's only op, or of a REDUCE_WINDOW's function.
 REDUCERS: dict[str, np.ufunc] = {

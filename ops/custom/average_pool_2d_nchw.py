@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.builtin.pooling import AveragePool
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 
 class ChannelsFirstAveragePool(NamedTuple):

@@ -3,13 +3,13 @@
 from math import prod
 from typing import NamedTuple
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.convolution import TransposedConvolution, check_shapes
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import padding_and_strides
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class TransposedConvolutionWithBias(NamedTuple):

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.geometry.boxes import overlaps
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class Affine(NamedTuple):

@@ -3,11 +3,11 @@
 from math import prod
 from typing import NamedTuple
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.matmul import FullyConnected
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class FlattenFullyConnected(NamedTuple):

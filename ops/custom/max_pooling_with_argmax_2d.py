@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import fields, padding_and_strides
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 TAP_OFFSET = 0.1  # added to a tap's number, so that truncating the float gives it back

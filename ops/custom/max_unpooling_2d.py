@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import fields, padding_and_strides
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import stock
 
 
 class MaxUnpool(NamedTuple):

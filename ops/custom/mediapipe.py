@@ -8,8 +8,8 @@ import struct
 
 import numpy as np
 
+from flatlite.base.arrays import Shape
 from flatlite.ops.contract import Spec, require
-from flatlite.schema.model import Shape
 
 PADDINGS = {1: "SAME", 2: "VALID"}
 

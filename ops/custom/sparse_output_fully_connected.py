@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.arithmetic import exact_type
 from flatlite.ops.numerics.hybrid import quantize_symmetric
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class SparseOutputFullyConnected(NamedTuple):

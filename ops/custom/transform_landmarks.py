@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import check_frames
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class TransformLandmarks(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
+from flatlite.base.limits import Limits
 from flatlite.ops.contract import Spec, require
-from flatlite.schema.errors import OpError
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import Array, Shape
 
 ItemShape = Shape | None  # None for any rank, and -1 for any extent
 Trie = dict[int, Any]  # by each byte of an index in turn

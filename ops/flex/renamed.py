@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Prepared, Spec
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
+from flatlite.ops.registry import guest
 
 
 def _rename(name: str, builtin: str, types: str = "", **defaults: Any) -> None:

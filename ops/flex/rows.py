@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.geometry.indexing import check_indices, require_integers
-from flatlite.schema.model import Array, Shape
 
 
 def row_lengths(splits: Array, total: int | None = None) -> Array:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.graph import Context
-from flatlite.schema.model import Array
 
 Text = str | bytes  # an attribute, which comes as bytes if it is not UTF-8
 BYTES_PER_STRING = 48  # Python's, apart from the text

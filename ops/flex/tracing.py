@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import Parameters
+from flatlite.ops.registry import Parameters
 
 ArrayOrTracer = Any
 

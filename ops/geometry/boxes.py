@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
 
 
 def overlaps(box: Array, others: Array) -> Array:

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec, require
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
 
 REAL_TYPES = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 PLAIN_TYPES = f"{REAL_TYPES} bool complex64 complex128"

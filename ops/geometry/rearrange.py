@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec
-from flatlite.ops.varying import surely
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import surely
 
 
 class Walk(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import require
-from flatlite.ops.deadline import check_time
-from flatlite.schema.model import Array, Shape
 
 Region = tuple[slice, ...]
 

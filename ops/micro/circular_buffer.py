@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import require_same_coding
 from flatlite.ops.graph import Context
 from flatlite.ops.micro.checks import LARGEST, whole_number
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Operator, Subgraph
+from flatlite.ops.registry import guest
+from flatlite.schema.model import Operator, Subgraph
 
 NAME = "CIRCULAR_BUFFER"
 MOST_BUFFERS = 256

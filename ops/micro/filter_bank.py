@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.graph import Context
 from flatlite.ops.micro.checks import vector_length, whole_number
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 LOW_32 = 2**32 - 1
 LN_2 = round(np.log(2) * 2**16)

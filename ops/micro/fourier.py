@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.micro.checks import row_length, vector_length, whole_number
 from flatlite.ops.micro.mixed_radix import RealTransform
 from flatlite.ops.numerics.quantization import clip16
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 LONGEST = 2**20
 

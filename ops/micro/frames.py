@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.micro.checks import row_length, vector_length, whole_number
 from flatlite.ops.numerics.quantization import clip16
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 def _after(history: Array, x: Array) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import require
-from flatlite.schema.model import Array
 
 
 class FloatParts:

@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec, require, type_name
 from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
 from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, round_half_away
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Quantization
+from flatlite.schema.model import Quantization
 
 # From an input and weights of one type to their sums of products, with output channels last. Padding counts as 0.
 Multiply = Callable[[Array, Array], Array]

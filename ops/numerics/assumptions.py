@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec
-from flatlite.schema.errors import OpError
 
 
 def require_symmetric(spec: Spec | None, name: str) -> None:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.varying import surely
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import surely
 
 
 def broadcast_shape(*specs: Spec) -> Shape:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from flatlite.ops.deadline import check_time
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 
 K0, K1, K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 MURMUR = 0xC6A4A7935BD1E995

@@ -9,9 +9,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flatlite.base.arrays import Array
 from flatlite.ops.numerics.quantization import Multiplier, rounding_shift
 from flatlite.ops.numerics.quantization import doubling_high_multiply as times
-from flatlite.schema.model import Array
 
 ALMOST_ONE = 2**31 - 1  # the largest number in Q0
 

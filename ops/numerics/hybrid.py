@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.numerics.quantization import round_half_away
-from flatlite.schema.model import Array
 
 
 def quantize_symmetric(x: Array) -> tuple[Array, Array]:

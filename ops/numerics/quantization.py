@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec, require
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
 
 ACTIVATION_RANGES = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
 

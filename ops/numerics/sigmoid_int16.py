@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.numerics.elementwise import power_of_two, require_symmetric_int16
-from flatlite.schema.model import Array
 
 # LiteRT's values for 65536 × logistic(i / 24). They are tuned for interpolation, so no formula gives them.
 # fmt: off

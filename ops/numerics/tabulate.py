@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec
 from flatlite.ops.numerics.elementwise import require_symmetric_int16, scale32, zero_point
 from flatlite.ops.numerics.quantization import round_half_away, saturate
-from flatlite.schema.model import Array
 
 Function = Callable[[Array], Array]
 

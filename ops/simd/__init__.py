@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.jit import is_usable
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
 
 __all__ = ["add_to", "batch_add_to", "col_max", "decay_l1"]
 

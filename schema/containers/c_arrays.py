@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import cache, partial
 
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.member import Member
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
 
 MOST_BYTES = 2**28  # of source, which holds a model of about 40 MB
 

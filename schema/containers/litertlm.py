@@ -2,9 +2,9 @@
 
 import struct
 
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.member import HEAD_BYTES, MOST_MEMBERS, Member
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.wire.decoder import FlatBufferDecoder, text
 from flatlite.schema.wire.layout import Layout, Record
 

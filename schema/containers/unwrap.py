@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.member import HEAD_BYTES, Member
-from flatlite.schema.errors import ModelError
-from flatlite.schema.limits import Limits
 
 # How each kind of container starts. MediaPipe puts a few zeros before its zips, and text may be UTF-16.
 KINDS = {

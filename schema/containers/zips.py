@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from flatlite.base.errors import FlatliteError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema.containers.member import MOST_MEMBERS, Member
-from flatlite.schema.errors import FlatliteError, ModelError
-from flatlite.schema.limits import Limits
 
 _DAMAGE = zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError, ValueError
 

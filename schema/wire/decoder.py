@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ModelError
+from flatlite.base.errors import ModelError
 from flatlite.schema.wire.layout import Field, Layout, Record
 
 _int32_at = struct.Struct("<i").unpack_from

@@ -5,7 +5,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from flatlite.schema.errors import ModelError
+from flatlite.base.errors import ModelError
 from flatlite.schema.wire.layout import MODEL, Field, Record
 
 # The builder's names for the format characters of scalars.

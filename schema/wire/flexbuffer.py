@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError, ModelError
+from flatlite.base.errors import ArgumentError, ModelError
 from flatlite.schema.wire.decoder import text
 
 MAX_DEPTH = 32

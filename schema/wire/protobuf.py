@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flatlite.schema.errors import ModelError
+from flatlite.base.errors import ModelError
 from flatlite.schema.wire.decoder import text
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # wire types

@@ -1,20 +1,10 @@
 """Run .tflite models from Python."""
 
-import os
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# Python started in a clone finds this folder before any installed copy, and there the subpackages lie beside it.
-if not os.path.isdir(os.path.join(__path__[0], "schema")):
-    __path__.append(os.path.dirname(__path__[0]))
-
-from flatlite.compat.old_pickles import OldModuleFinder
-from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.execute.call import Results
-from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.user import custom_op
-from flatlite.schema.errors import (
+from flatlite.base.errors import (
     ArgumentError,
     ArgumentTypeError,
     DelegateError,
@@ -24,7 +14,12 @@ from flatlite.schema.errors import (
     OpError,
     StateError,
 )
-from flatlite.schema.limits import Limits
+from flatlite.base.limits import Limits
+from flatlite.compat.old_pickles import OldModuleFinder
+from flatlite.interpreter import Interpreter, OpResolverType
+from flatlite.interpreter.api.call import Results
+from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.user import custom_op
 
 if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases

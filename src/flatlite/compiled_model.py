@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from flatlite.base.errors import ArgumentError, DelegateError, ModelError, StateError
+from flatlite.base.limits import Limits
 from flatlite.environment import Environment, EnvironmentOptions
 from flatlite.hardware_accelerator import HardwareAccelerator
-from flatlite.interpreter.execute.arguments import MisfitError, as_index
-from flatlite.interpreter.execute.call import distinct_names
-from flatlite.interpreter.execute.lending import Borrower, Loans
+from flatlite.interpreter.api.arguments import MisfitError, as_index
+from flatlite.interpreter.api.call import distinct_names
+from flatlite.interpreter.api.io_binding import Borrower, Loans
 from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.interpreter import Interpreter, OpResolverType, session_of
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.jit.memory import aligned_bytes, guard_mode
 from flatlite.ops.contract import Spec
 from flatlite.options import CpuKernelMode, CpuOptions, GpuOptions, IntelOpenVinoOptions, Options, QualcommOptions
-from flatlite.schema.errors import ArgumentError, DelegateError, ModelError, StateError
-from flatlite.schema.limits import Limits
 from flatlite.tensor_buffer import TensorBuffer, memory_of
 
 if TYPE_CHECKING:

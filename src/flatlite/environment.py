@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 
 __all__ = ["Environment", "EnvironmentOptions"]
 

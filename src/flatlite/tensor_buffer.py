@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flatlite.interpreter.execute.arguments import MisfitError, as_index
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
+from flatlite.interpreter.api.arguments import MisfitError, as_index
 
 __all__ = ["TensorBuffer"]
 

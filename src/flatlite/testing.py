@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError, OpError
+from flatlite.base.limits import Limits
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.interpreter import Interpreter, OpResolverType
 from flatlite.interpreter.prepare.node import ask_op, declared
 from flatlite.ops.contract import Spec
-from flatlite.ops.resolver import named_ops
+from flatlite.ops.registry import named_ops
 from flatlite.ops.user import IGNORED_OPTION, is_full_form, registration
 from flatlite.schema.builder import ModelBuilder
-from flatlite.schema.errors import ArgumentError, OpError
-from flatlite.schema.limits import Limits
-from flatlite.schema.model import ABSENT, Array
+from flatlite.schema.model import ABSENT
 from flatlite.schema.writer import builtin_code
 
 __all__ = ["Operand", "compare_backends", "run_op"]

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flatlite.interpreter.memory.lru_cache import ByteBudget, LruCache
+from flatlite.base.lru_cache import ByteBudget, LruCache
 
 BOUND = 100
 

@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from compiled import TESTED_TARGETS, Cases, seeded
+
+from tests.support.compiled import TESTED_TARGETS, Cases, seeded
 
 
 @pytest.fixture(params=TESTED_TARGETS)

@@ -11,14 +11,14 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from compiled import VARYING, Cases, load, seeded
-from op_recipes import RECIPES, WITHOUT_RECIPE
 
 import flatlite.compiler.lowering as lowering
 from flatlite import FlatliteError
 from flatlite.compiler import pipeline
 from flatlite.compiler.lowering.rules import RULES
-from flatlite.interpreter.execute.templates import Templates
+from flatlite.interpreter.build.templates import Templates
+from tests.support.compiled import VARYING, Cases, load, seeded
+from tests.support.op_recipes import RECIPES, WITHOUT_RECIPE
 
 SHAPE = 4, 18, 22, 32
 STEPS = 4, 12, 12, 4  # of each axis; these keep the remainders, each of which may have kernels of its own

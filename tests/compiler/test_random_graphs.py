@@ -1,13 +1,12 @@
-"""A quick run of `fuzz/graphs`, in which the passes meet each other."""
+"""A quick run of `tests/fuzz/graphs`, in which the passes meet each other."""
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from compiled import HOST, TESTED_TARGETS
 
 from flatlite.jit.targets import TARGETS
+from tests.support.compiled import HOST, TESTED_TARGETS
 
 EACH = 20
 
@@ -15,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it forks")
 
 
 def fuzz(first, count, *flags):
-    command = [sys.executable, Path(__file__).parents[2] / "fuzz" / "graphs", "--seeds", f"{first}:{first + count}"]
+    command = [sys.executable, "-m", "tests.fuzz.graphs", "--seeds", f"{first}:{first + count}"]
     done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{count} graphs" in done.stdout

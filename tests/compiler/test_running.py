@@ -8,12 +8,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from compiled import Cases, assert_native, invoke, load, program_of, seeded
-from layers import FLOAT, INT8
-from oracle import assert_same
-from small_models import chain, countdown, floats
 
 from flatlite import OpError
+from tests.support.compiled import Cases, assert_native, invoke, load, program_of, seeded
+from tests.support.layers import FLOAT, INT8
+from tests.support.oracle import assert_same
+from tests.support.small_models import chain, countdown, floats
 
 
 def network(format=INT8[1]):

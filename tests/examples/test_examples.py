@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from oracle import assert_same, run
 from PIL import Image
 
 import flatlite
 from flatlite.schema import read_model
+from tests.support.oracle import assert_same, run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MODEL = (EXAMPLES / "digits_int8.tflite").read_bytes()

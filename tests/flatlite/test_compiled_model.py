@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 
 import flatlite
 from flatlite import ModelBuilder
+from flatlite.base.memo import owner
 from flatlite.compiled_model import CompiledModel, CpuKernelMode, HardwareAccelerator, Options, TensorBuffer
 from flatlite.interpreter.execute.program import Program
-from flatlite.ops.memo import owner
 
 PACKAGES = "flatlite", "ai_edge_litert"
 both = pytest.mark.parametrize("api", [import_module(f"{package}.compiled_model") for package in PACKAGES])

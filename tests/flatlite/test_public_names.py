@@ -9,10 +9,10 @@ from typing import get_args, get_type_hints
 
 import pytest
 import typer
-from guides import DOCS
 
 import flatlite
 from flatlite.tools.cli import app
+from tests.support.guides import DOCS
 
 MODULES = {
     "flatlite": """Interpreter OpResolverType Limits install_aliases custom_op Prepared Results Spec require

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from small_models import chain, floats, load, ramp
 
 import flatlite
 from flatlite.interpreter.delegates import Delegate, Executable
 from flatlite.testing import Operand, compare_backends, run_op
+from tests.support.small_models import chain, floats, load, ramp
 
 
 class Multiplier(Delegate):

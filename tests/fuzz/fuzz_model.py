@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the reader, the prepare steps and the NumPy ops. It needs `pip install atheris`.
 
-    python fuzz/fuzz_model.py CORPUS [-max_total_time=SECONDS] [other libFuzzer flags]
+    python -m tests.fuzz.fuzz_model CORPUS [-max_total_time=SECONDS] [other libFuzzer flags]
 
 A CORPUS folder that does not exist is first filled by seeds.py. Findings are written to the current folder.
 """
@@ -14,11 +14,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["flatlite"]):
-    from damage import Damager, exercise
-
     import flatlite
-    from flatlite.ops.resolver import GUESTS, STOCK
+    from flatlite.ops.registry import GUESTS, STOCK
     from flatlite.schema import read_metadata, read_model
+    from tests.fuzz.damage import Damager, exercise
 
     list(STOCK)  # imports every op
     list(GUESTS)
@@ -48,7 +47,7 @@ if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
     if not Path(sys.argv[1]).exists():
-        subprocess.run([sys.executable, Path(__file__).with_name("seeds.py"), sys.argv[1]], check=True)
+        subprocess.run([sys.executable, "-m", "tests.fuzz.seeds", sys.argv[1]], check=True)
     warnings.simplefilter("error")
     atheris.Setup([sys.argv[0], "-timeout=20", "-rss_limit_mb=4096", *sys.argv[1:]], check, custom_mutator=mutate)
     atheris.Fuzz()

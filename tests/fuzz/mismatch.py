@@ -1,6 +1,6 @@
 """Give the tensors of sound models other types, scales and shapes, one at a time, and run them on the NumPy ops.
 
-    python fuzz/mismatch.py MODEL...
+    python -m tests.fuzz.mismatch MODEL...
 
 An op must run, or refuse in its own words. Each place where NumPy's error gets through instead is reported once.
 """

@@ -21,9 +21,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
-from damage import Damager, exercise
-
 import flatlite
+from tests.fuzz.damage import Damager, exercise
 
 MOST_BYTES = 4 * 2**30
 MOST_SECONDS = 20

@@ -11,7 +11,7 @@ import pytest
 from flatlite import FlatliteError, ModelBuilder
 from flatlite.schema import read_model
 
-TESTS = Path(__file__).resolve().parents[1] / "tests"
+TESTS = Path(__file__).resolve().parents[1]
 LARGEST = 4096
 
 

@@ -7,11 +7,11 @@ import os
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from small_models import accumulator, chain, floats, load, one_op, ramp, reshape, rnn, step
 
 import flatlite
 from flatlite import ModelBuilder
 from flatlite import interpreter as ours
+from tests.support.small_models import accumulator, chain, floats, load, one_op, ramp, reshape, rnn, step
 
 both = pytest.mark.parametrize("api", [ours, litert], ids=["flatlite", "litert"])
 X, Y = ramp(1, 3), [[2, 4, 6]]

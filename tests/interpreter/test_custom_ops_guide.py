@@ -1,5 +1,6 @@
 import numpy as np
-from guides import run_guide
+
+from tests.support.guides import run_guide
 
 
 def test_the_native_form_stays_in_one_call_and_follows_the_numpy_form():

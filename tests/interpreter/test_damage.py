@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from damage import Damager, exercise
-from layers import INT8, Layer
-from small_models import accumulator, countdown, rnn
 
 import flatlite
+from tests.fuzz.damage import Damager, exercise
+from tests.support.layers import INT8, Layer
+from tests.support.small_models import accumulator, countdown, rnn
 
 LIMITS = flatlite.Limits(
     arena_bytes=2**24, tensor_bytes=2**22, expanded_bytes=2**24, op_work=2**28, invoke_seconds=0.02

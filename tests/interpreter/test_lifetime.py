@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from small_models import accumulator, chain, countdown, floats, load, one_op, ramp, rnn, step
 
 import flatlite
 from flatlite import Limits
+from tests.support.small_models import accumulator, chain, countdown, floats, load, one_op, ramp, rnn, step
 
 REF = flatlite.OpResolverType.BUILTIN_REF
 

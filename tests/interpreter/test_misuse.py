@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from small_models import chain, floats, load, one_op, ramp, reshape, rnn, step
 
 import flatlite
 from flatlite import interpreter as ours
+from tests.support.small_models import chain, floats, load, one_op, ramp, reshape, rnn, step
 
 X = ramp(1, 3)
 

@@ -4,12 +4,12 @@ import sys
 from collections import Counter
 
 import pytest
-from compiled import HOST, TESTED_TARGETS, load
-from wide_graphs import WIDE_GRAPHS, integer_layers, wide_model
 
 from flatlite.compiler import pipeline
 from flatlite.compiler.passes import fusion
 from flatlite.interpreter.memory import planner
+from tests.support.compiled import HOST, TESTED_TARGETS, load
+from tests.support.wide_graphs import WIDE_GRAPHS, integer_layers, wide_model
 
 COUNT = 40
 

@@ -9,9 +9,9 @@ from itertools import count
 
 import numpy as np
 import pytest
-from compiled import HOST, TESTED_TARGETS, Cases, seeded
 
 from flatlite.jit import codegen, disk_cache
+from tests.support.compiled import HOST, TESTED_TARGETS, Cases, seeded
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
 _sizes = count(701)

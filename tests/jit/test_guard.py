@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from small_models import chain, load
 
 from flatlite import ArgumentError
 from flatlite.jit.memory import aligned_bytes
+from tests.support.small_models import chain, load
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need POSIX")
 

@@ -6,14 +6,14 @@ import sys
 
 import numpy as np
 import pytest
-from compiled import HOST, load
-from small_models import chain
 
 import flatlite
 from flatlite.interpreter.memory import arena
 from flatlite.jit import codegen, dispatch
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.language import module_text
+from tests.support.compiled import HOST, load
+from tests.support.small_models import chain
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 

@@ -8,11 +8,11 @@ import mmap
 
 import numpy as np
 import pytest
-from compiled import TESTED_TARGETS, seeded
 
 from flatlite.jit import library
 from flatlite.jit.guard import guarded_bytes
 from flatlite.jit.kernel_spec import bind
+from tests.support.compiled import TESTED_TARGETS, seeded
 
 TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
 ONE_OF_EACH_SIZE = "bool", "int8", "uint16", "float32", "int64"

@@ -8,10 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from compiled import TESTED_TARGETS, Cases, ints, load, seeded
-from layers import FLOAT, HYBRID, INT8, INT16, UINT8
 from llvmlite import binding
-from small_models import chain
 
 import flatlite
 from flatlite.jit import codegen, dispatch, host, targets
@@ -19,6 +16,9 @@ from flatlite.jit.host import chosen_target, runnable_targets
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.language import module_text
 from flatlite.jit.targets import MACHINE, TARGETS
+from tests.support.compiled import TESTED_TARGETS, Cases, ints, load, seeded
+from tests.support.layers import FLOAT, HYBRID, INT8, INT16, UINT8
+from tests.support.small_models import chain
 
 BY_NAME = {target.name: target for target in TARGETS}
 AVX2 = "avx2 fma bmi2 f16c"

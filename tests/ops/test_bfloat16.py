@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from oracle import assert_same, litert, run
 
 import flatlite
 from flatlite import ModelBuilder
+from tests.support.oracle import assert_same, litert, run
 
 X = np.float32([[1.234, -7.77, 1e-3], [0.5, 2.5, 99.9]])
 Y = X[::-1].astype(bfloat16)

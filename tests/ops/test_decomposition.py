@@ -5,14 +5,14 @@ import pickle
 
 import numpy as np
 import pytest
-from flex_layers import add_flex, run_flex
-from tensorflow_oracle import noise, strings
 
 import flatlite
 from flatlite import Interpreter, ModelBuilder, OpError
 from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
 from flatlite.interpreter.execute import loaded_model
 from flatlite.tools.cli import exit_code
+from tests.support.flex_layers import add_flex, run_flex
+from tests.support.tensorflow_oracle import noise, strings
 
 WEIGHTS = noise(6, 4)
 

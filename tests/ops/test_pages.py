@@ -2,9 +2,9 @@ import runpy
 from collections.abc import Sequence
 
 import pytest
-from guides import DOCS
 
-from flatlite.ops.resolver import Registration
+from flatlite.ops.registry import Registration
+from tests.support.guides import DOCS
 
 SCRIPT = runpy.run_path(str(DOCS / "make_ops_table.py"))
 

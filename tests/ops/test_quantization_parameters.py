@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from compiled import HOST, Cases, ints, invoke, load, seeded
-from layers import HYBRID, HYBRID_INT4, INT4, INT8, INT16, UINT8
-from micro import with_shapes
-from oracle import assert_same, random_array
-from perturbing import float_twin, perturbed, real_values
 
 from flatlite import OpError
 from flatlite.schema import read_model
+from tests.support.compiled import HOST, Cases, ints, invoke, load, seeded
+from tests.support.layers import HYBRID, HYBRID_INT4, INT4, INT8, INT16, UINT8
+from tests.support.micro import with_shapes
+from tests.support.oracle import assert_same, random_array
+from tests.support.perturbing import float_twin, perturbed, real_values
 
 IMAGE = 1, 4, 4, 4
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
 from ai_edge_litert.schema_py_generated import BuiltinOperator
-from small_models import load, one_op
 
 import flatlite
 from flatlite import Spec
-from flatlite.ops.resolver import GUESTS, STOCK, Registration, named_ops
+from flatlite.ops.registry import GUESTS, STOCK, Registration, named_ops
+from tests.support.small_models import load, one_op
 
 
 def litert_registers(name):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from small_models import chain, floats, load, one_op, ramp, step
 
 import flatlite
 from flatlite import ModelBuilder, Prepared, Spec, custom_op, require
 from flatlite.testing import compare_backends, run_op
+from tests.support.small_models import chain, floats, load, one_op, ramp, step
 
 
 def run(op, x, model=None):

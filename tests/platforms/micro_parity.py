@@ -1,6 +1,6 @@
 """Check that `numerics="micro"` gives TFLite Micro's bytes, on NumPy and natively, for random inputs in a row.
 
-    python scripts/micro_parity.py [--runs 20] MODEL.tflite ...
+    python -m tests.platforms.micro_parity [--runs 20] MODEL.tflite ...
 
 It needs the `tflite-micro` package. Models that compute in floats, and those that it refuses, are left out.
 It gets each model written anew, since it does not read weights that lie after the FlatBuffer.
@@ -12,13 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
-
-import micro
-from oracle import random_array
-
 from flatlite import Interpreter, OpResolverType
 from flatlite.schema import Subgraph, read_model, write_model
+from tests.support import micro
+from tests.support.oracle import random_array
 
 CONVERSIONS = "QUANTIZE", "DEQUANTIZE"
 

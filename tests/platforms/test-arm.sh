@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Run the kernel tests as Arm code under qemu-user, on CPU models with and without the dot product.
 #
-#     scripts/test-arm.sh [--short] [MODEL.tflite ...]
+#     tests/platforms/test-arm.sh [--short] [MODEL.tflite ...]
 #
 # --short is the selection that CI runs.
 # Each model that is named must also run natively there, and give the same bytes as on this machine.
 # It needs a Debian host and $PYTHON with flatlite's test packages, but no root: all that it fetches stays in build/arm.
 set -euo pipefail
 
-repo=$(cd "$(dirname "$0")/.." && pwd)
+repo=$(cd "$(dirname "$0")/../.." && pwd)
 home=$repo/build/arm
 python=${PYTHON:-python3}
 
@@ -45,13 +45,9 @@ if ! [[ $home/ready -nt $0 && $home/ready -nt $repo/pyproject.toml ]]; then
     touch "$home/ready"
 fi
 
-# The checkout's folders, put together as the installed package has them.
-mkdir -p "$home/site/flatlite"
-ln -sfn "$repo"/flatlite/{*.py,compat} "$repo"/{schema,jit,ops,compiler,interpreter} "$home/site/flatlite/"
-
 # OpenBLAS's kernels for the Cortex-A53 read past a matrix, into the tests' guard pages, so NumPy gets its plain ones.
 on_arm() {
-    OPENBLAS_CORETYPE=ARMV8 PYTHONHOME=$root/usr PYTHONPATH=$home/site FLATLITE_CACHE_DIR=$home/cache \
+    OPENBLAS_CORETYPE=ARMV8 PYTHONHOME=$root/usr PYTHONPATH=$repo/src:$home/site FLATLITE_CACHE_DIR=$home/cache \
         "$home/$host/usr/bin/qemu-aarch64-static" -cpu "$cpu" -L "$root" "$root/usr/bin/python3" -s -P "$@"
 }
 
@@ -64,14 +60,14 @@ if [ "${1:-}" = --short ]; then
 fi
 
 unset FLATLITE_TARGET
-expected=$("$python" "$repo/scripts/output_digests.py" "$@")
+expected=$("$python" "$repo/tests/platforms/output_digests.py" "$@")
 for pair in neoverse-n1:neon-dot cortex-a53:neon-plain; do
     cpu=${pair%:*} target=${pair#*:}
     echo "== $cpu"
     on_arm -c "from flatlite.jit.host import chosen_target as t; assert t().name == '$target', t().name"
     on_arm -m pytest -q -p no:cacheprovider -k "$target or test_integers_do_not_depend or test_a_fault_on_any_thread" \
         "${tests[@]/#/$repo/tests/}"
-    found=$(on_arm "$repo/scripts/output_digests.py" "$@")
+    found=$(on_arm "$repo/tests/platforms/output_digests.py" "$@")
     echo "$found"
     [ "$found" = "$expected" ] || { printf 'This machine gives:\n%s\n' "$expected"; exit 1; }
 done

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Run the kernel tests and the command line on Windows CPython, under Wine.
 #
-#     scripts/test-windows.sh [--short | PYTEST ARGUMENTS...]
+#     tests/platforms/test-windows.sh [--short | PYTEST ARGUMENTS...]
 #
 # --short is the selection that CI runs.
 # It needs x86-64 Linux, Debian's wine, wine64 and binutils, micromamba, and $PYTHON with flatlite's test packages.
 # All that it fetches stays in build/windows.
 set -euo pipefail
 
-repo=$(cd "$(dirname "$0")/.." && pwd)
+repo=$(cd "$(dirname "$0")/../.." && pwd)
 home=$repo/build/windows
 site=$home/python/Lib/site-packages
 python=${PYTHON:-python3}

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
-from litert_schema import unpack
 
+from flatlite.base.errors import ArgumentError
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import ArgumentError
+from tests.support.litert_schema import unpack
 
 
 def in_litert(builder, **inputs):

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_models import chain, floats, load, one_op
 
 import flatlite
 from flatlite import Interpreter, ModelBuilder, ModelError
 from flatlite.schema import read_model, source
+from tests.support.small_models import chain, floats, load, one_op
 
 MODEL, OTHER = chain().build(), one_op("NEG", [1, 3]).build()
 HEX = ", ".join(f"{byte:#04x}" for byte in MODEL)

@@ -7,11 +7,11 @@ import flatbuffers
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from litert_schema import add_model, pack, schema, sparse_model, table
 
+from flatlite.base.errors import LimitError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema import ModelBuilder, read_metadata, read_model, write_model
-from flatlite.schema.errors import LimitError, ModelError
-from flatlite.schema.limits import Limits
+from tests.support.litert_schema import add_model, pack, schema, sparse_model, table
 
 EYE = np.eye(4, dtype=np.float32)
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from language_models import CHAT, litertlm, tokenizer_json
-from small_models import chain, floats, load, one_op
 
 from flatlite import FlatliteError, Interpreter, Limits, ModelError
 from flatlite.schema import read_model, source
-from flatlite.schema.language import LanguageSpec, read_language
+from flatlite.schema.language_model import LanguageSpec, read_language
+from tests.support.language_models import CHAT, litertlm, tokenizer_json
+from tests.support.small_models import chain, floats, load, one_op
 
 METADATA, TOKENIZER = 2**14, 2**15  # where the builder puts them
 

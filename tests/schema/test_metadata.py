@@ -5,9 +5,9 @@ import flatbuffers
 import numpy as np
 import pytest
 
+from flatlite.base.errors import LimitError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.schema import ModelBuilder, read_metadata, read_model
-from flatlite.schema.errors import LimitError, ModelError
-from flatlite.schema.limits import Limits
 from flatlite.schema.metadata import TensorMetadata
 
 

@@ -9,10 +9,10 @@ from flatbuffers import flexbuffers
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from litert_schema import add_model, pack, schema, sparse_model, table
 
+from flatlite.base.errors import ArgumentTypeError, ModelError
 from flatlite.schema import ModelBuilder, read_model, write_model
-from flatlite.schema.errors import ArgumentTypeError, ModelError
+from tests.support.litert_schema import add_model, pack, schema, sparse_model, table
 
 
 def weights(model):

@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from litert_schema import add_model, pack
 
+from flatlite.base.errors import ModelError
 from flatlite.schema import read_model
-from flatlite.schema.errors import ModelError
 from flatlite.schema.source import ModelSource
+from tests.support.litert_schema import add_model, pack
 
 LARGE = 9 * 2**20
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from litert_schema import add_model, dump, pack, sparse_model, table, unpack
 
+from flatlite.base.errors import ModelError
 from flatlite.schema import Quantization, read_model, write_model, writer
-from flatlite.schema.errors import ModelError
+from tests.support.litert_schema import add_model, dump, pack, sparse_model, table, unpack
 
 
 def attached(data):

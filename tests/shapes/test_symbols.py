@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flatlite.ops.symbols import Escaped, Symbol, Trace
-from flatlite.ops.varying import least, most
+from flatlite.shapes.sizes import least, most
+from flatlite.shapes.symbols import Escaped, Symbol, Trace
 
 OPERATIONS = [
     operator.add, operator.sub, operator.mul, least, most, min,

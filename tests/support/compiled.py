@@ -6,12 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-import emulated
 import numpy as np
-import verifying  # noqa: F401
-from layers import choice, random_scale
-from oracle import assert_same, random_array
-from resizing import mark_axes, run_at
 
 import flatlite
 from flatlite.compiler import pipeline
@@ -21,6 +16,13 @@ from flatlite.interpreter.delegates.native import NativeDelegate
 from flatlite.jit import dispatch
 from flatlite.jit.guard import poison
 from flatlite.schema import ModelBuilder
+from tests.support import (
+    emulated,
+    verifying,  # noqa: F401
+)
+from tests.support.layers import choice, random_scale
+from tests.support.oracle import assert_same, random_array
+from tests.support.resizing import mark_axes, run_at
 
 emulated.install()
 TESTED_TARGETS = {target.name: target for target in emulated.RUNNABLE}

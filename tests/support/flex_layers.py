@@ -1,9 +1,9 @@
 """Flex nodes that are written without TensorFlow, for what it cannot answer on a CPU or with one op."""
 
 import numpy as np
-from tensorflow_oracle import flex_options
 
 from flatlite import Interpreter, ModelBuilder, OpResolverType
+from tests.support.tensorflow_oracle import flex_options
 
 
 def _varint(n):

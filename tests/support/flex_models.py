@@ -1,8 +1,7 @@
 """A model of one Flex op, for results that TensorFlow's cannot be compared with."""
 
-from flex_layers import add_flex
-
 from flatlite import Interpreter, Limits, ModelBuilder
+from tests.support.flex_layers import add_flex
 
 
 def flex_interpreter(name, arrays, output_types, constants=0, **attributes):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from oracle import random_array
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema.builder import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.oracle import random_array
 
 rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 ACTIVATIONS = ["NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"]

@@ -4,11 +4,11 @@ import multiprocessing
 from dataclasses import replace
 
 import numpy as np
-from layers import ACTIVATIONS, INT4, INT8, INT16, INT16_NARROW, choice, random_scale
-from oracle import random_array
 
 from flatlite import Interpreter, OpResolverType
 from flatlite.schema import read_model, write_model
+from tests.support.layers import ACTIVATIONS, INT4, INT8, INT16, INT16_NARROW, choice, random_scale
+from tests.support.oracle import random_array
 
 ARENA_BYTES, MOST_SECONDS = 2**27, 120
 

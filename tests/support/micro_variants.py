@@ -1,9 +1,10 @@
 """For each op and type in which TFLite Micro's integers are not LiteRT's, cases that show it."""
 
 import numpy as np
-from compiled import ints
-from layers import INT8, INT16, INT16_NARROW, choice
-from micro import MAKERS, coding
+
+from tests.support.compiled import ints
+from tests.support.layers import INT8, INT16, INT16_NARROW, choice
+from tests.support.micro import MAKERS, coding
 
 EVERY_BYTE = np.arange(-128, 128, dtype=np.int8)
 

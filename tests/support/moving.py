@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from oracle import assert_matches_litert, random_array, run
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema.builder import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.oracle import assert_matches_litert, random_array, run
 
 COMMON = "float32 int8 uint8 int16 int32 int64"
 

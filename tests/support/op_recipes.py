@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from compiled import Tensor, ints
-from layers import FLOAT, HYBRID, HYBRID_INT4, INT4, INT8, INT16, UINT8
-from oracle import random_array
+
+from tests.support.compiled import Tensor, ints
+from tests.support.layers import FLOAT, HYBRID, HYBRID_INT4, INT4, INT8, INT16, UINT8
+from tests.support.oracle import random_array
 
 TYPES = "float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool", "complex64"
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from oracle import assert_matches_litert, assert_same, random_array, run
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema.builder import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.oracle import assert_matches_litert, assert_same, random_array, run
 
 CODES = ["int8", "uint8", "int16"]
 ACTIVATIONS = st.sampled_from(["NONE", "RELU", "RELU6", "RELU_N1_TO_1"])

@@ -1,10 +1,10 @@
-"""`flatlite.interpreter` with everything imported, for checks that fork a process for each case (`--module`)."""
+"""`flatlite.interpreter` with everything imported, for checks that fork a process for each case."""
 
 import importlib
 
 from flatlite.compiler.lowering.rules import RULES
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.ops.resolver import STOCK
+from flatlite.ops.registry import STOCK
 
 __all__ = ["Interpreter", "OpResolverType"]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 from ai_edge_litert import interpreter as litert
-from oracle import random_array, run
 
 import flatlite
 from flatlite.schema import ModelBuilder
+from tests.support.oracle import random_array, run
 
 
 def flip(rng):

@@ -1,7 +1,7 @@
 """Small models with each kind of state. Every one counts its runs: the nth gives n.
 
 This module uses only what the first release had, since that release wrote some of tests/interpreter/pickles/.
-To store a release's pickles there, run `python stateful.py FOLDER` with that release installed.
+To store a release's pickles there, run `python -m tests.support.stateful FOLDER` with that release installed.
 """
 
 import pickle
@@ -116,6 +116,6 @@ def store(folder):
 
 
 if __name__ == "__main__":
-    import stateful  # under the name by which the pickles will look for Count
+    from tests.support import stateful  # under the name by which the pickles will look for Count
 
     stateful.store(Path(sys.argv[1]))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from tensorflow_oracle import _answer, flex_options
 
 from flatlite import Interpreter, ModelBuilder, OpError, OpResolverType
+from tests.support.tensorflow_oracle import _answer, flex_options
 
 
 class Output(NamedTuple):

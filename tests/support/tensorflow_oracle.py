@@ -20,7 +20,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 from flatlite import FlatliteError, Interpreter, ModelBuilder, OpError, OpResolverType
-from flatlite.ops.resolver import GUESTS
+from flatlite.ops.registry import GUESTS
 
 TENSORFLOW = os.environ.get("FLATLITE_TENSORFLOW")
 # What a missing check raises. A parser's or a solver's own error is a subclass, or another class.

@@ -4,12 +4,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-from small_models import chain, one_op
 
 import flatlite
 from flatlite import jit as native
 from flatlite.jit.host import chosen_target
 from flatlite.tools.terminal import CompilerProgress
+from tests.support.small_models import chain, one_op
 
 
 def test_the_version_names_the_target_or_why_there_is_none(cli, monkeypatch):

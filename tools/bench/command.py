@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.schema.source import ModelSource
 from flatlite.tools import options
 from flatlite.tools.io.conversion import Settings

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 
 ROUNDS = 10  # the runtimes take turns, so that a busy moment of the machine hits them alike
 WARM_UP = 0.2  # as a share of the measured time

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-from flatlite.ops.resolver import GUESTS, STOCK
+from flatlite.base.errors import ArgumentError
+from flatlite.ops.registry import GUESTS, STOCK
 from flatlite.ops.user import registration
-from flatlite.schema.errors import ArgumentError
 from flatlite.tools import options
 from flatlite.tools.compare.layers import Layer, Values, gap, layers, paired, values_of
 from flatlite.tools.compare.table import show

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.bench.race import child_failure
 from flatlite.tools.compare import recorder
 from flatlite.tools.loading import Endpoint

@@ -7,12 +7,13 @@ from math import inf
 
 import numpy as np
 
-from flatlite.interpreter.execute.call import call
+from flatlite.base.arrays import Array
+from flatlite.interpreter.api.call import call
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.session import Session
 from flatlite.ops.contract import Formula, Prepared, Spec
 from flatlite.ops.user import custom_op, registration
-from flatlite.schema.model import Array, Operator, Subgraph
+from flatlite.schema.model import Operator, Subgraph
 from flatlite.tools.compare.layers import Layer
 
 CORRECT = "flatlite.compare.Correct"

@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array, Shape
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.eval.samples import TRUTH, Dataset, Sample, Truth
 from flatlite.tools.eval.tables import listed_truths
 from flatlite.tools.io.conversion import Numbers

@@ -6,10 +6,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.eval.samples import Truth
 from flatlite.tools.io.text import number
-from flatlite.tools.run.labels import BACKGROUND
+from flatlite.tools.predict.labels import BACKGROUND
 
 PREFIXED = re.compile(r"([a-z]?\d+)[\s_.:)-]+(\D.*)", re.I | re.A)  # 03_cat, or n01440764 tench
 

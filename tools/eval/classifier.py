@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Settings
 from flatlite.tools.io.inputs import Given
 from flatlite.tools.io.sources import find_port
 from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.run.job import Job
-from flatlite.tools.run.labels import Labels
+from flatlite.tools.predict.job import Job
+from flatlite.tools.predict.labels import Labels
 
 
 class Verdict(NamedTuple):

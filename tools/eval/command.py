@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools import options
 from flatlite.tools.io.conversion import Settings
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import Endpoint, names_model, open_interpreter
-from flatlite.tools.run.labels import read_labels
+from flatlite.tools.predict.labels import read_labels
 
 
 def evaluate(

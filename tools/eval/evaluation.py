@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.eval.arrays import from_arrays
 from flatlite.tools.eval.classes import match_classes, spelled_alike
 from flatlite.tools.eval.classifier import Classifier

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError, FlatliteError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.tools.eval.classifier import Classifier, Verdict
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
 from flatlite.tools.io.conversion import Numbers, Settings, dequantized, real_range

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.sources import Source, files_in
 

@@ -9,8 +9,8 @@ from math import prod
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.eval.classifier import Classifier
 from flatlite.tools.eval.samples import TRUTH, Dataset, Sample
 from flatlite.tools.io import text

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.terminal import prose, report, time_text

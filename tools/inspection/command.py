@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
+from flatlite.base.errors import ArgumentError, OpError
 from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.interpreter import session_of
-from flatlite.schema.errors import ArgumentError, OpError
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json, whole_file
 from flatlite.tools.loading import names_model, open_interpreter
@@ -38,9 +38,9 @@ def inspect(
       flatlite inspect model.tflite --html model.html
       flatlite inspect model.tflite --dump ir
     """
-    from flatlite.tools.inspect.page import render
-    from flatlite.tools.inspect.sections import facts, tables
-    from flatlite.tools.inspect.summary import summarize
+    from flatlite.tools.inspection.page import render
+    from flatlite.tools.inspection.sections import facts, tables
+    from flatlite.tools.inspection.summary import summarize
 
     if json and html == "-":
         raise ArgumentError("--json and --html cannot both be printed: give --html a FILE")
@@ -71,8 +71,8 @@ def inspect(
 
 
 def _print_dump(model: str, session: Session, form: str) -> None:
-    from flatlite.tools.inspect.dump import Dump
-    from flatlite.tools.inspect.summary import summarize
+    from flatlite.tools.inspection.dump import Dump
+    from flatlite.tools.inspection.summary import summarize
 
     dump = Dump(session, form)
     if problem := summarize(model, session, [])["problem"]:

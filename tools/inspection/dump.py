@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from flatlite.base.errors import ArgumentError
 from flatlite.compiler.ir.printer import printed
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.pipeline import Observer
@@ -10,7 +11,6 @@ from flatlite.interpreter.delegates.native import NativeDelegate
 from flatlite.interpreter.execute.session import Session
 from flatlite.jit import obstacle
 from flatlite.ops.contract import Spec
-from flatlite.schema.errors import ArgumentError
 
 
 class Dump(Observer):

@@ -4,8 +4,8 @@ import os
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from flatlite.tools.inspect.sections import Section, facts, tables
-from flatlite.tools.inspect.summary import Summary
+from flatlite.tools.inspection.sections import Section, facts, tables
+from flatlite.tools.inspection.summary import Summary
 from flatlite.tools.terminal import printable, size_text
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"

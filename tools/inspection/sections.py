@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from flatlite.schema.model import ACCELERATORS
-from flatlite.tools.inspect.summary import Summary
+from flatlite.tools.inspection.summary import Summary
 from flatlite.tools.io.conversion import affine_text
 from flatlite.tools.terminal import size_text
 

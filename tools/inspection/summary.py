@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from flatlite.base.errors import FlatliteError
 from flatlite.interpreter.execute.profile import multiply_adds
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.prepare.op_finder import compiled_elsewhere
 from flatlite.ops.contract import Formula, Prepared, Spec
 from flatlite.ops.graph import Graph
-from flatlite.ops.resolver import Registration
-from flatlite.schema.errors import FlatliteError
+from flatlite.ops.registry import Registration
 from flatlite.schema.metadata import Metadata, TensorMetadata
 from flatlite.schema.model import ABSENT, ACCELERATORS, Subgraph, Tensor
 from flatlite.tools.loading import affine, usable_metadata

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError
 from flatlite.ops.numerics.quantization import round_half_away, saturate
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array, Shape
 from flatlite.tools.loading import Port
 
 

@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array, Shape
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings, convert, dequantized
 from flatlite.tools.io.sound import Clip, Excerpt, as_taken, is_quantised_for_sound
 from flatlite.tools.loading import Endpoint, Port

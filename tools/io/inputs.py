@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings, fit, made_up
 from flatlite.tools.io.sources import Source, about, find_port, is_literal, listing, no_such_input, read_arrays
 from flatlite.tools.loading import Endpoint, Port

@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings, convert
 from flatlite.tools.loading import Port
 

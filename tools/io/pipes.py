@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from math import prod
 from typing import IO
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.sources import Source, read_arrays, table_arrays
 from flatlite.tools.io.text import number_styles, opens_a_value, read_table, separator_of, split_rows

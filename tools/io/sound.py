@@ -7,9 +7,9 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.ops.numerics.quantization import saturate
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
 from flatlite.tools.io.conversion import Numbers, Settings, convert, real_range
 from flatlite.tools.loading import Port
 

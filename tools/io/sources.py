@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.text import ONLY_NUMBERS, decode, json_array, number, parse_json, read_table
 from flatlite.tools.loading import Port

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple, cast
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings
 from flatlite.tools.io.inputs import Given, Media, gather, read_arguments, split_name
 from flatlite.tools.io.pipes import arrivals, relayed

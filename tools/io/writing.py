@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.terminal import printable
 
 

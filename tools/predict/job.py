@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Settings, affine_text, dequantized
 from flatlite.tools.io.inputs import Given, Media, to_feeds
 from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.run.answers.answer import Answer, Question
-from flatlite.tools.run.labels import Labels, rank_outputs
+from flatlite.tools.predict.answers.answer import Answer, Question
+from flatlite.tools.predict.labels import Labels, rank_outputs
 
 
 class Result(NamedTuple):
@@ -90,8 +90,8 @@ class Job:
         self, question: Question, picture: bytes, port: Port, fed: Array, run: Mapping[Port, Array], notes: list[str]
     ) -> tuple[Answer | None, dict[str, bytes]]:
         from flatlite.tools.io.pictures import size_in, upright_size
-        from flatlite.tools.run.answers.evidence import Evidence
-        from flatlite.tools.run.answers.kinds import find_answer
+        from flatlite.tools.predict.answers.evidence import Evidence
+        from flatlite.tools.predict.answers.kinds import find_answer
 
         numeric = {output: array for output, array in run.items() if array.size and array.dtype.kind in "biuf"}
         real = {o: dequantized(a, o.scale, o.zero_point).astype(np.float32, copy=False) for o, a in numeric.items()}
@@ -100,7 +100,7 @@ class Job:
             answer = find_answer(Evidence(self.endpoint, real, *sizes, self.labels, question, notes))
         if not (answer and question.files):
             return answer, {}
-        from flatlite.tools.run.answers.drawing import picture_files
+        from flatlite.tools.predict.answers.drawing import picture_files
 
         return answer, picture_files(answer, picture, question.files)
 

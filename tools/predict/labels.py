@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import dequantized
 from flatlite.tools.io.sources import Source, about
 from flatlite.tools.io.text import decode, number, parse_json, split_rows

@@ -8,15 +8,15 @@ from typing import Annotated
 
 from typer import Option
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools import options
 from flatlite.tools.io.conversion import Settings
 from flatlite.tools.io.inputs import read_arguments, split_name
 from flatlite.tools.loading import Endpoint, open_interpreter
-from flatlite.tools.run.answers.album import Album
-from flatlite.tools.run.answers.answer import KINDS, Question, settle_multipose_size
-from flatlite.tools.run.job import Job
-from flatlite.tools.run.labels import DEFAULT_TOP, read_labels
+from flatlite.tools.predict.answers.album import Album
+from flatlite.tools.predict.answers.answer import KINDS, Question, settle_multipose_size
+from flatlite.tools.predict.job import Job
+from flatlite.tools.predict.labels import DEFAULT_TOP, read_labels
 from flatlite.tools.run.records import Destination
 from flatlite.tools.run.single import write_result
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError, FlatliteError
+from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.inputs import Given, gather, read_arguments, require_all, split_name
 from flatlite.tools.io.sources import Source, files_in, is_collection
 from flatlite.tools.loading import Port
 from flatlite.tools.options import FOUND_A_PROBLEM
-from flatlite.tools.run.job import Job, Result
+from flatlite.tools.predict.job import Job, Result
 from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter, describe, report, with_progress
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
-from flatlite.tools.run.answers.album import Album
-from flatlite.tools.run.job import Result
+from flatlite.tools.predict.answers.album import Album
+from flatlite.tools.predict.job import Result
 
 
 @dataclass(frozen=True)

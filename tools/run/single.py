@@ -6,10 +6,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.writing import plain, to_json, whole_file, write_npy, write_npz
-from flatlite.tools.run.job import Result
+from flatlite.tools.predict.job import Result
 from flatlite.tools.run.records import Destination, Recorder
 from flatlite.tools.terminal import Reporter, say
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.inputs import Given
 from flatlite.tools.io.sources import about, find_port
 from flatlite.tools.io.steps import Steps
 from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.run.job import Job, Result, joined
+from flatlite.tools.predict.job import Job, Result, joined
 from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter
 

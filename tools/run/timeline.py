@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.tools.run.job import Result
-from flatlite.tools.run.labels import ONE_CLASS_THRESHOLD, Ranking
+from flatlite.base.errors import ArgumentError
+from flatlite.tools.predict.job import Result
+from flatlite.tools.predict.labels import ONE_CLASS_THRESHOLD, Ranking
 from flatlite.tools.run.records import Destination
 from flatlite.tools.run.stream import Place, write_records
 from flatlite.tools.terminal import Reporter, print_table

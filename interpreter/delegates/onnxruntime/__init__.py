@@ -2,7 +2,7 @@
 
 import os
 
-from flatlite.schema.errors import DelegateError
+from flatlite.base.errors import DelegateError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as ONNX Runtime loads; its API could only act later
 

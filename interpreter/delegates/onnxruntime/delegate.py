@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError, ArgumentTypeError, DelegateError, OpError
 from flatlite.interpreter.delegates import Bridges, Delegate, Executable, Node, Partition
 from flatlite.interpreter.delegates.onnxruntime import session
 from flatlite.interpreter.delegates.onnxruntime.bridges import BRIDGES, OnnxBridge
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph
 from flatlite.ops.contract import NotConstant, Spec
-from flatlite.ops.resolver import STOCK
-from flatlite.schema.errors import ArgumentError, ArgumentTypeError, DelegateError, OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import STOCK
 
 # Narrower integers are mostly quantised, and ONNX Runtime would not round them as LiteRT does.
 TYPES = ("float32", "int32", "int64", "bool")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper, numpy_helper
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Spec
-from flatlite.schema.model import Array
 
 OPSET = 18
 IR_VERSION = 8  # the one that came with that opset; `onnx` would write its newest, which a runtime may not know

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnxruntime
 
-from flatlite.schema.errors import DelegateError
+from flatlite.base.errors import DelegateError
 
 SUFFIX = "ExecutionProvider"
 FATAL = 4  # the log level at which ONNX Runtime prints nothing that it also raises

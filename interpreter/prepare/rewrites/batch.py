@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
+from flatlite.base.arrays import Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Graph
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Shape, Subgraph, Tensor
+from flatlite.schema.model import Subgraph, Tensor
 
 ADVICE = "Interpreter.run takes a batch for such a model, and runs it sample by sample"
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.interpreter.prepare.list_updates import Writers
+from flatlite.base.arrays import Array
+from flatlite.interpreter.prepare.rewrites.list_updates import Writers
 from flatlite.ops.builtin.control_flow import Call, Switch, While
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.flex.lists import is_dense, item_shape, list_in, merged
 from flatlite.ops.graph import Callee, Graph, Node
-from flatlite.ops.varying import Varying
-from flatlite.schema.model import Array
+from flatlite.shapes.sizes import Varying
 
 READERS = "FlexTensorListStack", "FlexTensorListGather", "FlexTensorListGetItem", "FlexTensorListLength"
 MOST_COPIED = 2**19  # bytes on each turn, which take about as long as a turn on NumPy

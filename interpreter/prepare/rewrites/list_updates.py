@@ -12,7 +12,7 @@ import numpy as np
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.indexing import coding, spliced
 from flatlite.ops.graph import Node
-from flatlite.ops.resolver import STOCK
+from flatlite.ops.registry import STOCK
 
 Writers = Mapping[Spec, Node]
 Number = int | Spec  # a constant, or a tensor of one element

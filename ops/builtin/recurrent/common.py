@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import ResizeVariable, Spec, require
 from flatlite.ops.numerics.assumptions import require_symmetric
 from flatlite.ops.numerics.hybrid import quantize_asymmetric, quantize_symmetric
 from flatlite.ops.numerics.quantization import Multiplier
 from flatlite.ops.numerics.tabulate import Function
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
 
 T = TypeVar("T")
 

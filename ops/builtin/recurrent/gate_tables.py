@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.numerics.quantization import clip16, rounding_shift
-from flatlite.schema.model import Array
 
 ONE = 2**15 - 1
 GATE_BITS = 3  # the integer bits of a gate's input

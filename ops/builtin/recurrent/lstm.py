@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.recurrent.common import (
     batch_of,
     both_ways,
@@ -19,8 +20,7 @@ from flatlite.ops.builtin.recurrent.lstm_float import FloatCell, float_cell
 from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell, integer_cell, require_tanh
 from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 if TYPE_CHECKING:
     from flatlite.ops.builtin.recurrent.lstm_micro import MicroCell

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
     Product,
@@ -16,9 +18,7 @@ from flatlite.ops.builtin.recurrent.common import (
 )
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.numerics.tabulate import Function
-from flatlite.schema.model import Array
 
 NORM_EPSILON = 1e-8
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.builtin.recurrent.common import expect, expect_state, expect_symmetric, integer_product, rescaling
 from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE, sigmoid_table, tanh_table
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
 from flatlite.ops.numerics.fixed_point import inverse_sqrt
 from flatlite.ops.numerics.quantization import Multiplier, clip16, rounding_shift, saturate
-from flatlite.schema.model import Array
 
 GATE_SCALE = 2.0 ** (GATE_BITS - 15)
 

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.builtin.recurrent.common import integer_product
 from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, ONE
 from flatlite.ops.builtin.recurrent.lstm_integer import GATE_SCALE, IntegerGate, check_integer_tensors, clipped
 from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
 from flatlite.ops.contract import Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.numerics import sigmoid_int16
 from flatlite.ops.numerics.elementwise import Encoder, zero_point
 from flatlite.ops.numerics.quantization import Multiplier, clip16
-from flatlite.schema.model import Array
 
 Q15 = 2.0**-15  # the scale of a gate
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.recurrent.common import (
     expect,
     expect_state,
@@ -32,8 +33,7 @@ from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.assumptions import require_sum_coding
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, rounding_shift, saturate
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 BASIC_CELL_BITS = 4
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.recurrent.common import present
 from flatlite.ops.contract import require
-from flatlite.schema.model import Array
 
 GATE_NAMES = ("input gate", "forget gate", "cell gate", "output gate")
 LAYER_INPUTS = 24

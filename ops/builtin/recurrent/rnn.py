@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
     Product,
@@ -20,9 +22,7 @@ from flatlite.ops.builtin.recurrent.common import (
     work_of,
 )
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.deadline import check_time
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class RnnTensors(NamedTuple):

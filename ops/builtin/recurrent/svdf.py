@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
     Product,
@@ -19,8 +20,7 @@ from flatlite.ops.builtin.recurrent.common import (
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.resolver import stock
-from flatlite.schema.model import Array
+from flatlite.ops.registry import stock
 
 
 class Svdf(NamedTuple):

@@ -9,7 +9,7 @@ from flatlite.ops.contract import Prepared, Spec
 from flatlite.ops.flex.renamed import FLOATS, REALS
 from flatlite.ops.flex.tracing import ArrayOrTracer, require_arity, require_shape, traced, traced_as
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
+from flatlite.ops.registry import guest
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

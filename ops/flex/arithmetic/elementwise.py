@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch, takes
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
+from flatlite.ops.decomposition import Sketch, takes
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS
 from flatlite.ops.flex.tracing import require_arity
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 INEXACT = f"{FLOATS} {COMPLEX}"
 BUILTIN_TYPES = "float32", "int32", "int64", "bool", "complex64"  # narrower integers would be taken for codes

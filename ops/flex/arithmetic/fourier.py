@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS
 from flatlite.ops.geometry.indexing import sizes
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 
 def _transformed(transform: Callable[..., Array], x: Spec, lengths: Shape, result: Spec) -> Prepared:

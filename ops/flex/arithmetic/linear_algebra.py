@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.deadline import check_time
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS, REALS
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 MATRIX_TYPES = f"{FLOATS} {COMPLEX}"
 

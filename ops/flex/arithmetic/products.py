@@ -7,14 +7,14 @@ from math import prod
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.flex.renamed import NUMBERS
 from flatlite.ops.geometry.indexing import integer, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 Subscripts = list[int]  # one for each axis
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, uniform, with_generator
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
-from flatlite.ops.deadline import check_time
-from flatlite.ops.flex.rejection import BLOCKS_PER_VALUE, gamma, poisson, truncated_normal
+from flatlite.ops.flex.arithmetic.rejection import BLOCKS_PER_VALUE, gamma, poisson, truncated_normal
 from flatlite.ops.geometry.indexing import integer, require_integers, require_single, sizes
-from flatlite.ops.resolver import Registration, guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import Registration, guest
 
 FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 PHILOX, AUTOMATIC = 1, 3

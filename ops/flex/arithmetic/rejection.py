@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.builtin.randomness import normal, philox_at, uniform
-from flatlite.ops.deadline import check_time
-from flatlite.schema.model import Array
 
 BLOCKS_PER_VALUE = 256  # what TensorFlow sets aside, used or not
 

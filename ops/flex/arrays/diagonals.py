@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, integer, require_integers, require_same_type, require_single
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 DIAGONAL_TYPES = f"{PLAIN_TYPES} bfloat16"
 ALIGNMENTS = "LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"

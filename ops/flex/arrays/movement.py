@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.flex.renamed import FLOATS, REALS
 from flatlite.ops.geometry.indexing import (
     axis_of,
@@ -21,9 +22,8 @@ from flatlite.ops.geometry.indexing import (
     spliced,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.ops.varying import array_of
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
+from flatlite.shapes.sizes import array_of
 
 MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
 

@@ -4,13 +4,13 @@ from math import prod
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.lists import TensorList, list_in
 from flatlite.ops.flex.rows import binned, row_lengths, rows_and_columns, sparse_specs, splits_of
 from flatlite.ops.geometry.indexing import check_indices, integer, integers, require_integers, require_same_type
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 BYTES_PER_VARIANT = 1024  # of each of its parts, apart from the elements
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.reduction import Reduction
-from flatlite.ops.composition import Sketch, takes
 from flatlite.ops.contract import Formula, Prepared, Spec
+from flatlite.ops.decomposition import Sketch, takes
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS, REALS
 from flatlite.ops.geometry.indexing import axis_of, integer
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 def _define(name: str, types: str, function: Callable[..., Any], builtin: str = "") -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.scattering import Segments
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS, REALS
@@ -19,8 +20,7 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 def _scatter(write: Callable[..., Any], x: Spec, indices: Spec, updates: Spec) -> Prepared:

@@ -7,9 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.flex.renamed import REALS
 from flatlite.ops.geometry.indexing import (
     as_rows,
@@ -21,8 +22,7 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 @guest("FlexTopK", types=REALS)

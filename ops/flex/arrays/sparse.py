@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.scattering import values_at_points
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import binned, require_sparse, sparse_specs, summed
@@ -20,8 +21,7 @@ from flatlite.ops.geometry.indexing import (
     sizes,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 NUMBERS = f"{REAL_TYPES} bfloat16 complex64 complex128"
 

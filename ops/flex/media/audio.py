@@ -5,16 +5,16 @@ import wave
 
 import numpy as np
 
-from flatlite.ops.composition import Composition
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.custom.audio_spectrogram import audio_spectrogram
 from flatlite.ops.custom.mfcc import mfcc
+from flatlite.ops.decomposition import Composition
 from flatlite.ops.geometry.indexing import require_integers, require_single
 from flatlite.ops.graph import Context, Node
 from flatlite.ops.numerics.quantization import round_half_away
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 FULL_SCALE = 2**15
 

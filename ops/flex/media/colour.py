@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 def _split(rgb: Array) -> tuple[Array, Array, Array]:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import BmpImagePlugin, GifImagePlugin, Image, ImageSequence, JpegImagePlugin, PngImagePlugin
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
+from flatlite.base.errors import FlatliteError, OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.geometry.indexing import require_integers, require_single
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import FlatliteError, OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 READERS: dict[
     bytes, Callable[..., Image.Image]

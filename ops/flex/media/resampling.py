@@ -6,13 +6,13 @@ from math import ceil
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.resize import Sampling
-from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.geometry.indexing import REAL_TYPES, integers
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 IMAGE_TYPES = f"{REAL_TYPES} bfloat16"
 CUBIC_STEPS = 1024  # TensorFlow reads its bicubic weights from a table

@@ -7,13 +7,13 @@ from itertools import islice
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.geometry.boxes import overlaps
 from flatlite.ops.geometry.indexing import integer
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 LOWEST = float(np.finfo(np.float32).min)
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.resampling import IMAGE_TYPES, resized_shape
+from flatlite.ops.flex.media.resampling import IMAGE_TYPES, resized_shape
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.quantization import round_half_away
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 def _sampled(images: Array, which: Array, y: Array, x: Array, fill: Array, method: str) -> Array:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.flex.networks.sliding import Slide
 from flatlite.ops.flex.renamed import FLOATS
-from flatlite.ops.flex.sliding import Slide
 from flatlite.ops.flex.tracing import Tracer, require_shape, traced
 from flatlite.ops.geometry.indexing import require_same_type, sizes
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 
 class GroupedConvolution(NamedTuple):

@@ -7,13 +7,13 @@ from itertools import groupby
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
 from flatlite.ops.flex.rows import sparse_rows, sparse_specs
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 Spelling = tuple[int, ...]
 Beam = dict[Spelling, tuple[float, float]]  # the log probabilities that a path ends in a blank, and in its last label

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.tracing import require_shape
 from flatlite.ops.geometry.indexing import require_same_type
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 class CodeRange(NamedTuple):

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.padding import mirror_pad
 from flatlite.ops.builtin.resize import Sampling
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.movement import slice_writer
+from flatlite.ops.flex.arrays.movement import slice_writer
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS, REALS
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, margins, sizes, spliced
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 def _vector(like: Spec, numbers: Any) -> Spec:

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.activations import log_softmax
+from flatlite.ops.flex.arithmetic.activations import log_softmax
 from flatlite.ops.flex.renamed import FLOATS
 from flatlite.ops.flex.tracing import ArrayOrTracer, traced
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 @guest("FlexL2Loss", types=FLOATS)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.normalization import local_response_normalization
-from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec
+from flatlite.ops.decomposition import Sketch
+from flatlite.ops.flex.networks.sliding import ImageAxes
 from flatlite.ops.flex.renamed import NUMBERS
-from flatlite.ops.flex.sliding import ImageAxes
 from flatlite.ops.flex.tracing import ArrayOrTracer, require_shape, traced
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 class ChannelAxis:

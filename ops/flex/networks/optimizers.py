@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.deadline import check_time
-from flatlite.ops.flex.variables import value_of, variable_of
+from flatlite.ops.flex.state.variables import value_of, variable_of
 from flatlite.ops.geometry.indexing import check_indices, require_integers, require_same_type
-from flatlite.ops.resolver import Parameters, guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import Parameters, guest
 
 OptimizerStep = Callable[..., tuple[Array, ...]]
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
+from flatlite.ops.flex.networks.sliding import ImageAxes, Slide
 from flatlite.ops.flex.renamed import FLOATS, REALS
-from flatlite.ops.flex.sliding import ImageAxes, Slide
 from flatlite.ops.flex.tracing import ArrayOrTracer, Tracer, require_shape
 from flatlite.ops.geometry.indexing import check_indices, integers, require_integers, require_same_type, sizes
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 TIE = 1e-5  # MaxPool3DGrad gives the whole gradient to every cell that is this near the maximum
 

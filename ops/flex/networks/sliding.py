@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Shape
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.flex.tracing import ArrayOrTracer, Tracer
 from flatlite.ops.geometry.window import Window
-from flatlite.schema.model import Shape
 
 
 class ImageAxes(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import OpError
+from flatlite.ops.registry import guest
 
 
 def _refused(advice: str, *_: Spec | None, outputs: Sequence[Spec]) -> Prepared:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.ops.composition import Sketch
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.decomposition import Sketch
 from flatlite.ops.flex.lists import ItemShape, TensorList, handle_of, is_dense, is_known, item_shape, list_in, merged
 from flatlite.ops.geometry.indexing import require_integers, require_single
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 HANDLE = Spec((), object)
 ITEM_WORK = 2**12  # of setting or reading one item in Python

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.lists import TensorList, handle_of, list_in
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 @guest("FlexOptionalFromValue", "FlexOptionalNone")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.builtin.resources import handle_to, resource_of
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import check_text
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 
 TableItem = tuple[Any, ...]
 BYTES_PER_ELEMENT = 96  # with its share of the tuple and the dict

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.list_ops import ITEM_WORK, concatenated, indexed_rows, number, numbers, pieces
 from flatlite.ops.flex.lists import ItemShape, TensorList, item_shape, merged, plus
+from flatlite.ops.flex.state.list_ops import ITEM_WORK, concatenated, indexed_rows, number, numbers, pieces
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 FLOW = np.zeros((), np.float32)
 HANDLE_AND_FLOW = Spec([2], object), Spec(())

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.builtin.resources import Variable, assign_variable, read_variable, resource_of, var_handle
-from flatlite.ops.composition import Sketch
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.movement import slice_writer
+from flatlite.ops.decomposition import Sketch
+from flatlite.ops.flex.arrays.movement import slice_writer
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, flat_indices, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 guest("FlexReadVariableOp")(read_variable)
 guest("FlexAssignVariableOp")(assign_variable)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import ModelError, OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import sparse_rows, splits_of
 from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, require_strings, texts
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import ModelError, OpError
-from flatlite.schema.model import Array, Shape
+from flatlite.ops.registry import guest
 from flatlite.schema.wire.protobuf import Protobuf, fields
 
 FeatureColumn = Sequence[Sequence[Any] | None]  # one feature's values in each example, or None where it is absent

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import Text, check_text, raw
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 _ESCAPES = {b"\n": rb"\n", b"\r": rb"\r", b"\t": rb"\t", b'"': rb"\"", b"'": rb"\'", b"\\": rb"\\"}
 _ESCAPED = re.compile(rb"[\0-\x1f\x7f\"'\\]")

@@ -5,15 +5,15 @@ from functools import partial, reduce
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import require_sparse, rows_and_columns, sparse_specs, splits_of
 from flatlite.ops.flex.string_arrays import check_text, only_string, string_vector, text_bytes
-from flatlite.ops.flex.strings import join_rows
+from flatlite.ops.flex.text.strings import join_rows
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, check_indices, integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import MASK, fingerprint64, join_fingerprints, murmur64, siphash
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 Hash = Callable[[Array], Array]
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import Text, check_text, each_string, only_string, raw, string_vector, texts
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 LONGEST_PATTERN = 2**16  # RE2 bounds the program, but not the parsed pattern that comes before it
 WORK_PER_STEP = 256  # multiply-adds that take as long as one instruction of RE2's slowest engine

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import check_text, each_string, string_vector, text_bytes, texts
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, integer
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 _INTEGER = re.compile(rb"(-?)0*(\d{1,20})")
 _DECIMAL = re.compile(rb"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)

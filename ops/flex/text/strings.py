@@ -9,6 +9,7 @@ from operator import not_
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import (
     Text,
@@ -22,8 +23,7 @@ from flatlite.ops.flex.string_arrays import (
 )
 from flatlite.ops.geometry.indexing import as_rows, axis_of, check_indices, integer, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 @guest("FlexStringLower", types="string")

@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import row_lengths, sparse_rows, sparse_specs, splits_of
 from flatlite.ops.flex.string_arrays import (
@@ -19,8 +20,7 @@ from flatlite.ops.flex.string_arrays import (
 )
 from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 
 @guest("FlexStringSplit", types="string")

@@ -5,14 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import row_lengths, splits_of
 from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, each_string, string_vector, texts
 from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.resolver import guest
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.ops.registry import guest
 
 CODECS = {
     "UTF8": "utf-8", "UTF16BE": "utf-16-be", "UTF16LE": "utf-16-le", "UTF32BE": "utf-32-be", "UTF32LE": "utf-32-le",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
-from flatlite.schema.errors import LimitError
+from flatlite.base.errors import LimitError
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Real
 
-from flatlite.schema.errors import ArgumentError, LimitError
+from flatlite.base.errors import ArgumentError, LimitError
 
 GIB = 2**30
 

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
 
 P = ParamSpec("P")
 T = TypeVar("T")

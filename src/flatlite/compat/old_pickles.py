@@ -12,6 +12,10 @@ MOVED = {
     "flatlite.interpreter.entry": {"Snapshot": "flatlite.interpreter.execute.session:Snapshot"},
     "flatlite.interpreter.call": {"Results": "flatlite:Results"},
     "flatlite.interpreter.profile": {"Timing": "flatlite.interpreter.execute.profile:Timing"},
+    "flatlite.interpreter.execute.call": {"Results": "flatlite:Results"},
+    "flatlite.schema.limits": {"Limits": "flatlite:Limits"},
+    "flatlite.ops.flex.tables": {"LookupTable": "flatlite.ops.flex.state.tables:LookupTable"},
+    "flatlite.ops.flex.tensor_arrays": {"TensorArray": "flatlite.ops.flex.state.tensor_arrays:TensorArray"},
 }
 
 

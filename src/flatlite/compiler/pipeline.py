@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.compiler.ir.control import Pass, everywhere
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
@@ -35,9 +37,7 @@ from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition, Work
-from flatlite.ops.varying import is_symbolic, later
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
+from flatlite.shapes.sizes import is_symbolic, later
 
 
 def passes(tuning: Tuning, store: WeightStore) -> list[tuple[str, Pass]]:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import OpError
 from flatlite.compiler.weights import Shelved
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
@@ -16,8 +18,6 @@ from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Work
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array
 
 Arguments = ctypes.c_int64 * 4  # of the entry function
 NUMBER, TABLE = 0, 1  # the first two bases; each kernel and then each buffer follows

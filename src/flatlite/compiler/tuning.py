@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.jit.targets import Dot, Target
-from flatlite.ops.varying import surely, varies
+from flatlite.shapes.sizes import surely, varies
 
 KB = 1024
 MANY = 840  # it has many divisors

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from blake3 import blake3
 
+from flatlite.base.arrays import Array
+from flatlite.base.memo import once
 from flatlite.jit import disk_cache
 from flatlite.jit.library import source_version
 from flatlite.jit.memory import ALIGNMENT, aligned_bytes, guard_mode
 from flatlite.ops.contract import Spec
-from flatlite.ops.memo import once
-from flatlite.schema.model import Array
 
 if TYPE_CHECKING:
     from flatlite.compiler.ir.view import View

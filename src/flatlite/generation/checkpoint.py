@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from flatlite.schema.errors import ModelError
-from flatlite.schema.language import LanguageSpec, Phrase
-from flatlite.schema.limits import Limits
+from flatlite.base.errors import ModelError
+from flatlite.base.limits import Limits
+from flatlite.schema.language_model import LanguageSpec, Phrase
 
 TOKENIZERS = "tokenizer.json", "tokenizer.model"
 

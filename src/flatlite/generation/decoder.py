@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ModelError
 from flatlite.compiled_model import CompiledModel
-from flatlite.schema.errors import ModelError
-from flatlite.schema.model import Array
 from flatlite.tensor_buffer import TensorBuffer, memory_of
 
 TOKENS, POSITIONS, MASKS = ("tokens", "token_ids"), ("input_pos", "positions"), ("mask", "attn_mask")

@@ -11,6 +11,8 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from flatlite.base.errors import ArgumentError, ArgumentTypeError, FlatliteError, ModelError
+from flatlite.base.limits import Limits
 from flatlite.compiled_model import CompiledModel
 from flatlite.generation.checkpoint import read_checkpoint
 from flatlite.generation.decoder import CachedDecoder
@@ -19,9 +21,7 @@ from flatlite.generation.streaming import TextStream
 from flatlite.generation.template import Messages, render
 from flatlite.generation.vocabulary import USUAL_ENDS, open_vocabulary
 from flatlite.options import CpuOptions, Options
-from flatlite.schema.errors import ArgumentError, ArgumentTypeError, FlatliteError, ModelError
-from flatlite.schema.language import Phrase, read_language
-from flatlite.schema.limits import Limits
+from flatlite.schema.language_model import Phrase, read_language
 from flatlite.schema.source import open_file, split_path
 
 MOST_STOPS, LONGEST_STOP = 1000, 256

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError, ModelError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError, ModelError
 
 
 def check_count(name: str, value: Any, least: int) -> None:

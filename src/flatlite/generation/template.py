@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from flatlite.schema.errors import ArgumentError, LimitError, ModelError
-from flatlite.schema.language import LanguageSpec
+from flatlite.base.errors import ArgumentError, LimitError, ModelError
+from flatlite.schema.language_model import LanguageSpec
 
 MOST_SECONDS = 10
 MOST_MEMORY = 2**29

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
 
+from flatlite.base.errors import ModelError
 from flatlite.generation.checkpoint import as_text
-from flatlite.schema.errors import ModelError
-from flatlite.schema.language import LanguageSpec
+from flatlite.schema.language_model import LanguageSpec
 
 USUAL_ENDS = "</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<end_of_turn>"
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from flatlite.base.errors import ArgumentError
 from flatlite.jit.memory import aligned_bytes
-from flatlite.schema.errors import ArgumentError
 
 DEFAULT_BYTES = 2**33
 MAPPED_BYTES = 2**24  # a smaller entry is read, since private memory can have huge pages

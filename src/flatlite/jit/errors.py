@@ -1,6 +1,6 @@
 """What the JIT raises when LLVM refuses a kernel."""
 
-from flatlite.schema.errors import DelegateError
+from flatlite.base.errors import DelegateError
 
 
 class CompileError(DelegateError):

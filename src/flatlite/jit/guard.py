@@ -9,8 +9,8 @@ import sys
 
 import numpy as np
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 
 POISON = np.array([0x7FC35AA5], "<u4").view(np.uint8)  # a NaN, a wild index, and unlikely codes
 

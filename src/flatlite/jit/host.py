@@ -9,10 +9,10 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from flatlite.base.errors import DelegateError
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import function
 from flatlite.jit.targets import GENERIC, MACHINE, TARGETS, Target
-from flatlite.schema.errors import DelegateError
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from flatlite.schema.model import Array, Shape
+from flatlite.base.arrays import Array, Shape
 
 ALIGNMENT = 64
 HUGE_PAGE = 2**21

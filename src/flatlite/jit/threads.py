@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import function
 from flatlite.jit.targets import Target
-from flatlite.schema.model import Array
 
 
 class Pool:

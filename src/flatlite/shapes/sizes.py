@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from flatlite.ops.symbols import Symbol, if_less
-from flatlite.schema.model import Array, Shape
+from flatlite.base.arrays import Array, Shape
+from flatlite.shapes.symbols import Symbol, if_less
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)

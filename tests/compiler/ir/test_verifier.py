@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from compiled import load
 
 from flatlite import ModelBuilder, Spec
 from flatlite.compiler.ir.control import Block, Jump
@@ -8,6 +7,7 @@ from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.verifier import verify
 from flatlite.compiler.ir.view import constant, whole
+from tests.support.compiled import load
 
 X, INNER, OUT = (Spec([4]) for _ in range(3))
 

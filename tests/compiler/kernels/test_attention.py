@@ -4,14 +4,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from compiled import HOST, Cases, Tensor, compiled_tasks, ints, invoke, load, low_thresholds
-from layers import choice
-from oracle import assert_same, random_array
-from resizing import mark_axes, run_at
 
 from flatlite.compiler.ir.kinds import Attention
 from flatlite.compiler.passes.attention import WIDEST_HEAD
 from flatlite.compiler.tuning import tuning_for
+from tests.support.compiled import HOST, Cases, Tensor, compiled_tasks, ints, invoke, load, low_thresholds
+from tests.support.layers import choice
+from tests.support.oracle import assert_same, random_array
+from tests.support.resizing import mark_axes, run_at
 
 LOWEST = np.finfo(np.float32).min
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from compiled import around, assert_native, invoke, load
-from layers import ACTIVATIONS, choice
-from oracle import random_array
 
 from flatlite import OpError
+from tests.support.compiled import around, assert_native, invoke, load
+from tests.support.layers import ACTIVATIONS, choice
+from tests.support.oracle import random_array
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e-40, 0.5, -0.5, 1.5, 2.5, -1, 6])
 CODES = "int8", "uint8", "int16"

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from compiled import around
-from layers import choice
-from micro import binary, dense, lstm
-from micro_variants import remembering, totals
+
+from tests.support.compiled import around
+from tests.support.layers import choice
+from tests.support.micro import binary, dense, lstm
+from tests.support.micro_variants import remembering, totals
 
 
 def test_lstm(cases, target):

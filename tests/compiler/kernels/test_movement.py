@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from compiled import HOST, Tensor, around, assert_native, ints, invoke, load
-from layers import choice, sizes
-from oracle import assert_same, random_array
 
 from flatlite import OpError
+from tests.support.compiled import HOST, Tensor, around, assert_native, ints, invoke, load
+from tests.support.layers import choice, sizes
+from tests.support.oracle import assert_same, random_array
 
 TYPES = "float32", "int8", "int16", "int64"
 

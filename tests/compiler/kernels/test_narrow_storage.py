@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from compiled import compiled_tasks, ints, invoke, load, low_thresholds
-from layers import choice
-from oracle import assert_same, random_array
 
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
+from tests.support.compiled import compiled_tasks, ints, invoke, load, low_thresholds
+from tests.support.layers import choice
+from tests.support.oracle import assert_same, random_array
 
 HALF_STEP = 2**-10  # of the largest value: a sum in another order may round to the neighbour
 

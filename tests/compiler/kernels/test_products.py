@@ -4,9 +4,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from compiled import COMPILATIONS, around, bias_option
-from emulated import ON_HARDWARE
-from layers import (
+
+from flatlite.compiler.selection import convolution, winograd
+from tests.support.compiled import COMPILATIONS, around, bias_option
+from tests.support.emulated import ON_HARDWARE
+from tests.support.layers import (
     ACTIVATIONS,
     FLOAT,
     HYBRID,
@@ -20,9 +22,7 @@ from layers import (
     choice,
     sizes,
 )
-from oracle import random_array
-
-from flatlite.compiler.selection import convolution, winograd
+from tests.support.oracle import random_array
 
 COMMON = [FLOAT, INT8[1], UINT8, INT16[1], HYBRID[1]]
 RARE = [INT8[0], *INT4, INT16[0], *INT16_NARROW, HYBRID[0], *HYBRID_INT4]

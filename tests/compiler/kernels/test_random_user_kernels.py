@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from compiled import HOST, around, assert_native, invoke, load, low_thresholds, program_of, seeded
 from hypothesis import given
 from hypothesis import strategies as st
-from random_kernels import INPUTS, OUTPUTS, KernelWriter, Refused, random_inputs, run_on_numpy
 
 from flatlite import ModelBuilder, OpError, Prepared, Spec, custom_op
+from tests.support.compiled import HOST, around, assert_native, invoke, load, low_thresholds, program_of, seeded
+from tests.support.random_kernels import INPUTS, OUTPUTS, KernelWriter, Refused, random_inputs, run_on_numpy
 
 
 def interpreter_of(source, inputs, shape, target, threads):

@@ -4,11 +4,11 @@ import struct
 
 import numpy as np
 import pytest
-from compiled import around, ints, invoke
-from layers import choice
-from oracle import random_array
 
 from flatlite import OpError
+from tests.support.compiled import around, ints, invoke
+from tests.support.layers import choice
+from tests.support.oracle import random_array
 
 EXTREMES = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 2.5, 1e30, -1e30, 3e-30, 7e9])
 

@@ -4,10 +4,11 @@ from itertools import product
 
 import numpy as np
 import pytest
-from compiled import around, assert_native, ints, load
-from layers import ACTIVATIONS, choice, sizes
-from oracle import random_array
-from resizing import run_at
+
+from tests.support.compiled import around, assert_native, ints, load
+from tests.support.layers import ACTIVATIONS, choice, sizes
+from tests.support.oracle import random_array
+from tests.support.resizing import run_at
 
 TYPES = "float32", "int8", "uint8", "int16"
 

@@ -4,14 +4,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from compiled import COMPILATIONS, around, invoke, load
-from layers import INT8, UINT8, choice
-from oracle import random_array
 
 from flatlite.compiler.ir.printer import printed
 from flatlite.compiler.lowering.tables import all_codes
 from flatlite.compiler.pipeline import Compiler
 from flatlite.ops.numerics.quantization import Multiplier
+from tests.support.compiled import COMPILATIONS, around, invoke, load
+from tests.support.layers import INT8, UINT8, choice
+from tests.support.oracle import random_array
 
 UNIT_STRIDES = {"stride_h": 1, "stride_w": 1}
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from compiled import Tensor, around, assert_native, ints, invoke, load
-from layers import choice
-from oracle import random_array
 
 from flatlite import OpError
+from tests.support.compiled import Tensor, around, assert_native, ints, invoke, load
+from tests.support.layers import choice
+from tests.support.oracle import random_array
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 

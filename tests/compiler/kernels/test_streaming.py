@@ -1,7 +1,7 @@
 import numpy as np
-from compiled import assert_native, invoke, load
 
 from flatlite import ModelBuilder
+from tests.support.compiled import assert_native, invoke, load
 
 STRIDED = [(4, 2), (2, 3), (3, 1)]  # slots and cycles
 

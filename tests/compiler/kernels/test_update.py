@@ -1,11 +1,11 @@
 """DYNAMIC_UPDATE_SLICE, which writes only its patch where its input and output are the same memory."""
 
 import numpy as np
-from compiled import compiled_tasks, ints, invoke, load, program_of
-from layers import choice
-from oracle import assert_same
 
 from flatlite.interpreter.memory.arena import Arena
+from tests.support.compiled import compiled_tasks, ints, invoke, load, program_of
+from tests.support.layers import choice
+from tests.support.oracle import assert_same
 
 
 def update(cases, x, patch, *start):

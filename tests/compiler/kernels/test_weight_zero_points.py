@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from compiled import around
-from layers import INT4, INT8, INT16, choice
+
+from tests.support.compiled import around
+from tests.support.layers import INT4, INT8, INT16, choice
 
 
 @pytest.mark.parametrize("format", [*INT8, INT4[0], INT16[1]], ids=str)

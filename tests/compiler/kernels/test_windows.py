@@ -4,14 +4,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from compiled import HOST, Cases, assert_native, compiled_tasks, ints, invoke, load, low_thresholds
-from layers import FLOAT, choice, sizes
-from resizing import mark_axes, run_at
 
 from flatlite.compiler import pipeline
 from flatlite.compiler.ir.kinds import MatMul, WinogradOutput
 from flatlite.compiler.selection import winograd
 from flatlite.compiler.tuning import tuning_for
+from tests.support.compiled import HOST, Cases, assert_native, compiled_tasks, ints, invoke, load, low_thresholds
+from tests.support.layers import FLOAT, choice, sizes
+from tests.support.resizing import mark_axes, run_at
 
 OUTLIERS = np.nan, np.inf, -np.inf, 1e4, -1e6, -1e9, 1e13, 3e19, -1e30
 TOLERANCE = 1e-4  # of the largest output at the same pixel, or of 1 where that is more

@@ -4,13 +4,13 @@ import signal
 
 import numpy as np
 import pytest
-from compiled import Cases, Tensor, assert_native, compiled_tasks, invoke, load, program_of, seeded
-from layers import FLOAT
-from small_models import accumulator, countdown, floats
 
 from flatlite import LimitError, Limits
 from flatlite.compiler.ir.control import Block, tasks_in
 from flatlite.compiler.ir.kinds import Update
+from tests.support.compiled import Cases, Tensor, assert_native, compiled_tasks, invoke, load, program_of, seeded
+from tests.support.layers import FLOAT
+from tests.support.small_models import accumulator, countdown, floats
 
 
 @pytest.fixture

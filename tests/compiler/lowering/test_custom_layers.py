@@ -2,10 +2,10 @@ import struct
 
 import numpy as np
 import pytest
-from compiled import TESTED_TARGETS, assert_native, invoke, load, seeded
-from oracle import assert_same, random_array
 
 from flatlite import ModelBuilder
+from tests.support.compiled import TESTED_TARGETS, assert_native, invoke, load, seeded
+from tests.support.oracle import assert_same, random_array
 
 pytestmark = pytest.mark.parametrize("target", TESTED_TARGETS.values(), ids=TESTED_TARGETS)
 

@@ -3,7 +3,7 @@ import pkgutil
 
 import flatlite.compiler.lowering as package
 from flatlite.compiler.lowering.rules import RULES
-from flatlite.ops.resolver import GUESTS, STOCK
+from flatlite.ops.registry import GUESTS, STOCK
 
 
 def test_every_rule_can_be_found_by_its_op_s_name_alone():

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from compiled import Cases, ints, program_of, seeded
-from layers import FLOAT, HYBRID, INT8
+
+from tests.support.compiled import Cases, ints, program_of, seeded
+from tests.support.layers import FLOAT, HYBRID, INT8
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from compiled import Cases, assert_native, ints, invoke, load, seeded, short_stages
-from layers import FLOAT, HYBRID_INT4, INT8
-from oracle import assert_same, random_array
-from resizing import run_at
 
 from flatlite import LimitError, Limits
 from flatlite.compiler.runner import Runner
 from flatlite.interpreter.execute.loaded_model import LoadedModel
+from tests.support.compiled import Cases, assert_native, ints, invoke, load, seeded, short_stages
+from tests.support.layers import FLOAT, HYBRID_INT4, INT8
+from tests.support.oracle import assert_same, random_array
+from tests.support.resizing import run_at
 
 STAGE_COST = 20_000
 

@@ -7,13 +7,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from compiled import HOST, Cases, assert_native, invoke, load, low_thresholds, seeded
 
 import flatlite
 from flatlite import OpError, Prepared, Spec, custom_op
 from flatlite.compiler.pipeline import Compiler
 from flatlite.jit.language import Builder
 from flatlite.testing import compare_backends
+from tests.support.compiled import HOST, Cases, assert_native, invoke, load, low_thresholds, seeded
 
 
 @custom_op("Pcen")

@@ -5,12 +5,12 @@ import gc
 
 import numpy as np
 import pytest
-from compiled import Cases, invoke, load, program_of, seeded
-from layers import FLOAT
 
 import flatlite
 from flatlite import OpError, Prepared, Spec, custom_op
 from flatlite.jit import codegen
+from tests.support.compiled import Cases, invoke, load, program_of, seeded
+from tests.support.layers import FLOAT
 
 
 @custom_op("Doubled")

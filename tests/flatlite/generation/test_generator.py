@@ -9,7 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRt
-from language_models import (
+from sentencepiece import SentencePieceProcessor
+
+from flatlite import ArgumentError, ArgumentTypeError, FlatliteError, LimitError, Limits, ModelError
+from flatlite.compiled_model import CompiledModel
+from flatlite.generation import TextGenerator
+from flatlite.generation.decoder import CachedDecoder
+from tests.support.language_models import (
     CHAT,
     SIZE,
     Toy,
@@ -21,13 +27,7 @@ from language_models import (
     tokenizer_json,
     tokens,
 )
-from sentencepiece import SentencePieceProcessor
-from small_models import chain
-
-from flatlite import ArgumentError, ArgumentTypeError, FlatliteError, LimitError, Limits, ModelError
-from flatlite.compiled_model import CompiledModel
-from flatlite.generation import TextGenerator
-from flatlite.generation.decoder import CachedDecoder
+from tests.support.small_models import chain
 
 TOY = Toy()
 TEXT = "The quick brown fox jumps over the lazy dog, and then over it again."

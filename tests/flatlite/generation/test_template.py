@@ -8,7 +8,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from flatlite import ArgumentError, ModelError
 from flatlite.generation import template
-from flatlite.schema.language import LanguageSpec
+from flatlite.schema.language_model import LanguageSpec
 
 MESSAGES = [
     {"role": "system", "content": " Be <b>brief</b> & {{ kind }} "},

@@ -2,10 +2,9 @@
 
 import json
 
-from language_models import tokenizer_json, tokens
-
 from flatlite.generation.vocabulary import open_vocabulary
-from flatlite.schema.language import LanguageSpec
+from flatlite.schema.language_model import LanguageSpec
+from tests.support.language_models import tokenizer_json, tokens
 
 
 def vocabulary_with(**settings):

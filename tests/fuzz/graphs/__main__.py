@@ -1,8 +1,8 @@
 """Hold native code against the NumPy ops, and both against LiteRT's reference kernels, on random graphs.
 
-    python fuzz/graphs --seeds 0:1000                           on every target, emulated where need be
-    python fuzz/graphs --seeds 17:18 --targets neon-dot --save out
-    python fuzz/graphs --numerics micro                         against TFLite Micro, on integer ops that it has
+    python -m tests.fuzz.graphs --seeds 0:1000                           on every target, emulated where need be
+    python -m tests.fuzz.graphs --seeds 17:18 --targets neon-dot --save out
+    python -m tests.fuzz.graphs --numerics micro                         against TFLite Micro, on integer ops that it has
 
 A seed fixes the graph, its inputs and the threads. Integers must be equal. Each failure is shrunk and printed.
 Some graphs also go through a sequence of resizes, which must change no bit; with FLATLITE_TEST_VARYING=1, all do.
@@ -21,15 +21,12 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path[:1] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("fuzz", "tests/support")]
-
-import preloaded  # noqa: F401
-from compiled import TESTED_TARGETS, VARYING
-
-from graphs.engines import LITERT, MICRO, Engine
-from graphs.generate import generate
-from graphs.graph import Graph
-from graphs.judge import difference, shrunk
+from tests.fuzz.graphs.engines import LITERT, MICRO, Engine
+from tests.fuzz.graphs.generate import generate
+from tests.fuzz.graphs.graph import Graph
+from tests.fuzz.graphs.judge import difference, shrunk
+from tests.support import preloaded  # noqa: F401
+from tests.support.compiled import TESTED_TARGETS, VARYING
 
 STYLES = "mixed", "layers", "mixed", "copies", "wild"  # seeds take them in turn
 THREADS = 1, 2, 1, 3, 2, 5

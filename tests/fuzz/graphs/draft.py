@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from .graph import F32, FEEDS, I8, I16, I32, I64, U8, Node, Tensor
+from tests.fuzz.graphs.graph import F32, FEEDS, I8, I16, I32, I64, U8, Node, Tensor
 
 KINDS = {"float32": F32, "int8": I8, "uint8": U8, "int16": I16, "hybrid": F32}
 FLOAT_SLACK, HYBRID_SLACK = 2e-4, 4e-2  # of a tensor's largest value; a rounding that flips costs a hybrid op a step

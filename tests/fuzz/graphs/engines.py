@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import interpreter as litert
-from compiled import TESTED_TARGETS, load, low_thresholds, short_stages
-from micro import micro_here
-from resizing import mark_axes, wander
 
-from .graph import FEEDS, Graph
+from tests.fuzz.graphs.graph import FEEDS, Graph
+from tests.support.compiled import TESTED_TARGETS, load, low_thresholds, short_stages
+from tests.support.micro import micro_here
+from tests.support.resizing import mark_axes, wander
 
 MOST_SECONDS, JOBS_PER_PROCESS = 120, 200
 RESIZES = 2

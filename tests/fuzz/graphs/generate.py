@@ -3,9 +3,9 @@
 import math
 from contextlib import suppress
 
-from .draft import KINDS, Unfit, need
-from .graph import F32, Graph
-from .moves import Moves
+from tests.fuzz.graphs.draft import KINDS, Unfit, need
+from tests.fuzz.graphs.graph import F32, Graph
+from tests.fuzz.graphs.moves import Moves
 
 # How often each move is drawn.
 ANY = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .engines import Engine, Outcome
-from .graph import F32, FEEDS, Graph
+from tests.fuzz.graphs.engines import Engine, Outcome
+from tests.fuzz.graphs.graph import F32, FEEDS, Graph
 
 
 def difference(graph: Graph, got: Outcome, wanted: Outcome, *, exactly: bool = False) -> str | None:

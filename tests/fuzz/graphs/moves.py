@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .draft import FLOAT_SLACK, Draft, ints, need
-from .graph import F32, FEEDS, I8, I16, I32, SWAP, U8, Tensor
+from tests.fuzz.graphs.draft import FLOAT_SLACK, Draft, ints, need
+from tests.fuzz.graphs.graph import F32, FEEDS, I8, I16, I32, SWAP, U8, Tensor
 
 
 class Moves(Draft):

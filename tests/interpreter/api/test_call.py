@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from small_models import accumulator, chain, floats, load, one_op, ramp, reshape, rnn
 
 import flatlite
 from flatlite import ModelBuilder
+from tests.support.small_models import accumulator, chain, floats, load, one_op, ramp, reshape, rnn
 
 X = ramp(1, 3)
 

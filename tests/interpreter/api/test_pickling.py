@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stateful
-from stateful import KINDS, STORED_BY_RELEASES, counter, step
 
 import flatlite
+from tests.support import stateful
+from tests.support.stateful import KINDS, STORED_BY_RELEASES, counter, step
 
 PICKLES = Path(__file__).parents[1] / "pickles"
 PUBLIC_MODULES = {"flatlite", "flatlite.interpreter"}

@@ -10,7 +10,7 @@ import pytest
 
 import flatlite
 from flatlite.interpreter.delegates import Delegate
-from flatlite.interpreter.execute import model_digest
+from flatlite.interpreter.build import model_digest
 from flatlite.schema import source
 
 DEPTH = 256

@@ -5,15 +5,15 @@ import weakref
 
 import numpy as np
 import pytest
-from compiled import ints
-from oracle import assert_matches_litert
 
 import flatlite
+from flatlite.base.memo import owner
 from flatlite.compiled_model import CompiledModel
 from flatlite.interpreter.execute import program_cache
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.prepare import graph
-from flatlite.ops.memo import owner
+from tests.support.compiled import ints
+from tests.support.oracle import assert_matches_litert
 
 BOUND = 2**22
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from compiled import ints
 
 import flatlite
 from flatlite.interpreter.execute import program_cache
 from flatlite.jit import codegen
+from tests.support.compiled import ints
 
 RNG = np.random.default_rng(0)
 TABLE, WEIGHTS = RNG.normal(size=(40, 12)).astype(np.float32), RNG.normal(size=(5, 12)).astype(np.float32)

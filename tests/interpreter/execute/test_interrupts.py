@@ -5,9 +5,9 @@ import sys
 from itertools import count
 
 import pytest
-from small_models import chain, load, one_op, ramp
 
 import flatlite
+from tests.support.small_models import chain, load, one_op, ramp
 
 PLAIN = {"experimental_op_resolver_type": flatlite.OpResolverType.BUILTIN_REF}
 

@@ -7,17 +7,17 @@ from functools import partial
 
 import numpy as np
 import pytest
-from compiled import TESTED_TARGETS, Cases, assert_native, ints, load, program_of, seeded
-from layers import FLOAT, HYBRID, INT8, UINT8
-from oracle import random_array
-from resizing import run_at
 
 import flatlite
 from flatlite.compiler.selection import packing
 from flatlite.interpreter.execute import program_cache
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import codegen
-from flatlite.ops.varying import Varying, varies
+from flatlite.shapes.sizes import Varying, varies
+from tests.support.compiled import TESTED_TARGETS, Cases, assert_native, ints, load, program_of, seeded
+from tests.support.layers import FLOAT, HYBRID, INT8, UINT8
+from tests.support.oracle import random_array
+from tests.support.resizing import run_at
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRt
-from compiled import ints
 
 import flatlite
+from tests.support.compiled import ints
 
 
 def resized_results(interpreter, *arrays):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from compiled import HOST, TESTED_TARGETS, assert_native, compiled_tasks, ints, load, seeded
-from flex_layers import add_flex
-from loops import most_written_in_a_turn
 
 from flatlite import ModelBuilder, OpError, custom_op
+from tests.support.compiled import HOST, TESTED_TARGETS, assert_native, compiled_tasks, ints, load, seeded
+from tests.support.flex_layers import add_flex
+from tests.support.loops import most_written_in_a_turn
 
 LENGTH, FIRST, ANY_SHAPE = 6, np.int32(0), np.int32(-1)
 TYPES = "INT32", "VARIANT", "VARIANT", "FLOAT32"  # a loop carries an index, two lists and an item

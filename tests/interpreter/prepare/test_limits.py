@@ -5,11 +5,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from small_models import chain, countdown, floats, load, one_op
 
 import flatlite
 from flatlite import LimitError, Limits, ModelBuilder
 from flatlite.interpreter.prepare import budget
+from tests.support.small_models import chain, countdown, floats, load, one_op
 
 REF = flatlite.OpResolverType.BUILTIN_REF
 STRIDES = {"stride_w": 1, "stride_h": 1}

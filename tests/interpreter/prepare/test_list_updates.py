@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from oracle import assert_same, litert, run
-from small_models import load, ramp
 
 import flatlite
 from flatlite import ModelBuilder
+from tests.support.oracle import assert_same, litert, run
+from tests.support.small_models import load, ramp
 
 
 def ints(*values):

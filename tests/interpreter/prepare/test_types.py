@@ -3,13 +3,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from layers import INT8, Layer
-from mismatch import leaks
-from oracle import assert_matches_litert
-from small_models import load, one_op
 
 from flatlite import ModelBuilder, OpError
 from flatlite.testing import Operand, run_op
+from tests.fuzz.mismatch import leaks
+from tests.support.layers import INT8, Layer
+from tests.support.oracle import assert_matches_litert
+from tests.support.small_models import load, one_op
 
 CODES = np.int16([[0, 900, -3000, 32767], [5, -700, 1000, -32767]])
 

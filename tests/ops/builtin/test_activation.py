@@ -1,8 +1,19 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import CODES, RNGS, all_codes, assert_refused, check, codes, random_codes, random_shape, result
-from oracle import random_array
+
+from tests.support.operands import (
+    CODES,
+    RNGS,
+    all_codes,
+    assert_refused,
+    check,
+    codes,
+    random_codes,
+    random_shape,
+    result,
+)
+from tests.support.oracle import random_array
 
 RELUS = ["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"]
 SIGMOIDS = ["LOGISTIC", "TANH"]

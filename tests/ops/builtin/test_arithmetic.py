@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import (
+
+from tests.support.operands import (
     ACTIVATIONS,
     CODES,
     RNGS,
@@ -13,7 +14,7 @@ from operands import (
     random_codes,
     random_shape,
 )
-from oracle import random_array
+from tests.support.oracle import random_array
 
 PLAIN = {
     "ADD": "float32 float16 int16 int32 int64",

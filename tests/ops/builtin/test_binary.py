@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import (
+
+from tests.support.operands import (
     ACTIVATIONS,
     CODES,
     RNGS,
@@ -14,7 +15,7 @@ from operands import (
     random_shape,
     result,
 )
-from oracle import random_array
+from tests.support.oracle import random_array
 
 INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
 ANY = f"float32 float16 float64 {INTEGERS} int64 uint64 bool"

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
+
+from tests.support.moving import Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
 
 TYPES = "float32 int8 uint8 int32 int64"
 

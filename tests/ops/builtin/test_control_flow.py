@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from oracle import assert_matches_litert, assert_same, run
 
 import flatlite
+from flatlite.base.errors import LimitError, OpError
+from flatlite.base.limits import Limits
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import LimitError, OpError
-from flatlite.schema.limits import Limits
+from tests.support.oracle import assert_matches_litert, assert_same, run
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import (
+
+from flatlite.schema.builder import ModelBuilder
+from tests.support.operands import (
     CODES,
     RNGS,
     Constant,
@@ -13,9 +15,7 @@ from operands import (
     random_codes,
     random_shape,
 )
-from oracle import assert_matches_litert, random_array
-
-from flatlite.schema.builder import ModelBuilder
+from tests.support.oracle import assert_matches_litert, random_array
 
 TYPES = ["float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool"]
 SUB_BYTE = ["INT4", "UINT4"]

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from layers import (
+
+from flatlite.schema.builder import ModelBuilder
+from tests.support.layers import (
     ACTIVATIONS,
     FLOAT,
     HYBRID,
@@ -20,9 +22,7 @@ from layers import (
     rngs,
     sizes,
 )
-from oracle import assert_matches_litert, random_array
-
-from flatlite.schema.builder import ModelBuilder
+from tests.support.oracle import assert_matches_litert, random_array
 
 UNIT_STRIDES = {"stride_h": 1, "stride_w": 1}
 

@@ -2,12 +2,24 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import Fed, assert_refused, build, check, compute, indices, ints, one_of, shapes, tensors, zeros
-from oracle import run
 
 import flatlite
-from flatlite.schema.errors import LimitError
-from flatlite.schema.limits import Limits
+from flatlite.base.errors import LimitError
+from flatlite.base.limits import Limits
+from tests.support.moving import (
+    Fed,
+    assert_refused,
+    build,
+    check,
+    compute,
+    indices,
+    ints,
+    one_of,
+    shapes,
+    tensors,
+    zeros,
+)
+from tests.support.oracle import run
 
 
 @given(tensors(shapes(2, 3), "float32"), shapes(2, 3), one_of("SUM MEAN SQRTN"), st.data())

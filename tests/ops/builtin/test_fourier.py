@@ -1,8 +1,9 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from operands import RNGS, Constant, assert_refused, check, random_shape
-from oracle import random_array
+
+from tests.support.operands import RNGS, Constant, assert_refused, check, random_shape
+from tests.support.oracle import random_array
 
 
 @given(RNGS, st.integers(0, 4), st.integers(1, 5), st.booleans())

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
 
 from flatlite.schema.builder import ModelBuilder
+from tests.support.moving import COMMON, Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
 
 INDEX_TYPES = "int16 int32 int64"
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, compute, one_of, shapes, tensors, zeros
+
+from tests.support.moving import COMMON, Fed, assert_refused, check, compute, one_of, shapes, tensors, zeros
 
 codings = st.fixed_dictionaries({"scale": st.integers(1, 200).map(lambda n: n / 96), "zero_point": st.integers(0, 255)})
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import (
+
+from tests.support.operands import (
     CODES,
     RNGS,
     assert_gives,
@@ -12,7 +13,7 @@ from operands import (
     random_codes,
     random_shape,
 )
-from oracle import random_array
+from tests.support.oracle import random_array
 
 COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
 CHOICES = ["float32", "float16", "int8", "uint8", "int16", "int32", "uint32", "int64", "bool"]

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
 from hypothesis import given
-from layers import (
+
+import flatlite
+from flatlite.schema.builder import ModelBuilder
+from tests.support.layers import (
     ACTIVATIONS,
     FLOAT,
     HYBRID,
@@ -22,11 +25,8 @@ from layers import (
     rngs,
     sizes,
 )
-from litert_schema import pack, sparse_model, unpack
-from oracle import assert_matches_litert, assert_same, random_array, run
-
-import flatlite
-from flatlite.schema.builder import ModelBuilder
+from tests.support.litert_schema import pack, sparse_model, unpack
+from tests.support.oracle import assert_matches_litert, assert_same, random_array, run
 
 INT16_WEIGHTS = per_tensor_and_channel("int16", "INT16", "int64")
 

@@ -2,14 +2,22 @@
 
 import numpy as np
 import pytest
-from compiled import HOST, Cases, invoke, load, seeded
-from micro import MAKERS, on_micro, with_shapes
-from micro_variants import VARIANTS, convolutions, drawn, drawn_with_zero_points, sums, totals, with_zero_points
-from mismatch import leaks
-from oracle import assert_same
 
 from flatlite import OpError
 from flatlite.ops.builtin import micro
+from tests.fuzz.mismatch import leaks
+from tests.support.compiled import HOST, Cases, invoke, load, seeded
+from tests.support.micro import MAKERS, on_micro, with_shapes
+from tests.support.micro_variants import (
+    VARIANTS,
+    convolutions,
+    drawn,
+    drawn_with_zero_points,
+    sums,
+    totals,
+    with_zero_points,
+)
+from tests.support.oracle import assert_same
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from layers import assert_refused, choice, float_model, quantization, random_scale, rngs, sizes
-from oracle import assert_matches_litert, random_array
 
 from flatlite.schema.builder import ModelBuilder
+from tests.support.layers import assert_refused, choice, float_model, quantization, random_scale, rngs, sizes
+from tests.support.oracle import assert_matches_litert, random_array
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
+
+from tests.support.moving import COMMON, Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
 
 
 @given(tensors(shapes(1, 5), f"{COMMON} bool float16"), one_of("zero constant fed"), st.integers(0, 100), st.data())

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
+
+from tests.support.moving import COMMON, Fed, assert_refused, check, indices, ints, one_of, shapes, tensors, zeros
 
 
 @given(one_of("float32 int32 int64"), st.integers(-99, 99), st.integers(1, 300), st.integers(-9, 9).filter(bool))

@@ -1,10 +1,20 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from layers import ACTIVATIONS, assert_refused, choice, evaluate, float_model, quantization, random_scale, rngs, sizes
-from oracle import assert_matches_litert, random_array
 
 from flatlite.schema.builder import ModelBuilder
+from tests.support.layers import (
+    ACTIVATIONS,
+    assert_refused,
+    choice,
+    evaluate,
+    float_model,
+    quantization,
+    random_scale,
+    rngs,
+    sizes,
+)
+from tests.support.oracle import assert_matches_litert, random_array
 
 
 def window(height, width, padding="SAME", strides=(1, 1)):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import Fed, assert_refused, check, compute, ints, one_of, shapes, tensors, zeros
 
 import flatlite
+from tests.support.moving import Fed, assert_refused, check, compute, ints, one_of, shapes, tensors, zeros
 
 seeds = st.fixed_dictionaries({"seed": st.integers(-(2**63), 2**63 - 1), "seed2": st.integers(1, 2**32 - 1)})
 

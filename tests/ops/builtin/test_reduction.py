@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import (
+
+from tests.support.operands import (
     CODES,
     RNGS,
     Constant,
@@ -13,7 +14,7 @@ from operands import (
     random_shape,
     result,
 )
-from oracle import random_array
+from tests.support.oracle import random_array
 
 NUMERIC = ["MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"]
 FIRST = Constant(np.int32([0]))

@@ -2,7 +2,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, compute, indices, ints, one_of, shapes, tensors, zeros
+
+from tests.support.moving import (
+    COMMON,
+    Fed,
+    assert_refused,
+    check,
+    compute,
+    indices,
+    ints,
+    one_of,
+    shapes,
+    tensors,
+    zeros,
+)
 
 TYPES = f"{COMMON} bool"
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import CODES, RNGS, Constant, assert_gives, assert_refused, check
-from oracle import random_array
+
+from tests.support.operands import CODES, RNGS, Constant, assert_gives, assert_refused, check
+from tests.support.oracle import random_array
 
 NAMES = ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"]
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from oracle import assert_matches_litert, assert_same, run
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.ops.builtin.resources import Variable
 from flatlite.ops.contract import Spec
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.oracle import assert_matches_litert, assert_same, run
 
 X = np.float32([1, 2])
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import RNGS, Constant, assert_refused, check, random_shape
-from oracle import random_array
+
+from tests.support.operands import RNGS, Constant, assert_refused, check, random_shape
+from tests.support.oracle import random_array
 
 
 def random_axis(rng, shape):

@@ -1,7 +1,8 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, compute, indices, one_of, shapes, tensors, zeros
+
+from tests.support.moving import COMMON, Fed, assert_refused, check, compute, indices, one_of, shapes, tensors, zeros
 
 
 @given(tensors(shapes(1, 3, longest=9)), one_of("int16 int32"), st.booleans(), st.data())

@@ -2,10 +2,23 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, build, check, compute, indices, ints, one_of, shapes, tensors, zeros
-from oracle import assert_matches_litert
 
 import flatlite
+from tests.support.moving import (
+    COMMON,
+    Fed,
+    assert_refused,
+    build,
+    check,
+    compute,
+    indices,
+    ints,
+    one_of,
+    shapes,
+    tensors,
+    zeros,
+)
+from tests.support.oracle import assert_matches_litert
 
 TYPES = f"{COMMON} bool float16"
 

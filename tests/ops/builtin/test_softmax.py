@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from layers import assert_refused, choice, evaluate, float_model, quantization, random_scale, rngs, sizes
-from oracle import assert_matches_litert, random_array
 
 from flatlite.schema.builder import ModelBuilder
+from tests.support.layers import assert_refused, choice, evaluate, float_model, quantization, random_scale, rngs, sizes
+from tests.support.oracle import assert_matches_litert, random_array
 
 
 def quantized_softmax(shape, dtype, out, details, beta=1.0):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from operands import RNGS
-from oracle import assert_matches_litert, run
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.operands import RNGS
+from tests.support.oracle import assert_matches_litert, run
 
 
 def suppression(count, most, *thresholds):

@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import CODES, RNGS, all_codes, assert_refused, check, codes, random_codes, result
-from oracle import random_array
+
+from tests.support.operands import CODES, RNGS, all_codes, assert_refused, check, codes, random_codes, result
+from tests.support.oracle import random_array
 
 PLAIN = {
     "ABS": "float32 int16 int32",

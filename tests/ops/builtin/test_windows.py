@@ -2,9 +2,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moving import COMMON, Fed, assert_refused, check, compute, indices, ints, one_of, shapes, tensors, zeros
 
 from flatlite.schema.builder import ModelBuilder
+from tests.support.moving import (
+    COMMON,
+    Fed,
+    assert_refused,
+    check,
+    compute,
+    indices,
+    ints,
+    one_of,
+    shapes,
+    tensors,
+    zeros,
+)
 
 
 def with_body(op, dtype, **options):

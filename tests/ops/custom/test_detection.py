@@ -3,12 +3,12 @@ import pytest
 from ai_edge_litert import interpreter as litert
 from hypothesis import given
 from hypothesis import strategies as st
-from operands import RNGS
-from oracle import assert_same, random_array, run
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.operands import RNGS
+from tests.support.oracle import assert_same, random_array, run
 
 OPTIONS = {
     "max_detections": 8,

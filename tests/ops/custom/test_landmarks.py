@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from oracle import run
 from PIL import Image
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema import ModelBuilder, read_model
-from flatlite.schema.errors import OpError
+from tests.support.oracle import run
 
 # A 20 by 10 box around (50, 40), turned so that its long side runs along (0.8, 0.6).
 ALONG, ACROSS, CENTRE = np.array([0.8, 0.6]), np.array([-0.6, 0.8]), np.array([50, 40])

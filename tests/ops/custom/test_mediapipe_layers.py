@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
 from hypothesis import given
-from layers import assert_refused, choice, evaluate, float_model, rngs, sizes
-from oracle import assert_same, random_array, run
 
-from flatlite.schema.errors import OpError
+from flatlite.base.errors import OpError
+from tests.support.layers import assert_refused, choice, evaluate, float_model, rngs, sizes
+from tests.support.oracle import assert_same, random_array, run
 
 SAME, VALID = 1, 2
 

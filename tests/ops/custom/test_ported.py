@@ -2,14 +2,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from layers import assert_refused, evaluate, float_model
 from numpy.testing import assert_allclose, assert_array_equal
 
+from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec
 from flatlite.ops.custom.sparse_output_fully_connected import sparse_output_fully_connected
 from flatlite.schema.builder import ModelBuilder
-from flatlite.schema.errors import OpError
 from flatlite.schema.model import Quantization
+from tests.support.layers import assert_refused, evaluate, float_model
 
 X = np.float32([[-1, 0, 1, 2, 3]])
 WEIGHTS = np.float32([[-1, 0, 1, 2, 3], [0, 1, 2, 3, 4], [1, 2, 3, 4, 5]])

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from layers import assert_refused, evaluate
 from numpy.testing import assert_allclose
 
 import flatlite
 from flatlite.interpreter.delegates import find_delegate
+from tests.support.layers import assert_refused, evaluate
 
 SPARSE = "SPARSE_OUTPUT_FULLY_CONNECTED"
 CODES = np.int8([[-7, 0, 3, 5], [1, -2, 7, 4], [6, 6, -3, 0]])

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from flex_layers import run_flex
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.flex_layers import run_flex
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 ACTIVATIONS = ["Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign", "Softmax", "LogSoftmax"]
 GRADIENTS = "Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Sigmoid Tanh Sqrt Rsqrt Reciprocal Inv"

@@ -3,7 +3,8 @@ import wave
 
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 
 def wav(width=2):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from flex_layers import channels_first, run_flex
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.flex_layers import channels_first, run_flex
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 PLANE = "Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"
 DEPTHWISE = "DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "DepthwiseConv2dNativeBackpropFilter"

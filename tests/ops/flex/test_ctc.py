@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 SCORES = noise(12, 4, 5, low=-3, high=3) + noise(12, 4, 5, seed=1) / 301  # so that no two paths tie
 LENGTHS = np.int32([12, 7, 3, 12])

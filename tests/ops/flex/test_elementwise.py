@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
-from flex_layers import add_flex, run_flex
-from tensorflow_oracle import assert_matches_tensorflow, noise, strings
 
 from flatlite import Interpreter, ModelBuilder
+from tests.support.flex_layers import add_flex, run_flex
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise, strings
 
 EDGES = np.float32([-np.inf, -80, -2.5, -1, -0.5, -1e-3, 0, 1e-3, 0.3, 0.5, 1, 1.5, 3, 80, np.inf, np.nan])
 SOME = np.float32([-7.5, -2, 0, 0.25, 3, np.inf, np.nan])

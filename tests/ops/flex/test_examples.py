@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from flex_layers import _field, _varint
-from tensorflow_oracle import assert_matches_tensorflow, strings
+
+from tests.support.flex_layers import _field, _varint
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 
 def example(**features):

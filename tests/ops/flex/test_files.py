@@ -2,10 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-from flex_layers import add_flex
-from tensorflow_oracle import strings
 
 from flatlite import Interpreter, ModelBuilder, OpError
+from tests.support.flex_layers import add_flex
+from tests.support.tensorflow_oracle import strings
 
 
 @pytest.fixture

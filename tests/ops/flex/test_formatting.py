@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 TEXT = strings("a\"'\\\n\0", "é1", b"\xff\x7f1")
 

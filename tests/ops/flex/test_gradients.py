@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 
 @pytest.mark.parametrize(

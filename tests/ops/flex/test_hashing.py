@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise, strings
 
 LENGTHS = *range(10), 15, 16, 17, 32, 33, 64, 65, 128, 129, 300
 KEYS = strings(*(noise(n, low=0, high=256, dtype=np.uint8, seed=s).tobytes() for n in LENGTHS for s in (0, 1)))

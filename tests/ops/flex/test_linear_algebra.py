@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from flex_models import flex_interpreter
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.flex_models import flex_interpreter
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 each_type = pytest.mark.parametrize("dtype", ["float32", "complex128"])
 

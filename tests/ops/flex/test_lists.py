@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from flex_layers import add_flex
-from tensorflow_graphs import Steps
-from tensorflow_oracle import noise, strings
 
 from flatlite import Interpreter, LimitError, Limits, ModelBuilder
 from flatlite.ops.flex.lists import TensorList
+from tests.support.flex_layers import add_flex
+from tests.support.tensorflow_graphs import Steps
+from tests.support.tensorflow_oracle import noise, strings
 
 FLOATS = {"element_dtype": "float32"}
 X, ITEM = noise(4, 2), noise(2)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from flex_layers import add_flex, run_flex
-from tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
 
 from flatlite import Interpreter, ModelBuilder, OpError
+from tests.support.flex_layers import add_flex, run_flex
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
 
 i, wide = np.int32, np.int64
 

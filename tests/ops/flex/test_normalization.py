@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 SHAPES = {"NHWC": (2, 2, 2, 3), "NCHW": (2, 3, 1, 2), "NDHWC": (1, 2, 2, 2, 3), "NCDHW": (2, 3, 2, 1, 2)}
 SCALE, OFFSET, MEAN, VARIANCE = noise(3), noise(3, seed=1), noise(3, seed=2), noise(3, low=0.5)

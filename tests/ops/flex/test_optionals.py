@@ -1,5 +1,5 @@
-from tensorflow_graphs import Steps
-from tensorflow_oracle import noise
+from tests.support.tensorflow_graphs import Steps
+from tests.support.tensorflow_oracle import noise
 
 
 def test_values_come_back():

@@ -4,11 +4,11 @@ import zlib
 
 import numpy as np
 import pytest
-from flex_models import flex_interpreter
 from PIL import Image
-from tensorflow_oracle import assert_matches_tensorflow, noise
 
 from flatlite import LimitError, OpError
+from tests.support.flex_models import flex_interpreter
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 PIXELS = noise(3, 4, 4, low=0, high=256, dtype=np.uint8)
 SMOOTH = np.uint8(np.indices((21, 18, 3)).T @ [4, 5, 20]).T.copy()

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from flex_layers import channels_first, run_flex
-from tensorflow_oracle import assert_matches_tensorflow, noise
 
 from flatlite import LimitError, OpError
+from tests.support.flex_layers import channels_first, run_flex
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 SAME = {"ksize": [1, 3, 2, 1], "strides": [1, 2, 1, 1], "padding": "SAME"}
 VALID = {"ksize": [1, 2, 2, 1], "strides": [1, 3, 2, 1], "padding": "VALID"}

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from tensorflow_graphs import Steps
-from tensorflow_oracle import assert_matches_tensorflow, noise, strings
+
+from tests.support.tensorflow_graphs import Steps
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise, strings
 
 OUTER, INNER, VALUES = np.int64([0, 2, 2, 3]), np.int64([0, 3, 3, 5]), noise(5, 2)
 ROWS, WORDS = np.int64([0, 0, 0, 2, 2]), strings("a", "", b"\xff", "d", "e")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from flex_models import flex_interpreter
-from tensorflow_oracle import assert_matches_tensorflow, noise
 
 from flatlite import OpError
+from tests.support.flex_models import flex_interpreter
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 SHAPE, SEED, SEEDS = np.int32([3, 15]), np.int32([7, -2]), {"seed": 87654321, "seed2": -(2**40)}
 KEYED = np.uint64([2**63 + 5]), np.uint64([2**32 - 2, 2**50]), np.int32(3)

@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from compiled import assert_native, compiled_tasks, load
-from loops import most_written_in_a_turn
-from tensorflow_graphs import converted
 
 from flatlite import Interpreter
+from tests.support.compiled import assert_native, compiled_tasks, load
+from tests.support.loops import most_written_in_a_turn
+from tests.support.tensorflow_graphs import converted
 
 STEPS = 40  # so that a list is longer than any one step's results
 LAYERS = [

@@ -2,10 +2,10 @@ import sys
 
 import numpy as np
 import pytest
-from flex_layers import run_flex
-from tensorflow_oracle import assert_matches_tensorflow, strings
 
 from flatlite import OpError
+from tests.support.flex_layers import run_flex
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 TEXT = strings("It's 12, <b>Éa</b>\nbaa", "", "aaa", "é😀", b"a\xff\xc3a\xe2\x82\xe0\x80\x80\0", "a\n").reshape(3, 2)
 

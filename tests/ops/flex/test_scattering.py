@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from flex_models import flex_interpreter
-from tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
+
+from tests.support.flex_models import flex_interpreter
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
 
 i = np.int32
 ROWS = noise(5, 2, dtype=np.float64)

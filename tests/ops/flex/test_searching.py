@@ -1,6 +1,7 @@
 import numpy as np
-from flex_models import flex_interpreter
-from tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
+
+from tests.support.flex_models import flex_interpreter
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, for_each_op, noise, strings
 
 i = np.int32
 TIED = np.float32([[1, 3, 3, 0], [2, 2, -1, 2]])

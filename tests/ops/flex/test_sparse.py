@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise, strings
 
 POINTS, VALUES, SHAPE = np.int64([[0, 1], [0, 3], [2, 0], [2, 3]]), np.float32([1, -2, 3, 0.5]), np.int64([3, 4])
 WORDS, MIXED = strings("a", "", b"\xff", "d"), [3, 0, 2, 1]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 REALS = np.float32([0, -0.0, 0.5, -2.675, 1e-7, 123456789, 3e38, np.inf, -np.inf, np.nan])
 WHOLE = np.int64([[0, -7], [12345, -(2**63)]])

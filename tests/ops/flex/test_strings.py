@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 TEXT = strings("Hello, World", "", " \t\n\v\f\r\x1c both\0 \0", "Éß İǅ ΟΔΟΣ ŉ 😀", "\xa0x\x85", "a").reshape(2, 3)
 BROKEN = strings(b"A\xff\xc3b", b"\xe2\x82", b"\x80\x80a\xf0\x9f\x98", b"\xed\xa0\x80\xc0\xaf")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 BOXES, SCORES = noise(40, 4), noise(40, low=0, high=8, dtype=int).astype(np.float32) / 8  # with ties
 BOXES[:3] = [[0, 0, 0, 0], [5, 5, 7, 6], [5, 5, 6, 6]]  # no area, and an overlap that equals the threshold

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from tensorflow_graphs import Steps
-from tensorflow_oracle import strings
+
+from tests.support.tensorflow_graphs import Steps
+from tests.support.tensorflow_oracle import strings
 
 WORDS, OTHERS = strings("a", b"\xff\0", "c"), strings("c", "?", "a", "d").reshape(2, 2)
 NUMBERS = np.int64([5, -1, 2**40])

@@ -4,11 +4,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from flex_layers import add_flex
-from flex_models import flex_interpreter
-from tensorflow_oracle import strings
 
 from flatlite import Interpreter, LimitError, Limits, ModelBuilder
+from tests.support.flex_layers import add_flex
+from tests.support.flex_models import flex_interpreter
+from tests.support.tensorflow_oracle import strings
 
 LONG, MANY = "a" * 50_000, strings(*["a"] * 5000)
 SHARED = strings(LONG).repeat(5000)  # one object

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 TEXT = strings(" a  b\tc\x1cd\n", "", "  ", ",a,,é<>b<><>", b"\xff,\0", "a b", "a ")
 WORDS = strings("a", "bb", "", "é", b"\xff")

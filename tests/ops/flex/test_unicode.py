@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, strings
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, strings
 
 GOOD = strings("aé€😀", "", "\0\x1f\x7f\ufeff\ufffd\uffff", "x" + "€" * 100)
 BROKEN = strings(b"a\xff\xc3b\xe2\x82", b"\x80\xf0\x9f\x98z", b"\xed\xa0\x80\xc0\xaf\xf4\x90\x80\x80")

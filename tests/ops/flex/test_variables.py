@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from flex_layers import add_flex
-from tensorflow_graphs import Steps
-from tensorflow_oracle import noise
 
 from flatlite import Interpreter, ModelBuilder, OpError
+from tests.support.flex_layers import add_flex
+from tests.support.tensorflow_graphs import Steps
+from tests.support.tensorflow_oracle import noise
 
 START = noise(4, 2)
 

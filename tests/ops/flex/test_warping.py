@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from tensorflow_oracle import assert_matches_tensorflow, noise
+
+from tests.support.tensorflow_oracle import assert_matches_tensorflow, noise
 
 BOXES = np.float32([[0, 0, 1, 1], [0.9, 0.8, 0.1, 0.3], [-0.3, 0.1, 0.7, 1.4]])
 TRANSFORMS = np.float32([[1.9, -2.3, 0.7, 2.2, 2.6, -9.3, 0, 0], [1, 0.25, -0.5, 0, 1, 0.5, -0.25, 0]])

@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 from hypothesis import given
-from operands import RNGS
 
 import flatlite
 from flatlite import ModelBuilder, OpResolverType
-from flatlite.schema.errors import OpError
+from flatlite.base.errors import OpError
+from tests.support.operands import RNGS
 
 TYPE_CODES = {np.float32: 0, np.int32: 2, np.int16: 7}
 SHARES = [

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from oracle import assert_matches_litert, random_array
 
 from flatlite import ModelBuilder
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away
+from tests.support.oracle import assert_matches_litert, random_array
 
 ROUNDINGS = {
     "twice": lambda factor, sums: Multiplier.of(factor).apply(sums),

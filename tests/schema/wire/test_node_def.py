@@ -2,10 +2,10 @@ from contextlib import suppress
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensorflow_oracle import flex_options
 
 from flatlite import ModelError
 from flatlite.schema.wire.node_def import read_attributes
+from tests.support.tensorflow_oracle import flex_options
 
 # As TensorFlow 2.18 serialises a NodeDef with the attributes of the test below.
 NODE_DEF = bytes.fromhex(

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from guides import DOCS
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from flatlite import ModelBuilder
+from tests.support.guides import DOCS
 
 EXAMPLES = DOCS.parent / "examples"
 PETS = ["tabby cat", "dog, hound", "Élan"]

@@ -9,7 +9,8 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from small_models import chain
+
+from tests.support.small_models import chain
 
 EXEC = "-m", "flatlite", "exec"
 REPORT = """

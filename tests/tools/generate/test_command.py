@@ -4,7 +4,8 @@ import sys
 from contextlib import ExitStack
 
 import pytest
-from language_models import Toy, litertlm, tokenizer_json, tokens
+
+from tests.support.language_models import Toy, litertlm, tokenizer_json, tokens
 
 TOY = Toy()
 

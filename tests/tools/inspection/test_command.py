@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compiled import TESTED_TARGETS, load
-from guides import DOCS, run_guide
 
 from flatlite import ModelBuilder
 from flatlite.compiler.ir.printer import printed
 from flatlite.compiler.pipeline import Compiler, Observer
+from tests.support.compiled import TESTED_TARGETS, load
+from tests.support.guides import DOCS, run_guide
 
 
 class Page(HTMLParser):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from flatlite import ModelBuilder
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.pipes import _rows
 
 CLEAN = "1.5,2,-3\n4,0.25,6\n"

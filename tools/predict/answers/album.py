@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain, count
 from pathlib import Path
 
-from flatlite.schema.errors import ArgumentError
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.sources import files_in, format_of
 from flatlite.tools.io.writing import whole_file
 

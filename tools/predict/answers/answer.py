@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
 from flatlite.tools.loading import Endpoint
 
 KINDS = ("ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
 from flatlite.tools.loading import Port
-from flatlite.tools.run.answers.answer import Answer, Entries
-from flatlite.tools.run.answers.evidence import Evidence
-from flatlite.tools.run.labels import as_classes, class_entry
+from flatlite.tools.predict.answers.answer import Answer, Entries
+from flatlite.tools.predict.answers.evidence import Evidence
+from flatlite.tools.predict.labels import as_classes, class_entry
 
 
 def best_rows(corners: Array, scores: Array, threshold: float) -> Array:

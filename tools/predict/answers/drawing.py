@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.pictures import in_colour
-from flatlite.tools.run.answers.answer import Answer, Entries
-from flatlite.tools.run.answers.poses import LIMBS
-from flatlite.tools.run.labels import BACKGROUND
+from flatlite.tools.predict.answers.answer import Answer, Entries
+from flatlite.tools.predict.answers.poses import LIMBS
+from flatlite.tools.predict.labels import BACKGROUND
 
 SMALLEST_SIDE = 200  # a picture with no side this long has no room for words, and is enlarged
 LONGEST_NAME = 32

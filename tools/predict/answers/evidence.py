@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from flatlite.schema.model import Array, Operator
+from flatlite.base.arrays import Array
+from flatlite.schema.model import Operator
 from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.run.answers.answer import Answer, Entries, Question
-from flatlite.tools.run.labels import Labels
+from flatlite.tools.predict.answers.answer import Answer, Entries, Question
+from flatlite.tools.predict.labels import Labels
 
 # The ops that leave what a value means as it is.
 NEUTRAL = {"CAST", "DEQUANTIZE", "QUANTIZE", "EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"}

@@ -1,13 +1,13 @@
 """Which kind of answer a model gives."""
 
-from flatlite.schema.errors import ArgumentError
-from flatlite.tools.run.answers.answer import KINDS, Answer
-from flatlite.tools.run.answers.boxes import read_ssd
-from flatlite.tools.run.answers.evidence import Evidence
-from flatlite.tools.run.answers.masks import read_mask
-from flatlite.tools.run.answers.poses import read_pose
-from flatlite.tools.run.answers.yolo import read_yolo
-from flatlite.tools.run.labels import DEFAULT_TOP, best_of
+from flatlite.base.errors import ArgumentError
+from flatlite.tools.predict.answers.answer import KINDS, Answer
+from flatlite.tools.predict.answers.boxes import read_ssd
+from flatlite.tools.predict.answers.evidence import Evidence
+from flatlite.tools.predict.answers.masks import read_mask
+from flatlite.tools.predict.answers.poses import read_pose
+from flatlite.tools.predict.answers.yolo import read_yolo
+from flatlite.tools.predict.labels import DEFAULT_TOP, best_of
 
 
 def read_classes(seen: Evidence) -> Answer | None:

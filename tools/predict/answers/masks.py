@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flatlite.schema.model import Array
+from flatlite.base.arrays import Array
 from flatlite.tools.loading import Port
-from flatlite.tools.run.answers.answer import Answer
-from flatlite.tools.run.answers.evidence import Evidence
-from flatlite.tools.run.labels import ONE_CLASS_THRESHOLD, as_classes, covered, shares
+from flatlite.tools.predict.answers.answer import Answer
+from flatlite.tools.predict.answers.evidence import Evidence
+from flatlite.tools.predict.labels import ONE_CLASS_THRESHOLD, as_classes, covered, shares
 
 
 def read_mask(seen: Evidence) -> Answer | None:

@@ -2,11 +2,11 @@
 
 from itertools import pairwise
 
-from flatlite.schema.model import Array
-from flatlite.tools.run.answers.answer import MULTIPOSE_SHAPE, Answer, Entries
-from flatlite.tools.run.answers.boxes import best_rows, box_entries
-from flatlite.tools.run.answers.evidence import Evidence
-from flatlite.tools.run.labels import are_probabilities, class_entry
+from flatlite.base.arrays import Array
+from flatlite.tools.predict.answers.answer import MULTIPOSE_SHAPE, Answer, Entries
+from flatlite.tools.predict.answers.boxes import best_rows, box_entries
+from flatlite.tools.predict.answers.evidence import Evidence
+from flatlite.tools.predict.labels import are_probabilities, class_entry
 
 PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 JOINTS = ("nose", *(f"{side} {joint}" for joint in PAIRED for side in ("left", "right")))  # in COCO's order

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.ops.geometry.boxes import overlaps
-from flatlite.schema.model import Array, Model
+from flatlite.schema.model import Model
 from flatlite.tools.loading import usable_metadata
-from flatlite.tools.run.answers.answer import Answer
-from flatlite.tools.run.answers.boxes import best_rows, box_entries
-from flatlite.tools.run.answers.evidence import Evidence
-from flatlite.tools.run.answers.poses import JOINTS, point_entries
-from flatlite.tools.run.labels import Labels, are_probabilities
+from flatlite.tools.predict.answers.answer import Answer
+from flatlite.tools.predict.answers.boxes import best_rows, box_entries
+from flatlite.tools.predict.answers.evidence import Evidence
+from flatlite.tools.predict.answers.poses import JOINTS, point_entries
+from flatlite.tools.predict.labels import Labels, are_probabilities
 
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 ANCHORS = 3  # for each cell, in the versions that have objectness

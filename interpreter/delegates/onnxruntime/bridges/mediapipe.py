@@ -4,6 +4,7 @@ from math import cos, sin
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.interpreter.delegates import Node
 from flatlite.interpreter.delegates.onnxruntime.bridges.common import (
     bridge,
@@ -14,7 +15,6 @@ from flatlite.interpreter.delegates.onnxruntime.bridges.common import (
 )
 from flatlite.interpreter.delegates.onnxruntime.bridges.layers import transposed_convolution
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
-from flatlite.schema.model import Array
 
 
 @bridge("Convolution2DTransposeBias")

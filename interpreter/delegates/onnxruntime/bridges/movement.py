@@ -6,14 +6,14 @@ from math import prod
 import numpy as np
 from onnx import TensorProto
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.interpreter.delegates import Node
 from flatlite.interpreter.delegates.onnxruntime.bridges.common import bridge, clamped, operands, require_floats
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph, OnnxValue
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.geometry.indexing import check_indices
 from flatlite.ops.geometry.rearrange import Rearrange, Walk
-from flatlite.schema.errors import OpError
-from flatlite.schema.model import Array, Shape
 
 BEFORE_FIRST = -(2**31)  # where a backward slice ends if it takes element 0
 

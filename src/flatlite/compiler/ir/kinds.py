@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.compiler.ir.task import Expression, Kind, Role, Step, Task
 from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import most, surely
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import most, surely
 
 
 class Elementwise(Kind):

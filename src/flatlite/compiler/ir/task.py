@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.ops.varying import most, rough, surely, unmarked
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import most, rough, surely, unmarked
 
 
 class Unsupported(Exception):

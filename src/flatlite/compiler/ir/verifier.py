@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.control import Block, Jump, Label, tasks_in
 from flatlite.compiler.ir.kinds import ELEMENTWISE, MatMul
 from flatlite.compiler.ir.printer import printed
 from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.compiler.ir.view import View
 from flatlite.ops.contract import Spec
-from flatlite.schema.model import Array
 
 
 def verify(tasks: Sequence[Task], inputs: Collection[Spec], outputs: Collection[Spec] = ()) -> None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import broadcast_strides, dense_strides
-from flatlite.ops.varying import least, rough, surely, unmarked
-from flatlite.schema.model import Array, Shape
+from flatlite.shapes.sizes import least, rough, surely, unmarked
 
 
 class View(NamedTuple):

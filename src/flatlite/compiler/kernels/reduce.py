@@ -13,11 +13,11 @@ import numpy as np
 from flatlite.jit.narrow import interleaved
 
 if TYPE_CHECKING:
+    from flatlite.base.arrays import Shape
     from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder
     from flatlite.jit.memref import Index, Lanes, MemRef, Size
     from flatlite.jit.values import Value
-    from flatlite.schema.model import Shape
 
 MOST_UNROLLED_TAPS = 9
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from flatlite.base.errors import OpError
 from flatlite.compiler.ir.task import Meaning, Step, Unsupported, apply, need, step
 from flatlite.compiler.kernels import quantized
 from flatlite.compiler.lowering.common import encoding, factor, inputs
@@ -15,7 +16,6 @@ from flatlite.ops.builtin.binary import QuantizedSquaredDifference
 from flatlite.ops.builtin.unary import NotNegative
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Decoder, Requantize
-from flatlite.schema.errors import OpError
 
 
 def decoding(decoder: Decoder) -> quantized.Decoding:

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
 from flatlite.compiler.ir.view import View, constant, whole
@@ -18,9 +19,8 @@ from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Encoder
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.symbols import Symbol
-from flatlite.ops.varying import array_of, keep_under, varies
-from flatlite.schema.model import Shape
+from flatlite.shapes.sizes import array_of, keep_under, varies
+from flatlite.shapes.symbols import Symbol
 
 Margins = Sequence[tuple[int, int]]
 

@@ -8,6 +8,7 @@ from math import isqrt, prod
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.compiler.ir.kinds import assign, matmul
 from flatlite.compiler.ir.task import Step, Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
@@ -17,7 +18,6 @@ from flatlite.jit.targets import DOUBLE_DOT
 from flatlite.ops.builtin.fourier import Rfft2d
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.schema.model import Array, Shape
 
 MOST_WEIGHTS = 2**21
 LONGEST_SIDE = 128  # beyond which NumPy's transform is quicker than a whole product

@@ -7,6 +7,8 @@ from operator import le, or_
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.memo import once
 from flatlite.compiler.ir.kinds import Gather, assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
@@ -18,8 +20,6 @@ from flatlite.compiler.lowering.movement import elements, rearrange
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.geometry.rearrange import Rearrange
 from flatlite.ops.graph import Node
-from flatlite.ops.memo import once
-from flatlite.schema.model import Array, Shape
 
 
 def gathering(x: View, indices: View, out: View, value: Expression | None = None, noun: str = "index") -> Task:

@@ -16,7 +16,7 @@ from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import Rearrange, dense_strides
 from flatlite.ops.graph import Node
-from flatlite.ops.varying import like, surely, suspected
+from flatlite.shapes.sizes import like, surely, suspected
 
 REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SPLIT SPLIT_V UNPACK REVERSE_V2 BROADCAST_TO
     DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""

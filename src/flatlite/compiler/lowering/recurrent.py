@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.control import Scan, block
 from flatlite.compiler.ir.kinds import assign, assign_all
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need
@@ -25,7 +26,6 @@ from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
 from flatlite.ops.numerics.quantization import ACTIVATION_RANGES, Bounds, Multiplier
-from flatlite.schema.model import Array
 
 UNBOUNDED = Bounds(-np.inf, np.inf)
 INT16 = Bounds(-(2**15), 2**15 - 1)

@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import Kernel, Reduce, assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
@@ -26,8 +27,7 @@ from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
 from flatlite.ops.contract import type_name
 from flatlite.ops.graph import Node
-from flatlite.ops.varying import like, most, varies
-from flatlite.schema.model import Shape
+from flatlite.shapes.sizes import like, most, varies
 
 WAYS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 

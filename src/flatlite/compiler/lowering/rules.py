@@ -10,12 +10,12 @@ from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, Unsupported, need
 from flatlite.compiler.ir.view import constant
 from flatlite.compiler.lowering.common import converted
-from flatlite.compiler.lowering.user import user_kernel
+from flatlite.compiler.user.lowering import user_kernel
 from flatlite.ops.builtin.conversion import Cast
-from flatlite.ops.catalogue import Catalogue
-from flatlite.ops.composition import Composition
 from flatlite.ops.contract import Formula, Spec
+from flatlite.ops.decomposition import Composition
 from flatlite.ops.graph import Node
+from flatlite.ops.lazy_registry import Catalogue
 from flatlite.ops.widening import InFloat32
 
 Rule = Callable[[Node], Iterable[Task]]

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.task import Meaning, Step, apply, table
 from flatlite.compiler.ir.view import constant
 from flatlite.compiler.kernels.quantized import look_up
-from flatlite.schema.model import Array
 
 
 def all_codes(dtype: np.dtype[Any]) -> Array:

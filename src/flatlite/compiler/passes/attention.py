@@ -15,8 +15,8 @@ from flatlite.compiler.lowering.common import literal, operate
 from flatlite.compiler.passes.layouts import is_plain_product, moved, uncopied
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
-from flatlite.ops.symbols import Escaped
-from flatlite.ops.varying import is_symbolic, surely, varies
+from flatlite.shapes.sizes import is_symbolic, surely, varies
+from flatlite.shapes.symbols import Escaped
 
 WIDEST_HEAD = 512  # a few tiles of this height lie on the stack
 LEAST_BETA = 1e-6  # which leaves a score that is ruled out far below all others

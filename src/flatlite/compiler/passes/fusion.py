@@ -13,7 +13,7 @@ from flatlite.compiler.kernels.rounding import may_join
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import surely
+from flatlite.shapes.sizes import surely
 
 MAX_STEPS = 256  # in one epilogue
 MAX_COPIES = 16  # of one epilogue, for a buffer that is written in pieces

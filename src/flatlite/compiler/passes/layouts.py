@@ -9,7 +9,7 @@ from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import rough
+from flatlite.shapes.sizes import rough
 
 
 def swap_factors(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:

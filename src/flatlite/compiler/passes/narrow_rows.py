@@ -4,7 +4,7 @@ from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, constant
 from flatlite.compiler.tuning import Tuning
-from flatlite.ops.varying import varies
+from flatlite.shapes.sizes import varies
 
 
 def join_short_rows(tuning: Tuning, task: Task) -> Task:

@@ -9,7 +9,7 @@ from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import is_symbolic
+from flatlite.shapes.sizes import is_symbolic
 
 MOST_TASKS = 32
 MOST_ROW_TILES = 128

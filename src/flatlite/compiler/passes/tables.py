@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.task import Role, Step, Task, in_order
 from flatlite.compiler.kernels.quantized import look_up
 from flatlite.compiler.lowering.tables import all_codes, lookup
-from flatlite.schema.model import Array
 
 
 def compose_tables(task: Task) -> Task:

@@ -13,8 +13,8 @@ from flatlite.compiler.schedule.specialise import specialise
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.contract import Spec
-from flatlite.ops.symbols import MARK, Escaped
-from flatlite.ops.varying import Varying, least, like, rough, surely, unmarked, varies
+from flatlite.shapes.sizes import Varying, least, like, rough, surely, unmarked, varies
+from flatlite.shapes.symbols import MARK, Escaped
 
 
 class Argument(NamedTuple):

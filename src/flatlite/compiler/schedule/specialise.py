@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
+from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, merge_axes
@@ -14,8 +15,7 @@ from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.kernels.small_weights import small_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical
 from flatlite.jit.kernel_spec import KernelSpec, bind
-from flatlite.ops.varying import Varying, rough, surely, varies
-from flatlite.schema.model import Shape
+from flatlite.shapes.sizes import Varying, rough, surely, varies
 
 
 class Specialised(NamedTuple):

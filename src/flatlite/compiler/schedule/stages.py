@@ -22,7 +22,7 @@ from flatlite.compiler.schedule.stripes import Stripes
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import keep_under, like, rough, surely, unmarked
+from flatlite.shapes.sizes import keep_under, like, rough, surely, unmarked
 
 MAX_OVERRUN = 2
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.view import temporary
 from flatlite.compiler.passes.row_tiles import Group, Sweep
 from flatlite.compiler.schedule.calls import Argument, Caller, KernelCall
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
-from flatlite.schema.model import Array
 
 SLIDE_BYTES = 128  # windows move in pieces of this size
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.control import Jump, Label
 from flatlite.compiler.runner import NUMBER, TABLE
 from flatlite.compiler.schedule.calls import KernelCall
 from flatlite.compiler.schedule.stages import Slot, Stage
 from flatlite.jit import dispatch
 from flatlite.ops.contract import Spec
-from flatlite.ops.varying import later
-from flatlite.schema.model import Array
+from flatlite.shapes.sizes import later
 
 JUMP_COST = 100
 

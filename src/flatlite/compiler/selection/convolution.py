@@ -5,6 +5,7 @@ from math import gcd, prod
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.contractions import Conv, Depthwise, Factors
 from flatlite.compiler.ir.kinds import Reduce, assign, matmul
 from flatlite.compiler.ir.task import Task, need, result
@@ -17,8 +18,7 @@ from flatlite.compiler.selection.products import product, staged
 from flatlite.compiler.tuning import Tuning, best_tile
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
-from flatlite.ops.varying import most, varies
-from flatlite.schema.model import Array
+from flatlite.shapes.sizes import most, varies
 
 
 def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:

@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from flatlite.base.arrays import Array
+from flatlite.base.memo import once
 from flatlite.compiler.ir.contractions import Factors
 from flatlite.compiler.ir.kinds import Kernel
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
@@ -16,10 +18,8 @@ from flatlite.compiler.selection.rescaling import FloatScale, codes, tiled
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
 from flatlite.ops.contract import Spec
-from flatlite.ops.memo import once
 from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
-from flatlite.ops.varying import rough
-from flatlite.schema.model import Array
+from flatlite.shapes.sizes import rough
 
 WORD_DOT = Dot("int32", "int32", "int32")  # for depthwise sums that float32 cannot hold
 SIGNED_DOT = Dot("int8", "int8", "int32", 4)

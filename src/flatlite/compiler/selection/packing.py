@@ -5,6 +5,8 @@ from math import prod
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.memo import once
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import Deferred, View, whole
@@ -13,8 +15,6 @@ from flatlite.compiler.tuning import MANY, Tuning, best_tile, typical
 from flatlite.compiler.weights import Packing, WeightStore
 from flatlite.jit.targets import Dot
 from flatlite.ops.geometry.rearrange import dense_strides
-from flatlite.ops.memo import once
-from flatlite.schema.model import Array, Shape
 
 
 def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.task import Expression, Step, apply, need
 from flatlite.compiler.ir.view import constant
 from flatlite.compiler.kernels import quantized
 from flatlite.ops.numerics.arithmetic import IntegerArithmetic
 from flatlite.ops.numerics.quantization import Multiplier
-from flatlite.schema.model import Array
 
 
 def tiled(per_channel: Array, repeat: int) -> Array:

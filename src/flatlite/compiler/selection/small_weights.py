@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.kinds import SmallMatMul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import Deferred, View, constant, temporary, whole
@@ -16,7 +17,6 @@ from flatlite.compiler.selection.formats import HybridFormat
 from flatlite.compiler.tuning import Tuning
 from flatlite.compiler.weights import WeightStore
 from flatlite.ops.numerics.arithmetic import Arithmetic, HybridArithmetic
-from flatlite.schema.model import Array
 
 
 def suits(arithmetic: Arithmetic, weights: View) -> bool:

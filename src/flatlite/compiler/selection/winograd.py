@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.kinds import WinogradOutput, assign, assign_all, matmul
 from flatlite.compiler.ir.task import Task, apply, result, step
 from flatlite.compiler.ir.view import View, constant, temporary
@@ -22,8 +23,7 @@ from flatlite.compiler.selection.products import staged
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
-from flatlite.ops.varying import is_symbolic
-from flatlite.schema.model import Array
+from flatlite.shapes.sizes import is_symbolic
 
 _combination = partial(apply, combination)
 

@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from flatlite.base.arrays import Shape
 from flatlite.compiler.kernels.reduce import combiner, identity, reduced
-from flatlite.compiler.kernels.user_exits import check_no_early_exit
-from flatlite.compiler.kernels.user_turns import ParallelLoop
-from flatlite.compiler.kernels.user_values import (
+from flatlite.compiler.user.early_exits import check_no_early_exit
+from flatlite.compiler.user.parallel_loop import ParallelLoop
+from flatlite.compiler.user.values import (
     KernelIndex,
     KernelNumber,
     KernelValue,
@@ -29,7 +30,6 @@ from flatlite.jit import functions
 from flatlite.jit.language import Builder
 from flatlite.jit.memref import Lanes, MemRef
 from flatlite.jit.values import Value
-from flatlite.schema.model import Shape
 
 KERNEL_FRAME = 2  # how far up the stack the user's kernel is from a context manager's generator
 

@@ -11,7 +11,7 @@ from flatlite.jit.targets import GENERIC
 from flatlite.ops.contract import Spec
 from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Node
-from flatlite.ops.varying import rough
+from flatlite.shapes.sizes import rough
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
@@ -71,8 +71,8 @@ def _is_parallel(node: Node, specs: Sequence[Spec]) -> bool:
 
 def _call(k: "Builder", shares: "MemRef", *arrays: "MemRef", node: Unique, total: int) -> bool:
     """Write the kernel, and say whether it has a parallel loop."""
-    from flatlite.compiler.kernels.user_language import KernelTensor, Language
-    from flatlite.compiler.kernels.user_turns import ParallelLoop
+    from flatlite.compiler.user.language import KernelTensor, Language
+    from flatlite.compiler.user.parallel_loop import ParallelLoop
 
     op, turns, remaining = node.node, ParallelLoop(k, shares, total), iter(arrays)
     names: dict[Spec, str] = {}  # an input may be given twice

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from flatlite.compiler.kernels.user_values import KernelIndex, KernelNumber
+from flatlite.base.arrays import Shape
+from flatlite.compiler.user.values import KernelIndex, KernelNumber
 from flatlite.jit.language import Builder
 from flatlite.jit.memref import Index, MemRef
 from flatlite.jit.values import I64, Value
-from flatlite.schema.model import Shape
 
 OUTSIDE = "every thread runs the code around a parallel loop, so {}"
 

@@ -4,15 +4,15 @@ import struct
 
 import numpy as np
 import pytest
-import with_onnxruntime
 from ai_edge_litert import interpreter as litert
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from oracle import assert_same, run
 
 import flatlite
 from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
 from flatlite.testing import Operand, compare_backends, run_op
+from tests.support import with_onnxruntime
+from tests.support.oracle import assert_same, run
 
 RNG = np.random.default_rng(0)
 

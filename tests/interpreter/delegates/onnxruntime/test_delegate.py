@@ -5,12 +5,12 @@ import sys
 
 import numpy as np
 import pytest
-from guides import run_guide
-from oracle import assert_same
 
 import flatlite
 from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime, session
 from flatlite.testing import Operand, compare_backends
+from tests.support.guides import run_guide
+from tests.support.oracle import assert_same
 
 X = np.float32([[-1, 0, 0.5, 2]])
 NUMPY = flatlite.OpResolverType.BUILTIN_REF

@@ -3,14 +3,14 @@ import pytest
 from ai_edge_litert import interpreter as litert
 from hypothesis import given
 from hypothesis import strategies as st
-from operands import RNGS
-from oracle import assert_matches_litert, assert_same, random_array, run
-from recurrent import Layer, assert_hybrid_matches, coding, flip, float_lstm, normal, weights
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.ops.builtin.recurrent.gate_tables import sigmoid_table, tanh_table
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.operands import RNGS
+from tests.support.oracle import assert_matches_litert, assert_same, random_array, run
+from tests.support.recurrent import Layer, assert_hybrid_matches, coding, flip, float_lstm, normal, weights
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 PLAIN = {"coupled": False, "peephole": False, "norm": False, "projected": False, "time_major": False}

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from operands import RNGS
-from oracle import assert_matches_litert
-from recurrent import assert_hybrid_matches, flip, normal, sequence_shape, weights
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.operands import RNGS
+from tests.support.oracle import assert_matches_litert
+from tests.support.recurrent import assert_hybrid_matches, flip, normal, sequence_shape, weights
 
 WEIGHTS = st.sampled_from(["float32", "int8", "uint8"])
 ACTIVATIONS = st.sampled_from(["NONE", "TANH", "RELU", "RELU6", "RELU_N1_TO_1"])

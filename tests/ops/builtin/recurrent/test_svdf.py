@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from operands import RNGS
-from oracle import assert_matches_litert, assert_same, litert, random_array, run
-from recurrent import coding, flip, normal, weights
 
 import flatlite
+from flatlite.base.errors import OpError
 from flatlite.schema import ModelBuilder
-from flatlite.schema.errors import OpError
+from tests.support.operands import RNGS
+from tests.support.oracle import assert_matches_litert, assert_same, litert, random_array, run
+from tests.support.recurrent import coding, flip, normal, weights
 
 
 @given(RNGS, st.sampled_from(["float32", "int8", "uint8"]), st.sampled_from(["NONE", "RELU", "TANH"]))

@@ -1,12 +1,10 @@
-"""`scripts/as-cpu` has each Python process import this as it starts."""
+"""`tests/platforms/as-cpu` has each Python process import this as it starts."""
 
 import os
 import sys
-from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2]))
 try:
-    import emulated
+    from tests.support import emulated
 
     emulated.pretend(os.environ["FLATLITE_AS_CPU"])
 except Exception as error:  # Python would only warn, and run the command on the wrong target

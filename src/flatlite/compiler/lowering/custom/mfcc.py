@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from flatlite.base.errors import OpError
 from flatlite.compiler.ir.kinds import assign, matmul
 from flatlite.compiler.ir.task import Task, Unsupported, apply, need, result
 from flatlite.compiler.ir.view import constant, temporary, whole
@@ -14,7 +15,6 @@ from flatlite.jit.functions import log64
 from flatlite.jit.targets import DOUBLE_DOT
 from flatlite.ops.custom.mfcc import ENERGY_FLOOR
 from flatlite.ops.graph import Node
-from flatlite.schema.errors import OpError
 
 
 @rule("Mfcc")

@@ -1,0 +1,1 @@
+"""What lies between LiteRT's Python API and a session: arguments, details, batches, I/O binding and pickles."""

@@ -1,0 +1,1 @@
+"""Graph rewrites, which turn patterns that converters emit into ones with static shapes."""

@@ -1,0 +1,1 @@
+"""TensorFlow's elementwise functions, products, linear algebra, transforms and random numbers."""

@@ -1,0 +1,1 @@
+"""TensorFlow's ops on pictures and sound."""

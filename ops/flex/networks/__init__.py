@@ -1,0 +1,1 @@
+"""TensorFlow's neural network layers, with their gradients, losses and optimizers."""

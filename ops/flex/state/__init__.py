@@ -1,0 +1,1 @@
+"""TensorFlow's variables, tables, lists and checkpoints."""

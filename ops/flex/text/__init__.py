@@ -1,0 +1,1 @@
+"""TensorFlow's ops on strings, tokens and serialised examples."""

@@ -1,0 +1,1 @@
+"""The language in which users write native kernels for their custom ops."""

@@ -1,0 +1,1 @@
+"""Dynamic sizes: those that change from one allocation to the next, and so stay out of compiled kernels."""

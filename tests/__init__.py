@@ -1,0 +1,1 @@
+"""The tests, with their fuzzers and the scripts that run them on other platforms."""

@@ -1,0 +1,1 @@
+"""Fuzzers. Run each from the repository's root, as `python -m tests.fuzz.NAME`."""

@@ -1,0 +1,1 @@
+"""Running the tests and the product as on other CPUs and systems."""
