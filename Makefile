@@ -9,7 +9,7 @@ LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspection 
 	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py \
 	tests/flatlite/generation/test_vocabulary.py tests/jit/test_hosts.py
 
-.PHONY: demo test lint test-varying test-lowest test-arm test-windows bench fuzz
+.PHONY: demo test lint generate test-varying test-lowest test-arm test-windows bench fuzz
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
@@ -22,6 +22,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The indexes of ops and lowering rules, and the docs' tables of ops.
+generate: $(VENV)/.test
+	$(BIN)/python -m tests.make_indexes
+	$(BIN)/python docs/make_ops_table.py
 
 # The kernel tests and random graphs on this CPU's best target, with their sizes given at run time.
 test-varying: $(VENV)/.test

@@ -18,7 +18,7 @@ from importlib import import_module
 from pathlib import Path
 
 from flatlite.ops.geometry.indexing import ALL_TYPES
-from flatlite.ops.registry import GUESTS, STOCK, Registration
+from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS, Registration
 from flatlite.schema.wire.layout import MODEL
 
 # The keywords that a prepare step gets from the interpreter, and not from a node's options.
@@ -132,13 +132,13 @@ def families(ops: Iterable[Registration]) -> str:
     """A row for each module, under the first sentence of its docstring."""
     names = defaultdict(list)
     for op in ops:
-        names[GUESTS.modules[op.name][0]].append(f"`{op.name.removeprefix('Flex')}`")
+        names[FOREIGN_OPS.modules[op.name]].append(f"`{op.name.removeprefix('Flex')}`")
     titles = {module: re.split(r"\.\s", f"{import_module(module).__doc__} ")[0] for module in names}
     return table(["Family", "Ops"], ([titles[module], ", ".join(names[module])] for module in sorted(names)))
 
 
 def pages() -> dict[str, str]:
-    stock, guests = (sorted(catalogue, key=lambda op: op.name) for catalogue in (STOCK, GUESTS))
+    stock, guests = (sorted(catalogue, key=lambda op: op.name) for catalogue in (BUILT_IN_OPS, FOREIGN_OPS))
     builtins = [op for op in stock if op.name in MODEL.members("BuiltinOperator")]
     flex = [op for op in guests if op.name.startswith("Flex")]
     customs, micro = [op for op in stock if op not in builtins], [op for op in guests if op not in flex]

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flatlite.base.arrays import Array
+from flatlite.base.arrays import Array, read_only
 from flatlite.base.deadline import run_within
 from flatlite.ops.contract import Prepared, Spec, type_name
 from flatlite.ops.evaluate import evaluate
 from flatlite.ops.graph import Context, Node
-from flatlite.ops.registry import STOCK, Registration
+from flatlite.ops.registry import BUILT_IN_OPS, Registration
 from flatlite.schema.options import options_fields, read_options
 from flatlite.shapes.sizes import array_of, is_symbolic
-from flatlite.shapes.symbols import Escaped
+from flatlite.shapes.symbols import GraphBreak
 
-Ingredient = Spec | Array | np.generic | tuple[int, ...] | None  # a tuple becomes int32, and may hold sizes that vary
+Operand = Spec | Array | np.generic | tuple[int, ...] | None  # a tuple becomes int32, and may hold sizes that vary
 
 SIZE_ARITHMETIC = {  # these work on Python's objects as they do on integers
     "STRIDED_SLICE", "SLICE", "GATHER", "PACK", "CONCATENATION", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST",
@@ -26,7 +26,7 @@ SIZE_ARITHMETIC = {  # these work on Python's objects as they do on integers
 }  # fmt: skip
 
 
-class Composition(NamedTuple):
+class Decomposition(NamedTuple):
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     nodes: tuple[Node, ...]
@@ -39,22 +39,22 @@ class Composition(NamedTuple):
         return [known.get(spec, spec.value) for spec in self.outputs]
 
 
-class Sketch:
+class DecompositionBuilder:
     """Prepares builtin ops one after another, from a node's `inputs`. Those of constants are folded at once."""
 
     def __init__(self, context: Context, *inputs: Spec) -> None:
         self._context, self._inputs = context, inputs
         self._nodes: list[Node] = []
 
-    def op(self, name: str, /, *inputs: Ingredient, dtype: DTypeLike | None = None, **options: Any) -> Spec:
+    def op(self, name: str, /, *inputs: Operand, dtype: DTypeLike | None = None, **options: Any) -> Spec:
         """Its result, which by default has the type of its first input."""
         return self.ops(name, *inputs, dtypes=[dtype], **options)[0]
 
-    def ops(self, name: str, /, *inputs: Ingredient, dtypes: Sequence[DTypeLike | None], **options: Any) -> list[Spec]:
+    def ops(self, name: str, /, *inputs: Operand, dtypes: Sequence[DTypeLike | None], **options: Any) -> list[Spec]:
         return self._add(_builtin(name), name, inputs, dtypes, options)
 
     def of_any_type(
-        self, name: str, /, *inputs: Ingredient, dtypes: Sequence[DTypeLike | None], **options: Any
+        self, name: str, /, *inputs: Operand, dtypes: Sequence[DTypeLike | None], **options: Any
     ) -> list[Spec]:
         """For a builtin whose NumPy code is right for more types than it lists. Those get no native code."""
         builtin = copy(_builtin(name))
@@ -67,7 +67,7 @@ class Sketch:
         self,
         builtin: Registration,
         label: str,
-        arguments: Sequence[Ingredient],
+        arguments: Sequence[Operand],
         dtypes: Sequence[DTypeLike | None],
         options: dict[str, Any],
     ) -> list[Spec]:
@@ -85,7 +85,7 @@ class Sketch:
         outputs = tuple(spec.shaped(spec.shape) for spec in prepared.outputs)
         node = Node(len(self._nodes), label, options, inputs, **prepared._replace(outputs=outputs)._asdict())
         if all(x.value is not None for x in inputs if x) and (results := self._folded(node)):
-            return [out.shaped(r.shape, _frozen(r)) for out, r in zip(outputs, results, strict=True)]
+            return [out.shaped(r.shape, read_only(r)) for out, r in zip(outputs, results, strict=True)]
         self._nodes.append(node)
         return list(outputs)
 
@@ -108,7 +108,7 @@ class Sketch:
         if not self._nodes and all(spec.value is not None for spec in outputs):
             return Prepared(None, outputs)
         dynamic, work = any(node.dynamic for node in self._nodes), sum(node.work for node in self._nodes)
-        return Prepared(Composition(self._inputs, outputs, tuple(self._nodes)), outputs, dynamic=dynamic, work=work)
+        return Prepared(Decomposition(self._inputs, outputs, tuple(self._nodes)), outputs, dynamic=dynamic, work=work)
 
 
 def takes(name: str, x: Spec) -> bool:
@@ -119,28 +119,22 @@ def takes(name: str, x: Spec) -> bool:
 def of_sizes(node: Node, values: Sequence[Array | None]) -> Array:
     """Part of a computed shape, during a trace."""
     if node.name not in SIZE_ARITHMETIC or node.outputs[0].dtype not in (np.int32, np.int64) or node.dynamic:
-        raise Escaped
+        raise GraphBreak
     result = values[0] if node.name == "CAST" else node.op.run(*values)
     return array_of(result[0] if isinstance(result, list | tuple) else result, node.outputs[0].dtype)
 
 
 def _builtin(name: str) -> Registration:
-    found = STOCK.find(name)
+    found = BUILT_IN_OPS.find(name)
     assert found
     return found
 
 
-def _spec(x: Ingredient) -> Spec | None:
+def _spec(x: Operand) -> Spec | None:
     if x is None or isinstance(x, Spec):
         return x
-    value = _frozen(array_of(x, np.int32) if isinstance(x, tuple) else x)
+    value = read_only(array_of(x, np.int32) if isinstance(x, tuple) else x)
     return Spec(value.shape, np.int32 if isinstance(x, tuple) else value.dtype, value=value)
-
-
-def _frozen(value: Array | np.generic) -> Array:
-    array = np.asarray(value, order="C").view()
-    array.flags.writeable = False
-    return array
 
 
 def _evaluated(node: Node, inputs: list[Any]) -> list[Array]:

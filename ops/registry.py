@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from flatlite.base.errors import ArgumentError, OpError
+from flatlite.ops import index
 from flatlite.ops.contract import Prepared, Spec, require, type_name
-from flatlite.ops.lazy_registry import Catalogue
+from flatlite.ops.lazy_registry import LazyRegistry
 
 T = TypeVar("T")
 
@@ -89,27 +90,27 @@ def named_ops(ops: Iterable[Registration]) -> dict[str, Registration]:
     return named
 
 
-STOCK = Catalogue[Registration](r'@stock\(\s*"(\w+)"', "flatlite.ops.builtin", "flatlite.ops.custom")
+BUILT_IN_OPS = LazyRegistry[Registration](index.BUILT_IN_OPS)
 # Other runtimes' ops are sought last, so an installed package's come first, and other models pay nothing for them.
-GUESTS = Catalogue[Registration](r'"([A-Z]\w+)"', "flatlite.ops.flex", "flatlite.ops.micro")
+FOREIGN_OPS = LazyRegistry[Registration](index.FOREIGN_OPS)
 
 
-def stock(name: str, *, version: int | None = None, types: str = "", typed: int = 0) -> Callable[[T], T]:
+def built_in(name: str, *, version: int | None = None, types: str = "", typed: int = 0) -> Callable[[T], T]:
     """Register one of flatlite's own ops, builtin or custom. See `Registration` for the arguments."""
 
     def register(op: T) -> T:
-        STOCK.add(name, Registration(name, op, version=version, types=types, typed=typed))
+        BUILT_IN_OPS.add(name, Registration(name, op, version=version, types=types, typed=typed))
         return op
 
     return register
 
 
-def guest(*names: str, types: str = "", typed: int = 0) -> Callable[[T], T]:
-    """Register an op of TensorFlow or TFLite Micro. It is found by any module that has its whole name in quotes."""
+def foreign_op(*names: str, types: str = "", typed: int = 0) -> Callable[[T], T]:
+    """Register an op of TensorFlow or TFLite Micro."""
 
     def register(op: T) -> T:
         for name in names:
-            GUESTS.add(name, Registration(name, op, types=types, typed=typed))
+            FOREIGN_OPS.add(name, Registration(name, op, types=types, typed=typed))
         return op
 
     return register

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
+from flatlite.base.files import atomic_write
 from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from flatlite.schema.options import options_fields
 from flatlite.schema.reader import TYPES, read_model
@@ -166,12 +167,8 @@ class ModelBuilder:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file atomically."""
-        partial = Path(f"{os.fspath(path)}.{os.urandom(4).hex()}.partial")
-        try:
-            partial.write_bytes(self.build())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic_write(Path(path)) as draft:
+            draft.write_bytes(self.build())
 
     def _add(self, op: Operator, inputs: Sequence[Input], outputs: Outputs) -> int | Sequence[int]:
         indices = tuple(self._input_index(value) for value in inputs)

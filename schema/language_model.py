@@ -10,7 +10,7 @@ from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import is_model, members
 from flatlite.schema.wire.protobuf import Protobuf
 
-MOST_SETTINGS_BYTES = 2**20
+MAX_SETTINGS_BYTES = 2**20
 ROLES = "user", "assistant", "system"  # in the order of both containers' fields
 _BYTES_TO_UNICODE = 1
 
@@ -45,8 +45,8 @@ def read_language(data: memoryview, limits: Limits) -> tuple[LanguageSpec, dict[
         return bytes(view)
 
     settings = Protobuf(content("metadata", "llm_metadata"))
-    if len(settings.content) > MOST_SETTINGS_BYTES:
-        raise ModelError(f"the container's metadata has over {MOST_SETTINGS_BYTES:,} bytes, the most that are read")
+    if len(settings.content) > MAX_SETTINGS_BYTES:
+        raise ModelError(f"the container's metadata has over {MAX_SETTINGS_BYTES:,} bytes, the most that are read")
     try:
         # A .task file has either message. Only LiteRT-LM's has a field 2 that is not a number.
         language = _of_litert_lm(settings) if "llm_metadata" in readers or settings.messages(2) else _of_task(settings)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flatlite.base.arrays import Array, Shape
+from flatlite.base.arrays import Array, Shape, read_only
 from flatlite.base.errors import ModelError
 from flatlite.schema.model import ABSENT, Quantization
 from flatlite.schema.wire.layout import MODEL, Record
@@ -28,7 +28,9 @@ def read_affine(record: Record, shape: Shape) -> Quantization | None:
     if shape and count not in (1, shape[axis]):
         raise ModelError(f"it has {count:,} scales, but axis {axis} of its shape {shape} needs 1 or {shape[axis]:,}")
     # Only the low 32 bits of a zero point count, as in LiteRT.
-    return Quantization(_frozen(record["scale"].copy()), _frozen(zero_points.astype(np.int32).astype(np.int64)), axis)
+    return Quantization(
+        read_only(record["scale"].copy()), read_only(zero_points.astype(np.int32).astype(np.int64)), axis
+    )
 
 
 def read_indirect(
@@ -67,10 +69,5 @@ def read_indirect(
         raise ModelError(
             f"it needs {table_shape} scales and zero points, but has {scales.shape} and {zero_points.shape}"
         )
-    scales, zero_points = _frozen(scales.reshape(table_shape)), _frozen(zero_points.reshape(table_shape))
+    scales, zero_points = read_only(scales.reshape(table_shape)), read_only(zero_points.reshape(table_shape))
     return Quantization(scales, zero_points, axis, block_size, stored_scales)
-
-
-def _frozen(array: Array) -> Array:
-    array.setflags(write=False)
-    return array

@@ -30,7 +30,7 @@ OPS = MODEL.members("BuiltinOperator")
 TYPES = MODEL.members("TensorType")
 
 _NO_BYTES = memoryview(b"")
-_MOST_ELEMENTS = 2**58  # NumPy cannot describe a larger array, even an empty one
+_MAX_ELEMENTS = 2**58  # NumPy cannot describe a larger array, even an empty one
 
 
 def read_model(source: "ReadableBuffer", limits: Limits = Limits()) -> Model:
@@ -170,7 +170,7 @@ class _Reader:
         if not 0 <= code < len(TYPES):
             raise ModelError(f"it has the unknown type {code}")
         self._limits.check("rank", max(len(shape), len(signature or ())), f"the shape of tensor {name!r}")
-        if shape and (min(shape) < 0 or math.prod(filter(None, shape)) > _MOST_ELEMENTS):
+        if shape and (min(shape) < 0 or math.prod(filter(None, shape)) > _MAX_ELEMENTS):
             raise ModelError(f"its shape {shape} is {'negative' if min(shape) < 0 else 'impossibly large'}")
 
         index = record.get("buffer", 0)

@@ -20,7 +20,7 @@ from flatlite.schema.wire.flexbuffer import read_flexbuffer_map, write_flexbuffe
 from flatlite.schema.wire.layout import Record
 
 _ALIGNMENT = 64
-_MOST_INLINE_BYTES = 2**31 - 2**27  # a flatbuffer ends at 2 GB; the margin is for the graph
+_MAX_INLINE_BYTES = 2**31 - 2**27  # a flatbuffer ends at 2 GB; the margin is for the graph
 _OLD_CODE_LIMIT = 127
 
 
@@ -33,7 +33,7 @@ def write_model(model: Model, *, buffers_after: bool = False, limits: Limits = L
     blobs += [(op, *large_options) for op in operators if op.get("custom_options")]
 
     file = io.BytesIO()
-    if buffers_after or sum(len(record[data]) for record, data, _, _ in blobs) > _MOST_INLINE_BYTES:
+    if buffers_after or sum(len(record[data]) for record, data, _, _ in blobs) > _MAX_INLINE_BYTES:
         contents = [record.pop(data) for record, data, _, _ in blobs]
         for record, _, offset, size in blobs:
             record[offset] = record[size] = 1  # placeholders: the flatbuffer's length does not depend on their values

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from unittest import mock
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.integers import ceil_div
 
 Taken = TypeVar("Taken")
 Made = TypeVar("Made")
 
-LARGEST_CHUNK = 16  # items in one call
+MAX_CHUNK = 16  # items in one call
 CHUNKS_AHEAD = 2  # for each actor
 LOCAL_STORE_BYTES = 256 * 2**20
 
@@ -31,7 +32,7 @@ def map_on_ray(
     ray = connect(address)
     try:
         actor_count = max(1, min(count, int(ray.available_resources().get("CPU", 1))))
-        chunk_size = min(LARGEST_CHUNK, -(-count // actor_count))
+        chunk_size = min(MAX_CHUNK, ceil_div(count, actor_count))
         stored = ray.put(function)
         actors = cycle([ray.remote(num_cpus=1)(Actor).remote(stored) for _ in range(actor_count)])
         pending: deque[Any] = deque()

@@ -15,20 +15,20 @@ from flatlite.interpreter.memory.arena import Arena, enough_memory
 from flatlite.ops.contract import Spec
 from flatlite.schema.model import Tensor
 
-Loans = Sequence[tuple[int, Array]]  # a tensor's index, and flat memory for at least its elements
+Buffers = Sequence[tuple[int, Array]]  # a tensor's index, and flat memory for at least its elements
 
 
-class Borrower:
+class IoBinder:
     """It is given the same tensors, in the same order, each time."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         # Each entry keeps its arrays alive, so that their ids in its key stay theirs.
-        self._bindings = LruCache[tuple[Runnable, Loans]](session.loaded.budgets.programs)
+        self._bindings = LruCache[tuple[Runnable, Buffers]](session.loaded.budgets.programs)
         self._arena = Arena(grows=True)
         self._latest: Program | None = None
 
-    def run(self, inputs: Loans, outputs: Loans) -> None:
+    def run(self, inputs: Buffers, outputs: Buffers) -> None:
         """An output may lie on an input: the results are as if it did not."""
         session = self._session
         with session.loaded.lock:
@@ -37,7 +37,9 @@ class Borrower:
             run, _ = self._bindings.get(key) or self._new_binding(key, program, inputs, outputs)
             run()
 
-    def _new_binding(self, key: Hashable, program: Program, inputs: Loans, outputs: Loans) -> tuple[Runnable, Loans]:
+    def _new_binding(
+        self, key: Hashable, program: Program, inputs: Buffers, outputs: Buffers
+    ) -> tuple[Runnable, Buffers]:
         block = self._arena.block
         with enough_memory():
             run = _bind(program, self._arena, self._session.subgraph.tensors, inputs, outputs)
@@ -51,7 +53,7 @@ class Borrower:
         return binding
 
 
-def _bind(program: Program, arena: Arena, tensors: Sequence[Tensor], inputs: Loans, outputs: Loans) -> Runnable:
+def _bind(program: Program, arena: Arena, tensors: Sequence[Tensor], inputs: Buffers, outputs: Buffers) -> Runnable:
     def fitted(index: int, memory: Array) -> tuple[Spec, Array]:
         return program.readable[index], _fitted(tensors[index], program.array(index), memory)
 

@@ -22,7 +22,7 @@ from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.jit import disk_cache
 from flatlite.jit.memory import ALIGNMENT
 
-MOST_BYTES = 2**26  # of an entry, which does not hold the weight store's shelves
+MAX_BYTES = 2**26  # of an entry, which does not hold the weight store's shelves
 
 
 def key_of(model_digest: str, delegates: Sequence[Delegate], *settings: object) -> str:
@@ -47,7 +47,7 @@ def store(key: str, compiled: CompiledGraph, delegates: Sequence[Delegate]) -> N
         return
     pieces = [file.getbuffer(), *(array.raw() for array in arrays)]
     sizes = np.array([len(pieces), *map(len, pieces)], np.int64)
-    if sizes.sum() <= MOST_BYTES:
+    if sizes.sum() <= MAX_BYTES:
         padded = [(piece, bytes(-len(piece) % ALIGNMENT)) for piece in (sizes.data.cast("B"), *pieces)]
         disk_cache.write(key, b"".join(chunk for pair in padded for chunk in pair))
 

@@ -10,26 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from flatlite.compiler.weights import Shelved
+from flatlite.compiler.weights import WeightRef
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.base.lru_cache import ByteBudget, LruCache
 from flatlite.jit.library import Code
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.shapes.symbols import MARK, Escaped, Symbol, Trace
-from flatlite.shapes.sizes import is_symbolic, keep_under, later, varies
+from flatlite.shapes.symbols import MARK, GraphBreak, Symbol, Trace
+from flatlite.shapes.sizes import is_symbolic, guard_at_most, deferred_call, varies
 from flatlite.base.arrays import Shape
 from flatlite.schema.model import Quantization
 
 MAX_TEMPLATES = 16  # for one graph, since a new shape tries them in turn
-MOST_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced
-MOST_GROWTH = 4  # of an input; threads were chosen for the traced size
+MAX_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced
+MAX_GROWTH = 4  # of an input; threads were chosen for the traced size
 OBJECT_BYTES_PER_PICKLED_BYTE = 8  # roughly, for a template's trace and the objects outside its pickle
 
 InputShapes = Mapping[int, Shape]
 Planner = Callable[[InputShapes], CompiledGraph]
-SHARED = Code, Shelved, Delegate, Quantization, np.dtype, type, FunctionType, BuiltinFunctionType
+SHARED = Code, WeightRef, Delegate, Quantization, np.dtype, type, FunctionType, BuiltinFunctionType
 
 
 class Template:
@@ -45,7 +45,7 @@ class Template:
                 if type(value) is Symbol:
                     return value.slot
                 if type(value) is Node:  # its record would run with symbols in it
-                    raise Escaped
+                    raise GraphBreak
                 if not _is_outside(value):
                     return None
                 if id(value) not in numbers:
@@ -56,7 +56,7 @@ class Template:
             def reducer_override(self, value: Any) -> Any:
                 if type(value) is not Spec or not is_symbolic(value.value):
                     return NotImplemented
-                sizes = later(np.array, value.value, value.dtype)  # an output, such as that of SHAPE
+                sizes = deferred_call(np.array, value.value, value.dtype)  # an output, such as that of SHAPE
                 return Spec, (value.shape, value.dtype, value.quantization, sizes, value.stored_type)
 
         Pickler(file := io.BytesIO()).dump(compiled)
@@ -111,11 +111,11 @@ class Templates:
         for template in templates:
             if compiled := template.at(sizes):
                 return compiled
-        if self._failures.get(graph, 0) >= MOST_FAILURES:
+        if self._failures.get(graph, 0) >= MAX_FAILURES:
             return None
         try:
             template = _traced(shapes, sizes, plan)
-        except (Escaped, Exception):  # a real fault comes again in the plain planning, with numbers in its message
+        except (GraphBreak, Exception):  # a real fault comes again in the plain planning, with numbers in its message
             self._failures[graph] = self._failures.get(graph, 0) + 1
             return None
         self._failures[graph] = 0
@@ -129,5 +129,5 @@ def _traced(shapes: InputShapes, sizes: list[int], plan: Planner) -> Template:
     symbols, symbolic = iter(trace.sizes), {}
     for index, shape in shapes.items():
         symbolic[index] = tuple(next(symbols) if varies(extent) else extent for extent in shape)
-        keep_under(prod(symbolic[index]), MOST_GROWTH * int(prod(shape)))
+        guard_at_most(prod(symbolic[index]), MAX_GROWTH * int(prod(shape)))
     return Template(trace, plan(symbolic))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flatlite.base.arrays import Array
 from flatlite.compiler.runner import Image, Runner
-from flatlite.compiler.weights import Shelved, WeightStore
+from flatlite.compiler.weights import WeightRef, WeightStore
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
 from flatlite.jit import is_usable
 from flatlite.jit.library import compiler_version
@@ -48,7 +48,7 @@ class NativeDelegate(Delegate):
         return peak_rate(self.target, is_integer)
 
     def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Runnable:
-        self._store.adopt({buffer.shelf for buffer in image.buffers if isinstance(buffer, Shelved)})  # from the cache
+        self._store.adopt({buffer.shelf for buffer in image.buffers if isinstance(buffer, WeightRef)})  # from the cache
         return Runner(image, planned, self.target, self._pool if image.forks else None, check_time).step()
 
     @cached_property

@@ -32,7 +32,7 @@ class Host(Protocol):
     def bound(self, compiled: CompiledGraph, *, arena: Arena) -> Program: ...
 
 
-class Tails(Delegate):
+class DynamicDelegate(Delegate):
     """`plan` compiles the operators of a subgraph that lie at some positions, for the given inputs."""
 
     name = "deferred"
@@ -49,13 +49,13 @@ class Tails(Delegate):
         return None if is_builtin and is_pure else "it may have state, which must outlive a shape"
 
     def compile(self, partition: Partition) -> Executable:
-        return Executable(partial(Tail, self, partition))
+        return Executable(partial(DynamicPartition, self, partition))
 
 
-class Tail:
+class DynamicPartition:
     """A step with a program for each set of shapes. They share one arena."""
 
-    def __init__(self, owner: Tails, partition: Partition, arrays: Arrays) -> None:
+    def __init__(self, owner: DynamicDelegate, partition: Partition, arrays: Arrays) -> None:
         self._host, self._partition, self._arrays = owner.host, partition, arrays
         subgraph, positions = owner.graph.subgraph, [node.position for node in partition.nodes]
         index_of: dict[Spec | None, int] = {}

@@ -35,7 +35,7 @@ from flatlite.shapes.sizes import varies
 if TYPE_CHECKING:
     from flatlite.interpreter.build.templates import Templates
 
-DEEPEST_TAIL = 4  # within tails; beyond that, ops are prepared one by one and run on NumPy
+MAX_DYNAMIC_DEPTH = 4  # within tails; beyond that, ops are prepared one by one and run on NumPy
 NO_SOURCE = ModelSource(memoryview(b""))
 MAX_CACHED_SHAPE_CONSTANT_BYTES = 8192
 
@@ -100,7 +100,7 @@ class LoadedModel(ModelContext):
         return subgraph
 
     def program(self, graph: Graph, state: SubgraphState | None = None, *, compiles_tails: bool = True) -> Program:
-        return self.bound(self._compile(graph, depth=0 if compiles_tails else DEEPEST_TAIL), state)
+        return self.bound(self._compile(graph, depth=0 if compiles_tails else MAX_DYNAMIC_DEPTH), state)
 
     def compiled(
         self, index: int, shapes: Mapping[int, Shape], keep: Collection[int], *, as_batch: bool, may_store: bool
@@ -139,10 +139,10 @@ class LoadedModel(ModelContext):
     def _compile(self, graph: Graph, keep: Collection[int] = (), depth: int = 0) -> CompiledGraph:
         """Everything that a program needs is read from the file here, and is kept only if the file has not changed."""
         tails, delegates = None, self.delegates
-        if graph.dynamic and delegates and depth < DEEPEST_TAIL:
-            from flatlite.interpreter.execute.dynamic_partition import Tails
+        if graph.dynamic and delegates and depth < MAX_DYNAMIC_DEPTH:
+            from flatlite.interpreter.execute.dynamic_partition import DynamicDelegate
 
-            tails = Tails(graph, self, partial(self._tail, depth + 1))
+            tails = DynamicDelegate(graph, self, partial(self._tail, depth + 1))
         compiled = compile_graph(graph, delegates, check_time, keep, tails)
         for spec in chain(*compiled.moments):
             if spec.value is not None and not spec.is_variable:

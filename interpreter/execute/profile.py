@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.numpy_step import NumpyStep
 from flatlite.interpreter.execute.session import Session
-from flatlite.ops.decomposition import Composition
+from flatlite.ops.decomposition import Decomposition
 from flatlite.ops.graph import Node, Work
 
 # For each op that sums products: the input that holds its weights, and their axis of output channels.
@@ -38,7 +38,7 @@ def multiply_adds(node: Node) -> int:
     shapes = [spec.shape if spec else () for spec in node.inputs]
     if node.op is None or not node.is_stock:
         return 0
-    if isinstance(node.op, Composition):
+    if isinstance(node.op, Decomposition):
         return sum(map(multiply_adds, node.op.nodes))
     if node.name in WEIGHTS:
         number, axis = WEIGHTS[node.name]

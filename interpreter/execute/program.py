@@ -13,7 +13,7 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.deadline import check_time
 from flatlite.base.limits import Limits
 from flatlite.base.lru_cache import ByteBudget
-from flatlite.base.memo import once, owner
+from flatlite.base.memo import memoized_by_array, owner
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Executable, Runnable
 from flatlite.interpreter.execute.numpy_step import Arrays, NumpyStep
@@ -199,6 +199,6 @@ def private_constant(constant: Array) -> Array:
     return array
 
 
-@once
+@memoized_by_array
 def _copy(constant: Array) -> Array:
     return np.array(constant, order="C")

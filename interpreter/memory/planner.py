@@ -14,11 +14,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from flatlite.base.integers import round_up
 from flatlite.jit.memory import ALIGNMENT
 
 GOOD_ENOUGH = 1.02  # times the lower bound
 MAX_PAIRS_PER_BUFFER = 128
-LARGEST_ALONE = 32  # so many buffers join no block, as they have most to lose by a longer lifetime
+MAX_UNJOINED_BUFFERS = 32  # so many buffers join no block, as they have most to lose by a longer lifetime
 PRECISIONS = 64, 5, 3, 1  # in turn, the leading bits of a lifetime's length that count when blocks are formed
 
 
@@ -36,7 +37,7 @@ class Plan(NamedTuple):
 
 
 def plan(lifetimes: Sequence[Lifetime]) -> Plan:
-    buffers = [Lifetime(-(-size // ALIGNMENT) * ALIGNMENT, first, last) for size, first, last in lifetimes]
+    buffers = [Lifetime(round_up(size, ALIGNMENT), first, last) for size, first, last in lifetimes]
     alive = _bytes_alive(buffers)
     blocks = buffers
     places = [(index, 0) for index in range(len(buffers))]
@@ -68,7 +69,7 @@ def _joined(buffers: Sequence[Lifetime], precision: int) -> tuple[list[Lifetime]
     Lifetimes are alike if they start and end in the same units of time, where a unit is a power of two that grows with
     their length. So few blocks of each length are ever alive at once, and a buffer lives only a little too long.
     """
-    largest = set(sorted(range(len(buffers)), key=lambda index: -buffers[index].size)[:LARGEST_ALONE])
+    largest = set(sorted(range(len(buffers)), key=lambda index: -buffers[index].size)[:MAX_UNJOINED_BUFFERS])
     numbers: dict[object, int] = {}
     blocks: list[Lifetime] = []
     places = []

@@ -8,7 +8,7 @@ from operator import is_
 
 import numpy as np
 
-from flatlite.base.arrays import Array, Shape
+from flatlite.base.arrays import Array, Shape, read_only
 from flatlite.base.errors import LimitError, OpError
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.context import ModelContext
@@ -282,7 +282,7 @@ class _Preparation:
         if carried == target:
             return inputs
         self.has_carried_batch = True
-        return [x, Spec([len(carried)], np.int32, value=_frozen(array_of(carried, np.int32)))]
+        return [x, Spec([len(carried)], np.int32, value=read_only(array_of(carried, np.int32)))]
 
     def resize(self, index: int, shape: Shape) -> None:
         self.specs[index] = self.checked(_like(self.specs[index], shape), index)
@@ -314,7 +314,7 @@ class _Preparation:
             results = self.context.timed(partial(evaluate, node, values, scratch, []))()
         if node.dynamic:
             self.count_expansion(sum(result.nbytes for result in results))
-        outputs = tuple(spec.shaped(r.shape, _frozen(r)) for spec, r in zip(node.outputs, results, strict=True))
+        outputs = tuple(spec.shaped(r.shape, read_only(r)) for spec, r in zip(node.outputs, results, strict=True))
         return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
 
 
@@ -342,9 +342,3 @@ def _writing_variables(node: Node, in_file: Sequence[Spec]) -> Node:
 
 def _like(spec: Spec, shape: Shape) -> Spec:
     return Spec(shape, spec.dtype, spec.quantization, None, spec.stored_type, spec.is_variable)
-
-
-def _frozen(array: Array) -> Array:
-    array = np.asarray(array, order="C").view()
-    array.flags.writeable = False
-    return array

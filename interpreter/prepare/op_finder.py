@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from flatlite.base.errors import OpError
-from flatlite.ops.registry import GUESTS, STOCK, Registration
+from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS, Registration
 from flatlite.ops.user import UserOp, installed_ops
 from flatlite.schema.model import ACCELERATORS, Model, Operator, Subgraph
 
@@ -19,10 +19,10 @@ class OpFinder:
     def find(self, operator: Operator) -> Registration | None:
         if found := self.given.get(operator.name):
             return found
-        found = STOCK.find(operator.name)
+        found = BUILT_IN_OPS.find(operator.name)
         if found and operator.version <= (found.version or operator.version):
             return found
-        return self._installed.get(operator.name) or GUESTS.find(operator.name)
+        return self._installed.get(operator.name) or FOREIGN_OPS.find(operator.name)
 
     def resolve(self, operator: Operator) -> Registration:
         if found := self.find(operator):
@@ -41,7 +41,7 @@ class OpFinder:
 
     def missing(self) -> list[str]:
         missing = [op for subgraph in self._model.subgraphs for op in subgraph.operators if not self.find(op)]
-        return sorted({f"{op.name} version {op.version}" if STOCK.find(op.name) else op.name for op in missing})
+        return sorted({f"{op.name} version {op.version}" if BUILT_IN_OPS.find(op.name) else op.name for op in missing})
 
     def is_stock(self, operator: Operator) -> bool:
         return operator.name not in self.given and not isinstance(self.find(operator), UserOp)

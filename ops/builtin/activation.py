@@ -10,7 +10,7 @@ from flatlite.ops.numerics.elementwise import Encoder, Requantize, broadcast_sha
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, clip16, quantize, rounding_shift, saturate
 from flatlite.ops.numerics.sigmoid_int16 import Sigmoid16
 from flatlite.ops.numerics.tabulate import ByteTable, byte_codes, in_c, tabulated
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Clamp(NamedTuple):
@@ -20,22 +20,22 @@ class Clamp(NamedTuple):
         return self.bounds.apply(x)
 
 
-@stock("RELU", version=3, types="float32 int8 uint8 int16")
+@built_in("RELU", version=3, types="float32 int8 uint8 int16")
 def relu(x: Spec, *, out: Spec) -> Prepared:
     return _clamp(x, out, Bounds(0.0, np.inf))
 
 
-@stock("RELU6", version=3, types="float32 int8 uint8 int16")
+@built_in("RELU6", version=3, types="float32 int8 uint8 int16")
 def relu6(x: Spec, *, out: Spec) -> Prepared:
     return _clamp(x, out, Bounds(0.0, 6.0))
 
 
-@stock("RELU_0_TO_1", version=1, types="float32 int8 uint8 int16")
+@built_in("RELU_0_TO_1", version=1, types="float32 int8 uint8 int16")
 def relu_0_to_1(x: Spec, *, out: Spec) -> Prepared:
     return _clamp(x, out, Bounds(0.0, 1.0))
 
 
-@stock("RELU_N1_TO_1", version=1, types="float32 int8 uint8 int16")
+@built_in("RELU_N1_TO_1", version=1, types="float32 int8 uint8 int16")
 def relu_n1_to_1(x: Spec, *, out: Spec) -> Prepared:
     return _clamp(x, out, Bounds(-1.0, 1.0))
 
@@ -47,7 +47,7 @@ def _clamp(x: Spec, out: Spec, bounds: Bounds) -> Prepared:
     return Prepared(Requantize(zero_point(x), output), [x])
 
 
-@stock("LOGISTIC", version=3, types="float32 float16 bfloat16 int8 uint8 int16")
+@built_in("LOGISTIC", version=3, types="float32 float16 bfloat16 int8 uint8 int16")
 def logistic(x: Spec, *, out: Spec) -> Prepared:
     if x.is_float:
         return Prepared(Formula(_logistic), [x])
@@ -60,7 +60,7 @@ def _logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x, dtype=np.float32)), x.dtype)
 
 
-@stock("TANH", version=3, types="float32 float16 bfloat16 int8 uint8 int16")
+@built_in("TANH", version=3, types="float32 float16 bfloat16 int8 uint8 int16")
 def tanh(x: Spec, *, out: Spec) -> Prepared:
     if x.is_float:
         return Prepared(Formula(np.tanh), [x])
@@ -80,7 +80,7 @@ class QuantizedPrelu(NamedTuple):
         return self.output.store(np.where(x >= 0, self.output.multiplier.apply(x), self.negative.apply(x * alpha)))
 
 
-@stock("PRELU", version=1, types="float32 int8 uint8 int16")
+@built_in("PRELU", version=1, types="float32 int8 uint8 int16")
 def prelu(x: Spec, alpha: Spec, *, out: Spec) -> Prepared:
     expected = np.dtype(np.int8) if x.dtype == np.int16 else x.dtype
     require(alpha.dtype == expected, f"its alpha is {alpha.dtype}, expected {expected}")
@@ -115,7 +115,7 @@ class QuantizedLeakyRelu(NamedTuple):
         return self.output.store(np.where(x >= 0, self.output.multiplier.apply(x), leak))
 
 
-@stock("LEAKY_RELU", version=2, types="float32 int8 uint8 int16")
+@built_in("LEAKY_RELU", version=2, types="float32 int8 uint8 int16")
 def leaky_relu(x: Spec, *, out: Spec, alpha: float) -> Prepared:
     if x.dtype == np.float32:
         return Prepared(LeakyRelu(alpha), [x])
@@ -124,7 +124,7 @@ def leaky_relu(x: Spec, *, out: Spec, alpha: float) -> Prepared:
     return Prepared(QuantizedLeakyRelu(zero_point(x), -1 if alpha < 0 else 1, negative, output), [x])
 
 
-@stock("HARD_SWISH", version=1, types="float32 int8 uint8")
+@built_in("HARD_SWISH", version=1, types="float32 int8 uint8")
 def hard_swish(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(Formula(_hard_swish) if x.dtype == np.float32 else _hard_swish_table(x, out), [x])
 

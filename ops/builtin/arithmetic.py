@@ -20,7 +20,7 @@ from flatlite.ops.numerics.elementwise import (
     zero_point,
 )
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class QuantizedAdd(NamedTuple):
@@ -42,12 +42,12 @@ class QuantizedMul(NamedTuple):
         return self.output.apply(centred(a, self.a_zero_point) * centred(b, self.b_zero_point))
 
 
-@stock("ADD", version=6, types="float32 float16 int8 uint8 int16 int32 int64")
+@built_in("ADD", version=6, types="float32 float16 int8 uint8 int16 int32 int64")
 def add(a: Spec, b: Spec, *, out: Spec, fused_activation_function: str, pot_scale_int16: bool) -> Prepared:
     return _signed_sum(a, b, 1, out, fused_activation_function, pot_scale_int16)
 
 
-@stock("SUB", version=5, types="float32 float16 int8 uint8 int16 int32 int64")
+@built_in("SUB", version=5, types="float32 float16 int8 uint8 int16 int32 int64")
 def subtract(a: Spec, b: Spec, *, out: Spec, fused_activation_function: str, pot_scale_int16: bool) -> Prepared:
     return _signed_sum(a, b, -1, out, fused_activation_function, pot_scale_int16)
 
@@ -75,7 +75,7 @@ def _shifts_to_output(a: Spec, b: Spec, out: Spec) -> tuple[int, int] | None:
     return first - result, second - result
 
 
-@stock("MUL", version=8, types="float32 float16 int8 uint8 int16 int32 uint32 int64 complex64")
+@built_in("MUL", version=8, types="float32 float16 int8 uint8 int16 int32 uint32 int64 complex64")
 def multiply(a: Spec, b: Spec, *, out: Spec, fused_activation_function: str) -> Prepared:
     result, activation = broadcast(a, b), fused_activation_function
     if not is_quantized(a):
@@ -92,7 +92,7 @@ def multiply(a: Spec, b: Spec, *, out: Spec, fused_activation_function: str) -> 
     return Prepared(QuantizedMul(zero_point(a), zero_point(b), output), [result])
 
 
-@stock("ADD_N", version=1, types="float32 int32")
+@built_in("ADD_N", version=1, types="float32 int32")
 def add_n(first: Spec, *others: Spec) -> Prepared:
     for other in others:
         same = (other.shape, other.dtype) == (first.shape, first.dtype)

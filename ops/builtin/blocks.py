@@ -10,10 +10,10 @@ from flatlite.ops.builtin.padding import Pad, padded_shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, PLAIN_TYPES, integers, margins, require_same_coding, zero_code
 from flatlite.ops.geometry.rearrange import Rearrange, Walk, rearrange
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
-@stock("DEPTH_TO_SPACE", version=2, types=ALL_TYPES)
+@built_in("DEPTH_TO_SPACE", version=2, types=ALL_TYPES)
 def depth_to_space(x: Spec, *, block_size: int) -> Prepared:
     batch, height, width, channels = _image_shape(x, block_size)
     depth, left_over = divmod(channels, block_size**2)
@@ -23,7 +23,7 @@ def depth_to_space(x: Spec, *, block_size: int) -> Prepared:
     return rearrange(x, Walk.dense(blocks).transpose((0, 1, 3, 2, 4, 5)), shape=shape)
 
 
-@stock("SPACE_TO_DEPTH", version=2, types=ALL_TYPES)
+@built_in("SPACE_TO_DEPTH", version=2, types=ALL_TYPES)
 def space_to_depth(x: Spec, *, block_size: int) -> Prepared:
     batch, height, width, channels = _image_shape(x, block_size)
     rows, columns = _block_counts((height, width), (block_size, block_size))
@@ -49,7 +49,7 @@ class SpaceToBatch(NamedTuple):
         return self.order.run(self.pad.run(x))
 
 
-@stock("SPACE_TO_BATCH_ND", version=4, types=PLAIN_TYPES)
+@built_in("SPACE_TO_BATCH_ND", version=4, types=PLAIN_TYPES)
 def space_to_batch(x: Spec, block_shape: Spec, paddings: Spec, *, out: Spec) -> Prepared:
     require_same_coding(x, out)
     block = _block(x, block_shape)
@@ -76,7 +76,7 @@ class BatchToSpace(NamedTuple):
         return self.crop.run(*self.order.run(x))
 
 
-@stock("BATCH_TO_SPACE_ND", version=4, types=ALL_TYPES)
+@built_in("BATCH_TO_SPACE_ND", version=4, types=ALL_TYPES)
 def batch_to_space(x: Spec, block_shape: Spec, crops: Spec, *, out: Spec) -> Prepared:
     require_same_coding(x, out)
     block = _block(x, block_shape)

@@ -7,7 +7,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.graph import Callee, Context
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 from flatlite.schema.model import Subgraph
 
 
@@ -57,7 +57,7 @@ class Call(NamedTuple):
         return self.callee(*inputs[self.first_input :])
 
 
-@stock("WHILE", version=1)
+@built_in("WHILE", version=1)
 def while_(*inputs: Spec, context: Context, cond_subgraph_index: int, body_subgraph_index: int) -> Prepared:
     _require_present(inputs)
     in_file = _subgraph(context, body_subgraph_index)
@@ -79,26 +79,26 @@ def while_(*inputs: Spec, context: Context, cond_subgraph_index: int, body_subgr
     return Prepared(While(cond, body, context), carried, dynamic=not _maps(body, inputs, inputs))
 
 
-@stock("IF", version=1, types="bool")
+@built_in("IF", version=1, types="bool")
 def if_(
     condition: Spec, *inputs: Spec, context: Context, then_subgraph_index: int, else_subgraph_index: int
 ) -> Prepared:
     return _switch(context, condition, inputs, (else_subgraph_index, then_subgraph_index))
 
 
-@stock("STABLEHLO_CASE", version=1, types="int32")
+@built_in("STABLEHLO_CASE", version=1, types="int32")
 def case(index: Spec, *inputs: Spec, context: Context, branch_subgraph_indices: Sequence[int]) -> Prepared:
     require(branch_subgraph_indices, "it has no branches")
     return _switch(context, index, inputs, branch_subgraph_indices)
 
 
-@stock("STABLEHLO_COMPOSITE", version=1)
+@built_in("STABLEHLO_COMPOSITE", version=1)
 def composite(*inputs: Spec, context: Context, decomposition_subgraph_index: int) -> Prepared:
     _require_present(inputs)
     return _call(context.subgraph(decomposition_subgraph_index, inputs), first_input=0)
 
 
-@stock("CALL_ONCE", version=1)
+@built_in("CALL_ONCE", version=1)
 def call_once(*, context: Context, init_subgraph_index: int) -> Prepared:
     context.initialise_with(init_subgraph_index)
     return Prepared(None, [])

@@ -11,7 +11,7 @@ from flatlite.ops.geometry.indexing import SHORT_FLOATS
 from flatlite.ops.geometry.rearrange import reshaped
 from flatlite.ops.numerics.elementwise import Encoder, Requantize, zero_point
 from flatlite.ops.numerics.quantization import Bounds, round_half_away
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 SUB_BYTE_RANGES = {"INT2": Bounds(-2, 1), "INT4": Bounds(-8, 7), "UINT4": Bounds(0, 15)}
 CAST_TYPES = f"float32 float16 {SHORT_FLOATS} float64 int8 uint8 int16 uint16 int32 uint32 int64 bool complex64"
@@ -56,7 +56,7 @@ class Cast(NamedTuple):
         return np.where(x < np.float64(high + 1), np.maximum(x, np.float64(low)).astype(self.dtype), high)
 
 
-@stock("QUANTIZE", version=6, types="float32 int8 uint8 int16 int32")
+@built_in("QUANTIZE", version=6, types="float32 int8 uint8 int16 int32")
 def quantize(x: Spec, *, out: Spec) -> Prepared:
     result = out.shaped(x.shape)
     allowed = ("int8", "uint8", "int16", "uint16" if x.dtype == np.float32 else "int32")
@@ -69,7 +69,7 @@ def quantize(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(Requantize(zero_point(x), output), [result])
 
 
-@stock("DEQUANTIZE", version=9, types=f"float16 {SHORT_FLOATS} int8 uint8 int16 uint16")
+@built_in("DEQUANTIZE", version=9, types=f"float16 {SHORT_FLOATS} int8 uint8 int16 uint16")
 def dequantize(x: Spec) -> Prepared:
     result = Spec(x.shape, np.float32)
     return Prepared(Cast(result.dtype) if x.is_float else Dequantize(*_per_channel(x)), [result])
@@ -92,7 +92,7 @@ def _code_range(spec: Spec) -> Bounds:
     return SUB_BYTE_RANGES.get(spec.stored_type) or Bounds.of("NONE", spec)
 
 
-@stock("CAST", version=9, types=CAST_TYPES)
+@built_in("CAST", version=9, types=CAST_TYPES)
 def cast(x: Spec, *, out: Spec) -> Prepared:
     require(out.dtype != object, f"it cannot cast numbers to {out.stored_type}")
     truncates = (x.is_float or x.dtype.kind == "c") and out.dtype.kind in "iu"
@@ -100,7 +100,7 @@ def cast(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(Cast(out.dtype, _code_range(out) if truncates else None), [out.shaped(x.shape)])
 
 
-@stock("DENSIFY", version=1, types="float32 float16 int8")
+@built_in("DENSIFY", version=1, types="float32 float16 int8")
 def densify(x: Spec, *, out: Spec) -> Prepared:
     """The reader has already expanded the sparse constant."""
     given, wanted = x.quantization, out.quantization

@@ -16,7 +16,7 @@ from flatlite.ops.numerics.arithmetic import (
     IntegerArithmetic,
     check_types,
 )
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 FORMATS = (
     "float32 float32 float32",
@@ -87,7 +87,7 @@ class TransposedConvolution(NamedTuple):
         return sums
 
 
-@stock("CONV_2D", version=8, types="float32 int8 uint8 int16")
+@built_in("CONV_2D", version=8, types="float32 int8 uint8 int16")
 def conv_2d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     check_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS, "float32 uint8 float32")
@@ -104,7 +104,7 @@ def conv_2d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_
     )
 
 
-@stock("DEPTHWISE_CONV_2D", version=7, types="float32 int8 uint8 int16")
+@built_in("DEPTHWISE_CONV_2D", version=7, types="float32 int8 uint8 int16")
 def depthwise_conv_2d(
     x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
@@ -119,7 +119,7 @@ def depthwise_conv_2d(
     )
 
 
-@stock("TRANSPOSE_CONV", version=5, types="float32 int8 uint8 int16", typed=2)
+@built_in("TRANSPOSE_CONV", version=5, types="float32 int8 uint8 int16", typed=2)
 def transpose_conv(
     shape: Spec, weights: Spec, x: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:

@@ -11,7 +11,7 @@ from flatlite.ops.builtin.convolution import Convolution, TransposedConvolution,
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Convolution3D(NamedTuple):
@@ -32,7 +32,7 @@ class TransposedConvolution3D(NamedTuple):
         return self.convolution.run(shape, np.moveaxis(weights, 3, 0), x, bias)
 
 
-@stock("CONV_3D", version=1, types="float32")
+@built_in("CONV_3D", version=1, types="float32")
 def conv_3d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     check_shapes(x, weights, 5)
     require(x.shape[4] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
@@ -43,7 +43,7 @@ def conv_3d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_
     return Prepared(op, [out.shaped((*pixels, weights.shape[4]))], work=prod(pixels) * weights.size)
 
 
-@stock("CONV_3D_TRANSPOSE", version=1, types="float32", typed=2)
+@built_in("CONV_3D_TRANSPOSE", version=1, types="float32", typed=2)
 def conv_3d_transpose(
     shape: Spec, weights: Spec, x: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:

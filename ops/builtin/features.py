@@ -20,13 +20,13 @@ from flatlite.ops.geometry.indexing import (
 )
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import fingerprint64
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 from flatlite.schema.storage import pack
 
 BYTES_PER_GRAM = 200  # what Python spends on one, besides its words
 
 
-@stock("EMBEDDING_LOOKUP_SPARSE", version=1, types="float32", typed=4)
+@built_in("EMBEDDING_LOOKUP_SPARSE", version=1, types="float32", typed=4)
 def embedding_lookup_sparse(
     ids: Spec, points: Spec, dense_shape: Spec, weights: Spec, table: Spec, *, combiner: str
 ) -> Prepared:
@@ -57,7 +57,7 @@ def embedding_lookup_sparse(
     return Prepared(Formula(run), [Spec(shape)])
 
 
-@stock("HASHTABLE_LOOKUP", version=1, types=ALL_TYPES, typed=2)
+@built_in("HASHTABLE_LOOKUP", version=1, types=ALL_TYPES, typed=2)
 def hashtable_lookup(wanted: Spec, keys: Spec, values: Spec, *, out: Spec) -> Prepared:
     """The rows of `values` under the wanted keys, zeros or empty strings for those missing, and which were found."""
     require_integers(wanted, "lookup", (wanted.size,))
@@ -78,7 +78,7 @@ def hashtable_lookup(wanted: Spec, keys: Spec, values: Spec, *, out: Spec) -> Pr
     return Prepared(Formula(run), [values.shaped(wanted.shape + values.shape[1:]), Spec(wanted.shape, np.uint8)])
 
 
-@stock("LSH_PROJECTION", version=1, types=ALL_TYPES, typed=1)
+@built_in("LSH_PROJECTION", version=1, types=ALL_TYPES, typed=1)
 def lsh_projection(seeds: Spec, x: Spec, weights: Spec | None = None, *, type: str, context: Context) -> Prepared:
     """Each seed gives one bit: the sign of the weighted sum of the hashes of that seed with each row of `x`."""
     require(type in ("SPARSE", "DENSE"), f"the type {type} is not supported, only SPARSE, DENSE")
@@ -106,7 +106,7 @@ def lsh_projection(seeds: Spec, x: Spec, weights: Spec | None = None, *, type: s
     return Prepared(Formula(run), [Spec([seeds.size if type == "DENSE" else functions], np.int32)])
 
 
-@stock("SKIP_GRAM", version=1, types="string")
+@built_in("SKIP_GRAM", version=1, types="string")
 def skip_gram(
     text: Spec, *, out: Spec, ngram_size: int, max_skip_size: int, include_all_ngrams: bool, context: Context
 ) -> Prepared:

@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Rfft2d(NamedTuple):
@@ -21,7 +21,7 @@ class Rfft2d(NamedTuple):
         return (rows if self.height == 1 == x.shape[-2] else np.fft.fft(rows, self.height, -2)).astype(np.complex64)
 
 
-@stock("RFFT2D", version=1, types="float32")
+@built_in("RFFT2D", version=1, types="float32")
 def rfft2d(x: Spec, lengths: Spec) -> Prepared:
     require(x.ndim >= 2, f"its input is {x}, expected at least 2 dimensions")
     require(lengths.shape == (2,) and lengths.dtype == np.int32, f"its lengths are {lengths}, expected int32[2]")

@@ -17,7 +17,7 @@ from flatlite.ops.geometry.indexing import (
     require_integers,
     spliced,
 )
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Gather(NamedTuple):
@@ -37,7 +37,7 @@ class Gather(NamedTuple):
         return batches[np.arange(len(picks))[:, None], :, picks].swapaxes(1, 2).reshape(shape)
 
 
-@stock("GATHER", version=8, types=ALL_TYPES)
+@built_in("GATHER", version=8, types=ALL_TYPES)
 def gather(x: Spec, indices: Spec, *, axis: int, batch_dims: int) -> Prepared:
     require_integers(indices, "indices")
     axis = axis_of(axis, x.ndim)
@@ -56,7 +56,7 @@ class GatherNd(NamedTuple):
         return rows.reshape(indices.shape[:-1] + x.shape[self.depth :])
 
 
-@stock("GATHER_ND", version=6, types=ALL_TYPES)
+@built_in("GATHER_ND", version=6, types=ALL_TYPES)
 def gather_nd(x: Spec, indices: Spec) -> Prepared:
     require_integers(indices, "indices")
     require(indices.ndim and indices.shape[-1] <= x.ndim, f"the indices {indices} do not address {x}")
@@ -86,7 +86,7 @@ class HybridEmbeddingLookup(NamedTuple):
         return np.asarray(blocks * scales[..., None], self.dtype).reshape(codes.shape)
 
 
-@stock("EMBEDDING_LOOKUP", version=5, types=ALL_TYPES, typed=1)
+@built_in("EMBEDDING_LOOKUP", version=5, types=ALL_TYPES, typed=1)
 def embedding_lookup(ids: Spec, table: Spec, *, out: Spec) -> Prepared:
     require_integers(ids, "ids", (ids.size,))
     require(table.ndim >= 2, f"the table {table} must have at least 2 axes")

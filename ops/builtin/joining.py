@@ -9,7 +9,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, coding, require_same_coding, require_same_type, spliced
 from flatlite.ops.numerics.quantization import Bounds, round_half_away, saturate
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Rescale(NamedTuple):
@@ -54,7 +54,7 @@ class Pack(NamedTuple):
         return np.stack(inputs, self.axis)
 
 
-@stock("CONCATENATION", version=7, types=ALL_TYPES)
+@built_in("CONCATENATION", version=7, types=ALL_TYPES)
 def concatenation(first: Spec, *others: Spec, out: Spec, axis: int, fused_activation_function: str) -> Prepared:
     if first.ndim == 0 and fused_activation_function == "NONE":
         return pack(first, *others, out=out, axis=axis)
@@ -77,7 +77,7 @@ def concatenation(first: Spec, *others: Spec, out: Spec, axis: int, fused_activa
     return Prepared(Concatenate(axis, rescales, bounds), [out.shaped(shape)])
 
 
-@stock("PACK", version=5, types=ALL_TYPES)
+@built_in("PACK", version=5, types=ALL_TYPES)
 def pack(first: Spec, *others: Spec, out: Spec, axis: int) -> Prepared:
     require_same_type(out, first, *others)
     require_same_coding(out, first, *others)

@@ -8,7 +8,7 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Decoder, broadcast, broadcast_shape, centred, zero_point
 from flatlite.ops.numerics.quantization import Multiplier
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 ORDERED = "float32 float16 bfloat16 int8 uint8 int16 int32 int64"
 SELECTABLE = f"{ORDERED} float64 uint16 uint32 uint64 bool complex64"
@@ -53,47 +53,47 @@ def _compare(function: np.ufunc, a: Spec, b: Spec) -> Prepared:
     return Prepared(op, [result])
 
 
-@stock("EQUAL", version=5, types=f"{ORDERED} bool string")
+@built_in("EQUAL", version=5, types=f"{ORDERED} bool string")
 def equal(a: Spec, b: Spec) -> Prepared:
     return _compare(np.equal, a, b)
 
 
-@stock("NOT_EQUAL", version=4, types=f"{ORDERED} bool string")
+@built_in("NOT_EQUAL", version=4, types=f"{ORDERED} bool string")
 def not_equal(a: Spec, b: Spec) -> Prepared:
     return _compare(np.not_equal, a, b)
 
 
-@stock("LESS", version=3, types=ORDERED)
+@built_in("LESS", version=3, types=ORDERED)
 def less(a: Spec, b: Spec) -> Prepared:
     return _compare(np.less, a, b)
 
 
-@stock("LESS_EQUAL", version=2, types=ORDERED)
+@built_in("LESS_EQUAL", version=2, types=ORDERED)
 def less_equal(a: Spec, b: Spec) -> Prepared:
     return _compare(np.less_equal, a, b)
 
 
-@stock("GREATER", version=2, types=ORDERED)
+@built_in("GREATER", version=2, types=ORDERED)
 def greater(a: Spec, b: Spec) -> Prepared:
     return _compare(np.greater, a, b)
 
 
-@stock("GREATER_EQUAL", version=3, types=ORDERED)
+@built_in("GREATER_EQUAL", version=3, types=ORDERED)
 def greater_equal(a: Spec, b: Spec) -> Prepared:
     return _compare(np.greater_equal, a, b)
 
 
-@stock("LOGICAL_AND", version=1, types="bool")
+@built_in("LOGICAL_AND", version=1, types="bool")
 def logical_and(a: Spec, b: Spec) -> Prepared:
     return Prepared(Formula(np.logical_and), [broadcast(a, b)])
 
 
-@stock("LOGICAL_OR", version=1, types="bool")
+@built_in("LOGICAL_OR", version=1, types="bool")
 def logical_or(a: Spec, b: Spec) -> Prepared:
     return Prepared(Formula(np.logical_or), [broadcast(a, b)])
 
 
-@stock("LOGICAL_NOT", version=1, types="bool")
+@built_in("LOGICAL_NOT", version=1, types="bool")
 def logical_not(x: Spec) -> Prepared:
     return Prepared(Formula(np.logical_not), [x])
 
@@ -106,7 +106,7 @@ class Select(NamedTuple):
         return np.where(condition.reshape(self.condition_shape), a, b).reshape(self.shape)
 
 
-@stock("SELECT", version=4, types=SELECTABLE, typed=1)
+@built_in("SELECT", version=4, types=SELECTABLE, typed=1)
 def select(condition: Spec, a: Spec, b: Spec, *, out: Spec) -> Prepared:
     """The condition is shaped like the choices, or picks their rows, or is a scalar."""
     if condition.size == a.size == b.size == out.size == 1:
@@ -116,7 +116,7 @@ def select(condition: Spec, a: Spec, b: Spec, *, out: Spec) -> Prepared:
     return _select(condition.shaped(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b, a.shape)
 
 
-@stock("SELECT_V2", version=2, types=SELECTABLE, typed=1)
+@built_in("SELECT_V2", version=2, types=SELECTABLE, typed=1)
 def select_v2(condition: Spec, a: Spec, b: Spec, *, out: Spec) -> Prepared:
     shape = broadcast_shape(condition, a, b)
     single = condition.size == a.size == b.size == out.size == 1  # there LiteRT keeps the rank that the file declares

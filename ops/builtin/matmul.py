@@ -16,7 +16,7 @@ from flatlite.ops.numerics.arithmetic import (
     IntegerArithmetic,
     check_types,
 )
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 FORMATS = (
     "float32 float32 float32",
@@ -67,7 +67,7 @@ class BatchMatmul(NamedTuple):
         return self.arithmetic.apply(np.matmul, x, y, None)
 
 
-@stock("FULLY_CONNECTED", version=14, types="float32 int8 uint8 int16")
+@built_in("FULLY_CONNECTED", version=14, types="float32 int8 uint8 int16")
 def fully_connected(
     x: Spec,
     weights: Spec,
@@ -120,7 +120,7 @@ def fully_connected(
     return Prepared(ShuffledFullyConnected(op), [out.shaped(shape), x], work=rows * weights.size)
 
 
-@stock("BATCH_MATMUL", version=4, types="float32 int8 int16")
+@built_in("BATCH_MATMUL", version=4, types="float32 int8 int16")
 def batch_matmul(
     x: Spec, y: Spec, *, out: Spec, adj_x: bool, adj_y: bool, asymmetric_quantize_inputs: bool
 ) -> Prepared:

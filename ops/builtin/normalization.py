@@ -10,7 +10,7 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.fixed_point import inverse_sqrt, log
 from flatlite.ops.numerics.quantization import rounding_shift, saturate
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 LOG_FRACTION_BITS = 4  # of a quantised LOG_SOFTMAX's output
 SMALLEST_NORM = 1e-6
@@ -68,7 +68,7 @@ class LocalResponseNormalization(NamedTuple):
         return np.asarray(x * (self.bias + self.alpha * np.moveaxis(squares, 1, -1)) ** -self.beta)
 
 
-@stock("LOG_SOFTMAX", version=2, types="float32 int8 uint8")
+@built_in("LOG_SOFTMAX", version=2, types="float32 int8 uint8")
 def log_softmax(x: Spec, *, out: Spec) -> Prepared:
     require(x.ndim, "its input is a scalar, expected rank 1 or more")
     if x.dtype == np.float32:
@@ -77,7 +77,7 @@ def log_softmax(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(QuantizedLogSoftmax(*exp_table(x.scale)), [x])
 
 
-@stock("L2_NORMALIZATION", version=2, types="float32 int8 uint8")
+@built_in("L2_NORMALIZATION", version=2, types="float32 int8 uint8")
 def l2_normalization(x: Spec, *, out: Spec, fused_activation_function: str) -> Prepared:
     require(x.ndim, "its input is a scalar, expected rank 1 or more")
     require(fused_activation_function == "NONE", f"its fused activation is {fused_activation_function}, expected NONE")
@@ -89,7 +89,7 @@ def l2_normalization(x: Spec, *, out: Spec, fused_activation_function: str) -> P
     return Prepared(QuantizedL2Normalization(x.zero_point, out.zero_point), [x])
 
 
-@stock("LOCAL_RESPONSE_NORMALIZATION", version=1, types="float32")
+@built_in("LOCAL_RESPONSE_NORMALIZATION", version=1, types="float32")
 def local_response_normalization(x: Spec, *, radius: int, bias: float, alpha: float, beta: float) -> Prepared:
     require(x.ndim == 4, f"its input is {x}, expected rank 4")
     require(radius >= 0, f"its radius is {radius}, expected 0 or more")

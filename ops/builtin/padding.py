@@ -15,7 +15,7 @@ from flatlite.ops.geometry.indexing import (
     require_single,
     zero_code,
 )
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 Amounts = tuple[tuple[int, int], ...]  # before and after, for each axis
 
@@ -34,8 +34,8 @@ class Pad(NamedTuple):
         return result
 
 
-@stock("PAD", version=6, types=f"{PLAIN_TYPES} bfloat16")
-@stock("PADV2", version=6, types=f"{PLAIN_TYPES} bfloat16")
+@built_in("PAD", version=6, types=f"{PLAIN_TYPES} bfloat16")
+@built_in("PADV2", version=6, types=f"{PLAIN_TYPES} bfloat16")
 def pad(x: Spec, paddings: Spec, fill: Spec | None = None, *, out: Spec) -> Prepared:
     if fill:
         require_single(fill, "fill value")
@@ -55,7 +55,7 @@ class MirrorPad(NamedTuple):
         return np.pad(x, self.amounts, "symmetric" if self.repeats_edge else "reflect") if x.ndim else x
 
 
-@stock("MIRROR_PAD", version=3, types=PLAIN_TYPES)
+@built_in("MIRROR_PAD", version=3, types=PLAIN_TYPES)
 def mirror_pad(x: Spec, paddings: Spec, *, out: Spec, mode: str) -> Prepared:
     require(mode in ("REFLECT", "SYMMETRIC"), f"the mode {mode} is not supported, only REFLECT, SYMMETRIC")
     require_same_coding(x, out)

@@ -15,10 +15,10 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
     require_single,
 )
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
-@stock("RANGE", version=2, types="float32 int32 int64")
+@built_in("RANGE", version=2, types="float32 int32 int64")
 def range_of(start: Spec, limit: Spec, delta: Spec) -> Prepared:
     require_same_type(start, limit, delta)
     require(start.size == limit.size == delta.size == 1, f"it takes three scalars, not {start}, {limit}, {delta}")
@@ -39,14 +39,14 @@ def range_of(start: Spec, limit: Spec, delta: Spec) -> Prepared:
     return Prepared(Formula(run), [start.shaped([count])])
 
 
-@stock("ZEROS_LIKE", version=1, types=PLAIN_TYPES)
+@built_in("ZEROS_LIKE", version=1, types=PLAIN_TYPES)
 def zeros_like(x: Spec) -> Prepared:
     zeros = np.zeros(x.shape, x.dtype)
     zeros.flags.writeable = False
     return Prepared(None, [x.shaped(x.shape, zeros)])
 
 
-@stock("ONE_HOT", version=1, types=PLAIN_TYPES, typed=2)
+@built_in("ONE_HOT", version=1, types=PLAIN_TYPES, typed=2)
 def one_hot(indices: Spec, depth: Spec, on: Spec, off: Spec, *, axis: int) -> Prepared:
     """An index outside 0..depth − 1 gives a row that is all `off`."""
     require_integers(indices, "indices")
@@ -66,14 +66,14 @@ def one_hot(indices: Spec, depth: Spec, on: Spec, off: Spec, *, axis: int) -> Pr
     return Prepared(Formula(run), [on.shaped((*indices.shape[:axis], count, *indices.shape[axis:]))])
 
 
-@stock("MATRIX_DIAG", version=1, types=PLAIN_TYPES)
+@built_in("MATRIX_DIAG", version=1, types=PLAIN_TYPES)
 def matrix_diag(diagonal: Spec) -> Prepared:
     require(diagonal.ndim >= 1, f"the diagonal {diagonal} must have at least 1 axis")
     shape = (*diagonal.shape, diagonal.shape[-1])
     return Prepared(Formula(lambda d: _set_diagonal(np.zeros(shape, d.dtype), d)), [diagonal.shaped(shape)])
 
 
-@stock("MATRIX_SET_DIAG", version=1, types=PLAIN_TYPES)
+@built_in("MATRIX_SET_DIAG", version=1, types=PLAIN_TYPES)
 def matrix_set_diag(x: Spec, diagonal: Spec) -> Prepared:
     require_same_type(x, diagonal)
     require(x.ndim >= 2, f"the input {x} must have at least 2 axes")
@@ -87,7 +87,7 @@ def _set_diagonal(matrices: Array, diagonal: Array) -> Array:
     return matrices
 
 
-@stock("BITCAST", version=1, types=f"{PLAIN_TYPES} {SHORT_FLOATS}")
+@built_in("BITCAST", version=1, types=f"{PLAIN_TYPES} {SHORT_FLOATS}")
 def bitcast(x: Spec, *, out: Spec) -> Prepared:
     """Casting to a narrower type adds a last axis, and casting to a wider one takes it away."""
     require(

@@ -10,7 +10,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Op, Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class AveragePool(NamedTuple):
@@ -46,17 +46,17 @@ class L2Pool(NamedTuple):
         return self.bounds.apply(np.sqrt(mean_square))
 
 
-@stock("AVERAGE_POOL_2D", version=3, types="float32 int8 uint8 int16")
+@built_in("AVERAGE_POOL_2D", version=3, types="float32 int8 uint8 int16")
 def average_pool_2d(x: Spec, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     return _pool(AveragePool, x, out, all_options)
 
 
-@stock("MAX_POOL_2D", version=3, types="float32 int8 uint8 int16")
+@built_in("MAX_POOL_2D", version=3, types="float32 int8 uint8 int16")
 def max_pool_2d(x: Spec, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     return _pool(MaxPool, x, out, all_options)
 
 
-@stock("L2_POOL_2D", version=1, types="float32")
+@built_in("L2_POOL_2D", version=1, types="float32")
 def l2_pool_2d(x: Spec, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     return _pool(L2Pool, x, out, all_options)
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import integer, sizes
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 LOW_HALF = 2**32 - 1
 
@@ -64,7 +65,7 @@ def _with_litert_generator(prepared: Prepared, seed: int, seed2: int) -> Prepare
 
 def draw(generator: Array, words: int, blocks_to_skip: int | None = None) -> Array:
     """At least that many words. What is left of the last block is never used."""
-    blocks = -(-words // 4)
+    blocks = ceil_div(words, 4)
     key, position, stream = generator.tolist()
     generator[1] = (position + (blocks if blocks_to_skip is None else blocks_to_skip)) % 2**64
     return philox(key, position, stream, blocks)
@@ -93,23 +94,23 @@ def _sample(distribution: Callable[[Array], Array], dims: Spec, seed: int, seed2
     return _with_litert_generator(Prepared(Formula(run), [out]), seed, seed2)
 
 
-@stock("RANDOM_UNIFORM", version=1, types="int32 int64")
+@built_in("RANDOM_UNIFORM", version=1, types="int32 int64")
 def random_uniform(dims: Spec, *, seed: int, seed2: int) -> Prepared:
     return _sample(uniform, dims, seed, seed2)
 
 
-@stock("RANDOM_STANDARD_NORMAL", version=1, types="int32 int64")
+@built_in("RANDOM_STANDARD_NORMAL", version=1, types="int32 int64")
 def random_standard_normal(dims: Spec, *, seed: int, seed2: int) -> Prepared:
     return _sample(lambda words: normal(uniform(words)), dims, seed, seed2)
 
 
-@stock("MULTINOMIAL", version=1, types="float32")
+@built_in("MULTINOMIAL", version=1, types="float32")
 def multinomial(logits: Spec, count: Spec, *, out: Spec, seed: int, seed2: int) -> Prepared:
     """Classes drawn from the softmax of each row. A logit that is not finite is never drawn."""
     require(logits.ndim == 2 and logits.shape[1], f"the logits {logits} must be a matrix with at least one class")
     require(out.dtype in (np.int32, np.int64), f"the output must be int32 or int64, not {out.dtype}")
     (batch, classes), samples = logits.shape, integer(count, "number of samples")
-    reserved_blocks = batch * -(-samples // 4) * 4 * 512  # TensorFlow sets this many aside, so LiteRT skips them
+    reserved_blocks = batch * ceil_div(samples, 4) * 4 * 512  # TensorFlow sets this many aside, so LiteRT skips them
 
     def run(logits: Array, _count: Array, *, state: list[Array]) -> Array:
         finite = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
@@ -124,7 +125,7 @@ def multinomial(logits: Spec, count: Spec, *, out: Spec, seed: int, seed2: int) 
     return _with_litert_generator(Prepared(Formula(run), [out.shaped((batch, samples))]), seed, seed2)
 
 
-@stock("STABLEHLO_RNG_BIT_GENERATOR", version=1, types="uint64")
+@built_in("STABLEHLO_RNG_BIT_GENERATOR", version=1, types="uint64")
 def rng_bit_generator(generator: Spec, *, outputs: Sequence[Spec], algorithm: str) -> Prepared:
     """The generator is a key, a position and maybe a stream. It is given back advanced, with the bits."""
     require(algorithm in ("DEFAULT", "PHILOX", "THREEFRY"), f"the algorithm {algorithm} is not supported")
@@ -140,10 +141,10 @@ def rng_bit_generator(generator: Spec, *, outputs: Sequence[Spec], algorithm: st
     def run(generator: Array) -> tuple[Array, Array]:
         key, position, *stream = generator.tolist()
         if algorithm == "THREEFRY":
-            blocks = -(-count // 2)
+            blocks = ceil_div(count, 2)
             words = threefry(key, position, blocks)
         else:
-            blocks = -(-count // 4)
+            blocks = ceil_div(count, 4)
             words = philox(key, position, stream[0] if stream else key, blocks)
         advanced = np.array([key, (position + blocks) % 2**64, *stream], np.uint64)
         return advanced, words[:count].view(bits.dtype).reshape(bits.shape)

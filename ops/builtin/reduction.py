@@ -11,7 +11,7 @@ from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Encoder, centred, is_quantized, require_symmetric_int16, zero_point
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 from flatlite.shapes.sizes import derived
 
 NUMBERS = "float32 int8 uint8 int16 int32 int64"
@@ -114,7 +114,7 @@ def _prepared(x: Spec, over: Reduction, empty: Any, op: Callable[[], Op]) -> Pre
     return Prepared(op() if over.terms else Formula(lambda *_: np.full(result.shape, empty, x.dtype)), [result])
 
 
-@stock("MEAN", version=3, types=NUMBERS)
+@built_in("MEAN", version=3, types=NUMBERS)
 def mean(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     over = Reduction.of(x, axes, keep_dims)
     if is_quantized(x):
@@ -122,7 +122,7 @@ def mean(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     return _prepared(x, over, np.nan if x.dtype.kind == "f" else 0, lambda: Mean(over))
 
 
-@stock("SUM", version=2, types=f"{NUMBERS} bool")
+@built_in("SUM", version=2, types=f"{NUMBERS} bool")
 def reduce_sum(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     over = Reduction.of(x, axes, keep_dims)
     if is_quantized(x):
@@ -135,7 +135,7 @@ def _quantized_sum(x: Spec, out: Spec, over: Reduction, divisor: int) -> Quantiz
     return QuantizedSum(over, zero_point(x), Encoder.of(x.scale / out.scale, out), divisor)
 
 
-@stock("REDUCE_PROD", version=2, types=f"{NUMBERS} bool")
+@built_in("REDUCE_PROD", version=2, types=f"{NUMBERS} bool")
 def reduce_prod(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     over = Reduction.of(x, axes, keep_dims)
     if x.quantization is None or not is_quantized(x):
@@ -147,22 +147,22 @@ def reduce_prod(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     return _prepared(x, over, one, lambda: QuantizedProduct(over, zero_point(x), output))
 
 
-@stock("REDUCE_MAX", version=3, types=f"{NUMBERS} bool")
+@built_in("REDUCE_MAX", version=3, types=f"{NUMBERS} bool")
 def reduce_max(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     return _extreme(np.maximum, x, out, Reduction.of(x, axes, keep_dims))
 
 
-@stock("REDUCE_MIN", version=3, types=f"{NUMBERS} bool")
+@built_in("REDUCE_MIN", version=3, types=f"{NUMBERS} bool")
 def reduce_min(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     return _extreme(np.minimum, x, out, Reduction.of(x, axes, keep_dims))
 
 
-@stock("REDUCE_ANY", version=1, types="bool")
+@built_in("REDUCE_ANY", version=1, types="bool")
 def reduce_any(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     return _extreme(np.maximum, x, out, Reduction.of(x, axes, keep_dims))
 
 
-@stock("REDUCE_ALL", version=1, types="bool")
+@built_in("REDUCE_ALL", version=1, types="bool")
 def reduce_all(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
     return _extreme(np.minimum, x, out, Reduction.of(x, axes, keep_dims))
 

@@ -17,10 +17,10 @@ from flatlite.ops.geometry.indexing import (
     sizes,
 )
 from flatlite.ops.geometry.rearrange import Walk, rearrange
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
-@stock("FILL", version=5, types=ALL_TYPES, typed=1)
+@built_in("FILL", version=5, types=ALL_TYPES, typed=1)
 def fill(dims: Spec, value: Spec, *, out: Spec) -> Prepared:
     require(value.ndim == 0, f"the value must be a scalar, not {value}")
     require_same_coding(value, out)
@@ -28,7 +28,7 @@ def fill(dims: Spec, value: Spec, *, out: Spec) -> Prepared:
     return rearrange(value, Walk.dense(()).broadcast(shape), source=1)
 
 
-@stock("TILE", version=3, types=ALL_TYPES)
+@built_in("TILE", version=3, types=ALL_TYPES)
 def tile(x: Spec, multiples: Spec) -> Prepared:
     pairs = list(zip(sizes(multiples, "multiples", x.ndim), x.shape, strict=True))
     once = [n for length in x.shape for n in (1, length)]
@@ -36,7 +36,7 @@ def tile(x: Spec, multiples: Spec) -> Prepared:
     return rearrange(x, Walk.dense(once).broadcast(tuple(chain(*pairs))), shape=shape)
 
 
-@stock("BROADCAST_TO", version=4, types=ALL_TYPES)
+@built_in("BROADCAST_TO", version=4, types=ALL_TYPES)
 def broadcast_to(x: Spec, dims: Spec) -> Prepared:
     shape = sizes(dims, "shape")
     fits = all(length in (1, wanted) for length, wanted in zip(x.shape[::-1], shape[::-1], strict=False))
@@ -44,7 +44,7 @@ def broadcast_to(x: Spec, dims: Spec) -> Prepared:
     return rearrange(x, Walk.dense(x.shape).broadcast(shape))
 
 
-@stock("BROADCAST_ARGS", version=1, types="int32 int64")
+@built_in("BROADCAST_ARGS", version=1, types="int32 int64")
 def broadcast_args(first: Spec, second: Spec) -> Prepared:
     require_same_type(first, second)
     require(first.ndim == second.ndim == 1, f"the shapes {first} and {second} must be vectors")
@@ -57,7 +57,7 @@ def broadcast_args(first: Spec, second: Spec) -> Prepared:
     return Prepared(Formula(run), [first.shaped([max(first.size, second.size)])])
 
 
-@stock("REVERSE_V2", version=4, types=ALL_TYPES)
+@built_in("REVERSE_V2", version=4, types=ALL_TYPES)
 def reverse(x: Spec, axes: Spec) -> Prepared:
     chosen = [axis_of(axis, x.ndim) for axis in integers(axes, "axes")]
     require(len(set(chosen)) == len(chosen), f"the axes {chosen} repeat")
@@ -65,7 +65,7 @@ def reverse(x: Spec, axes: Spec) -> Prepared:
     return rearrange(x, Walk.dense(x.shape).at(*steps))
 
 
-@stock("REVERSE_SEQUENCE", version=1, types=ALL_TYPES)
+@built_in("REVERSE_SEQUENCE", version=1, types=ALL_TYPES)
 def reverse_sequence(x: Spec, lengths: Spec, *, seq_dim: int, batch_dim: int) -> Prepared:
     axes = axis_of(batch_dim, x.ndim), axis_of(seq_dim, x.ndim)
     require(axes[0] != axes[1], f"seq_dim and batch_dim are both {seq_dim}")

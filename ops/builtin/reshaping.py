@@ -8,11 +8,11 @@ import numpy as np
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import ALL_TYPES, axis_of, integer, integers, require_same_coding
 from flatlite.ops.geometry.rearrange import Walk, rearrange, reshaped
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 from flatlite.shapes.sizes import array_of
 
 
-@stock("RESHAPE", version=1, types=ALL_TYPES)
+@built_in("RESHAPE", version=1, types=ALL_TYPES)
 def reshape(x: Spec, shape: Spec | None = None, *, new_shape: Sequence[int] = ()) -> Prepared:
     if shape and shape.ndim == 1 and shape.dtype == np.int32:
         asked = integers(shape, "shape")
@@ -27,7 +27,7 @@ def reshape(x: Spec, shape: Spec | None = None, *, new_shape: Sequence[int] = ()
     return reshaped(x, result)
 
 
-@stock("SQUEEZE", version=2, types=ALL_TYPES)
+@built_in("SQUEEZE", version=2, types=ALL_TYPES)
 def squeeze(x: Spec, *, squeeze_dims: Sequence[int] = ()) -> Prepared:
     ones = {axis for axis, length in enumerate(x.shape) if length == 1}
     axes = {axis_of(axis, x.ndim) for axis in squeeze_dims} or ones
@@ -35,26 +35,26 @@ def squeeze(x: Spec, *, squeeze_dims: Sequence[int] = ()) -> Prepared:
     return reshaped(x, tuple(length for axis, length in enumerate(x.shape) if axis not in axes))
 
 
-@stock("EXPAND_DIMS", version=1, types=ALL_TYPES)
+@built_in("EXPAND_DIMS", version=1, types=ALL_TYPES)
 def expand_dims(x: Spec, axis: Spec, *, out: Spec) -> Prepared:
     require_same_coding(x, out)
     place = axis_of(integer(axis, "axis"), x.ndim + 1)
     return reshaped(x, (*x.shape[:place], 1, *x.shape[place:]))
 
 
-@stock("TRANSPOSE", version=9, types=ALL_TYPES)
+@built_in("TRANSPOSE", version=9, types=ALL_TYPES)
 def transpose(x: Spec, permutation: Spec) -> Prepared:
     order = [axis_of(axis, x.ndim) for axis in integers(permutation, "permutation", x.ndim)]
     require(len(set(order)) == x.ndim, f"the permutation {order} repeats an axis")
     return rearrange(x, Walk.dense(x.shape).transpose(order))
 
 
-@stock("SHAPE", version=1, types=ALL_TYPES)
+@built_in("SHAPE", version=1, types=ALL_TYPES)
 def shape_of(x: Spec, *, out: Spec) -> Prepared:
     return _known(x.shape, out)
 
 
-@stock("RANK", version=1, types=ALL_TYPES)
+@built_in("RANK", version=1, types=ALL_TYPES)
 def rank_of(x: Spec, *, out: Spec) -> Prepared:
     return _known(x.ndim, out)
 

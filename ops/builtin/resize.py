@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.quantization import round_half_away, rounding_shift
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 WEIGHT_BITS = 10
 
@@ -44,7 +45,7 @@ class Sampling(NamedTuple):
         one, (source, target) = 1 << WEIGHT_BITS, self._spans()
         step = (one * source + target // 2) // target
         position = np.arange(self.target) * step + (step // 2 - one // 2 if self.half_pixel_centers else 0)
-        return Taps(self._in_range(position // one), self._in_range(-(-position // one)), position % one)
+        return Taps(self._in_range(position // one), self._in_range(ceil_div(position, one)), position % one)
 
     def _spans(self) -> tuple[int, int]:
         trim = self.align_corners and self.target > 1
@@ -99,13 +100,13 @@ def _blend(x: Array, rows: Taps, columns: Taps, one: int) -> Array:
     return total
 
 
-@stock("RESIZE_NEAREST_NEIGHBOR", version=4, types="float32 float16 int8 uint8 int16 uint16 int32 uint32 bool")
+@built_in("RESIZE_NEAREST_NEIGHBOR", version=4, types="float32 float16 int8 uint8 int16 uint16 int32 uint32 bool")
 def resize_nearest_neighbor(x: Spec, size: Spec, *, align_corners: bool, half_pixel_centers: bool) -> Prepared:
     rows, columns, result = _geometry(x, size, align_corners, half_pixel_centers)
     return Prepared(ResizeNearest(rows, columns), [result]) if result.size else _empty(result)
 
 
-@stock("RESIZE_BILINEAR", version=4, types="float32 int8 uint8 int16")
+@built_in("RESIZE_BILINEAR", version=4, types="float32 int8 uint8 int16")
 def resize_bilinear(x: Spec, size: Spec, *, align_corners: bool, half_pixel_centers: bool) -> Prepared:
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers cannot both be set")
     rows, columns, result = _geometry(x, size, align_corners, half_pixel_centers)

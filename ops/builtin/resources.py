@@ -9,7 +9,7 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 T = TypeVar("T")
 KEY_TYPES = "INT32", "INT64", "STRING"
@@ -87,13 +87,13 @@ class AssignVariable(NamedTuple):
         self.variable.assign(value)
 
 
-@stock("VAR_HANDLE", version=1)
+@built_in("VAR_HANDLE", version=1)
 def var_handle(*, out: Spec, context: Context, container: str, shared_name: str) -> Prepared:
     variable = context.resource(("variable", container or "", shared_name or ""), Variable(shared_name))
     return handle_to(out, variable, out.shape if out.size == 1 else ())
 
 
-@stock("READ_VARIABLE", version=1)
+@built_in("READ_VARIABLE", version=1)
 def read_variable(handle: Spec, *, out: Spec) -> Prepared:
     variable = resource_of(handle, Variable)
     if not variable.layouts and out.shape:
@@ -105,7 +105,7 @@ def read_variable(handle: Spec, *, out: Spec) -> Prepared:
     return Prepared(ReadVariable(variable, out.dtype, shapes[0]), [out.shaped(shapes[0])])
 
 
-@stock("ASSIGN_VARIABLE", version=1)
+@built_in("ASSIGN_VARIABLE", version=1)
 def assign_variable(handle: Spec, value: Spec) -> Prepared:
     variable = resource_of(handle, Variable)
     if len(variable.layouts) < 2:  # a second one already says that it changes, and a loop may bring thousands
@@ -147,7 +147,7 @@ class Table:
         self._entries = saved["entries"]
 
 
-@stock("HASHTABLE", version=1)
+@built_in("HASHTABLE", version=1)
 def hashtable(*, out: Spec, context: Context, table_id: int, key_dtype: str, value_dtype: str) -> Prepared:
     require(
         key_dtype in KEY_TYPES and value_dtype in (*KEY_TYPES, "FLOAT32"),
@@ -156,7 +156,7 @@ def hashtable(*, out: Spec, context: Context, table_id: int, key_dtype: str, val
     return handle_to(out, context.resource(("table", table_id), Table(key_dtype, value_dtype)), (1,))
 
 
-@stock("HASHTABLE_IMPORT", version=1, types="int32 int64 string", typed=1)
+@built_in("HASHTABLE_IMPORT", version=1, types="int32 int64 string", typed=1)
 def hashtable_import(handle: Spec, keys: Spec, values: Spec) -> Prepared:
     table = resource_of(handle, Table)
     table.check(keys, values)
@@ -164,7 +164,7 @@ def hashtable_import(handle: Spec, keys: Spec, values: Spec) -> Prepared:
     return Prepared(Formula(table.fill), [])
 
 
-@stock("HASHTABLE_FIND", version=1, types="int32 int64 string", typed=1)
+@built_in("HASHTABLE_FIND", version=1, types="int32 int64 string", typed=1)
 def hashtable_find(handle: Spec, keys: Spec, default: Spec) -> Prepared:
     table = resource_of(handle, Table)
     table.check(keys, default)
@@ -172,7 +172,7 @@ def hashtable_find(handle: Spec, keys: Spec, default: Spec) -> Prepared:
     return Prepared(Formula(table.find), [default.shaped(keys.shape)])
 
 
-@stock("HASHTABLE_SIZE", version=1)
+@built_in("HASHTABLE_SIZE", version=1)
 def hashtable_size(handle: Spec) -> Prepared:
     return Prepared(Formula(resource_of(handle, Table).size), [Spec([1], np.int64)])
 

@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import axis_of, integer, require_integers, require_single, spliced
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class ArgExtreme(NamedTuple):
@@ -22,12 +22,12 @@ class ArgExtreme(NamedTuple):
         return np.asarray(np.argmax(x == extreme, self.axis), self.dtype)
 
 
-@stock("ARG_MAX", version=3, types="float32 int8 uint8 int32 bool")
+@built_in("ARG_MAX", version=3, types="float32 int8 uint8 int32 bool")
 def arg_max(x: Spec, axis: Spec, *, out: Spec) -> Prepared:
     return _arg_extreme(np.fmax, x, axis, out)
 
 
-@stock("ARG_MIN", version=3, types="float32 int8 uint8 int32 bool")
+@built_in("ARG_MIN", version=3, types="float32 int8 uint8 int32 bool")
 def arg_min(x: Spec, axis: Spec, *, out: Spec) -> Prepared:
     return _arg_extreme(np.fmin, x, axis, out)
 
@@ -54,7 +54,7 @@ class CumulativeSum(NamedTuple):
         return sums
 
 
-@stock("CUMSUM", version=1, types="float32 int32 int64")
+@built_in("CUMSUM", version=1, types="float32 int32 int64")
 def cumsum(x: Spec, axis: Spec, *, exclusive: bool, reverse: bool) -> Prepared:
     require_integers(axis, "axis")
     require_single(axis, "axis")

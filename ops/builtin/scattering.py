@@ -17,10 +17,10 @@ from flatlite.ops.geometry.indexing import (
     require_single,
     sizes,
 )
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
-@stock("SCATTER_ND", version=1, types=PLAIN_TYPES, typed=1)
+@built_in("SCATTER_ND", version=1, types=PLAIN_TYPES, typed=1)
 def scatter_nd(indices: Spec, updates: Spec, dims: Spec) -> Prepared:
     """Updates to the same place add up."""
     require_integers(indices, "indices")
@@ -38,7 +38,7 @@ def scatter_nd(indices: Spec, updates: Spec, dims: Spec) -> Prepared:
     return Prepared(Formula(run), [updates.shaped(shape)])
 
 
-@stock("SPARSE_TO_DENSE", version=3, types=PLAIN_TYPES, typed=2)
+@built_in("SPARSE_TO_DENSE", version=3, types=PLAIN_TYPES, typed=2)
 def sparse_to_dense(indices: Spec, dims: Spec, values: Spec, default: Spec) -> Prepared:
     return values_at_points(indices, dims, values, default, must_ascend=False)
 
@@ -87,28 +87,28 @@ def _extremes(x: Spec) -> Any:
     return np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
 
 
-@stock("SEGMENT_SUM", version=1, types="float32 int32")
+@built_in("SEGMENT_SUM", version=1, types="float32 int32")
 def segment_sum(x: Spec, ids: Spec) -> Prepared:
     found = sizes(ids, "segment ids")
     require(list(found) == sorted(found), "the segment ids must be sorted")
     return _segments(np.add, 0, x, ids, max(found, default=-1) + 1)
 
 
-@stock("UNSORTED_SEGMENT_SUM", version=1, types="float32 int32")
+@built_in("UNSORTED_SEGMENT_SUM", version=1, types="float32 int32")
 def unsorted_segment_sum(x: Spec, ids: Spec, number: Spec) -> Prepared:
     return _segments(np.add, 0, x, ids, integer(number, "number of segments"))
 
 
-@stock("UNSORTED_SEGMENT_PROD", version=1, types="float32 int32")
+@built_in("UNSORTED_SEGMENT_PROD", version=1, types="float32 int32")
 def unsorted_segment_prod(x: Spec, ids: Spec, number: Spec) -> Prepared:
     return _segments(np.multiply, 1, x, ids, integer(number, "number of segments"))
 
 
-@stock("UNSORTED_SEGMENT_MAX", version=1, types="float32 int32")
+@built_in("UNSORTED_SEGMENT_MAX", version=1, types="float32 int32")
 def unsorted_segment_max(x: Spec, ids: Spec, number: Spec) -> Prepared:
     return _segments(np.maximum, _extremes(x).min, x, ids, integer(number, "number of segments"))
 
 
-@stock("UNSORTED_SEGMENT_MIN", version=1, types="float32 int32")
+@built_in("UNSORTED_SEGMENT_MIN", version=1, types="float32 int32")
 def unsorted_segment_min(x: Spec, ids: Spec, number: Spec) -> Prepared:
     return _segments(np.minimum, _extremes(x).max, x, ids, integer(number, "number of segments"))

@@ -9,7 +9,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, REAL_TYPES, integer, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class TopK(NamedTuple):
@@ -24,7 +24,7 @@ class TopK(NamedTuple):
         return np.take_along_axis(x, best, -1), best.astype(self.index_dtype)
 
 
-@stock("TOPK_V2", version=3, types=REAL_TYPES)
+@built_in("TOPK_V2", version=3, types=REAL_TYPES)
 def top_k(x: Spec, k: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     require(x.ndim >= 1, f"the input {x} must have at least 1 axis")
     places = _index_output(outputs, x.shape[-1])
@@ -34,7 +34,7 @@ def top_k(x: Spec, k: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     return Prepared(TopK(count, places.dtype), [x.shaped(shape), places.shaped(shape)])
 
 
-@stock("UNIQUE", version=1, types=REAL_TYPES)
+@built_in("UNIQUE", version=1, types=REAL_TYPES)
 def unique(x: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     """The distinct values in order of first appearance, and each element's place among them."""
     require(x.ndim == 1, f"the input {x} must be a vector")
@@ -56,7 +56,7 @@ def _index_output(outputs: Sequence[Spec], length: int) -> Spec:
     return places
 
 
-@stock("WHERE", version=2, types=PLAIN_TYPES)
+@built_in("WHERE", version=2, types=PLAIN_TYPES)
 def where(x: Spec, *, out: Spec, context: Context) -> Prepared:
     def run(x: Array) -> Array:
         context.limits.check("tensor_bytes", int(np.count_nonzero(x)) * x.ndim * 8, "its result")

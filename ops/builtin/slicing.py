@@ -20,10 +20,10 @@ from flatlite.ops.geometry.indexing import (
     view_at,
 )
 from flatlite.ops.geometry.rearrange import Walk, clamped, rearrange
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
-@stock("SLICE", version=8, types=ALL_TYPES)
+@built_in("SLICE", version=8, types=ALL_TYPES)
 def slice_of(x: Spec, begin: Spec, size: Spec) -> Prepared:
     require_integers(begin, "start", (x.ndim,))
     asked = integers(size, "size", x.ndim)
@@ -56,7 +56,7 @@ def _checked_box(shape: Shape, starts: Sequence[int], lengths: Sequence[int]) ->
     return box
 
 
-@stock("STRIDED_SLICE", version=8, types=ALL_TYPES)
+@built_in("STRIDED_SLICE", version=8, types=ALL_TYPES)
 def strided_slice(
     x: Spec,
     begin: Spec,
@@ -131,7 +131,7 @@ def _entry(part: slice, length: int, *, shrinks: bool, is_relative: bool) -> sli
     return part
 
 
-@stock("SPLIT", version=5, types=ALL_TYPES, typed=1)
+@built_in("SPLIT", version=5, types=ALL_TYPES, typed=1)
 def split(axis: Spec, x: Spec, *, outputs: Sequence[Spec], num_splits: int) -> Prepared:
     require(num_splits == len(outputs) > 0, f"num_splits is {num_splits}, but it has {len(outputs)} outputs")
     along = axis_of(integer(axis, "axis"), x.ndim)
@@ -139,7 +139,7 @@ def split(axis: Spec, x: Spec, *, outputs: Sequence[Spec], num_splits: int) -> P
     return _cut(x, along, [x.shape[along] // num_splits] * num_splits, source=1)
 
 
-@stock("SPLIT_V", version=3, types=ALL_TYPES)
+@built_in("SPLIT_V", version=3, types=ALL_TYPES)
 def split_v(x: Spec, size_splits: Spec, axis: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     along = axis_of(integer(axis, "axis"), x.ndim)
     asked = integers(size_splits, "sizes", len(outputs))
@@ -157,7 +157,7 @@ def _cut(x: Spec, axis: int, lengths: Sequence[int], source: int) -> Prepared:
     return rearrange(x, *(Walk.dense(x.shape).at(*before, slice(*edge)) for edge in edges), source=source)
 
 
-@stock("UNPACK", version=6, types=ALL_TYPES)
+@built_in("UNPACK", version=6, types=ALL_TYPES)
 def unpack(x: Spec, *, outputs: Sequence[Spec], axis: int) -> Prepared:
     axis = axis_of(axis, x.ndim)
     require(x.shape[axis] == len(outputs), f"axis {axis} of {x} does not make {len(outputs)} outputs")
@@ -166,7 +166,7 @@ def unpack(x: Spec, *, outputs: Sequence[Spec], axis: int) -> Prepared:
     return rearrange(x, *(Walk.dense(x.shape).at(*before, index) for index in range(len(outputs))))
 
 
-@stock("DYNAMIC_UPDATE_SLICE", version=6, types=ALL_TYPES)
+@built_in("DYNAMIC_UPDATE_SLICE", version=6, types=ALL_TYPES)
 def dynamic_update_slice(x: Spec, update: Spec, start: Spec) -> Prepared:
     require_same_type(x, update)
     require_integers(start, "start", (x.ndim,))

@@ -10,7 +10,7 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.fixed_point import bit_length, exp_of_negative, reciprocal
 from flatlite.ops.numerics.quantization import Multiplier, doubling_high_multiply, rounding_shift, saturate
 from flatlite.ops.numerics.tabulate import SEGMENTS, InterpolatedTable
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 # The fixed-point formats of 8-bit softmax, by their integer bits.
 EXPONENT_BITS = 5
@@ -57,7 +57,7 @@ class Int16Softmax(NamedTuple):
         return saturate(rounding_shift(exps.astype(np.int64) * inverse, bits - 1), np.int16)
 
 
-@stock("SOFTMAX", version=4, types="float32 float16 int8 uint8 int16")
+@built_in("SOFTMAX", version=4, types="float32 float16 int8 uint8 int16")
 def softmax(x: Spec, *, out: Spec, beta: float) -> Prepared:
     require(x.ndim, "its input is a scalar, expected rank 1 or more")
     if x.dtype.kind == "f":

@@ -9,7 +9,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.boxes import overlaps
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Candidate(float):
@@ -69,8 +69,8 @@ class NonMaxSuppression(NamedTuple):
         return picked
 
 
-@stock("NON_MAX_SUPPRESSION_V4", version=1, types="float32")
-@stock("NON_MAX_SUPPRESSION_V5", version=1, types="float32")
+@built_in("NON_MAX_SUPPRESSION_V4", version=1, types="float32")
+@built_in("NON_MAX_SUPPRESSION_V5", version=1, types="float32")
 def non_max_suppression(
     boxes: Spec, scores: Spec, most: Spec, iou_limit: Spec, least: Spec, sigma: Spec | None = None
 ) -> Prepared:

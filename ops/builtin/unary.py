@@ -12,60 +12,60 @@ from flatlite.ops.numerics.elementwise import Encoder, centred, elementwise, is_
 from flatlite.ops.numerics.fixed_point import inverse_sqrt
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, saturate
 from flatlite.ops.numerics.tabulate import ByteTable, Function, byte_codes, in_c, tabulated
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
-@stock("NEG", version=1, types="float32 float16 bfloat16 int8 int16 int32 int64")
+@built_in("NEG", version=1, types="float32 float16 bfloat16 int8 int16 int32 int64")
 def negative(x: Spec) -> Prepared:
     return elementwise(np.negative, x)
 
 
-@stock("SIGN", version=2, types="float32 float64 int32")
+@built_in("SIGN", version=2, types="float32 float64 int32")
 def sign(x: Spec) -> Prepared:
     return elementwise(np.sign, x)
 
 
-@stock("CEIL", version=1, types="float32 float16")
+@built_in("CEIL", version=1, types="float32 float16")
 def ceil(x: Spec) -> Prepared:
     return elementwise(np.ceil, x)
 
 
-@stock("FLOOR", version=1, types="float32 float16 bfloat16")
+@built_in("FLOOR", version=1, types="float32 float16 bfloat16")
 def floor(x: Spec) -> Prepared:
     return elementwise(np.floor, x)
 
 
-@stock("ROUND", version=1, types="float32 float16 bfloat16")
+@built_in("ROUND", version=1, types="float32 float16 bfloat16")
 def round_half_even(x: Spec) -> Prepared:
     return elementwise(np.rint, x)
 
 
-@stock("SIN", version=2, types="float32 float16")
+@built_in("SIN", version=2, types="float32 float16")
 def sin(x: Spec) -> Prepared:
     return elementwise(np.sin, x)
 
 
-@stock("COS", version=2, types="float32 float16")
+@built_in("COS", version=2, types="float32 float16")
 def cos(x: Spec) -> Prepared:
     return elementwise(np.cos, x)
 
 
-@stock("SQUARE", version=1, types="float32")
+@built_in("SQUARE", version=1, types="float32")
 def square(x: Spec) -> Prepared:
     return elementwise(np.square, x)
 
 
-@stock("REAL", version=1, types="complex64 complex128")
+@built_in("REAL", version=1, types="complex64 complex128")
 def real(x: Spec) -> Prepared:
     return elementwise(np.real, _component(x))
 
 
-@stock("IMAG", version=1, types="complex64 complex128")
+@built_in("IMAG", version=1, types="complex64 complex128")
 def imag(x: Spec) -> Prepared:
     return elementwise(np.imag, _component(x))
 
 
-@stock("COMPLEX_ABS", version=1, types="complex64 complex128")
+@built_in("COMPLEX_ABS", version=1, types="complex64 complex128")
 def complex_abs(x: Spec) -> Prepared:
     return elementwise(np.abs, _component(x))
 
@@ -74,7 +74,7 @@ def _component(x: Spec) -> Spec:
     return Spec(x.shape, np.float32 if x.dtype == np.complex64 else np.float64)
 
 
-@stock("ABS", version=5, types="float32 int8 int16 int32")
+@built_in("ABS", version=5, types="float32 int8 int16 int32")
 def absolute(x: Spec, *, out: Spec) -> Prepared:
     if not is_quantized(x):
         return elementwise(np.abs, x)
@@ -82,12 +82,12 @@ def absolute(x: Spec, *, out: Spec) -> Prepared:
     return elementwise(lambda codes: output.apply(np.abs(centred(codes, zero))), x)
 
 
-@stock("EXP", version=2, types="float32 int8 int16")
+@built_in("EXP", version=2, types="float32 int8 int16")
 def exponential(x: Spec, *, out: Spec) -> Prepared:
     return elementwise(np.exp, x) if x.dtype == np.float32 else tabulated(partial(in_c, "expf"), x, out)
 
 
-@stock("LOG", version=2, types="float32 int8 int16")
+@built_in("LOG", version=2, types="float32 int8 int16")
 def log(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
         return elementwise(np.log, x)
@@ -106,7 +106,7 @@ class NotNegative(NamedTuple):
         return np.asarray(self.unchecked.run(x))
 
 
-@stock("SQRT", version=2, types="float32 int8 int16")
+@built_in("SQRT", version=2, types="float32 int8 int16")
 def square_root(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
         return elementwise(np.sqrt, x)
@@ -119,7 +119,7 @@ def square_root(x: Spec, *, out: Spec) -> Prepared:
     return Prepared(NotNegative(zero, Formula(truncated_root)), [x])
 
 
-@stock("RSQRT", version=3, types="float32 int8 int16")
+@built_in("RSQRT", version=3, types="float32 int8 int16")
 def inverse_square_root(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
         return elementwise(lambda real: 1 / np.sqrt(real), x)
@@ -144,14 +144,14 @@ def fixed_point_inverse_root(x: Spec, out: Spec) -> Function:
     return root
 
 
-@stock("ELU", version=1, types="float32 int8")
+@built_in("ELU", version=1, types="float32 int8")
 def elu(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
         return elementwise(lambda real: np.where(real < 0, np.expm1(real), real), x)
     return tabulated(lambda real: np.where(real < 0, in_c("expm1f", real), real), x, out)
 
 
-@stock("GELU", version=3, types="float32 float16 int8 uint8 int16")
+@built_in("GELU", version=3, types="float32 float16 int8 uint8 int16")
 def gelu(x: Spec, *, out: Spec, approximate: bool) -> Prepared:
     function = _approximate_gelu if approximate else _gelu
     if x.dtype.kind != "f":
@@ -199,7 +199,7 @@ class FakeQuant(NamedTuple):
         return np.asarray(steps * self.step + self.low)
 
 
-@stock("FAKE_QUANT", version=2, types="float32")
+@built_in("FAKE_QUANT", version=2, types="float32")
 def fake_quant(x: Spec, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Prepared:
     require(not narrow_range, "narrow_range is not supported")
     require(1 <= num_bits <= 16, f"num_bits is {num_bits}, expected 1 to 16")
@@ -210,7 +210,7 @@ def fake_quant(x: Spec, *, min: float, max: float, num_bits: int, narrow_range: 
     return Prepared(FakeQuant(-zero * step, (last - zero) * step, step), [x])
 
 
-@stock("BUCKETIZE", version=1, types="float32 float64 int32 int64")
+@built_in("BUCKETIZE", version=1, types="float32 float64 int32 int64")
 def bucketize(x: Spec, *, boundaries: tuple[float, ...]) -> Prepared:
     edges = np.array(boundaries, np.float32)
     require(np.all(edges[:-1] <= edges[1:]), "its boundaries are not in ascending order")

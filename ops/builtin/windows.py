@@ -20,7 +20,7 @@ from flatlite.ops.geometry.indexing import (
     view_at,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 # By the name of a body's only op, or of a REDUCE_WINDOW's function.
 REDUCERS: dict[str, np.ufunc] = {
@@ -79,7 +79,7 @@ def _require_fill(x: Spec, fill: Spec) -> None:
     require_single(fill, "second value")
 
 
-@stock("STABLEHLO_PAD", version=1, types=PLAIN_TYPES)
+@built_in("STABLEHLO_PAD", version=1, types=PLAIN_TYPES)
 def stablehlo_pad(
     x: Spec, fill: Spec, *, edge_padding_low: Shape, edge_padding_high: Shape, interior_padding: Shape
 ) -> Prepared:
@@ -88,7 +88,7 @@ def stablehlo_pad(
     return Prepared(spread, [x.shaped(spread.shape)])
 
 
-@stock("DILATE", version=1, types=PLAIN_TYPES)
+@built_in("DILATE", version=1, types=PLAIN_TYPES)
 def dilate(x: Spec, dilations: Spec, fill: Spec) -> Prepared:
     _require_fill(x, fill)
     spread = Spread.of(x, [0] * x.ndim, [0] * x.ndim, integers(dilations, "dilations", x.ndim))
@@ -128,7 +128,7 @@ def _reduce_window(
     return Prepared(op, [x.shaped(op.shape)], work=256 * prod(op.shape) * prod(window))
 
 
-@stock("STABLEHLO_REDUCE_WINDOW", version=1, types=f"{REAL_TYPES} bool")
+@built_in("STABLEHLO_REDUCE_WINDOW", version=1, types=f"{REAL_TYPES} bool")
 def stablehlo_reduce_window(
     x: Spec,
     initial: Spec,
@@ -151,7 +151,7 @@ def stablehlo_reduce_window(
     return _reduce_window(x, combine, spread, window_dimensions, window_strides or ones, window_dilations or ones)
 
 
-@stock("REDUCE_WINDOW", version=1, types=f"{REAL_TYPES} bool")
+@built_in("REDUCE_WINDOW", version=1, types=f"{REAL_TYPES} bool")
 def reduce_window(
     x: Spec, initial: Spec, window: Spec, strides: Spec, dilations: Spec, *, reduce_function: str
 ) -> Prepared:
@@ -191,7 +191,7 @@ class Starts(NamedTuple):
         return np.asarray(vectors.take(self.addressed.index(axis), self.vector_axis), np.int64)
 
 
-@stock("STABLEHLO_GATHER", version=1, types=PLAIN_TYPES)
+@built_in("STABLEHLO_GATHER", version=1, types=PLAIN_TYPES)
 def stablehlo_gather(
     x: Spec,
     indices: Spec,
@@ -222,7 +222,7 @@ def stablehlo_gather(
     return Prepared(Formula(run), [x.shaped([gathered[axis] for axis in order])])
 
 
-@stock("STABLEHLO_SCATTER", version=1, types=f"{REAL_TYPES} bool")
+@built_in("STABLEHLO_SCATTER", version=1, types=f"{REAL_TYPES} bool")
 def stablehlo_scatter(
     x: Spec,
     indices: Spec,

@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class AudioSpectrogram(NamedTuple):
@@ -26,7 +26,7 @@ class AudioSpectrogram(NamedTuple):
         return power if self.squared else np.sqrt(power)
 
 
-@stock("AudioSpectrogram", types="float32")
+@built_in("AudioSpectrogram", types="float32")
 def audio_spectrogram(audio: Spec, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Prepared:
     """TensorFlow's spectrogram of sound.
 

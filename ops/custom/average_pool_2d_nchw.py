@@ -10,7 +10,7 @@ from flatlite.ops.builtin.pooling import AveragePool
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class ChannelsFirstAveragePool(NamedTuple):
@@ -20,7 +20,7 @@ class ChannelsFirstAveragePool(NamedTuple):
         return np.moveaxis(self.pool.run(np.moveaxis(x, 1, -1)), -1, 1)
 
 
-@stock("AVERAGE_POOL_2D_NCHW", types="float32")
+@built_in("AVERAGE_POOL_2D_NCHW", types="float32")
 def average_pool_2d_nchw(x: Spec, *, kernel: Sequence[int], stride: Sequence[int] = (1, 1)) -> Prepared:
     """Aidge's average pooling, with channels first.
 

@@ -9,7 +9,7 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import padding_and_strides
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class TransposedConvolutionWithBias(NamedTuple):
@@ -19,7 +19,7 @@ class TransposedConvolutionWithBias(NamedTuple):
         return self.convolution.run(None, weights, x, bias)
 
 
-@stock("Convolution2DTransposeBias", types="float32")
+@built_in("Convolution2DTransposeBias", types="float32")
 def convolution_2d_transpose_bias(x: Spec, weights: Spec, bias: Spec, *, out: Spec, raw_options: bytes) -> Prepared:
     """MediaPipe's transposed convolution with a bias.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class DecayL1(NamedTuple):
@@ -19,7 +19,7 @@ class DecayL1(NamedTuple):
         return np.where(np.abs(x) <= threshold, np.float32(0), np.where(x > 0, x - threshold, x + threshold))
 
 
-@stock("DECAY_L1", types="float32")
+@built_in("DECAY_L1", types="float32")
 def decay_l1(x: Spec, rates: Spec | None = None, *, lambda_: float) -> Prepared:
     """PaddlePaddle's soft threshold.
 

@@ -8,7 +8,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.boxes import overlaps
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Affine(NamedTuple):
@@ -86,7 +86,7 @@ class DetectionPostProcess(NamedTuple):
         return np.array(kept, np.intp)
 
 
-@stock("TFLite_Detection_PostProcess", types="float32 uint8 int8")
+@built_in("TFLite_Detection_PostProcess", types="float32 uint8 int8")
 def detection_post_process(
     encodings: Spec,
     scores: Spec,

@@ -7,7 +7,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.builtin.matmul import FullyConnected
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class FlattenFullyConnected(NamedTuple):
@@ -19,7 +19,7 @@ class FlattenFullyConnected(NamedTuple):
         return self.dense.run(x, weights.T, bias)
 
 
-@stock("FLATTEN_FULLY_CONNECTED", types="float32")
+@built_in("FLATTEN_FULLY_CONNECTED", types="float32")
 def flatten_fully_connected(
     x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, in_num_col_dims: int = 1
 ) -> Prepared:

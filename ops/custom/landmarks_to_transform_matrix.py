@@ -7,7 +7,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 Point = tuple[float, float]  # (x, y)
 
@@ -38,7 +38,7 @@ class FrameLandmarks(NamedTuple):
         return frames
 
 
-@stock("Landmarks2TransformMatrix", version=2, types="float32")
+@built_in("Landmarks2TransformMatrix", version=2, types="float32")
 def landmarks_to_transform_matrix(
     landmarks: Spec,
     *,

@@ -9,7 +9,7 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import fields, padding_and_strides
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 TAP_OFFSET = 0.1  # added to a tap's number, so that truncating the float gives it back
@@ -30,7 +30,7 @@ class MaxPoolWithArgmax(NamedTuple):
         return self.bounds.apply(largest), numbers + TAP_OFFSET
 
 
-@stock("MaxPoolingWithArgmax2D", types="float32")
+@built_in("MaxPoolingWithArgmax2D", types="float32")
 def max_pooling_with_argmax_2d(x: Spec, *, raw_options: bytes) -> Prepared:
     """MediaPipe's max pooling, which also tells where each maximum was.
 

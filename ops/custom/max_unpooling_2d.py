@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import fields, padding_and_strides
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class MaxUnpool(NamedTuple):
@@ -31,7 +31,7 @@ class MaxUnpool(NamedTuple):
         return result
 
 
-@stock("MaxUnpooling2D", types="float32")
+@built_in("MaxUnpooling2D", types="float32")
 def max_unpooling_2d(x: Spec, numbers: Spec, *, raw_options: bytes) -> Prepared:
     """MediaPipe's reverse of `MaxPoolingWithArgmax2D`.
 

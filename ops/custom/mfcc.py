@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 ENERGY_FLOOR = 1e-12
 
@@ -41,7 +41,7 @@ class Mfcc(NamedTuple):
         return np.asarray(np.cos(angles) * np.sqrt(2 / self.bands))
 
 
-@stock("Mfcc", types="float32")
+@built_in("Mfcc", types="float32")
 def mfcc(
     power: Spec,
     sample_rate: Spec,

@@ -9,7 +9,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.arithmetic import exact_type
 from flatlite.ops.numerics.hybrid import quantize_symmetric
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class SparseOutputFullyConnected(NamedTuple):
@@ -37,7 +37,7 @@ def _checked_row(lookup: Array, weights: Array) -> int:
     return row
 
 
-@stock("SPARSE_OUTPUT_FULLY_CONNECTED", types="float32")
+@built_in("SPARSE_OUTPUT_FULLY_CONNECTED", types="float32")
 def sparse_output_fully_connected(x: Spec, lookup: Spec, weights: Spec, bias: Spec) -> Prepared:
     """One output of a dense layer, in float, or in hybrid form with int8 weights.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class SpatialSoftmax(NamedTuple):
@@ -23,7 +23,7 @@ class SpatialSoftmax(NamedTuple):
         return np.stack([mass.sum(axis=2) @ ys, mass.sum(axis=1) @ xs], axis=1)
 
 
-@stock("SPATIAL_SOFTMAX_2D", types="float32")
+@built_in("SPATIAL_SOFTMAX_2D", types="float32")
 def spatial_softmax_2d(
     fields: Spec, temperature: Spec, *, disable_softmax: bool = False, joint: bool = False
 ) -> Prepared:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import check_frames
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class TransformLandmarks(NamedTuple):
@@ -22,7 +22,7 @@ class TransformLandmarks(NamedTuple):
         return points.reshape(landmarks.shape)
 
 
-@stock("TransformLandmarks", version=2, types="float32")
+@built_in("TransformLandmarks", version=2, types="float32")
 def transform_landmarks(landmarks: Spec, frames: Spec, *, dimensions: int = 3, scale: float = 1) -> Prepared:
     """MediaPipe's map of landmarks from a crop back to the image.
 

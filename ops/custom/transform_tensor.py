@@ -8,7 +8,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import check_frames
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class TransformTensor(NamedTuple):
@@ -34,7 +34,7 @@ class TransformTensor(NamedTuple):
         return np.where(outside[..., None], 0, (1 - lowness) * upper + lowness * lower)
 
 
-@stock("TransformTensor", version=1, types="float32")
+@built_in("TransformTensor", version=1, types="float32")
 def transform_tensor(image: Spec, frames: Spec, *, output_size: Sequence[int], mode: str = "bilinear") -> Prepared:
     """MediaPipe's crop of an image by a frame.
 
@@ -52,7 +52,7 @@ def transform_tensor(image: Spec, frames: Spec, *, output_size: Sequence[int], m
     return _crop(image, frames, TransformTensor(int(height), int(width), half_pixel=False))
 
 
-@stock("TransformTensorBilinear", version=2, types="float32")
+@built_in("TransformTensorBilinear", version=2, types="float32")
 def transform_tensor_bilinear(
     image: Spec, frames: Spec, *, output_height: int = 0, output_width: int = 0, output_size: Sequence[int] = ()
 ) -> Prepared:

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flatlite.ops.contract import Prepared, Spec
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _rename(name: str, builtin: str, types: str = "", **defaults: Any) -> None:
     """`defaults` are those of the attributes, which have the names of the builtin's options."""
 
-    @guest(name, types=types)
+    @foreign_op(name, types=types)
     def prepare(*inputs: Spec, outputs: Sequence[Spec], all_options: Mapping[str, Any], context: Context) -> Prepared:
-        s = Sketch(context, *inputs)
+        s = DecompositionBuilder(context, *inputs)
         options = {option: all_options.get(option, default) for option, default in defaults.items()}
         return s.gives(*s.of_any_type(builtin, *inputs, dtypes=[out.dtype for out in outputs], **options))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import Parameters
@@ -24,7 +24,7 @@ _BUILTINS: dict[np.ufunc, str] = {
 class Tracer(NDArrayOperatorsMixin):
     """Stands for an array in a formula, and sketches what is done to it."""
 
-    def __init__(self, sketch: Sketch, spec: Spec) -> None:
+    def __init__(self, sketch: DecompositionBuilder, spec: Spec) -> None:
         self.sketch, self.spec = sketch, spec
         self.shape, self.ndim, self.dtype = spec.shape, spec.ndim, spec.dtype
 
@@ -63,7 +63,7 @@ def traced(formula: Callable[..., Any], context: Context, *inputs: Spec) -> Prep
     require_same_type(*inputs)
     dtype = inputs[0].dtype
     singles = [x if dtype == np.float32 else Spec(x.shape) for x in inputs]
-    sketch = Sketch(context, *singles)
+    sketch = DecompositionBuilder(context, *singles)
     results = formula(*(Tracer(sketch, x) for x in singles))
     prepared = sketch.gives(*map(_spec_of, results if isinstance(results, tuple) else [results]))
     if dtype == np.float32:

@@ -7,7 +7,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Prepared, Spec
-from flatlite.shapes.sizes import surely
+from flatlite.shapes.sizes import statically_equal
 
 
 class Walk(NamedTuple):
@@ -96,4 +96,7 @@ def dense_strides(shape: Sequence[int]) -> Shape:
 def broadcast_strides(shape: Shape, strides: Shape, wider: Shape) -> Shape:
     new = len(wider) - len(shape)
     axes = zip(shape, strides, wider[new:], strict=True)
-    return (*[0] * new, *[s if (surely(n, m) and not surely(n, 1)) or n > 1 else 0 for n, s, m in axes])
+    return (
+        *[0] * new,
+        *[s if (statically_equal(n, m) and not statically_equal(n, 1)) or n > 1 else 0 for n, s, m in axes],
+    )

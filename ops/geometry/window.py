@@ -9,6 +9,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.deadline import check_time
+from flatlite.base.integers import ceil_div
 from flatlite.ops.contract import require
 
 Region = tuple[slice, ...]
@@ -39,7 +40,7 @@ class Window(NamedTuple):
         axes = []
         for size, taps, stride, dilation in zip(image, kernel, strides, dilations, strict=True):
             span = (taps - 1) * dilation + 1
-            output = -(-size // stride) if padding == "SAME" else max((size - span) // stride + 1, 0)
+            output = ceil_div(size, stride) if padding == "SAME" else max((size - span) // stride + 1, 0)
             cells = max((output - 1) * stride + span - size, 0) if output else 0
             axes.append((cells // 2, cells - cells // 2, output))
         return cls(image, kernel, strides, dilations, *zip(*axes, strict=True))

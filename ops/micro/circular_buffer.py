@@ -10,11 +10,11 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import require_same_coding
 from flatlite.ops.graph import Context
 from flatlite.ops.micro.checks import LARGEST, whole_number
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 from flatlite.schema.model import Operator, Subgraph
 
 NAME = "CIRCULAR_BUFFER"
-MOST_BUFFERS = 256
+MAX_BUFFERS = 256
 KEEPING_STATE = """ASSIGN_VARIABLE SignalDelay SignalFramer SignalOverlapAdd SignalStacker
     SignalFilterBankSpectralSubtraction"""
 
@@ -34,7 +34,7 @@ class CircularBuffer(NamedTuple):
         return shown.copy()
 
 
-@guest(NAME, types="int8")
+@foreign_op(NAME, types="int8")
 def circular_buffer(
     x: Spec, *, out: Spec, context: Context, all_options: Mapping[str, Any], cycles_max: int = 0
 ) -> Prepared:
@@ -68,7 +68,7 @@ def _stride(cycles_max: int, shape: tuple[int, ...]) -> int:
 def _place(context: Context, options: Mapping[str, Any]) -> tuple[Subgraph, Operator]:
     """No two operators share their mapping of options."""
     buffers = [(graph, op) for graph in context.model.subgraphs for op in graph.operators if op.name == NAME]
-    require(len(buffers) <= MOST_BUFFERS, f"the model has over {MOST_BUFFERS} circular buffers")
+    require(len(buffers) <= MAX_BUFFERS, f"the model has over {MAX_BUFFERS} circular buffers")
     return next((graph, op) for graph, op in buffers if op.options is options)
 
 

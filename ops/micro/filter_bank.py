@@ -8,7 +8,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.graph import Context
 from flatlite.ops.micro.checks import vector_length, whole_number
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 LOW_32 = 2**32 - 1
 LN_2 = round(np.log(2) * 2**16)
@@ -16,7 +16,7 @@ LN_2 = round(np.log(2) * 2**16)
 LOG_BULGE = np.round((np.log2(1 + np.arange(129) / 128) - np.arange(129) / 128) * 2**16).astype(np.int64)
 
 
-@guest("SignalFilterBank", types="uint32")
+@foreign_op("SignalFilterBank", types="uint32")
 def filter_bank(
     energy: Spec,
     weights: Spec,
@@ -64,7 +64,7 @@ def filter_bank(
     return Prepared(Formula(run), [Spec((bands - 1,), np.uint64)], work=sides.size)
 
 
-@guest("SignalFilterBankSquareRoot", types="uint64")
+@foreign_op("SignalFilterBankSquareRoot", types="uint64")
 def square_root(x: Spec, scale_bits: Spec) -> Prepared:
     """`y = round(sqrt(x)) >> scale_bits`, which undoes `SignalFftAutoScale`.
 
@@ -102,7 +102,7 @@ class SpectralSubtraction(NamedTuple):
         return [np.maximum((signal - removed) >> self.extra_bits, floor), noise.copy()]
 
 
-@guest("SignalFilterBankSpectralSubtraction", types="uint32")
+@foreign_op("SignalFilterBankSpectralSubtraction", types="uint32")
 def spectral_subtraction(
     x: Spec,
     *,
@@ -143,7 +143,7 @@ def spectral_subtraction(
     return Prepared(op, [x, x], state=[Spec(x.shape, np.uint32)])
 
 
-@guest("SignalPCAN", types="uint32")
+@foreign_op("SignalPCAN", types="uint32")
 def pcan(x: Spec, noise: Spec, gains: Spec, *, snr_shift: int) -> Prepared:
     """Per-channel amplitude normalisation: a gain that depends on the noise, then a curve that mutes what is faint.
 
@@ -171,7 +171,7 @@ def pcan(x: Spec, noise: Spec, gains: Spec, *, snr_shift: int) -> Prepared:
     return Prepared(Formula(run), [x])
 
 
-@guest("SignalFilterBankLog", types="uint32")
+@foreign_op("SignalFilterBankLog", types="uint32")
 def log(x: Spec, *, output_scale: int, input_correction_bits: int) -> Prepared:
     """`y = output_scale × ln(x << input_correction_bits)`, from a table. It is 0 for 0, and at most 32767.
 

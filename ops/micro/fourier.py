@@ -7,12 +7,12 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.micro.checks import row_length, vector_length, whole_number
 from flatlite.ops.micro.mixed_radix import RealTransform
 from flatlite.ops.numerics.quantization import clip16
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 LONGEST = 2**20
 
 
-@guest("SignalWindow", types="int16")
+@foreign_op("SignalWindow", types="int16")
 def window(x: Spec, weights: Spec, *, shift: int) -> Prepared:
     """Multiplies each frame by a window: `y = saturate(x × weights >> shift)`.
 
@@ -30,7 +30,7 @@ def window(x: Spec, weights: Spec, *, shift: int) -> Prepared:
     return Prepared(Formula(run), [x])
 
 
-@guest("SignalFftAutoScale", types="int16")
+@foreign_op("SignalFftAutoScale", types="int16")
 def fft_auto_scale(x: Spec) -> Prepared:
     """Shifts a frame left until its peak fills 16 bits, so that a fixed-point transform loses less.
 
@@ -58,7 +58,7 @@ def _peak(x: Array) -> int:
     return int(np.abs(x).max(initial=0))
 
 
-@guest("SignalRfft", types="int16 int32 float32")
+@foreign_op("SignalRfft", types="int16 int32 float32")
 def rfft(x: Spec, *, fft_length: int) -> Prepared:
     """The Fourier transform of real rows. In integers, the result is divided by `fft_length`.
 
@@ -78,7 +78,7 @@ def rfft(x: Spec, *, fft_length: int) -> Prepared:
     return Prepared(Formula(run), [out], work=100 * out.size * length.bit_length())
 
 
-@guest("SignalIrfft", types="int16 int32 float32")
+@foreign_op("SignalIrfft", types="int16 int32 float32")
 def irfft(spectrum: Spec, *, fft_length: int) -> Prepared:
     """The inverse Fourier transform, to real rows. In every type, the sum is divided by `fft_length`.
 
@@ -98,7 +98,7 @@ def irfft(spectrum: Spec, *, fft_length: int) -> Prepared:
     return Prepared(Formula(run), [out], work=100 * out.size * length.bit_length())
 
 
-@guest("SignalEnergy", types="int16")
+@foreign_op("SignalEnergy", types="int16")
 def energy(spectrum: Spec, *, start_index: int, end_index: int) -> Prepared:
     """Each bin's squared magnitude.
 

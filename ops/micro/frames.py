@@ -10,7 +10,7 @@ from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.micro.checks import row_length, vector_length, whole_number
 from flatlite.ops.numerics.quantization import clip16
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _after(history: Array, x: Array) -> Array:
@@ -20,7 +20,7 @@ def _after(history: Array, x: Array) -> Array:
     return samples
 
 
-@guest("SignalDelay", types="int16")
+@foreign_op("SignalDelay", types="int16")
 def delay(x: Spec, *, delay_length: int) -> Prepared:
     """Delays each row, across runs. Zeros come first.
 
@@ -36,7 +36,7 @@ def delay(x: Spec, *, delay_length: int) -> Prepared:
     return Prepared(Formula(run), [x], state=[Spec((*x.shape[:-1], length), np.int16)])
 
 
-@guest("SignalFramer", types="int16")
+@foreign_op("SignalFramer", types="int16")
 def framer(x: Spec, *, frame_size: int, frame_step: int, prefill: bool) -> Prepared:
     """Cuts consecutive blocks of samples into overlapping frames.
 
@@ -65,7 +65,7 @@ def framer(x: Spec, *, frame_size: int, frame_step: int, prefill: bool) -> Prepa
     return Prepared(Formula(run), outputs, state=[history, Spec((), np.int32, value=np.array(wanting))])
 
 
-@guest("SignalOverlapAdd", types="int16 float32")
+@foreign_op("SignalOverlapAdd", types="int16 float32")
 def overlap_add(frames: Spec, *, frame_step: int) -> Prepared:
     """Adds overlapping frames into consecutive blocks of samples. In int16, each addition saturates.
 
@@ -106,7 +106,7 @@ class Stacker(NamedTuple):
         return [stack.flatten(), is_due]
 
 
-@guest("SignalStacker", types="int16")
+@foreign_op("SignalStacker", types="int16")
 def stacker(
     x: Spec, *, num_channels: int, stacker_left_context: int, stacker_right_context: int, stacker_step: int
 ) -> Prepared:

@@ -13,13 +13,13 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.shapes.sizes import surely
+from flatlite.shapes.sizes import statically_equal
 
 
 def broadcast_shape(*specs: Spec) -> Shape:
     shape = []
     for extents in zip_longest(*(reversed(spec.shape) for spec in specs), fillvalue=1):
-        stretched = [extent for extent in extents if not surely(extent, 1)]
+        stretched = [extent for extent in extents if not statically_equal(extent, 1)]
         if any(extent != stretched[0] for extent in stretched):
             stretched = [extent for extent in stretched if extent != 1]
         if any(extent != stretched[0] for extent in stretched):

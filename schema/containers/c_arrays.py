@@ -10,7 +10,7 @@ from flatlite.base.errors import ModelError
 from flatlite.base.limits import Limits
 from flatlite.schema.containers.member import Member
 
-MOST_BYTES = 2**28  # of source, which holds a model of about 40 MB
+MAX_BYTES = 2**28  # of source, which holds a model of about 40 MB
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _NOISE = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*#[^\n]*", re.S | re.M)
@@ -24,8 +24,8 @@ _NUMBER = re.compile(
 
 
 def members(data: memoryview, limits: Limits) -> Iterator[Member]:
-    if len(data) > MOST_BYTES:
-        raise ModelError(f"it is not a .tflite model, and C source of over {MOST_BYTES:,} bytes is not read")
+    if len(data) > MAX_BYTES:
+        raise ModelError(f"it is not a .tflite model, and C source of over {MAX_BYTES:,} bytes is not read")
     source = str(data, json.detect_encoding(bytes(data[:4])), "replace")
     for name, numbers, closing, strings in _ARRAY.findall(_NOISE.sub(lambda noise: noise[1] or " ", source)):
         if strings:

@@ -4,7 +4,7 @@ import struct
 
 from flatlite.base.errors import ModelError
 from flatlite.base.limits import Limits
-from flatlite.schema.containers.member import HEAD_BYTES, MOST_MEMBERS, Member
+from flatlite.schema.containers.member import HEAD_BYTES, MAX_MEMBERS, Member
 from flatlite.schema.wire.decoder import FlatBufferDecoder, text
 from flatlite.schema.wire.layout import Layout, Record
 
@@ -42,8 +42,8 @@ def _sections(data: memoryview) -> list[Record]:
 
 
 def _check_count(table: str, count: int) -> None:
-    if count > MOST_MEMBERS:
-        raise ModelError(f"a list has {count:,} {table.lower()}s, and at most {MOST_MEMBERS:,} are read")
+    if count > MAX_MEMBERS:
+        raise ModelError(f"a list has {count:,} {table.lower()}s, and at most {MAX_MEMBERS:,} are read")
 
 
 def _name(section: Record) -> str:

@@ -3,5 +3,5 @@
 from collections.abc import Callable
 
 HEAD_BYTES = 512
-MOST_MEMBERS = 10_000
+MAX_MEMBERS = 10_000
 Member = tuple[str, bytes, Callable[[], memoryview]]  # its name, its first bytes, and a reader of it all

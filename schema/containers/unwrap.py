@@ -15,8 +15,8 @@ KINDS = {
     ".c_arrays": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]+\Z",
 }
 SUFFIXES = ".tflite", ".lite", ".task", ".litertlm", ".c", ".cc", ".cpp", ".h", ".hpp"  # only where a name must tell
-MOST_DEPTH = 3
-MOST_NAMED = 20
+MAX_DEPTH = 3
+MAX_NAMED = 20
 
 
 def is_model(data: bytes | memoryview) -> bool:
@@ -27,7 +27,7 @@ def unwrapped(data: memoryview, limits: Limits, path: str = "", wanted: str = ""
     """The model that `data` is or holds. `wanted` names one of several, and `path` is where `data` came from."""
     if is_model(data) and not wanted:
         return data
-    found = dict(_models(data, limits, MOST_DEPTH))
+    found = dict(_models(data, limits, MAX_DEPTH))
     matching = [name for name in found if name == wanted] or [n for n in found if wanted.lower() in ("", n.lower())]
     if len(matching) == 1:
         return found[matching[0]]()
@@ -39,7 +39,7 @@ def unwrapped(data: memoryview, limits: Limits, path: str = "", wanted: str = ""
             f"{subject} is not a .tflite model, nor a bundle or C source that defines one: "
             f"it starts with {bytes(data[:8])!r}, not 4 bytes and 'TFL3'"
         )
-    names = ", ".join(map(repr, list(found)[:MOST_NAMED])) + ", ..." * (len(found) > MOST_NAMED)
+    names = ", ".join(map(repr, list(found)[:MAX_NAMED])) + ", ..." * (len(found) > MAX_NAMED)
     problem = f"has no model {wanted!r}, only {names}" if wanted else f"holds {len(found)} models: {names}"
     example = f"{path or 'FILE'}/{next(iter(found))}"
     raise ModelError(f"{subject} {problem}; choose one by its path, as in {example!r}")
@@ -57,7 +57,7 @@ def _models(data: memoryview, limits: Limits, depth: int) -> Iterator[tuple[str,
             yield name, read
         elif _kind(head) == ".zips":
             if depth == 1:
-                raise ModelError(f"the bundles in {name!r} are nested more than {MOST_DEPTH} deep")
+                raise ModelError(f"the bundles in {name!r} are nested more than {MAX_DEPTH} deep")
             yield from ((f"{name}/{inner}", reader) for inner, reader in _models(read(), limits, depth - 1))
 
 

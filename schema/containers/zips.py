@@ -11,7 +11,7 @@ from typing import Any
 
 from flatlite.base.errors import FlatliteError, ModelError
 from flatlite.base.limits import Limits
-from flatlite.schema.containers.member import MOST_MEMBERS, Member
+from flatlite.schema.containers.member import MAX_MEMBERS, Member
 
 _DAMAGE = zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError, ValueError
 
@@ -47,8 +47,8 @@ def members(data: memoryview, limits: Limits) -> list[Member]:
         entries = archive.infolist()
         size = sum(entry.file_size for entry in entries)
         limits.check("expanded_bytes", size - len(data), "unpacking the bundle")
-        if len(entries) > MOST_MEMBERS:
-            raise ModelError(f"the bundle has {len(entries):,} files, and at most {MOST_MEMBERS:,} are read")
+        if len(entries) > MAX_MEMBERS:
+            raise ModelError(f"the bundle has {len(entries):,} files, and at most {MAX_MEMBERS:,} are read")
         return [(entry.filename, inflated(archive, entry, 32), partial(read, entry)) for entry in entries]
 
 

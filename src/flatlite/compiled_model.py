@@ -12,7 +12,7 @@ from flatlite.environment import Environment, EnvironmentOptions
 from flatlite.hardware_accelerator import HardwareAccelerator
 from flatlite.interpreter.api.arguments import MisfitError, as_index
 from flatlite.interpreter.api.call import distinct_names
-from flatlite.interpreter.api.io_binding import Borrower, Loans
+from flatlite.interpreter.api.io_binding import Buffers, IoBinder
 from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.interpreter import Interpreter, OpResolverType, session_of
 from flatlite.interpreter.memory.arena import enough_memory
@@ -85,7 +85,7 @@ class Side(NamedTuple):
             raise MisfitError(f"the {self.noun}s are {list(self.tensors)}, but buffers were given for {list(buffers)}")
         return [buffers[name] for name in self.tensors]
 
-    def loans(self, buffers: Sequence[TensorBuffer]) -> Loans:
+    def loans(self, buffers: Sequence[TensorBuffer]) -> Buffers:
         if len(buffers) != len(self.tensors):
             raise MisfitError(f"the {self.noun}s are {list(self.tensors)}, but {len(buffers)} buffers were given")
         return list(zip(self.tensors.values(), map(memory_of, buffers), strict=True))
@@ -95,11 +95,11 @@ class BoundSignature(NamedTuple):
     key: str
     inputs: Side
     outputs: Side
-    borrower: Borrower
+    borrower: IoBinder
 
     @classmethod
     def of(cls, key: str, session: Session, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> Self:
-        return cls(key, Side("input", session, inputs), Side("output", session, outputs), Borrower(session))
+        return cls(key, Side("input", session, inputs), Side("output", session, outputs), IoBinder(session))
 
     def names(self) -> dict[str, list[str]]:
         return {"inputs": list(self.inputs.tensors), "outputs": list(self.outputs.tensors)}

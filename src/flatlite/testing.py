@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flatlite.base.arrays import Array
+from flatlite.base.arrays import Array, read_only
 from flatlite.base.errors import ArgumentError, OpError
 from flatlite.base.limits import Limits
 from flatlite.interpreter.delegates.contract import Delegate
@@ -26,7 +26,7 @@ from flatlite.schema.writer import builtin_code
 
 __all__ = ["Operand", "compare_backends", "run_op"]
 
-MOST_OUTPUTS_GUESSED = 4
+MAX_OUTPUTS_GUESSED = 4
 
 
 class Operand(NamedTuple):
@@ -161,7 +161,7 @@ class _SingleOp:
         like_inputs = [Operand(x.value.dtype, x.scale, x.zero_point, x.axis) for x in self.inputs if x]
         guesses = [*like_inputs[:1], *map(Operand, (np.bool_, np.int32, np.int64, np.float32))]
         stated = self.options.get("num_splits") or self.options.get("num")
-        counts = [stated] if stated and _is_builtin(self.name) else range(1, MOST_OUTPUTS_GUESSED + 1)
+        counts = [stated] if stated and _is_builtin(self.name) else range(1, MAX_OUTPUTS_GUESSED + 1)
         errors = []
         for count, guess in product(counts, guesses):
             try:
@@ -179,9 +179,7 @@ class _SingleOp:
         loaded = LoadedModel(model, named_ops(map(registration, self.ops)), (), Limits())
         tensors, (operator,) = model.subgraphs[0].tensors, model.subgraphs[0].operators
         inputs = [
-            None
-            if x is None or index == ABSENT
-            else declared(tensors[index]).shaped(x.value.shape, _read_only(x.value))
+            None if x is None or index == ABSENT else declared(tensors[index]).shaped(x.value.shape, read_only(x.value))
             for index, x in zip(operator.inputs, self.inputs, strict=True)
         ]
         outputs = [declared(tensors[index]) for index in operator.outputs]
@@ -203,10 +201,6 @@ def _operand(given: Any) -> Operand:
 
 def _quantization(operand: Operand) -> dict[str, Any]:
     return {"scale": operand.scale, "zero_point": operand.zero_point, "axis": operand.axis}
-
-
-def _read_only(array: Array) -> Array:
-    return np.broadcast_to(array, array.shape)
 
 
 def _is_builtin(name: str) -> bool:

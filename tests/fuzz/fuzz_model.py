@@ -15,12 +15,12 @@ import atheris
 
 with atheris.instrument_imports(include=["flatlite"]):
     import flatlite
-    from flatlite.ops.registry import GUESTS, STOCK
+    from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS
     from flatlite.schema import read_metadata, read_model
     from tests.fuzz.damage import Damager, exercise
 
-    list(STOCK)  # imports every op
-    list(GUESTS)
+    list(BUILT_IN_OPS)  # imports every op
+    list(FOREIGN_OPS)
 
 # Tight limits keep each try short.
 LIMITS = flatlite.Limits(

@@ -24,8 +24,8 @@ from typing import NoReturn
 import flatlite
 from tests.fuzz.damage import Damager, exercise
 
-MOST_BYTES = 4 * 2**30
-MOST_SECONDS = 20
+MAX_BYTES = 4 * 2**30
+MAX_SECONDS = 20
 LIMITS = flatlite.Limits(invoke_seconds=2)
 SOUND = ["ran", "refused at load", "refused at allocation", "refused at invoke"]  # by exit status, from FIRST_STATUS
 FIRST_STATUS = 40
@@ -41,10 +41,10 @@ def preload() -> None:
 def child(model: bytes, resolver: str) -> NoReturn:
     status = 1
     try:
-        resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
         faulthandler.enable()
         faulthandler.register(signal.SIGALRM, chain=True)  # show where it was, then die
-        signal.alarm(MOST_SECONDS)
+        signal.alarm(MAX_SECONDS)
         warnings.simplefilter("error")
         reached = exercise(model, limits=LIMITS, experimental_op_resolver_type=flatlite.OpResolverType[resolver])
         status = FIRST_STATUS + SOUND.index(reached)

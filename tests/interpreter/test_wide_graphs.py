@@ -20,7 +20,7 @@ def low_bounds(monkeypatch):
     monkeypatch.setattr(fusion, "MAX_STEPS", 12)
     monkeypatch.setattr(fusion, "MAX_REDIRECTED", 4)
     monkeypatch.setattr(planner, "MAX_PAIRS_PER_BUFFER", 2)
-    monkeypatch.setattr(planner, "LARGEST_ALONE", 1)
+    monkeypatch.setattr(planner, "MAX_UNJOINED_BUFFERS", 1)
     monkeypatch.setattr(pipeline.Compiler, "observer", pipeline.Observer())  # the tests' own verifier does not count
 
 

@@ -5,7 +5,7 @@ from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 import flatlite
 from flatlite import Spec
-from flatlite.ops.registry import GUESTS, STOCK, Registration, named_ops
+from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS, Registration, named_ops
 from tests.support.small_models import load, one_op
 
 
@@ -21,13 +21,13 @@ def test_every_builtin_of_litert_resolves():
     names = [name for name in vars(BuiltinOperator) if name.isupper() and name not in ("CUSTOM", "DELEGATE")]
     registered = [name for name in names if not name.startswith("PLACEHOLDER") and litert_registers(name)]
     assert len(registered) == 172
-    assert [name for name in registered if not STOCK.find(name)] == []
+    assert [name for name in registered if not BUILT_IN_OPS.find(name)] == []
 
 
 def test_two_ops_may_not_share_a_name():
     with pytest.raises(flatlite.ArgumentError, match="two ops"):
         named_ops([Registration("Op", print), Registration("Op", print)])
-    assert [name for name, modules in STOCK.modules.items() if len(modules) > 1] == []
+    assert [name for name, modules in BUILT_IN_OPS.modules.items() if len(modules) > 1] == []
 
 
 def test_a_newer_version_is_missing():
@@ -48,5 +48,5 @@ def test_an_unlisted_type_is_refused():
 
 
 def test_each_guest_stands_in_one_module_and_is_found_by_its_name():
-    assert [op.name for op in GUESTS if len(GUESTS.modules[op.name]) > 1] == []
-    assert {op.name for op in GUESTS} == GUESTS._items.keys()
+    assert [op.name for op in FOREIGN_OPS if len(FOREIGN_OPS.modules[op.name]) > 1] == []
+    assert {op.name for op in FOREIGN_OPS} == FOREIGN_OPS._items.keys()

@@ -58,7 +58,7 @@ def main() -> int:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--runs", type=int, default=20)
     arguments, status = parser.parse_args(), 0
-    micro.MOST_SECONDS *= arguments.runs
+    micro.MAX_SECONDS *= arguments.runs
     for path in arguments.models:
         if not computes_in_floats(content := path.read_bytes()):
             print(f"{path.name}: {(found := verdict(content, arguments.runs))}", flush=True)

@@ -78,7 +78,7 @@ def test_fields_that_flatlite_never_uses_are_kept(buffers_after):
 
 
 def test_buffers_move_after_a_flatbuffer_that_cannot_hold_them(monkeypatch):
-    monkeypatch.setattr(writer, "_MOST_INLINE_BYTES", 31)
+    monkeypatch.setattr(writer, "_MAX_INLINE_BYTES", 31)
     data = write_model(read_model(pack(add_model())))
     buffer = unpack(data).buffers[1]
     assert (buffer.data, buffer.offset % 64, buffer.size) == (None, 0, 32)

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flatlite.shapes.sizes import least, most
-from flatlite.shapes.symbols import Escaped, Symbol, Trace
+from flatlite.shapes.sizes import sym_max, sym_min
+from flatlite.shapes.symbols import GraphBreak, Symbol, Trace
 
 OPERATIONS = [
-    operator.add, operator.sub, operator.mul, least, most, min,
+    operator.add, operator.sub, operator.mul, sym_min, sym_max, min,
     lambda a, b: a // (abs(b) + 1), lambda a, b: a % (abs(b) + 1), lambda a, b: a if a == b else 7,
 ]  # fmt: skip
 SIZES = st.lists(st.integers(1, 12), min_size=2, max_size=2)
@@ -41,7 +41,7 @@ def test_a_replay_is_right_or_refuses(steps, traced, others):
 def test_only_a_comparison_narrows_a_trace():
     trace = Trace([6])
     (n,) = trace.sizes
-    slot = least(3 * n, 20).slot
+    slot = sym_min(3 * n, 20).slot
     assert [trace.replay([size])[slot] for size in (2, 9)] == [6, 20]
     assert n < 8
     assert trace.replay([7])
@@ -50,5 +50,5 @@ def test_only_a_comparison_narrows_a_trace():
 
 @pytest.mark.parametrize("use", [int, float, range, np.empty, lambda n: np.float32(2) * n, lambda n: "abc"[n]])
 def test_a_value_cannot_leave_unrecorded(use):
-    with pytest.raises(Escaped):
+    with pytest.raises(GraphBreak):
         use(Trace([2]).sizes[0])

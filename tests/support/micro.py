@@ -10,7 +10,7 @@ from flatlite.schema import read_model, write_model
 from tests.support.layers import ACTIVATIONS, INT4, INT8, INT16, INT16_NARROW, choice, random_scale
 from tests.support.oracle import random_array
 
-ARENA_BYTES, MOST_SECONDS = 2**27, 120
+ARENA_BYTES, MAX_SECONDS = 2**27, 120
 
 
 def micro_here(model, feeds):
@@ -40,7 +40,7 @@ def on_micro(model, feeds):
     (child := multiprocessing.get_context("fork").Process(target=serve)).start()
     theirs.close()
     try:
-        answer = ours.recv() if ours.poll(MOST_SECONDS) else "it hangs"
+        answer = ours.recv() if ours.poll(MAX_SECONDS) else "it hangs"
     except EOFError:
         answer = "it crashed"
     child.kill()

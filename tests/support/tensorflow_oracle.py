@@ -20,7 +20,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 from flatlite import FlatliteError, Interpreter, ModelBuilder, OpError, OpResolverType
-from flatlite.ops.registry import GUESTS
+from flatlite.ops.registry import FOREIGN_OPS
 
 TENSORFLOW = os.environ.get("FLATLITE_TENSORFLOW")
 # What a missing check raises. A parser's or a solver's own error is a subclass, or another class.
@@ -85,7 +85,7 @@ def deliberate_refusal(name):
 
     A missing op is an `OpError` too, and so is any exception that escapes from an op, which is then its cause.
     """
-    assert GUESTS.find(name), f"{name} is not built in"
+    assert FOREIGN_OPS.find(name), f"{name} is not built in"
     with pytest.raises(OpError, match=rf"^op \d+ \({name}\)") as refusal:
         yield
     assert refusal.value.__cause__ is None, f"the op crashed: {refusal.value}"

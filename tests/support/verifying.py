@@ -4,13 +4,13 @@ from contextlib import suppress
 
 from flatlite.compiler.ir.verifier import verify
 from flatlite.compiler.pipeline import Compiler, Observer
-from flatlite.shapes.symbols import Escaped
+from flatlite.shapes.symbols import GraphBreak
 
 
 class Verifier(Observer):
     def tasks(self, after, tasks, inputs, outputs):
         try:
-            with suppress(Escaped):  # a trace has no elements to count
+            with suppress(GraphBreak):  # a trace has no elements to count
                 verify(tasks, inputs, outputs)
         except AssertionError as error:
             raise AssertionError(f"after {after}: {error}") from None

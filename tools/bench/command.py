@@ -16,7 +16,7 @@ from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.terminal import print_table, report, say, size_text, time_text
 
 LITERT = "ai_edge_litert"
-MOST_PROFILED_RUNS = 200
+MAX_PROFILED_RUNS = 200
 
 
 def bench(
@@ -72,7 +72,7 @@ def bench(
     runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)
     result: dict[str, Any] = {"model": model, "threads": threads, "runtimes": runtimes}
     if profile:
-        timings = profile_of(endpoint.session, min(runtimes[0]["runs"], MOST_PROFILED_RUNS))
+        timings = profile_of(endpoint.session, min(runtimes[0]["runs"], MAX_PROFILED_RUNS))
         result["profile"] = [timing._asdict() for timing in timings]
 
     for note in notes:

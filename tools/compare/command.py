@@ -8,7 +8,7 @@ import numpy as np
 from typer import Option
 
 from flatlite.base.errors import ArgumentError
-from flatlite.ops.registry import GUESTS, STOCK
+from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS
 from flatlite.ops.user import registration
 from flatlite.tools import options
 from flatlite.tools.compare.layers import Layer, Values, gap, layers, paired, values_of
@@ -138,7 +138,7 @@ def compare(
 
 
 def _is_ours(name: str) -> bool:
-    return bool(STOCK.find(name) or GUESTS.find(name))
+    return bool(BUILT_IN_OPS.find(name) or FOREIGN_OPS.find(name))
 
 
 def _ordinary_run(opened: Callable[[bool], Endpoint], feed: PortArrays) -> Values:

@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from flatlite.tools.terminal import printable
 
-MOST_NAMED = 40  # classes
+MAX_NAMED = 40  # classes
 CLOSE_UP = 24
-LARGEST_SIDE = 1000  # pixels
+MAX_SIDE = 1000  # pixels
 RIGHT, WRONG, EMPTY, INK = (31, 96, 170), (200, 40, 30), (255, 255, 255), (20, 20, 20)
 LINE, GAP = 18, 8  # pixels
 
@@ -24,7 +24,7 @@ def confusion_picture(matrices: Sequence[tuple[str, Confusion]], names: Sequence
     for title, matrix in matrices:
         rows.append([_panel(title, matrix, classes, names)])
         mistakes = Counter({pair: count for pair, count in matrix.items() if pair[0] != pair[1]})
-        if len(classes) > MOST_NAMED and mistakes:
+        if len(classes) > MAX_NAMED and mistakes:
             worst = list(dict.fromkeys(index for pair, _ in mistakes.most_common() for index in pair))[:CLOSE_UP]
             rows[-1].append(_panel("The classes of the most frequent mistakes", matrix, worst, names))
     width, height = max(sum(panel.width for panel in row) for row in rows), max(p.height for row in rows for p in row)
@@ -41,9 +41,9 @@ def _panel(title: str, matrix: Confusion, classes: Sequence[int], names: Sequenc
     for (truth, _), count in matrix.items():
         totals[truth] += count
     shown = {(places[t], places[p]): (n, n / totals[t]) for (t, p), n in matrix.items() if t in places and p in places}
-    is_named = len(classes) <= MOST_NAMED
+    is_named = len(classes) <= MAX_NAMED
     widest = font.getlength(str(max(count for count, _ in shown.values())))
-    cell = max(28, int(widest) + GAP, min(120, 480 // len(classes))) if is_named else LARGEST_SIDE / len(classes)
+    cell = max(28, int(widest) + GAP, min(120, 480 // len(classes))) if is_named else MAX_SIDE / len(classes)
     side = round(cell * len(classes))
 
     step = -(-LINE * len(classes) // side)

@@ -19,8 +19,8 @@ from flatlite.tools.io.sources import Source, about, format_of
 from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
 from flatlite.tools.terminal import Reporter, report, with_progress
 
-MOST_DIFFERENCES = 1000  # that are kept, unless more are asked for
-MOST_FAILURES_AT_START = 1000  # after which the fault is not in the samples
+MAX_DIFFERENCES = 1000  # that are kept, unless more are asked for
+MAX_FAILURES_AT_START = 1000  # after which the fault is not in the samples
 
 
 class EvalOptions(NamedTuple):
@@ -55,7 +55,7 @@ def evaluated(models: Sequence[Classifier], data: Dataset, request: EvalOptions,
     judge = Judge(models, classes, request.settings)
     judge.look_at(data, request.threshold, notes)
     tallies = [Tally(names, request.top) for _ in models]
-    differences = Differences(names, max(request.top, MOST_DIFFERENCES))
+    differences = Differences(names, max(request.top, MAX_DIFFERENCES))
     failures, report_new = 0, Reporter()
     report_new(notes)
     with ExitStack() as stack:
@@ -67,7 +67,7 @@ def evaluated(models: Sequence[Classifier], data: Dataset, request: EvalOptions,
                 failures += 1
                 subject = judged.key if isinstance(judged.key, str) else f"row {judged.key}"
                 report(f"error: {subject}: {judged.error.removeprefix(f'{subject}: ')}")
-                if failures == count == min(data.size, MOST_FAILURES_AT_START):
+                if failures == count == min(data.size, MAX_FAILURES_AT_START):
                     raise ArgumentError(f"none of the {'first ' * (count < data.size)}{count:,} samples could be run")
                 continue
             report_new(judged.notes)

@@ -5,7 +5,7 @@ from typing import Any
 from flatlite.tools.eval.tally import TOP
 from flatlite.tools.terminal import print_table, say
 
-MOST_CLASSES = 40
+MAX_CLASSES = 40
 
 
 def show_figures(figures: dict[str, Any], class_count: int, most: int) -> None:
@@ -44,7 +44,7 @@ def show_figures(figures: dict[str, Any], class_count: int, most: int) -> None:
 def _show_classes(figures: dict[str, Any], most: int) -> None:
     say()
     classes = [entry for entry in figures["classes"] if entry["samples"]]
-    if len(classes) > max(MOST_CLASSES, most):
+    if len(classes) > max(MAX_CLASSES, most):
         say(f"The weakest {most} of {len(classes):,} classes; --json has them all:")
         classes = sorted(classes, key=lambda entry: (entry["recall"], entry["f1"]))[:most]
     others = {entry["index"]: entry["recall"] for entry in figures.get("vs", {}).get("classes", ())}

@@ -15,7 +15,7 @@ from flatlite.tools.eval.classifier import Classifier
 from flatlite.tools.eval.samples import TRUTH, Dataset, Sample
 from flatlite.tools.io import text
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.pipes import MOST_HEADINGS
+from flatlite.tools.io.pipes import MAX_HEADINGS
 from flatlite.tools.io.sources import Source, find_port, format_of, table_arrays
 from flatlite.tools.io.text import Row
 from flatlite.tools.loading import Port
@@ -132,7 +132,7 @@ def _headed(rows: list[Row], column: str | None) -> tuple[list[str], list[Row]]:
         except ArgumentError:  # it has no numbers to show where the samples start
             start = 0
     wide = [
-        p for p in range(min(len(rows) - 1, MOST_HEADINGS)) if len(rows[p].cells) >= width and (p <= start or not start)
+        p for p in range(min(len(rows) - 1, MAX_HEADINGS)) if len(rows[p].cells) >= width and (p <= start or not start)
     ]
     if not (headers := list(filter(names_the_labels, wide))):
         return text.header_among(rows[:start], width), rows[start:]

@@ -15,9 +15,9 @@ from flatlite.tools.io.sound import Clip, Excerpt, as_taken, is_quantised_for_so
 from flatlite.tools.loading import Endpoint, Port
 
 USUAL_RATE = 16000
-STREAMING_HOP, LONGEST_STREAMING_FRAME = 0.01, 0.05  # seconds
+STREAMING_HOP, MAX_STREAMING_FRAME_LENGTH = 0.01, 0.05  # seconds
 NEGLIGIBLE_TAIL = 0.02  # seconds at a clip's end that are not worth a padded frame
-MOST_INVALID_FRAMES = 1000  # of padding in a row
+MAX_INVALID_FRAMES = 1000  # of padding in a row
 
 
 class FrontEnd:
@@ -61,7 +61,7 @@ class FrontEnd:
                 break
             features, is_valid = self._run(maker, frame.samples)
             wasted = 0 if is_valid else wasted + is_padding
-            if wasted > MOST_INVALID_FRAMES:
+            if wasted > MAX_INVALID_FRAMES:
                 raise ArgumentError("the front end says of every frame that its features are not valid")
             if is_valid:
                 recent.append(frame._replace(samples=features))
@@ -93,7 +93,7 @@ class FrontEnd:
     def _hop(self, port: Port, shape: Shape, rate: int, notes: list[str]) -> int:
         size, count = self._size, _frames_in(port, shape)
         in_a_second = (rate - size) * 1000 // (rate * max(count - 1, 1)) * rate // 1000  # in whole milliseconds
-        is_one_short_frame = len(_long_axes(shape)) <= 1 and STREAMING_HOP <= size / rate <= LONGEST_STREAMING_FRAME
+        is_one_short_frame = len(_long_axes(shape)) <= 1 and STREAMING_HOP <= size / rate <= MAX_STREAMING_FRAME_LENGTH
         if self._hop_ms:
             hop, reason = round(min(self._hop_ms, 60_001) * rate / 1000), "as given"
         elif self._has_framer:

@@ -19,7 +19,7 @@ from flatlite.tools.io.sources import Source, read_arrays, table_arrays
 from flatlite.tools.io.text import number_styles, opens_a_value, read_table, separator_of, split_rows
 from flatlite.tools.loading import Port
 
-MOST_HEADINGS = 20  # lines before a table's first row of numbers
+MAX_HEADINGS = 20  # lines before a table's first row of numbers
 
 
 def relayed(pipe: io.BufferedReader) -> IO[bytes]:
@@ -74,7 +74,7 @@ def _rows(text: IO[str], notes: list[str]) -> Iterator[tuple[list[str], Array]]:
     for number, line in lines:
         head += line
         with suppress(ArgumentError):
-            if number >= MOST_HEADINGS or (line[0] not in ",;\t" and read_table(head, [])):  # or numbered columns
+            if number >= MAX_HEADINGS or (line[0] not in ",;\t" and read_table(head, [])):  # or numbered columns
                 break
     header, first = read_table(head, notes)
     separator, styles = separator_of(head), set[str]()

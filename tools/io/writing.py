@@ -15,6 +15,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.files import atomic_write
 from flatlite.tools.terminal import printable
 
 
@@ -24,18 +25,17 @@ def whole_file(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
     target = Path(os.path.realpath(path))
     if os.path.exists(path) and not os.path.isfile(path):
         raise ArgumentError(f"cannot write {path}: it is not a plain file")
-    partial = target.with_name(f".flatlite-{os.urandom(6).hex()}.partial")
+    draft = None
     try:
-        with open(partial, "xb") if binary else open(partial, "x", encoding="utf-8", newline="") as file:
+        with (
+            atomic_write(target) as draft,
+            open(draft, "xb") if binary else open(draft, "x", encoding="utf-8", newline="") as file,
+        ):
             yield file
-        os.replace(partial, target)
     except OSError as error:
-        if error.filename not in (None, str(partial)):
+        if error.filename not in (None, str(draft)):  # it is about another file, which the block opened
             raise
         raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if os.path.exists(partial):
-            partial.unlink()
 
 
 def write_npy(file: IO[bytes], array: Array) -> None:

@@ -13,7 +13,7 @@ from flatlite.tools.predict.job import Result
 from flatlite.tools.run.records import Destination, Recorder
 from flatlite.tools.terminal import Reporter, say
 
-MOST_SHOWN = 12  # values of an output
+MAX_SHOWN = 12  # values of an output
 
 
 def write_result(result: Result, to: Destination, print_json: bool, notes: list[str]) -> int:
@@ -89,8 +89,8 @@ def _show(entries: Iterable[dict[str, Any]], indent: str, numbered: bool = False
 
 def _described(array: Array) -> str:
     values = array.reshape(-1)
-    text = " ".join(f"{v:.6g}" if isinstance(v, float) else repr(v) for v in plain(values[:MOST_SHOWN]))
-    text = f"[{text}{' ...' * (values.size > MOST_SHOWN)}]"
+    text = " ".join(f"{v:.6g}" if isinstance(v, float) else repr(v) for v in plain(values[:MAX_SHOWN]))
+    text = f"[{text}{' ...' * (values.size > MAX_SHOWN)}]"
     if array.dtype.kind not in "iuf" or values.size < 2:
         return text
     place = list(map(int, np.unravel_index(values.argmax(), array.shape)))

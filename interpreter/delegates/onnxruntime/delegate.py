@@ -10,7 +10,7 @@ from flatlite.interpreter.delegates.onnxruntime import session
 from flatlite.interpreter.delegates.onnxruntime.bridges import BRIDGES, OnnxBridge
 from flatlite.interpreter.delegates.onnxruntime.graph import OnnxGraph
 from flatlite.ops.contract import NotConstant, Spec
-from flatlite.ops.registry import STOCK
+from flatlite.ops.registry import BUILT_IN_OPS
 
 # Narrower integers are mostly quantised, and ONNX Runtime would not round them as LiteRT does.
 TYPES = ("float32", "int32", "int64", "bool")
@@ -37,7 +37,7 @@ class OnnxRuntime(Delegate):
     def declines(self, node: Node) -> str | None:
         if node.name not in self.bridges:
             return "it has no bridge"
-        if not node.is_stock and STOCK.find(node.name):
+        if not node.is_stock and BUILT_IN_OPS.find(node.name):
             return "a user's op replaces the one that its bridge knows"
         if node.state:
             return "it has state"

@@ -19,7 +19,7 @@ from flatlite.ops.graph import Callee, Graph, Node
 from flatlite.shapes.sizes import Varying
 
 READERS = "FlexTensorListStack", "FlexTensorListGather", "FlexTensorListGetItem", "FlexTensorListLength"
-MOST_COPIED = 2**19  # bytes on each turn, which take about as long as a turn on NumPy
+MAX_COPIED = 2**19  # bytes on each turn, which take about as long as a turn on NumPy
 _TAKERS = *READERS, "FlexTensorListSetItem", "WHILE", "IF", "STABLEHLO_CASE"
 
 
@@ -71,7 +71,7 @@ def dense_loop(loop: Node, writers: Writers, prepare: Callable[[Sequence[Spec]],
     prepared = prepare(carried)
     op: Any = prepared.op
     require(not prepared.dynamic and not op.body.graph.dynamic, "its shapes depend on the data")
-    require(_copied_bytes(op.body.graph) <= MOST_COPIED, "each turn would copy a long list")
+    require(_copied_bytes(op.body.graph) <= MAX_COPIED, "each turn would copy a long list")
     prepared = prepared._replace(op=DenseLoop(op.cond, op.body, loop.op, starts))
     return loop._replace(inputs=tuple(given), **prepared._asdict())
 

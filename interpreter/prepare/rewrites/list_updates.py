@@ -12,7 +12,7 @@ import numpy as np
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.indexing import coding, spliced
 from flatlite.ops.graph import Node
-from flatlite.ops.registry import STOCK
+from flatlite.ops.registry import BUILT_IN_OPS
 
 Writers = Mapping[Spec, Node]
 Number = int | Spec  # a constant, or a tensor of one element
@@ -94,7 +94,7 @@ def without_unused(nodes: Sequence[Node], orphans: Collection[Spec], wanted: Col
 
 
 def _node(position: int, name: str, inputs: tuple[Spec, ...], out: Spec, **options: int) -> Node:
-    op = STOCK.find(name)
+    op = BUILT_IN_OPS.find(name)
     assert op
     return Node(position, name, options, inputs, (out,), op.prepare(inputs, options, out=out).op)
 

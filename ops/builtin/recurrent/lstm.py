@@ -20,7 +20,7 @@ from flatlite.ops.builtin.recurrent.lstm_float import FloatCell, float_cell
 from flatlite.ops.builtin.recurrent.lstm_integer import IntegerCell, integer_cell, require_tanh
 from flatlite.ops.builtin.recurrent.lstm_tensors import LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 if TYPE_CHECKING:
     from flatlite.ops.builtin.recurrent.lstm_micro import MicroCell
@@ -51,7 +51,7 @@ class BidirectionalLstm(NamedTuple):
         return both_ways(layers, route(x, aux, forward.gates[-1].aux), self.time_major, self.merge_outputs)
 
 
-@stock("UNIDIRECTIONAL_SEQUENCE_LSTM", version=5, types="float32 int8 int16")
+@built_in("UNIDIRECTIONAL_SEQUENCE_LSTM", version=5, types="float32 int8 int16")
 def sequence_lstm(
     x: Spec,
     *tensors: Spec | None,
@@ -76,7 +76,7 @@ def sequence_lstm(
     return Prepared(SequenceLstm(cell, time_major), [x.shaped((*x.shape[:2], t.sizes()[1]))], work=work_of(x, *tensors))
 
 
-@stock("BIDIRECTIONAL_SEQUENCE_LSTM", version=3, types="float32")
+@built_in("BIDIRECTIONAL_SEQUENCE_LSTM", version=3, types="float32")
 def bidirectional_lstm(
     x: Spec,
     *tensors: Spec | None,

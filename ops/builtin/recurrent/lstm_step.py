@@ -33,7 +33,7 @@ from flatlite.ops.builtin.recurrent.lstm_tensors import GateTensors, LstmTensors
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.assumptions import require_sum_coding
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, rounding_shift, saturate
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 BASIC_CELL_BITS = 4
 
@@ -159,7 +159,7 @@ class BasicLstm(NamedTuple):
         return [*results, joined, sums]
 
 
-@stock("LSTM", version=4, types="float32 int8 uint8")
+@built_in("LSTM", version=4, types="float32 int8 uint8")
 def lstm(
     x: Spec,
     *tensors: Spec | None,

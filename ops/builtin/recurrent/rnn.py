@@ -22,7 +22,7 @@ from flatlite.ops.builtin.recurrent.common import (
     work_of,
 )
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class RnnTensors(NamedTuple):
@@ -98,7 +98,7 @@ class BidirectionalRnn(NamedTuple):
         return both_ways(layers, route(x, aux, forward.aux), self.time_major, self.merge_outputs)
 
 
-@stock("RNN", version=3, types="float32")
+@built_in("RNN", version=3, types="float32")
 def rnn(
     x: Spec,
     weights: Spec,
@@ -114,7 +114,7 @@ def rnn(
     return Prepared(Rnn(cell), [x.shaped((batch, t.units()))], work=work_of(x, *t))
 
 
-@stock("UNIDIRECTIONAL_SEQUENCE_RNN", version=3, types="float32")
+@built_in("UNIDIRECTIONAL_SEQUENCE_RNN", version=3, types="float32")
 def sequence_rnn(
     x: Spec,
     weights: Spec,
@@ -131,7 +131,7 @@ def sequence_rnn(
     return Prepared(SequenceRnn(cell, time_major), [x.shaped((*x.shape[:2], t.units()))], work=work_of(x, *t))
 
 
-@stock("BIDIRECTIONAL_SEQUENCE_RNN", version=3, types="float32")
+@built_in("BIDIRECTIONAL_SEQUENCE_RNN", version=3, types="float32")
 def bidirectional_rnn(
     x: Spec,
     *tensors: Spec | None,

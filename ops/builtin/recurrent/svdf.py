@@ -20,7 +20,7 @@ from flatlite.ops.builtin.recurrent.common import (
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.assumptions import require_sum_coding, require_symmetric
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.ops.registry import stock
+from flatlite.ops.registry import built_in
 
 
 class Svdf(NamedTuple):
@@ -53,7 +53,7 @@ class QuantizedSvdf(NamedTuple):
         return self.bounds.apply(self.to_output.apply(total) + self.output_zero_point).astype(np.int8)
 
 
-@stock("SVDF", version=4, types="float32 int8")
+@built_in("SVDF", version=4, types="float32 int8")
 def svdf(
     x: Spec,
     features: Spec,

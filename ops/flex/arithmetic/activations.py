@@ -9,7 +9,7 @@ from flatlite.ops.contract import Prepared, Spec
 from flatlite.ops.flex.renamed import FLOATS, REALS
 from flatlite.ops.flex.tracing import ArrayOrTracer, require_arity, require_shape, traced, traced_as
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -71,14 +71,14 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
 }
 for _types, _formulas in (REALS, _OF_REALS), (FLOATS, _OF_FLOATS):
     for _name, _formula in _formulas.items():
-        guest(_name, types=_types)(_elementwise(_formula))
+        foreign_op(_name, types=_types)(_elementwise(_formula))
 
 
-@guest("FlexLeakyRelu", types=FLOATS)
+@foreign_op("FlexLeakyRelu", types=FLOATS)
 def leaky_relu(x: Spec, *, context: Context, alpha: float = 0.2) -> Prepared:
     return traced(traced_as("LEAKY_RELU", alpha=alpha)(lambda x: np.where(x > 0, x, x * alpha)), context, x)
 
 
-@guest("FlexLeakyReluGrad", types=FLOATS)
+@foreign_op("FlexLeakyReluGrad", types=FLOATS)
 def leaky_relu_gradient(gradient: Spec, x: Spec, *, context: Context, alpha: float = 0.2) -> Prepared:
     return _elementwise(lambda g, x: np.where(x > 0, g, g * alpha))(gradient, x, context=context)

@@ -9,13 +9,13 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
-from flatlite.ops.decomposition import Sketch, takes
+from flatlite.ops.decomposition import DecompositionBuilder, takes
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS
 from flatlite.ops.flex.tracing import require_arity
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 INEXACT = f"{FLOATS} {COMPLEX}"
 BUILTIN_TYPES = "float32", "int32", "int64", "bool", "complex64"  # narrower integers would be taken for codes
@@ -25,11 +25,11 @@ ONE, INFINITY = np.float32(1), np.float32(np.inf)
 def _define(name: str, types: str, function: Callable[..., Any], builtin: str = "", **sketches: Any) -> None:
     """`sketches` are by type, and come first. Each takes `Sketch.op` and the inputs."""
 
-    @guest(name, types=types)
+    @foreign_op(name, types=types)
     def prepare(x: Spec, *others: Spec, out: Spec, context: Context) -> Prepared:
         require_arity(function, x, *others)
         require_same_type(x, *others)
-        s, dtype = Sketch(context, x, *others), type_name(x.dtype)
+        s, dtype = DecompositionBuilder(context, x, *others), type_name(x.dtype)
         if dtype in sketches:
             return s.gives(sketches[dtype](s.op, x, *others))
         if builtin and dtype in BUILTIN_TYPES and takes(builtin, x):
@@ -241,34 +241,34 @@ _define("FlexPopulationCount", INTEGERS, _population)
 
 
 def _equality(builtin: str, a: Spec, b: Spec, *, context: Context, incompatible_shape_error: bool = True) -> Prepared:
-    s = Sketch(context, a, b)
+    s = DecompositionBuilder(context, a, b)
     pairs = zip(a.shape[::-1], b.shape[::-1], strict=False)
     if not incompatible_shape_error and any(m != n and 1 not in (m, n) for m, n in pairs):
         return Prepared(None, [Spec((), bool, value=np.array(builtin == "NOT_EQUAL"))])
     return s.gives(*s.of_any_type(builtin, a, b, dtypes=[bool]))
 
 
-guest("FlexEqual")(partial(_equality, "EQUAL"))
-guest("FlexNotEqual")(partial(_equality, "NOT_EQUAL"))
+foreign_op("FlexEqual")(partial(_equality, "EQUAL"))
+foreign_op("FlexNotEqual")(partial(_equality, "NOT_EQUAL"))
 
 
-@guest("FlexApproximateEqual", types=NUMBERS)
+@foreign_op("FlexApproximateEqual", types=NUMBERS)
 def approximate_equal(a: Spec, b: Spec, *, tolerance: float = 1e-5) -> Prepared:
     require(a.shape == b.shape, f"its inputs {a} and {b} must have the same shape")
     return Prepared(Formula(lambda a, b: np.abs(a - b) < tolerance), [Spec(a.shape, bool)])
 
 
-@guest("FlexAddN")
+@foreign_op("FlexAddN")
 def add_n(first: Spec, *others: Spec, context: Context) -> Prepared:
     if first.stored_type == "VARIANT":
         from flatlite.ops.flex import lists
 
         return Prepared(Formula(lists.add_n), [first])
-    s = Sketch(context, first, *others)
+    s = DecompositionBuilder(context, first, *others)
     return s.gives(*s.of_any_type("ADD_N", first, *others, dtypes=[None]))
 
 
-@guest("FlexCast", types=f"{NUMBERS} float16 bfloat16 bool")
+@foreign_op("FlexCast", types=f"{NUMBERS} float16 bfloat16 bool")
 def cast(x: Spec, *, out: Spec, context: Context, Truncate: bool = False) -> Prepared:
     if Truncate and x.is_float and out.is_float and out.dtype.itemsize < x.dtype.itemsize:
         digits = {"float16": 10, "bfloat16": 7, "float32": 23}[type_name(out.dtype)]
@@ -278,29 +278,29 @@ def cast(x: Spec, *, out: Spec, context: Context, Truncate: bool = False) -> Pre
             return np.where(np.isnan(x), x, np.asarray(x.view(kept.dtype) & kept).view(x.dtype)).astype(out.dtype)
 
         return Prepared(Formula(run), [out.shaped(x.shape)])
-    s = Sketch(context, x)
+    s = DecompositionBuilder(context, x)
     return s.gives(*s.of_any_type("CAST", x, dtypes=[out.dtype]))
 
 
-@guest("FlexSelectV2")
+@foreign_op("FlexSelectV2")
 def select_v2(condition: Spec, a: Spec, b: Spec, *, context: Context) -> Prepared:
-    s = Sketch(context, condition, a, b)
+    s = DecompositionBuilder(context, condition, a, b)
     (chosen,) = s.of_any_type("SELECT_V2", condition, a, b, dtypes=[a.dtype])
     shape = broadcast_shape(condition, a, b)  # the builtin makes a scalar of a single element
     return s.gives(chosen if chosen.ndim == len(shape) else s.op("RESHAPE", chosen, shape))
 
 
-@guest("FlexSelect")
+@foreign_op("FlexSelect")
 def select(condition: Spec, a: Spec, b: Spec, *, context: Context) -> Prepared:
-    s = Sketch(context, condition, a, b)
+    s = DecompositionBuilder(context, condition, a, b)
     (chosen,) = s.of_any_type("SELECT", condition, a, b, dtypes=[a.dtype])
     return s.gives(chosen if chosen.ndim == a.ndim else s.op("RESHAPE", chosen, a.shape))
 
 
-@guest("FlexClipByValue", types=REALS)
+@foreign_op("FlexClipByValue", types=REALS)
 def clip_by_value(x: Spec, low: Spec, high: Spec, *, context: Context) -> Prepared:
     for bound in low, high:
         require(bound.shape in ((), x.shape), f"its bound {bound} must be a scalar, or shaped like {x}")
-    s = Sketch(context, x, low, high)
+    s = DecompositionBuilder(context, x, low, high)
     (under,) = s.of_any_type("MINIMUM", x, high, dtypes=[None])
     return s.gives(*s.of_any_type("MAXIMUM", under, low, dtypes=[None]))

@@ -6,11 +6,11 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS
 from flatlite.ops.geometry.indexing import sizes
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _transformed(transform: Callable[..., Array], x: Spec, lengths: Shape, result: Spec) -> Prepared:
@@ -38,28 +38,28 @@ def _require_enough(x: Spec, needed: Shape) -> None:
 
 
 def _define(rank: int, forward: str, inverse: str, real_forward: str, real_inverse: str) -> None:
-    @guest(forward, types=COMPLEX)
+    @foreign_op(forward, types=COMPLEX)
     def fft(x: Spec) -> Prepared:
         return _transformed(np.fft.fftn, x, _last_axes(x, rank), x.shaped(x.shape))
 
-    @guest(inverse, types=COMPLEX)
+    @foreign_op(inverse, types=COMPLEX)
     def ifft(x: Spec) -> Prepared:
         return _transformed(np.fft.ifftn, x, _last_axes(x, rank), x.shaped(x.shape))
 
-    @guest(real_forward, types=FLOATS)
+    @foreign_op(real_forward, types=FLOATS)
     def rfft(x: Spec, fft_length: Spec, *, context: Context) -> Prepared:
         lengths = sizes(fft_length, "lengths", rank)
         _require_enough(x, lengths)
         result = Spec(x.shape[:-rank] + _bins(lengths), np.promote_types(x.dtype, np.complex64))
         if rank == 3 or x.dtype != np.float32 or not (x.size and result.size):
             return _transformed(np.fft.rfftn, x, lengths, result)
-        s = Sketch(context, x, fft_length)
+        s = DecompositionBuilder(context, x, fft_length)
         if rank == 2:
             return s.gives(s.op("RFFT2D", x, np.array(lengths, np.int32)))
         spectra = s.op("RFFT2D", s.op("EXPAND_DIMS", x, np.int32(-2)), np.array([1, *lengths], np.int32))
         return s.gives(s.op("SQUEEZE", spectra, squeeze_dims=[x.ndim - 1]))
 
-    @guest(real_inverse, types=COMPLEX)
+    @foreign_op(real_inverse, types=COMPLEX)
     def irfft(x: Spec, fft_length: Spec) -> Prepared:
         lengths = sizes(fft_length, "lengths", rank)
         _require_enough(x, _bins(lengths))

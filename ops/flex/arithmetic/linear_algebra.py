@@ -13,7 +13,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.renamed import COMPLEX, FLOATS, REALS
 from flatlite.ops.geometry.indexing import require_same_type
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 MATRIX_TYPES = f"{FLOATS} {COMPLEX}"
 
@@ -70,7 +70,7 @@ def _require_same_batch(a: Spec, b: Spec) -> None:
     require(a.shape[:-2] == b.shape[:-2], f"the matrices {a} and right-hand sides {b} must have the same batch")
 
 
-@guest("FlexCholesky", types=MATRIX_TYPES)
+@foreign_op("FlexCholesky", types=MATRIX_TYPES)
 def cholesky(x: Spec) -> Prepared:
     """A matrix that is not positive definite gives a triangle of NaN."""
 
@@ -84,7 +84,7 @@ def cholesky(x: Spec) -> Prepared:
     return _of_matrices(run, x, (_side(x),) * 2)
 
 
-@guest("FlexMatrixInverse", types=MATRIX_TYPES)
+@foreign_op("FlexMatrixInverse", types=MATRIX_TYPES)
 def inverse(x: Spec, *, adjoint: bool = False) -> Prepared:
     def run(x: Array) -> Array:
         return _solved(_adjoint(x, adjoint), np.broadcast_to(np.eye(x.shape[-1], dtype=x.dtype), x.shape))
@@ -92,26 +92,26 @@ def inverse(x: Spec, *, adjoint: bool = False) -> Prepared:
     return _of_matrices(run, x, (_side(x),) * 2)
 
 
-@guest("FlexMatrixDeterminant", types=MATRIX_TYPES)
+@foreign_op("FlexMatrixDeterminant", types=MATRIX_TYPES)
 def determinant(x: Spec) -> Prepared:
     _side(x)
     return _of_matrices(np.linalg.det, x, ())
 
 
-@guest("FlexLogMatrixDeterminant", types=MATRIX_TYPES)
+@foreign_op("FlexLogMatrixDeterminant", types=MATRIX_TYPES)
 def log_determinant(x: Spec) -> Prepared:
     _side(x)
     return _of_matrices(lambda x: [part.astype(x.dtype) for part in np.linalg.slogdet(x)], x, (), ())
 
 
-@guest("FlexMatrixSolve", types=MATRIX_TYPES)
+@foreign_op("FlexMatrixSolve", types=MATRIX_TYPES)
 def solve(a: Spec, b: Spec, *, adjoint: bool = False) -> Prepared:
     _side(a)
     _require_same_batch(a, b)
     return _of_matrices(lambda a, b: _solved(_adjoint(a, adjoint), b), a, _system(a, b))
 
 
-@guest("FlexMatrixTriangularSolve", types=MATRIX_TYPES)
+@foreign_op("FlexMatrixTriangularSolve", types=MATRIX_TYPES)
 def triangular_solve(a: Spec, b: Spec, *, lower: bool = True, adjoint: bool = False) -> Prepared:
     """By substitution, which never reads the other triangle. An upper one is a lower one, backwards."""
     side, shape, order = _side(a), _system(a, b), slice(None, None, 1 if lower != adjoint else -1)
@@ -128,7 +128,7 @@ def triangular_solve(a: Spec, b: Spec, *, lower: bool = True, adjoint: bool = Fa
     return _of_matrices(run, a, shape, batch=batch)
 
 
-@guest("FlexMatrixSolveLs", types=MATRIX_TYPES)
+@foreign_op("FlexMatrixSolveLs", types=MATRIX_TYPES)
 def least_squares(a: Spec, b: Spec, ridge: Spec, *, fast: bool = True) -> Prepared:
     """The fast way solves the normal equations. The other ignores `ridge`, and gives the solution of least norm."""
     shape = _system(a, b)
@@ -146,7 +146,7 @@ def least_squares(a: Spec, b: Spec, ridge: Spec, *, fast: bool = True) -> Prepar
     return _of_matrices(run, a, shape)
 
 
-@guest("FlexQr", types=MATRIX_TYPES)
+@foreign_op("FlexQr", types=MATRIX_TYPES)
 def qr(x: Spec, *, full_matrices: bool = False) -> Prepared:
     rows, columns = _sides(x)
     inner = rows if full_matrices else min(rows, columns)
@@ -155,7 +155,7 @@ def qr(x: Spec, *, full_matrices: bool = False) -> Prepared:
     )
 
 
-@guest("FlexSvd", types=MATRIX_TYPES)
+@foreign_op("FlexSvd", types=MATRIX_TYPES)
 def svd(x: Spec, *, compute_uv: bool = True, full_matrices: bool = False) -> Prepared:
     sides = _sides(x)
     if not compute_uv:
@@ -169,7 +169,7 @@ def svd(x: Spec, *, compute_uv: bool = True, full_matrices: bool = False) -> Pre
     return _of_matrices(lambda x: _where_finite(decompose, x), x, (min(sides),), *bases)
 
 
-@guest("FlexSelfAdjointEigV2", types=MATRIX_TYPES)
+@foreign_op("FlexSelfAdjointEigV2", types=MATRIX_TYPES)
 def self_adjoint_eig(x: Spec, *, compute_v: bool = True) -> Prepared:
     side = _side(x)
     if not compute_v:
@@ -187,7 +187,7 @@ def _values_only(values: Callable[[Array], Array], x: Spec, unused: int) -> Prep
     return Prepared(Formula(run), outputs, work=x.size * min(_sides(x)))
 
 
-@guest("FlexCross", types=REALS)
+@foreign_op("FlexCross", types=REALS)
 def cross(a: Spec, b: Spec) -> Prepared:
     require_same_type(a, b)
     require(a.shape == b.shape and a.shape[-1:] == (3,), f"its inputs are {a} and {b}, expected one shape, [..., 3]")

@@ -9,17 +9,17 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.renamed import NUMBERS
 from flatlite.ops.geometry.indexing import integer, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 Subscripts = list[int]  # one for each axis
 
 
-@guest("FlexMatMul", types=NUMBERS)
+@foreign_op("FlexMatMul", types=NUMBERS)
 def matmul(
     a: Spec, b: Spec, *, out: Spec, context: Context, transpose_a: bool = False, transpose_b: bool = False
 ) -> Prepared:
@@ -27,7 +27,7 @@ def matmul(
     return _product(a, b, out, context, (transpose_a, transpose_b), conjugates=False)
 
 
-@guest("FlexBatchMatMul", "FlexBatchMatMulV2", "FlexBatchMatMulV3", types=NUMBERS)
+@foreign_op("FlexBatchMatMul", "FlexBatchMatMulV2", "FlexBatchMatMulV3", types=NUMBERS)
 def batch_matmul(
     a: Spec, b: Spec, *, out: Spec, context: Context, adj_x: bool = False, adj_y: bool = False
 ) -> Prepared:
@@ -36,7 +36,7 @@ def batch_matmul(
 
 def _product(a: Spec, b: Spec, out: Spec, context: Context, turns: tuple[bool, bool], *, conjugates: bool) -> Prepared:
     if a.dtype == b.dtype == np.float32:
-        s = Sketch(context, a, b)
+        s = DecompositionBuilder(context, a, b)
         return s.gives(s.op("BATCH_MATMUL", a, b, adj_x=turns[0], adj_y=turns[1]))
     require(min(a.ndim, b.ndim) >= 2, f"its inputs are {a} and {b}, expected rank 2 or more")
     (rows, depth), (other, columns) = (x.shape[-2:][:: -1 if t else 1] for x, t in zip((a, b), turns, strict=True))
@@ -50,12 +50,12 @@ def _product(a: Spec, b: Spec, out: Spec, context: Context, turns: tuple[bool, b
     return Prepared(Formula(lambda *both: np.matmul(*map(factor, both, turns))), [result], work=result.size * depth)
 
 
-@guest("FlexEinsum", types=NUMBERS)
+@foreign_op("FlexEinsum", types=NUMBERS)
 def einsum(*inputs: Spec, context: Context, equation: str) -> Prepared:
     require_same_type(*inputs)
     terms, wanted, extents = _parsed(equation, inputs)
     if inputs[0].dtype == np.float32 and all(len({*labels}) == len(labels) for labels in (*terms, wanted)):
-        s = Sketch(context, *inputs)
+        s = DecompositionBuilder(context, *inputs)
         result, labels = _summed(s, inputs[0], terms[0], list(chain(wanted, *terms[1:])))
         if len(inputs) == 2:
             result, labels = _contracted(s, (result, labels), _summed(s, inputs[1], terms[1], wanted + labels), wanted)
@@ -101,13 +101,13 @@ def _parsed(equation: str, inputs: Sequence[Spec]) -> tuple[list[Subscripts], Su
     return terms, labels(result, most), extents
 
 
-def _summed(s: Sketch, x: Spec, labels: Subscripts, needed: Subscripts) -> tuple[Spec, Subscripts]:
+def _summed(s: DecompositionBuilder, x: Spec, labels: Subscripts, needed: Subscripts) -> tuple[Spec, Subscripts]:
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
     return s.op("SUM", x, axes) if axes else x, [label for label in labels if label in needed]
 
 
 def _contracted(
-    s: Sketch, a: tuple[Spec, Subscripts], b: tuple[Spec, Subscripts], wanted: Subscripts
+    s: DecompositionBuilder, a: tuple[Spec, Subscripts], b: tuple[Spec, Subscripts], wanted: Subscripts
 ) -> tuple[Spec, Subscripts]:
     batch = [label for label in wanted if label in a[1] and label in b[1]]
     depth = [label for label in a[1] if label not in wanted]
@@ -123,16 +123,16 @@ def _contracted(
     return s.op("RESHAPE", product, shape), batch + rows + columns
 
 
-def _ordered(s: Sketch, x: Spec, labels: Subscripts, wanted: Subscripts) -> Spec:
+def _ordered(s: DecompositionBuilder, x: Spec, labels: Subscripts, wanted: Subscripts) -> Spec:
     return x if labels == wanted else s.op("TRANSPOSE", x, tuple(map(labels.index, wanted)))
 
 
-@guest("FlexMatrixBandPart")
+@foreign_op("FlexMatrixBandPart")
 def band_part(x: Spec, lower: Spec, upper: Spec, *, context: Context) -> Prepared:
     require(x.ndim >= 2 and x.dtype != object, f"its input {x} must be matrices of numbers")
     (rows, columns), below, above = x.shape[-2:], integer(lower, "lower band"), integer(upper, "upper band")
     require(below <= rows and above <= columns, f"the bands {below} and {above} are wider than {x}")
-    s = Sketch(context, x, lower, upper)
+    s = DecompositionBuilder(context, x, lower, upper)
     if not x.size:
         return s.gives(x)
     row, column = (s.op("RANGE", np.int32(0), (count,), np.int32(1)) for count in (rows, columns))

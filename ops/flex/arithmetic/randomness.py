@@ -14,7 +14,7 @@ from flatlite.ops.builtin.randomness import draw, multinomial, normal, philox, u
 from flatlite.ops.contract import Formula, Prepared, Spec, require, type_name
 from flatlite.ops.flex.arithmetic.rejection import BLOCKS_PER_VALUE, gamma, poisson, truncated_normal
 from flatlite.ops.geometry.indexing import integer, require_integers, require_single, sizes
-from flatlite.ops.registry import Registration, guest
+from flatlite.ops.registry import Registration, foreign_op
 
 FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 PHILOX, AUTOMATIC = 1, 3
@@ -129,7 +129,7 @@ def _called(distribution: Distribution, inputs: tuple[Spec, ...], out: Spec) -> 
 
 
 def _stateful(name: str, distribution: Distribution) -> None:
-    @guest(name)
+    @foreign_op(name)
     def prepare(*inputs: Spec, out: Spec, seed: int = 0, seed2: int = 0) -> Prepared:
         return with_generator(_called(distribution, inputs, out), seed, seed2)
 
@@ -145,7 +145,7 @@ def _stateless(inner: Prepared, make: Callable[..., Array], places: slice) -> Pr
 
 
 def _from_seed(name: str, distribution: Distribution, place: int = 1) -> None:
-    @guest(name)
+    @foreign_op(name)
     def prepare(*inputs: Spec, out: Spec) -> Prepared:
         require(len(inputs) > place, "it has no seed")
         require_integers(inputs[place], "seed", (2,))
@@ -154,7 +154,7 @@ def _from_seed(name: str, distribution: Distribution, place: int = 1) -> None:
 
 
 def _from_key(name: str, distribution: Distribution) -> None:
-    @guest(name)
+    @foreign_op(name)
     def prepare(first: Spec, key: Spec, counter: Spec, algorithm: Spec, *others: Spec, out: Spec) -> Prepared:
         fits = key.shape == (1,) and counter.ndim == 1 < counter.size and key.dtype == counter.dtype == np.uint64
         require(fits, f"its key and counter are {key} and {counter}, expected uint64[1] and uint64[2]")
@@ -173,19 +173,19 @@ def _joined(key: Array, counter: Array, algorithm: Array) -> Array:
     return np.concatenate([key, counter[:2]])
 
 
-@guest("FlexStatelessRandomGetKeyCounter")
+@foreign_op("FlexStatelessRandomGetKeyCounter")
 def key_and_counter(seed: Spec) -> Prepared:
     require_integers(seed, "seed", (2,))
     return Prepared(Formula(lambda seed: np.split(_scrambled(seed), [1])), [Spec([1], np.uint64), Spec([2], np.uint64)])
 
 
-@guest("FlexStatelessRandomGetKeyCounterAlg")
+@foreign_op("FlexStatelessRandomGetKeyCounterAlg")
 def key_counter_and_algorithm(seed: Spec) -> Prepared:
     outputs = [*key_and_counter(seed).outputs, Spec((), np.int32)]
     return Prepared(Formula(lambda seed: [*np.split(_scrambled(seed), [1]), np.int32(PHILOX)]), outputs)
 
 
-@guest("FlexStatelessRandomGetAlg")
+@foreign_op("FlexStatelessRandomGetAlg")
 def best_algorithm() -> Prepared:
     return Prepared(None, [Spec((), np.int32, value=np.array(PHILOX, np.int32))])
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
+from flatlite.base.integers import ceil_div
 from flatlite.ops.builtin.randomness import normal, philox_at, uniform
 
 BLOCKS_PER_VALUE = 256  # what TensorFlow sets aside, used or not
@@ -42,7 +43,7 @@ class Substreams:
 def truncated_normal(generator: Array, count: int, bits: int) -> Array:
     """A lane fills as many values as a block makes, with the first that lie within two deviations."""
     width = 2 if bits == 52 else 4
-    left = np.arange(-(-count // width))
+    left = np.arange(ceil_div(count, width))
     lanes = Substreams(generator, len(left), width * BLOCKS_PER_VALUE // 4)
     values, filled = np.empty((len(left), width)), np.zeros_like(left)
     while len(left):

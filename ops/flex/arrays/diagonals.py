@@ -8,7 +8,7 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, integer, require_integers, require_same_type, require_single
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 DIAGONAL_TYPES = f"{PLAIN_TYPES} bfloat16"
 ALIGNMENTS = "LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"
@@ -75,7 +75,7 @@ def _require_padding(x: Spec, padding: Spec | None) -> None:
         require_single(padding, "padding")
 
 
-@guest("FlexMatrixDiag", "FlexMatrixDiagV3", types=DIAGONAL_TYPES)
+@foreign_op("FlexMatrixDiag", "FlexMatrixDiagV3", types=DIAGONAL_TYPES)
 def matrix_diag(
     packed: Spec,
     k: Spec | None = None,
@@ -104,7 +104,7 @@ def matrix_diag(
     return Prepared(Formula(run), [packed.shaped(shape)])
 
 
-@guest("FlexMatrixDiagPart", "FlexMatrixDiagPartV3", types=DIAGONAL_TYPES)
+@foreign_op("FlexMatrixDiagPart", "FlexMatrixDiagPartV3", types=DIAGONAL_TYPES)
 def matrix_diag_part(
     x: Spec, k: Spec | None = None, padding: Spec | None = None, *, align: str = "RIGHT_LEFT"
 ) -> Prepared:
@@ -122,7 +122,7 @@ def matrix_diag_part(
     return Prepared(Formula(run), [x.shaped(shape)])
 
 
-@guest("FlexMatrixSetDiag", "FlexMatrixSetDiagV3", types=DIAGONAL_TYPES)
+@foreign_op("FlexMatrixSetDiag", "FlexMatrixSetDiagV3", types=DIAGONAL_TYPES)
 def matrix_set_diag(x: Spec, packed: Spec, k: Spec | None = None, *, align: str = "RIGHT_LEFT") -> Prepared:
     require_same_type(x, packed)
     band = _band(x, k, align)
@@ -131,18 +131,18 @@ def matrix_set_diag(x: Spec, packed: Spec, k: Spec | None = None, *, align: str 
     return Prepared(Formula(lambda x, packed, *_: band.written(x.copy(), packed)), [x.shaped(x.shape)])
 
 
-guest("FlexMatrixDiagV2", types=DIAGONAL_TYPES)(partial(matrix_diag, align="LEFT_LEFT"))
-guest("FlexMatrixDiagPartV2", types=DIAGONAL_TYPES)(partial(matrix_diag_part, align="LEFT_LEFT"))
-guest("FlexMatrixSetDiagV2", types=DIAGONAL_TYPES)(partial(matrix_set_diag, align="LEFT_LEFT"))
+foreign_op("FlexMatrixDiagV2", types=DIAGONAL_TYPES)(partial(matrix_diag, align="LEFT_LEFT"))
+foreign_op("FlexMatrixDiagPartV2", types=DIAGONAL_TYPES)(partial(matrix_diag_part, align="LEFT_LEFT"))
+foreign_op("FlexMatrixSetDiagV2", types=DIAGONAL_TYPES)(partial(matrix_set_diag, align="LEFT_LEFT"))
 
 
-@guest("FlexDiag", types=DIAGONAL_TYPES)
+@foreign_op("FlexDiag", types=DIAGONAL_TYPES)
 def diag(x: Spec) -> Prepared:
     require(x.ndim, "its input must not be a scalar")
     return Prepared(Formula(lambda x: np.diagflat(x).reshape(x.shape * 2)), [x.shaped(x.shape * 2)])
 
 
-@guest("FlexDiagPart", types=DIAGONAL_TYPES)
+@foreign_op("FlexDiagPart", types=DIAGONAL_TYPES)
 def diag_part(x: Spec) -> Prepared:
     half = x.shaped(x.shape[: x.ndim // 2])
     require(x.ndim and x.shape == half.shape * 2, f"its input is {x}, expected the same axes twice")

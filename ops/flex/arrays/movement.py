@@ -10,7 +10,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.renamed import FLOATS, REALS
 from flatlite.ops.geometry.indexing import (
     axis_of,
@@ -22,30 +22,30 @@ from flatlite.ops.geometry.indexing import (
     spliced,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 from flatlite.shapes.sizes import array_of
 
 MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
 
 
-@guest("FlexIdentity", "FlexIdentityN", "FlexStopGradient", "FlexPreventGradient", "FlexSnapshot", "FlexDeepCopy")
-@guest("FlexPlaceholderWithDefault", "FlexGuaranteeConst", "FlexDebugGradientIdentity")
+@foreign_op("FlexIdentity", "FlexIdentityN", "FlexStopGradient", "FlexPreventGradient", "FlexSnapshot", "FlexDeepCopy")
+@foreign_op("FlexPlaceholderWithDefault", "FlexGuaranteeConst", "FlexDebugGradientIdentity")
 def identity(*inputs: Spec, context: Context) -> Prepared:
-    return Sketch(context, *inputs).gives(*inputs)
+    return DecompositionBuilder(context, *inputs).gives(*inputs)
 
 
-@guest("FlexPrint")
+@foreign_op("FlexPrint")
 def silent_print(x: Spec, *data: Spec, context: Context) -> Prepared:
     """A model does not write to the terminal."""
-    return Sketch(context, x, *data).gives(x)
+    return DecompositionBuilder(context, x, *data).gives(x)
 
 
-@guest("FlexNoOp", "FlexPrintV2")
+@foreign_op("FlexNoOp", "FlexPrintV2")
 def nothing(*_: Spec) -> Prepared:
     return Prepared(None, [])
 
 
-@guest("FlexEnsureShape")
+@foreign_op("FlexEnsureShape")
 def ensure_shape(x: Spec, *, context: Context, shape: Sequence[int] | None = None) -> Prepared:
     if shape is not None:
         fits = len(shape) == x.ndim and all(n < 0 or n == found for n, found in zip(shape, x.shape, strict=True))
@@ -53,7 +53,7 @@ def ensure_shape(x: Spec, *, context: Context, shape: Sequence[int] | None = Non
     return identity(x, context=context)
 
 
-@guest("FlexAssert", types="bool")
+@foreign_op("FlexAssert", types="bool")
 def assertion(condition: Spec, *data: Spec, summarize: int = 3) -> Prepared:
     require_single(condition, "condition")
     if condition.value is not None and condition.value.item():
@@ -67,7 +67,7 @@ def assertion(condition: Spec, *data: Spec, summarize: int = 3) -> Prepared:
     return Prepared(Formula(run), [], state=[Spec((), bool)])  # so that it is not folded, in a branch that never runs
 
 
-@guest("FlexCheckNumerics", "FlexCheckNumericsV2", types=FLOATS)
+@foreign_op("FlexCheckNumerics", "FlexCheckNumericsV2", types=FLOATS)
 def check_numerics(x: Spec, *, message: str = "") -> Prepared:
     def run(x: Array) -> Array:
         require(np.isfinite(x).all(), f"its input has NaN or infinite values: {message[:200]!r}")
@@ -76,41 +76,41 @@ def check_numerics(x: Spec, *, message: str = "") -> Prepared:
     return Prepared(Formula(run), [x])
 
 
-@guest("FlexShapeN")
+@foreign_op("FlexShapeN")
 def shapes(*inputs: Spec, out: Spec, context: Context) -> Prepared:
-    s = Sketch(context, *inputs)
+    s = DecompositionBuilder(context, *inputs)
     return s.gives(*(s.op("SHAPE", x, dtype=out.dtype) for x in inputs))
 
 
-@guest("FlexSize")
+@foreign_op("FlexSize")
 def size(x: Spec, *, out: Spec) -> Prepared:
     require_integers(out, "output")
     require(x.size <= np.iinfo(out.dtype).max, f"{out.dtype} cannot hold the size of {x}")
     return Prepared(None, [out.shaped((), array_of(x.size, out.dtype))])
 
 
-@guest("FlexReshape")
+@foreign_op("FlexReshape")
 def reshape(x: Spec, shape: Spec, *, context: Context) -> Prepared:
     require_integers(shape, "shape")
     asked = tuple(shape.constant().ravel().tolist())
     require(shape.dtype == np.int32 or all(abs(n) < 2**31 for n in asked), f"the shape {list(asked)} is too large")
-    s = Sketch(context, x, shape)
+    s = DecompositionBuilder(context, x, shape)
     return s.gives(s.op("RESHAPE", x, asked))
 
 
-@guest("FlexConcatV2")
+@foreign_op("FlexConcatV2")
 def concat_v2(*inputs: Spec, context: Context) -> Prepared:
-    s = Sketch(context, *inputs)
+    s = DecompositionBuilder(context, *inputs)
     return s.gives(s.op("CONCATENATION", *inputs[:-1], axis=integer(inputs[-1], "axis")))
 
 
-@guest("FlexConcat")
+@foreign_op("FlexConcat")
 def concat(axis: Spec, *parts: Spec, context: Context) -> Prepared:
-    s = Sketch(context, axis, *parts)
+    s = DecompositionBuilder(context, axis, *parts)
     return s.gives(s.op("CONCATENATION", *parts, axis=integer(axis, "axis")))
 
 
-@guest("FlexConcatOffset", types="int32 int64", typed=1)
+@foreign_op("FlexConcatOffset", types="int32 int64", typed=1)
 def concat_offset(axis: Spec, first: Spec, *others: Spec) -> Prepared:
     shapes = [sizes(shape, "shape", first.size) for shape in (first, *others)]
     along = axis_of(integer(axis, "axis"), first.size)
@@ -121,23 +121,23 @@ def concat_offset(axis: Spec, first: Spec, *others: Spec) -> Prepared:
     return Prepared(None, [first.shaped(first.shape, offset) for offset in offsets])
 
 
-@guest("FlexSplit")
+@foreign_op("FlexSplit")
 def split(axis: Spec, x: Spec, *, outputs: Sequence[Spec], context: Context) -> Prepared:
-    s = Sketch(context, axis, x)
+    s = DecompositionBuilder(context, axis, x)
     return s.gives(*s.ops("SPLIT", axis, x, dtypes=[x.dtype] * len(outputs), num_splits=len(outputs)))
 
 
-@guest("FlexGatherV2")
+@foreign_op("FlexGatherV2")
 def gather(x: Spec, indices: Spec, axis: Spec, *, context: Context, batch_dims: int = 0) -> Prepared:
-    s = Sketch(context, x, indices, axis)
+    s = DecompositionBuilder(context, x, indices, axis)
     return s.gives(s.op("GATHER", x, indices, axis=integer(axis, "axis"), batch_dims=batch_dims))
 
 
-@guest("FlexStridedSlice")
+@foreign_op("FlexStridedSlice")
 def strided_slice(x: Spec, *index: Spec, all_options: Mapping[str, Any], context: Context) -> Prepared:
     masks = {mask: all_options.get(mask, 0) for mask in MASKS}
     masks["begin_mask"] &= ~masks["shrink_axis_mask"]
-    s = Sketch(context, x, *index)
+    s = DecompositionBuilder(context, x, *index)
     return s.gives(s.op("STRIDED_SLICE", x, *index, **masks))
 
 
@@ -186,7 +186,7 @@ def _check_index(index: Sequence[Any], shape: Shape) -> None:
             require(-length <= entry < length, f"index {entry} is outside an axis of length {length}")
 
 
-@guest("FlexTensorStridedSliceUpdate")
+@foreign_op("FlexTensorStridedSliceUpdate")
 def strided_slice_update(
     x: Spec, begin: Spec, end: Spec, strides: Spec, part: Spec, *, all_options: Mapping[str, Any]
 ) -> Prepared:
@@ -195,9 +195,9 @@ def strided_slice_update(
     return Prepared(Formula(lambda x, *others: write(x.copy(), *others)), [x])
 
 
-@guest("FlexPad")
+@foreign_op("FlexPad")
 def pad(x: Spec, paddings: Spec, *, context: Context) -> Prepared:
-    s = Sketch(context, x, paddings)
+    s = DecompositionBuilder(context, x, paddings)
     return s.gives(*s.of_any_type("PADV2", x, paddings, _zero(x), dtypes=[None]))
 
 
@@ -205,7 +205,7 @@ def _zero(like: Spec) -> Array:
     return np.array(b"" if like.dtype == object else 0, like.dtype)
 
 
-@guest("FlexRoll")
+@foreign_op("FlexRoll")
 def roll(x: Spec, shift: Spec, axis: Spec, *, context: Context) -> Prepared:
     require_integers(axis, "axis")
     require_integers(shift, "shift", axis.shape)
@@ -222,7 +222,7 @@ def roll(x: Spec, shift: Spec, axis: Spec, *, context: Context) -> Prepared:
 
     if shift.value is None:
         return Prepared(Formula(run), [x])
-    s, rolled = Sketch(context, x, shift, axis), x
+    s, rolled = DecompositionBuilder(context, x, shift, axis), x
     for along, step in steps(shift.value).items():
         if step:
             head, tail = s.ops("SPLIT_V", rolled, (x.shape[along] - step, step), (along,), dtypes=[None] * 2)
@@ -230,16 +230,16 @@ def roll(x: Spec, shift: Spec, axis: Spec, *, context: Context) -> Prepared:
     return s.gives(rolled)
 
 
-@guest("FlexReverse")
+@foreign_op("FlexReverse")
 def reverse(x: Spec, flags: Spec, *, context: Context) -> Prepared:
     require(flags.dtype == bool and flags.shape == (x.ndim,), f"it needs a bool for each axis of {x}, not {flags}")
-    s = Sketch(context, x, flags)
+    s = DecompositionBuilder(context, x, flags)
     return s.gives(s.op("REVERSE_V2", x, tuple(np.flatnonzero(flags.constant()).tolist())))
 
 
-@guest("FlexConjugateTranspose")
+@foreign_op("FlexConjugateTranspose")
 def conjugate_transpose(x: Spec, permutation: Spec, *, context: Context) -> Prepared:
-    s = Sketch(context, x, permutation)
+    s = DecompositionBuilder(context, x, permutation)
     turned = s.gives(s.op("TRANSPOSE", x, permutation))
     if x.dtype.kind != "c":
         return turned
@@ -248,60 +248,60 @@ def conjugate_transpose(x: Spec, permutation: Spec, *, context: Context) -> Prep
 
 def _blocks(builtin: str, x: Spec, *, context: Context, block_size: int, data_format: str = "NHWC") -> Prepared:
     require(data_format in ("NHWC", "NCHW"), f"the format {data_format} is not supported, only NHWC, NCHW")
-    s = Sketch(context, x)
+    s = DecompositionBuilder(context, x)
     if data_format == "NHWC":
         return s.gives(s.op(builtin, x, block_size=block_size))
     moved = s.op(builtin, s.op("TRANSPOSE", x, (0, 2, 3, 1)), block_size=block_size)
     return s.gives(s.op("TRANSPOSE", moved, (0, 3, 1, 2)))
 
 
-guest("FlexDepthToSpace")(partial(_blocks, "DEPTH_TO_SPACE"))
-guest("FlexSpaceToDepth")(partial(_blocks, "SPACE_TO_DEPTH"))
+foreign_op("FlexDepthToSpace")(partial(_blocks, "DEPTH_TO_SPACE"))
+foreign_op("FlexSpaceToDepth")(partial(_blocks, "SPACE_TO_DEPTH"))
 
 
 def _batches(builtin: str, x: Spec, block: Spec, margins: Spec, *, context: Context) -> Prepared:
     """The builtin has exactly one axis after those in blocks."""
-    s, rest = Sketch(context, x, block, margins), x.shape[1 + block.size :]
+    s, rest = DecompositionBuilder(context, x, block, margins), x.shape[1 + block.size :]
     flat = s.op("RESHAPE", x, (*x.shape[: 1 + block.size], prod(rest)))
     (moved,) = s.of_any_type(builtin, flat, block, margins, dtypes=[None])
     return s.gives(s.op("RESHAPE", moved, (*moved.shape[:-1], *rest)))
 
 
-guest("FlexSpaceToBatchND")(partial(_batches, "SPACE_TO_BATCH_ND"))
-guest("FlexBatchToSpaceND")(partial(_batches, "BATCH_TO_SPACE_ND"))
+foreign_op("FlexSpaceToBatchND")(partial(_batches, "SPACE_TO_BATCH_ND"))
+foreign_op("FlexBatchToSpaceND")(partial(_batches, "BATCH_TO_SPACE_ND"))
 
 
-def _filled(s: Sketch, shape: tuple[int, ...], value: Array) -> Prepared:
+def _filled(s: DecompositionBuilder, shape: tuple[int, ...], value: Array) -> Prepared:
     return s.gives(s.op("FILL", shape, value, dtype=value.dtype))
 
 
-@guest("FlexZerosLike")
+@foreign_op("FlexZerosLike")
 def zeros_like(x: Spec, *, context: Context) -> Prepared:
     if x.stored_type == "VARIANT":
         from flatlite.ops.flex import lists
 
         return Prepared(Formula(lists.zeros_like), [x])
-    return _filled(Sketch(context, x), x.shape, _zero(x))
+    return _filled(DecompositionBuilder(context, x), x.shape, _zero(x))
 
 
-@guest("FlexOnesLike", types=f"{REALS} complex64 complex128 float16 bfloat16 bool")
+@foreign_op("FlexOnesLike", types=f"{REALS} complex64 complex128 float16 bfloat16 bool")
 def ones_like(x: Spec, *, context: Context) -> Prepared:
-    return _filled(Sketch(context, x), x.shape, np.ones((), x.dtype))
+    return _filled(DecompositionBuilder(context, x), x.shape, np.ones((), x.dtype))
 
 
-@guest("FlexOneHot", types="int8 uint8 int32 int64")
+@foreign_op("FlexOneHot", types="int8 uint8 int32 int64")
 def one_hot(indices: Spec, depth: Spec, on: Spec, off: Spec, *, context: Context, axis: int = -1) -> Prepared:
-    s = Sketch(context, indices, depth, on, off)
+    s = DecompositionBuilder(context, indices, depth, on, off)
     wide = indices if indices.dtype.itemsize > 1 else s.op("CAST", indices, dtype=np.int32)
     return s.gives(*s.of_any_type("ONE_HOT", wide, depth, on, off, dtypes=[on.dtype], axis=axis))
 
 
-@guest("FlexEmpty", types="int32")
+@foreign_op("FlexEmpty", types="int32")
 def empty(shape: Spec, *, out: Spec, context: Context) -> Prepared:
-    return _filled(Sketch(context, shape), sizes(shape, "shape"), _zero(out))
+    return _filled(DecompositionBuilder(context, shape), sizes(shape, "shape"), _zero(out))
 
 
-@guest("FlexRange", types=REALS)
+@foreign_op("FlexRange", types=REALS)
 def range_of(start: Spec, limit: Spec, delta: Spec) -> Prepared:
     """Unlike the builtin's running sum, each term is rounded by itself."""
     require_same_type(start, limit, delta)
@@ -314,7 +314,7 @@ def range_of(start: Spec, limit: Spec, delta: Spec) -> Prepared:
     return Prepared(Formula(lambda *_: first + np.arange(count).astype(start.dtype) * step), [start.shaped([count])])
 
 
-@guest("FlexLinSpace", types=FLOATS)
+@foreign_op("FlexLinSpace", types=FLOATS)
 def linear_space(start: Spec, stop: Spec, number: Spec) -> Prepared:
     count = integer(number, "number")
     require(count > 0 and start.shape == stop.shape == (), f"it cannot take {count} steps from {start} to {stop}")

@@ -10,12 +10,12 @@ from flatlite.ops.flex.lists import TensorList, list_in
 from flatlite.ops.flex.rows import binned, row_lengths, rows_and_columns, sparse_specs, splits_of
 from flatlite.ops.geometry.indexing import check_indices, integer, integers, require_integers, require_same_type
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 BYTES_PER_VARIANT = 1024  # of each of its parts, apart from the elements
 
 
-@guest("FlexRaggedTensorToTensor")
+@foreign_op("FlexRaggedTensorToTensor")
 def ragged_to_tensor(
     shape: Spec, values: Spec, default: Spec, *partitions: Spec, row_partition_types: tuple[str, ...]
 ) -> Prepared:
@@ -70,7 +70,7 @@ def _columns(rows: Array) -> Array:
     return np.asarray(np.arange(len(rows)) - np.searchsorted(rows, rows))
 
 
-@guest("FlexRaggedTensorToSparse")
+@foreign_op("FlexRaggedTensorToSparse")
 def ragged_to_sparse(outermost: Spec, *others: Spec) -> Prepared:
     *nested, values = outermost, *others
     _require_ragged(nested, values)
@@ -86,7 +86,7 @@ def ragged_to_sparse(outermost: Spec, *others: Spec) -> Prepared:
     return Prepared(Formula(run), sparse_specs(values.dtype, values.size, len(nested) + values.ndim))
 
 
-@guest("FlexRaggedGather")
+@foreign_op("FlexRaggedGather")
 def ragged_gather(outermost: Spec, second: Spec, *others: Spec, context: Context) -> Prepared:
     *nested, values, indices = outermost, second, *others
     _require_ragged(nested, values)
@@ -108,7 +108,7 @@ def ragged_gather(outermost: Spec, second: Spec, *others: Spec, context: Context
     return Prepared(Formula(run), [outermost] * (indices.ndim - 1 + len(nested)) + [values], dynamic=True)
 
 
-@guest("FlexRaggedBincount", types="float32 float64 int32 int64", typed=3)
+@foreign_op("FlexRaggedBincount", types="float32 float64 int32 int64", typed=3)
 def ragged_bincount(splits: Spec, values: Spec, size: Spec, weights: Spec, *, binary_output: bool = False) -> Prepared:
     _require_ragged([splits], values)
     require_integers(values, "values")
@@ -121,7 +121,7 @@ def ragged_bincount(splits: Spec, values: Spec, size: Spec, weights: Spec, *, bi
     return Prepared(Formula(run), [weights.shaped(shape)])
 
 
-@guest("FlexRaggedTensorToVariant")
+@foreign_op("FlexRaggedTensorToVariant")
 def ragged_to_variant(first: Spec, *others: Spec, context: Context, batched_input: bool) -> Prepared:
     """One variant, or one for each row. It is a tensor list of the splits and then the values."""
     *nested, values = first, *others
@@ -148,7 +148,7 @@ def ragged_to_variant(first: Spec, *others: Spec, context: Context, batched_inpu
     return Prepared(Formula(run), [Spec(shape, object)])
 
 
-@guest("FlexRaggedTensorFromVariant")
+@foreign_op("FlexRaggedTensorFromVariant")
 def ragged_from_variant(x: Spec, *, outputs: list[Spec], context: Context) -> Prepared:
     """Each axis of `x` becomes a ragged one."""
     require(len(outputs) > x.ndim, f"{len(outputs)} outputs cannot hold {x.ndim} ragged axes")
@@ -184,7 +184,7 @@ def _nested_lengths(*splits_then_values: Array) -> list[Array]:
     return list(map(row_lengths, nested, [*(len(splits) - 1 for splits in nested[1:]), len(values)]))
 
 
-@guest("FlexRaggedRange", types="float32 float64 bfloat16 int32 int64")
+@foreign_op("FlexRaggedRange", types="float32 float64 bfloat16 int32 int64")
 def ragged_range(starts: Spec, limits: Spec, deltas: Spec, *, out: Spec, context: Context) -> Prepared:
     require_same_type(starts, limits, deltas)
     shapes = {x.shape for x in (starts, limits, deltas)} - {()}

@@ -9,20 +9,20 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.builtin.reduction import Reduction
 from flatlite.ops.contract import Formula, Prepared, Spec
-from flatlite.ops.decomposition import Sketch, takes
+from flatlite.ops.decomposition import DecompositionBuilder, takes
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS, REALS
 from flatlite.ops.geometry.indexing import axis_of, integer
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _define(name: str, types: str, function: Callable[..., Any], builtin: str = "") -> None:
-    @guest(name, types=types)
+    @foreign_op(name, types=types)
     def prepare(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = False) -> Prepared:
         over = Reduction.of(x, axes, keep_dims)
         might_be_codes = x.dtype.kind in "iu" and x.dtype.itemsize < 4
         if builtin and takes(builtin, x) and over.terms and not might_be_codes:
-            s = Sketch(context, x, axes)
+            s = DecompositionBuilder(context, x, axes)
             return s.gives(s.op(builtin, x, axes, keep_dims=keep_dims))
 
         def run(x: Array, _axes: Array) -> Array:
@@ -60,14 +60,14 @@ _define("FlexEuclideanNorm", NUMBERS, _norm)
 
 
 def _arg_extreme(builtin: str, x: Spec, axis: Spec, *, out: Spec, context: Context) -> Prepared:
-    s = Sketch(context, x, axis)
+    s = DecompositionBuilder(context, x, axis)
     is_wide = out.dtype in (np.int32, np.int64)
     (index,) = s.of_any_type(builtin, x, axis, dtypes=[out.dtype if is_wide else np.int32])
     return s.gives(index if is_wide else s.op("CAST", index, dtype=out.dtype))
 
 
-guest("FlexArgMax", types=f"{REALS} bool")(partial(_arg_extreme, "ARG_MAX"))
-guest("FlexArgMin", types=f"{REALS} bool")(partial(_arg_extreme, "ARG_MIN"))
+foreign_op("FlexArgMax", types=f"{REALS} bool")(partial(_arg_extreme, "ARG_MAX"))
+foreign_op("FlexArgMin", types=f"{REALS} bool")(partial(_arg_extreme, "ARG_MIN"))
 
 
 def _scan(
@@ -84,5 +84,5 @@ def _scan(
     return Prepared(Formula(run), [x])
 
 
-guest("FlexCumprod", types=NUMBERS)(partial(_scan, np.multiply, 1))
-guest("FlexCumulativeLogsumexp", types=FLOATS)(partial(_scan, np.logaddexp, -np.inf))
+foreign_op("FlexCumprod", types=NUMBERS)(partial(_scan, np.multiply, 1))
+foreign_op("FlexCumulativeLogsumexp", types=FLOATS)(partial(_scan, np.logaddexp, -np.inf))

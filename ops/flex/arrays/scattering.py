@@ -20,7 +20,7 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _scatter(write: Callable[..., Any], x: Spec, indices: Spec, updates: Spec) -> Prepared:
@@ -40,11 +40,11 @@ def _scatter(write: Callable[..., Any], x: Spec, indices: Spec, updates: Spec) -
     return Prepared(Formula(run), [x])
 
 
-guest("FlexTensorScatterUpdate", "FlexInplaceUpdate")(partial(_scatter, setitem))
-guest("FlexTensorScatterAdd", "FlexInplaceAdd", types=NUMBERS)(partial(_scatter, np.add.at))
-guest("FlexTensorScatterSub", "FlexInplaceSub", types=NUMBERS)(partial(_scatter, np.subtract.at))
-guest("FlexTensorScatterMax", types=REALS)(partial(_scatter, np.maximum.at))
-guest("FlexTensorScatterMin", types=REALS)(partial(_scatter, np.minimum.at))
+foreign_op("FlexTensorScatterUpdate", "FlexInplaceUpdate")(partial(_scatter, setitem))
+foreign_op("FlexTensorScatterAdd", "FlexInplaceAdd", types=NUMBERS)(partial(_scatter, np.add.at))
+foreign_op("FlexTensorScatterSub", "FlexInplaceSub", types=NUMBERS)(partial(_scatter, np.subtract.at))
+foreign_op("FlexTensorScatterMax", types=REALS)(partial(_scatter, np.maximum.at))
+foreign_op("FlexTensorScatterMin", types=REALS)(partial(_scatter, np.minimum.at))
 
 
 def _segments(way: str, x: Spec, ids: Spec, number: Spec | None = None) -> Prepared:
@@ -76,21 +76,21 @@ def _of_no_rows(combine: np.ufunc, x: Array, is_extreme: bool) -> Any:
     return limits.min if combine is np.maximum else limits.max
 
 
-guest("FlexSegmentSum", "FlexSegmentSumV2", types=NUMBERS)(partial(_segments, "add"))
-guest("FlexSegmentProd", "FlexSegmentProdV2", types=NUMBERS)(partial(_segments, "multiply"))
-guest("FlexSegmentMax", "FlexSegmentMaxV2", types=f"{REALS} float16")(partial(_segments, "maximum"))
-guest("FlexSegmentMin", "FlexSegmentMinV2", types=f"{REALS} float16")(partial(_segments, "minimum"))
-guest("FlexSegmentMean", types=NUMBERS)(partial(_segments, "mean"))
+foreign_op("FlexSegmentSum", "FlexSegmentSumV2", types=NUMBERS)(partial(_segments, "add"))
+foreign_op("FlexSegmentProd", "FlexSegmentProdV2", types=NUMBERS)(partial(_segments, "multiply"))
+foreign_op("FlexSegmentMax", "FlexSegmentMaxV2", types=f"{REALS} float16")(partial(_segments, "maximum"))
+foreign_op("FlexSegmentMin", "FlexSegmentMinV2", types=f"{REALS} float16")(partial(_segments, "minimum"))
+foreign_op("FlexSegmentMean", types=NUMBERS)(partial(_segments, "mean"))
 
 
-@guest("FlexDenseBincount", types=REALS, typed=2)
+@foreign_op("FlexDenseBincount", types=REALS, typed=2)
 def dense_bincount(x: Spec, size: Spec, weights: Spec, *, binary_output: bool = False) -> Prepared:
     """Each row of a matrix has its own bins. Values past the last are left out."""
     require(x.ndim <= 2, f"its input {x} must have at most 2 axes")
     return _bincount(x, size, weights, x.shape[:-1], is_binary=binary_output)
 
 
-@guest("FlexBincount", types=NUMBERS, typed=2)
+@foreign_op("FlexBincount", types=NUMBERS, typed=2)
 def bincount(x: Spec, size: Spec, weights: Spec) -> Prepared:
     return _bincount(x, size, weights, (), is_binary=False)
 
@@ -111,7 +111,7 @@ def _bincount(x: Spec, size: Spec, weights: Spec, rows: tuple[int, ...], *, is_b
     return Prepared(Formula(run), [result])
 
 
-@guest("FlexHistogramFixedWidth", types=f"{FLOATS} int32 int64")
+@foreign_op("FlexHistogramFixedWidth", types=f"{FLOATS} int32 int64")
 def histogram(x: Spec, span: Spec, bins: Spec, *, out: Spec) -> Prepared:
     count = integer(bins, "number of bins")
     require(count > 0 and span.shape == (2,), f"it cannot make {count} bins in the range {span}")
@@ -125,7 +125,7 @@ def histogram(x: Spec, span: Spec, bins: Spec, *, out: Spec) -> Prepared:
     return Prepared(Formula(run), [out.shaped([count])])
 
 
-@guest("FlexDynamicPartition")
+@foreign_op("FlexDynamicPartition")
 def partition(x: Spec, parts: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     require_integers(parts, "partitions", x.shape[: parts.ndim])
 
@@ -137,7 +137,7 @@ def partition(x: Spec, parts: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     return Prepared(Formula(run), [x.shaped(out.shape) for out in outputs], dynamic=True)
 
 
-@guest("FlexDynamicStitch", "FlexParallelDynamicStitch")
+@foreign_op("FlexDynamicStitch", "FlexParallelDynamicStitch")
 def stitch(*inputs: Spec, out: Spec, context: Context) -> Prepared:
     """The indices come first, and then as many tensors of rows. A row that none of them gives is zero."""
     half = len(inputs) // 2
@@ -164,7 +164,7 @@ def stitch(*inputs: Spec, out: Spec, context: Context) -> Prepared:
     return Prepared(Formula(run), [parts[0].shaped(out.shape) if is_dynamic else result_for(known)], dynamic=is_dynamic)
 
 
-@guest("FlexInvertPermutation", types="int32 int64")
+@foreign_op("FlexInvertPermutation", types="int32 int64")
 def invert_permutation(x: Spec) -> Prepared:
     require(x.ndim == 1, f"its input {x} must be a vector")
 

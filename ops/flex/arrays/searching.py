@@ -10,7 +10,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.renamed import REALS
 from flatlite.ops.geometry.indexing import (
     as_rows,
@@ -22,16 +22,16 @@ from flatlite.ops.geometry.indexing import (
     require_same_type,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
-@guest("FlexTopK", types=REALS)
+@foreign_op("FlexTopK", types=REALS)
 def top_k(x: Spec, *, context: Context, k: int) -> Prepared:
-    s = Sketch(context, x)
+    s = DecompositionBuilder(context, x)
     return s.gives(*s.ops("TOPK_V2", x, (k,), dtypes=[None, np.int32]))
 
 
-@guest("FlexInTopK", "FlexInTopKV2", types="float32")
+@foreign_op("FlexInTopK", "FlexInTopKV2", types="float32")
 def in_top_k(scores: Spec, targets: Spec, count: Spec | None = None, *, k: int = 0) -> Prepared:
     """Ties are in. A row with a score that is not finite is out, and so is a target that is no class."""
     require(scores.ndim == 2, f"the predictions {scores} must be a matrix")
@@ -46,7 +46,7 @@ def in_top_k(scores: Spec, targets: Spec, count: Spec | None = None, *, k: int =
     return Prepared(Formula(run), [Spec(targets.shape, bool)])
 
 
-@guest("FlexNthElement", types=REALS)
+@foreign_op("FlexNthElement", types=REALS)
 def nth_element(x: Spec, n: Spec, *, reverse: bool = False) -> Prepared:
     place = integer(n, "n")
     require(x.ndim and 0 <= place < x.shape[-1], f"the last axis of {x} has no element {place}")
@@ -69,11 +69,11 @@ def _bounds(side: Literal["left", "right"], rows: Spec, values: Spec, *, out: Sp
     return Prepared(Formula(run), [out.shaped(values.shape)])
 
 
-guest("FlexLowerBound", types=f"{REALS} string")(partial(_bounds, "left"))
-guest("FlexUpperBound", types=f"{REALS} string")(partial(_bounds, "right"))
+foreign_op("FlexLowerBound", types=f"{REALS} string")(partial(_bounds, "left"))
+foreign_op("FlexUpperBound", types=f"{REALS} string")(partial(_bounds, "right"))
 
 
-@guest("FlexUniqueV2", "FlexUniqueWithCounts", "FlexUniqueWithCountsV2", types=f"{REALS} bool string")
+@foreign_op("FlexUniqueV2", "FlexUniqueWithCounts", "FlexUniqueWithCountsV2", types=f"{REALS} bool string")
 def unique(x: Spec, axis: Spec | None = None, *, outputs: Sequence[Spec]) -> Prepared:
     """The distinct slices in order of first appearance, each slice's place among them, and maybe their counts."""
     axes = integers(axis, "axis") if axis else ()
@@ -91,7 +91,7 @@ def unique(x: Spec, axis: Spec | None = None, *, outputs: Sequence[Spec]) -> Pre
     return Prepared(Formula(run), [x.shaped(outputs[0].shape), *outputs[1:]], dynamic=True)
 
 
-@guest("FlexListDiff", types=f"{REALS} string")
+@foreign_op("FlexListDiff", types=f"{REALS} string")
 def difference(x: Spec, y: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     require_same_type(x, y)
     require(x.ndim == y.ndim == 1, f"its inputs {x} and {y} must be vectors")
@@ -104,7 +104,7 @@ def difference(x: Spec, y: Spec, *, outputs: Sequence[Spec]) -> Prepared:
     return Prepared(Formula(run), [x, *outputs[1:]], dynamic=True)
 
 
-@guest("FlexUnravelIndex", types="int32 int64")
+@foreign_op("FlexUnravelIndex", types="int32 int64")
 def unravel_index(indices: Spec, dims: Spec) -> Prepared:
     require(indices.ndim <= 1 and dims.ndim == 1, f"it takes a scalar or a vector, and a shape, not {indices}, {dims}")
 

@@ -21,19 +21,19 @@ from flatlite.ops.geometry.indexing import (
     sizes,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 NUMBERS = f"{REAL_TYPES} bfloat16 complex64 complex128"
 
 
-@guest("FlexSparseToDense")
+@foreign_op("FlexSparseToDense")
 def sparse_to_dense(
     indices: Spec, dims: Spec, values: Spec, default: Spec, *, validate_indices: bool = True
 ) -> Prepared:
     return values_at_points(indices, dims, values, default, must_ascend=validate_indices)
 
 
-@guest("FlexSparseReorder")
+@foreign_op("FlexSparseReorder")
 def sparse_reorder(indices: Spec, values: Spec, dims: Spec) -> Prepared:
     require_sparse(indices, values, dims)
 
@@ -44,7 +44,7 @@ def sparse_reorder(indices: Spec, values: Spec, dims: Spec) -> Prepared:
     return Prepared(Formula(run), [indices, values])
 
 
-@guest("FlexSparseReshape")
+@foreign_op("FlexSparseReshape")
 def sparse_reshape(indices: Spec, dims: Spec, new_dims: Spec, *, context: Context) -> Prepared:
     context.limits.check("rank", max(dims.size, new_dims.size), "its sparse tensor")
     require_sparse(indices, Spec(indices.shape[:1]), dims)
@@ -64,7 +64,7 @@ def sparse_reshape(indices: Spec, dims: Spec, new_dims: Spec, *, context: Contex
     return Prepared(Formula(run), [indices.shaped((indices.shape[0], new_dims.size)), new_dims])
 
 
-@guest("FlexSparseFillEmptyRows")
+@foreign_op("FlexSparseFillEmptyRows")
 def sparse_fill_empty_rows(indices: Spec, values: Spec, dims: Spec, default: Spec, *, context: Context) -> Prepared:
     """Also tells which rows were empty, and where each value went."""
     require_sparse(indices, values, dims)
@@ -85,7 +85,7 @@ def sparse_fill_empty_rows(indices: Spec, values: Spec, dims: Spec, default: Spe
     return Prepared(Formula(run), [indices, values, Spec([height], bool), Spec(values.shape, np.int64)], dynamic=True)
 
 
-@guest("FlexSparseSlice")
+@foreign_op("FlexSparseSlice")
 def sparse_slice(indices: Spec, values: Spec, dims: Spec, start: Spec, size: Spec) -> Prepared:
     require_sparse(indices, values, dims)
     require_integers(start, "start", dims.shape)
@@ -98,7 +98,7 @@ def sparse_slice(indices: Spec, values: Spec, dims: Spec, start: Spec, size: Spe
     return Prepared(Formula(run), [indices, values, dims], dynamic=True)
 
 
-@guest("FlexSparseAdd", types=NUMBERS, typed=1)
+@foreign_op("FlexSparseAdd", types=NUMBERS, typed=1)
 def sparse_add(
     a_indices: Spec, a: Spec, a_dims: Spec, b_indices: Spec, b: Spec, b_dims: Spec, threshold: Spec
 ) -> Prepared:
@@ -118,7 +118,7 @@ def sparse_add(
     return Prepared(Formula(run), sparse_specs(a.dtype), dynamic=True)
 
 
-@guest("FlexSparseReduceSum", types=NUMBERS, typed=1)
+@foreign_op("FlexSparseReduceSum", types=NUMBERS, typed=1)
 def sparse_reduce_sum(indices: Spec, values: Spec, dims: Spec, axes: Spec, *, keep_dims: bool = False) -> Prepared:
     require_sparse(indices, values, dims)
     require_integers(axes, "axes")
@@ -134,7 +134,7 @@ def sparse_reduce_sum(indices: Spec, values: Spec, dims: Spec, axes: Spec, *, ke
     return Prepared(Formula(run), [values.shaped(result)])
 
 
-@guest("FlexSparseBincount", types="float32 float64 int32 int64", typed=4)
+@foreign_op("FlexSparseBincount", types="float32 float64 int32 int64", typed=4)
 def sparse_bincount(
     indices: Spec, values: Spec, dims: Spec, size: Spec, weights: Spec, *, binary_output: bool = False
 ) -> Prepared:
@@ -149,7 +149,7 @@ def sparse_bincount(
     return Prepared(Formula(run), [weights.shaped(shape)])
 
 
-@guest("FlexSparseTensorDenseAdd", types=NUMBERS, typed=1)
+@foreign_op("FlexSparseTensorDenseAdd", types=NUMBERS, typed=1)
 def sparse_dense_add(indices: Spec, values: Spec, dims: Spec, b: Spec) -> Prepared:
     require_sparse(indices, values, dims)
     require_same_type(values, b)
@@ -161,7 +161,7 @@ def sparse_dense_add(indices: Spec, values: Spec, dims: Spec, b: Spec) -> Prepar
     return Prepared(Formula(run), [b])
 
 
-@guest("FlexSparseTensorDenseMatMul", types=NUMBERS, typed=1)
+@foreign_op("FlexSparseTensorDenseMatMul", types=NUMBERS, typed=1)
 def sparse_dense_matmul(
     indices: Spec,
     values: Spec,
@@ -189,17 +189,17 @@ def sparse_dense_matmul(
     return Prepared(Formula(run), [b.shaped((height, width))])
 
 
-@guest("FlexSparseSegmentSum", "FlexSparseSegmentSumWithNumSegments", types=NUMBERS)
+@foreign_op("FlexSparseSegmentSum", "FlexSparseSegmentSumWithNumSegments", types=NUMBERS)
 def sparse_segment_sum(x: Spec, indices: Spec, ids: Spec, count: Spec | None = None, *, context: Context) -> Prepared:
     return _segments(context, x, indices, ids, count, 0)
 
 
-@guest("FlexSparseSegmentMean", "FlexSparseSegmentMeanWithNumSegments", types="float16 bfloat16 float32 float64")
+@foreign_op("FlexSparseSegmentMean", "FlexSparseSegmentMeanWithNumSegments", types="float16 bfloat16 float32 float64")
 def sparse_segment_mean(x: Spec, indices: Spec, ids: Spec, count: Spec | None = None, *, context: Context) -> Prepared:
     return _segments(context, x, indices, ids, count, 1)
 
 
-@guest("FlexSparseSegmentSqrtN", "FlexSparseSegmentSqrtNWithNumSegments", types="float16 bfloat16 float32 float64")
+@foreign_op("FlexSparseSegmentSqrtN", "FlexSparseSegmentSqrtNWithNumSegments", types="float16 bfloat16 float32 float64")
 def sparse_segment_sqrt(x: Spec, indices: Spec, ids: Spec, count: Spec | None = None, *, context: Context) -> Prepared:
     return _segments(context, x, indices, ids, count, 0.5)
 

@@ -10,11 +10,11 @@ from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.custom.audio_spectrogram import audio_spectrogram
 from flatlite.ops.custom.mfcc import mfcc
-from flatlite.ops.decomposition import Composition
+from flatlite.ops.decomposition import Decomposition
 from flatlite.ops.geometry.indexing import require_integers, require_single
 from flatlite.ops.graph import Context, Node
 from flatlite.ops.numerics.quantization import round_half_away
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 FULL_SCALE = 2**15
 
@@ -22,16 +22,16 @@ FULL_SCALE = 2**15
 def _as_custom(name: str, prepared: Prepared, *inputs: Spec) -> Prepared:
     """Under the name of LiteRT's custom op, it has that one's native code."""
     node = Node(0, name, {}, inputs, tuple(prepared.outputs), prepared.op)
-    return prepared._replace(op=Composition(inputs, node.outputs, (node,)))
+    return prepared._replace(op=Decomposition(inputs, node.outputs, (node,)))
 
 
-@guest("FlexAudioSpectrogram", types="float32")
+@foreign_op("FlexAudioSpectrogram", types="float32")
 def spectrogram(audio: Spec, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Prepared:
     prepared = audio_spectrogram(audio, window_size=window_size, stride=stride, magnitude_squared=magnitude_squared)
     return _as_custom("AudioSpectrogram", prepared, audio)
 
 
-@guest("FlexMfcc", types="float32")
+@foreign_op("FlexMfcc", types="float32")
 def cepstral_coefficients(
     power: Spec,
     sample_rate: Spec,
@@ -56,7 +56,7 @@ def cepstral_coefficients(
     return _as_custom("Mfcc", prepared, power, sample_rate)
 
 
-@guest("FlexDecodeWav", types="string")
+@foreign_op("FlexDecodeWav", types="string")
 def decode_wav(contents: Spec, *, context: Context, desired_channels: int = -1, desired_samples: int = -1) -> Prepared:
     """Silence makes up for missing samples, and the last channel for missing ones."""
     require_single(contents, "contents")
@@ -87,7 +87,7 @@ def _read_wav(contents: bytes) -> tuple[Array, int]:
     return np.frombuffer(data, np.int16).reshape(samples, channels), rate
 
 
-@guest("FlexEncodeWav", types="float32")
+@foreign_op("FlexEncodeWav", types="float32")
 def encode_wav(audio: Spec, sample_rate: Spec) -> Prepared:
     require(audio.ndim == 2 and 0 < audio.shape[1] < 2**15, f"its input is {audio}, expected [samples, channels]")
     require_integers(sample_rate, "sample rate", ())

@@ -6,9 +6,9 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _split(rgb: Array) -> tuple[Array, Array, Array]:
@@ -41,7 +41,7 @@ def _require_amounts(*amounts: Spec) -> None:
         require(amount.shape == () and amount.dtype == np.float32, f"its amount is {amount}, expected a float32 scalar")
 
 
-@guest("FlexRGBToHSV", types="float32 float64")
+@foreign_op("FlexRGBToHSV", types="float32 float64")
 def rgb_to_hsv(x: Spec) -> Prepared:
     def run(rgb: Array) -> Array:
         hue, value, chroma = _split(rgb)
@@ -50,12 +50,12 @@ def rgb_to_hsv(x: Spec) -> Prepared:
     return _of_colours(run, x)
 
 
-@guest("FlexHSVToRGB", types="float32 float64")
+@foreign_op("FlexHSVToRGB", types="float32 float64")
 def hsv_to_rgb(x: Spec) -> Prepared:
     return _of_colours(lambda hsv: _mixed(hsv[..., 0], hsv[..., 2], hsv[..., 1] * hsv[..., 2]), x)
 
 
-@guest("FlexAdjustHue", types="float32")
+@foreign_op("FlexAdjustHue", types="float32")
 def adjust_hue(x: Spec, turn: Spec) -> Prepared:
     def run(rgb: Array, turn: Array) -> Array:
         hue, value, chroma = _split(rgb)
@@ -64,7 +64,7 @@ def adjust_hue(x: Spec, turn: Spec) -> Prepared:
     return _of_colours(run, x, turn)
 
 
-@guest("FlexAdjustSaturation", types="float32")
+@foreign_op("FlexAdjustSaturation", types="float32")
 def adjust_saturation(x: Spec, factor: Spec) -> Prepared:
     def run(rgb: Array, factor: Array) -> Array:
         hue, value, chroma = _split(rgb)
@@ -73,10 +73,10 @@ def adjust_saturation(x: Spec, factor: Spec) -> Prepared:
     return _of_colours(run, x, factor)
 
 
-@guest("FlexAdjustContrastv2", types="float32")
+@foreign_op("FlexAdjustContrastv2", types="float32")
 def adjust_contrast(x: Spec, factor: Spec, *, context: Context) -> Prepared:
     require(x.ndim >= 3, f"its input is {x}, expected [..., height, width, channels]")
     _require_amounts(factor)
-    s = Sketch(context, x, factor)
+    s = DecompositionBuilder(context, x, factor)
     mean = s.op("MEAN", x, np.array([-3, -2], np.int32), keep_dims=True)
     return s.gives(s.op("ADD", s.op("MUL", s.op("SUB", x, mean), factor), mean))

@@ -12,10 +12,11 @@ from PIL import BmpImagePlugin, GifImagePlugin, Image, ImageSequence, JpegImageP
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.base.errors import FlatliteError, OpError
+from flatlite.base.integers import ceil_div
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.indexing import require_integers, require_single
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 READERS: dict[
     bytes, Callable[..., Image.Image]
@@ -96,7 +97,7 @@ def _other(picture: Image.Image, channels: int, jpeg: JpegOptions) -> Array:
         ratio = jpeg.ratio
         width, height = picture.size
         picture.draft(mode, (max(width // ratio, 1), max(height // ratio, 1)))
-        picture = picture.resize((-(-width // ratio), -(-height // ratio)))
+        picture = picture.resize((ceil_div(width, ratio), ceil_div(height, ratio)))
     return np.atleast_3d(np.asarray(picture.convert(mode)))
 
 
@@ -135,14 +136,14 @@ def _still(frames: Iterator[Array], _contents: bytes) -> Array:
     return first
 
 
-@guest("FlexDecodePng", "FlexDecodeJpeg", "FlexDecodeBmp", types="string")
+@foreign_op("FlexDecodePng", "FlexDecodeJpeg", "FlexDecodeBmp", types="string")
 def decode_still(
     contents: Spec, *, out: Spec, context: Context, channels: int = 0, ratio: int = 1, fancy_upscaling: bool = True
 ) -> Prepared:
     return _decoder(_still, 3, contents, out, context, channels, JpegOptions(ratio, fancy_upscaling))
 
 
-@guest("FlexDecodeAndCropJpeg", types="string")
+@foreign_op("FlexDecodeAndCropJpeg", types="string")
 def decode_and_crop(
     contents: Spec,
     window: Spec,
@@ -165,12 +166,12 @@ def decode_and_crop(
     return _decoder(crop, 3, contents, out, context, channels, JpegOptions(ratio, fancy_upscaling))
 
 
-@guest("FlexDecodeGif", types="string")
+@foreign_op("FlexDecodeGif", types="string")
 def decode_gif(contents: Spec, *, out: Spec, context: Context) -> Prepared:
     return _decoder(lambda frames, _: np.stack(list(frames)), 4, contents, out, context, 0)
 
 
-@guest("FlexDecodeImage", types="string")
+@foreign_op("FlexDecodeImage", types="string")
 def decode_image(
     contents: Spec, *, out: Spec, context: Context, channels: int = 0, expand_animations: bool = True
 ) -> Prepared:
@@ -191,7 +192,7 @@ def _require_picture(x: Spec, *channels: int) -> None:
     require(fits, f"its input is {x}, expected [height, width, channels], with channels among {list(channels)}")
 
 
-@guest("FlexEncodePng", types="uint8 uint16")
+@foreign_op("FlexEncodePng", types="uint8 uint16")
 def encode_png(x: Spec, *, compression: int = -1) -> Prepared:
     _require_picture(x, *(MODES if x.dtype == np.uint8 else [1]))
     require(-1 <= compression <= 9, f"its compression is {compression}, expected -1 to 9")
@@ -203,7 +204,7 @@ def encode_png(x: Spec, *, compression: int = -1) -> Prepared:
     return Prepared(Formula(run), [Spec(x.shape[:-3], object, stored_type="STRING")])
 
 
-@guest("FlexEncodeJpeg", "FlexEncodeJpegVariableQuality", types="uint8")
+@foreign_op("FlexEncodeJpeg", "FlexEncodeJpegVariableQuality", types="uint8")
 def encode_jpeg(
     x: Spec,
     given_quality: Spec | None = None,

@@ -9,10 +9,10 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.builtin.resize import Sampling
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.geometry.indexing import REAL_TYPES, integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 IMAGE_TYPES = f"{REAL_TYPES} bfloat16"
 CUBIC_STEPS = 1024  # TensorFlow reads its bicubic weights from a table
@@ -31,28 +31,31 @@ def resized_shape(x: Spec, size: Spec, context: Context) -> tuple[int, int, int,
     return x.shape[0], height, width, x.shape[3]
 
 
-@guest("FlexResizeNearestNeighbor", types=IMAGE_TYPES)
+@foreign_op("FlexResizeNearestNeighbor", types=IMAGE_TYPES)
 def resize_nearest_neighbor(
     x: Spec, size: Spec, *, context: Context, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Prepared:
     _require_one_convention(align_corners, half_pixel_centers)
-    s, shape = Sketch(context, x, size), resized_shape(x, size, context)
+    s, shape = DecompositionBuilder(context, x, size), resized_shape(x, size, context)
     for axis in 2, 1:
         sampling = Sampling(x.shape[axis], shape[axis], align_corners, half_pixel_centers)
         x = s.op("GATHER", x, sampling.nearest().astype(np.int32), axis=axis)
     return s.gives(x)
 
 
-@guest("FlexResizeBilinear", types=IMAGE_TYPES)
+@foreign_op("FlexResizeBilinear", types=IMAGE_TYPES)
 def resize_bilinear(
     x: Spec, size: Spec, *, context: Context, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Prepared:
     resized_shape(x, size, context)
-    s, options = Sketch(context, x, size), {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+    s, options = (
+        DecompositionBuilder(context, x, size),
+        {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers},
+    )
     return s.gives(s.ops("RESIZE_BILINEAR", s.op("CAST", x, dtype=np.float32), size, dtypes=[None], **options)[0])
 
 
-@guest("FlexResizeBicubic", types=IMAGE_TYPES)
+@foreign_op("FlexResizeBicubic", types=IMAGE_TYPES)
 def resize_bicubic(
     x: Spec, size: Spec, *, context: Context, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Prepared:
@@ -72,7 +75,7 @@ def resize_bicubic(
     return _resampled(context, [x, size], weigh, weigh)
 
 
-@guest("FlexResizeArea", types=IMAGE_TYPES)
+@foreign_op("FlexResizeArea", types=IMAGE_TYPES)
 def resize_area(x: Spec, size: Spec, *, context: Context, align_corners: bool = False) -> Prepared:
     def weigh(source: int, target: int) -> tuple[Array, Array]:
         step = _step(source, target, align_corners)
@@ -105,7 +108,7 @@ FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {  # the radius, an
 }
 
 
-@guest("FlexScaleAndTranslate", types=IMAGE_TYPES)
+@foreign_op("FlexScaleAndTranslate", types=IMAGE_TYPES)
 def scale_and_translate(
     x: Spec,
     size: Spec,
@@ -138,7 +141,7 @@ def scale_and_translate(
 
 
 def _resampled(context: Context, inputs: list[Spec], rows: Weigher, columns: Weigher) -> Prepared:
-    s, shape = Sketch(context, *inputs), resized_shape(inputs[0], inputs[1], context)
+    s, shape = DecompositionBuilder(context, *inputs), resized_shape(inputs[0], inputs[1], context)
     x = s.op("CAST", inputs[0], dtype=np.float32)
     # Whole rows are quicker to gather than pixels, so the columns are done while there are fewer rows.
     for axis in (1, 2) if shape[1] < x.shape[1] else (2, 1):

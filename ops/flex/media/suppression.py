@@ -13,7 +13,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.geometry.boxes import overlaps
 from flatlite.ops.geometry.indexing import integer
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -85,29 +85,29 @@ def _suppression(
     return Prepared(Formula(run), [specs[name] for name in outputs.split()], dynamic=not is_padded, work=work)
 
 
-@guest("FlexNonMaxSuppression", types="float32")
+@foreign_op("FlexNonMaxSuppression", types="float32")
 def suppression_v1(boxes: Spec, scores: Spec, most: Spec, *, iou_threshold: float = 0.5) -> Prepared:
     return _suppression(boxes, scores, most, (), False, "rows", iou_threshold, LOWEST, 0)
 
 
-@guest("FlexNonMaxSuppressionV2", types="float16 float32")
+@foreign_op("FlexNonMaxSuppressionV2", types="float16 float32")
 def suppression_v2(boxes: Spec, scores: Spec, most: Spec, limit: Spec) -> Prepared:
     return _suppression(boxes, scores, most, (limit,), False, "rows", LOWEST, 0)
 
 
-@guest("FlexNonMaxSuppressionV3", types="float16 float32")
+@foreign_op("FlexNonMaxSuppressionV3", types="float16 float32")
 def suppression_v3(boxes: Spec, scores: Spec, most: Spec, limit: Spec, least: Spec) -> Prepared:
     return _suppression(boxes, scores, most, (limit, least), False, "rows", 0)
 
 
-@guest("FlexNonMaxSuppressionV4", types="float16 float32")
+@foreign_op("FlexNonMaxSuppressionV4", types="float16 float32")
 def suppression_v4(
     boxes: Spec, scores: Spec, most: Spec, limit: Spec, least: Spec, *, pad_to_max_output_size: bool = False
 ) -> Prepared:
     return _suppression(boxes, scores, most, (limit, least), pad_to_max_output_size, "rows count", 0)
 
 
-@guest("FlexNonMaxSuppressionV5", types="float16 float32")
+@foreign_op("FlexNonMaxSuppressionV5", types="float16 float32")
 def suppression_v5(
     boxes: Spec,
     scores: Spec,
@@ -121,7 +121,7 @@ def suppression_v5(
     return _suppression(boxes, scores, most, (limit, least, sigma), pad_to_max_output_size, "rows scores count")
 
 
-@guest("FlexNonMaxSuppressionWithOverlaps", types="float32")
+@foreign_op("FlexNonMaxSuppressionWithOverlaps", types="float32")
 def suppression_with_overlaps(table: Spec, scores: Spec, most: Spec, limit: Spec, least: Spec) -> Prepared:
     fits = scores.ndim == 1 and scores.is_float and table.shape == (scores.size, scores.size)
     require(fits, f"its overlaps and scores are {table} and {scores}, expected floats of shapes [n, n] and [n]")
@@ -135,7 +135,7 @@ def suppression_with_overlaps(table: Spec, scores: Spec, most: Spec, limit: Spec
     return Prepared(Formula(run), [Spec([min(size, scores.size)], np.int32)], dynamic=True)
 
 
-@guest("FlexCombinedNonMaxSuppression", types="float32")
+@foreign_op("FlexCombinedNonMaxSuppression", types="float32")
 def combined_suppression(
     boxes: Spec,
     scores: Spec,

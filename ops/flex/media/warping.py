@@ -10,7 +10,7 @@ from flatlite.ops.flex.media.resampling import IMAGE_TYPES, resized_shape
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.quantization import round_half_away
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _sampled(images: Array, which: Array, y: Array, x: Array, fill: Array, method: str) -> Array:
@@ -36,7 +36,7 @@ def _require_method(method: str) -> None:
     require(method in ("bilinear", "nearest"), f"its method is {method!r}, expected bilinear or nearest")
 
 
-@guest("FlexCropAndResize", types=IMAGE_TYPES)
+@foreign_op("FlexCropAndResize", types=IMAGE_TYPES)
 def crop_and_resize(
     images: Spec,
     boxes: Spec,
@@ -90,7 +90,7 @@ FOLDS: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
-@guest("FlexImageProjectiveTransformV2", "FlexImageProjectiveTransformV3", types=IMAGE_TYPES)
+@foreign_op("FlexImageProjectiveTransformV2", "FlexImageProjectiveTransformV3", types=IMAGE_TYPES)
 def projective_transform(
     images: Spec,
     transforms: Spec,

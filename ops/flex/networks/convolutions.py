@@ -14,7 +14,7 @@ from flatlite.ops.flex.renamed import FLOATS
 from flatlite.ops.flex.tracing import Tracer, require_shape, traced
 from flatlite.ops.geometry.indexing import require_same_type, sizes
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 class GroupedConvolution(NamedTuple):
@@ -145,9 +145,9 @@ def _to_filter(
 
 def _define(rank: int, forward: str, to_input: str, to_filter: str, *, is_depthwise: bool = False) -> None:
     types = f"{FLOATS} int32"
-    guest(forward, types=types)(partial(_forward, rank, is_depthwise))
-    guest(to_input, types=types, typed=1)(partial(_to_input, rank, is_depthwise))
-    guest(to_filter, types=types)(partial(_to_filter, rank, is_depthwise))
+    foreign_op(forward, types=types)(partial(_forward, rank, is_depthwise))
+    foreign_op(to_input, types=types, typed=1)(partial(_to_input, rank, is_depthwise))
+    foreign_op(to_filter, types=types)(partial(_to_filter, rank, is_depthwise))
 
 
 _define(4, "FlexConv2D", "FlexConv2DBackpropInput", "FlexConv2DBackpropFilter")

@@ -13,14 +13,14 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import sparse_rows, sparse_specs
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 Spelling = tuple[int, ...]
 Beam = dict[Spelling, tuple[float, float]]  # the log probabilities that a path ends in a blank, and in its last label
 BYTES_PER_PATH = 400  # apart from its labels
 
 
-@guest("FlexCTCGreedyDecoder", types="float32 float64")
+@foreign_op("FlexCTCGreedyDecoder", types="float32 float64")
 def ctc_greedy_decoder(x: Spec, lengths: Spec, *, merge_repeated: bool = False, blank_index: int = -1) -> Prepared:
     _, batch, classes = _dimensions(x, lengths)
     require(-classes <= blank_index < classes, f"the blank {blank_index} is not among {classes} classes")
@@ -35,7 +35,7 @@ def ctc_greedy_decoder(x: Spec, lengths: Spec, *, merge_repeated: bool = False, 
     return Prepared(Formula(run), [*sparse_specs(np.int64), x.shaped((batch, 1))], dynamic=True)
 
 
-@guest("FlexCTCBeamSearchDecoder", types="float32 float64")
+@foreign_op("FlexCTCBeamSearchDecoder", types="float32 float64")
 def ctc_beam_search_decoder(
     x: Spec,
     lengths: Spec,

@@ -10,7 +10,7 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.tracing import require_shape
 from flatlite.ops.geometry.indexing import require_same_type
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 class CodeRange(NamedTuple):
@@ -61,8 +61,8 @@ def _backward(is_per_channel: bool, gradient: Spec, x: Spec, *bounds: Spec, all_
     return Prepared(Formula(CodeRange.of(is_per_channel, x, bounds, all_options).backward), [gradient, *bounds])
 
 
-guest("FlexFakeQuantWithMinMaxArgs", "FlexFakeQuantWithMinMaxVars", types="float32")(partial(_forward, False))
-guest("FlexFakeQuantWithMinMaxVarsPerChannel", types="float32")(partial(_forward, True))
+foreign_op("FlexFakeQuantWithMinMaxArgs", "FlexFakeQuantWithMinMaxVars", types="float32")(partial(_forward, False))
+foreign_op("FlexFakeQuantWithMinMaxVarsPerChannel", types="float32")(partial(_forward, True))
 for _name in "FlexFakeQuantWithMinMaxArgsGradient", "FlexFakeQuantWithMinMaxVarsGradient":
-    guest(_name, types="float32")(partial(_backward, False))
-guest("FlexFakeQuantWithMinMaxVarsPerChannelGradient", types="float32")(partial(_backward, True))
+    foreign_op(_name, types="float32")(partial(_backward, False))
+foreign_op("FlexFakeQuantWithMinMaxVarsPerChannelGradient", types="float32")(partial(_backward, True))

@@ -12,14 +12,14 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.arrays.movement import slice_writer
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS, REALS
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, margins, sizes, spliced
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _vector(like: Spec, numbers: Any) -> Spec:
     return like.shaped([len(numbers)], np.array(numbers, like.dtype))
 
 
-@guest("FlexBroadcastGradientArgs", types="int32 int64")
+@foreign_op("FlexBroadcastGradientArgs", types="int32 int64")
 def broadcast_gradient_args(first: Spec, second: Spec) -> Prepared:
     """The axes to sum each operand's gradient over."""
     shapes = sizes(first, "shape"), sizes(second, "shape")
@@ -31,7 +31,7 @@ def broadcast_gradient_args(first: Spec, second: Spec) -> Prepared:
     return Prepared(None, [_vector(first, [axis for axis in axes if shape[axis] == 1]) for shape in (a, b)])
 
 
-@guest("FlexStridedSliceGrad", types=PLAIN_TYPES, typed=4)
+@foreign_op("FlexStridedSliceGrad", types=PLAIN_TYPES, typed=4)
 def strided_slice_gradient(
     shape: Spec, begin: Spec, end: Spec, strides: Spec, gradient: Spec, *, all_options: Mapping[str, Any]
 ) -> Prepared:
@@ -65,13 +65,13 @@ def _resize_gradient(
     return Prepared(Formula(run), [out])
 
 
-@guest("FlexResizeNearestNeighborGrad", types=REALS)
+@foreign_op("FlexResizeNearestNeighborGrad", types=REALS)
 def resize_nearest_gradient(gradient: Spec, size: Spec, *, all_options: Mapping[str, Any]) -> Prepared:
     out = gradient.shaped((*gradient.shape[:1], *sizes(size, "size", 2), *gradient.shape[3:]))
     return _resize_gradient(gradient, out, all_options, lambda g, axis, s: _summed_at(g, axis, s.nearest(), s.source))
 
 
-@guest("FlexResizeBilinearGrad", types=f"{FLOATS} float16 bfloat16", typed=1)
+@foreign_op("FlexResizeBilinearGrad", types=f"{FLOATS} float16 bfloat16", typed=1)
 def resize_bilinear_gradient(gradient: Spec, image: Spec, *, all_options: Mapping[str, Any]) -> Prepared:
     def along(g: Array, axis: int, sampling: Sampling) -> Array:
         lower, upper, weight = sampling.taps()
@@ -81,7 +81,7 @@ def resize_bilinear_gradient(gradient: Spec, image: Spec, *, all_options: Mappin
     return _resize_gradient(gradient, image, all_options, along)
 
 
-@guest("FlexMirrorPadGrad", types=NUMBERS)
+@foreign_op("FlexMirrorPadGrad", types=NUMBERS)
 def mirror_pad_gradient(gradient: Spec, paddings: Spec, *, mode: str) -> Prepared:
     amounts = margins(paddings, "paddings", gradient.ndim)
     out = gradient.shaped([length - sum(pair) for length, pair in zip(gradient.shape, amounts, strict=True)])

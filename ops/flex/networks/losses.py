@@ -12,15 +12,15 @@ from flatlite.ops.flex.tracing import ArrayOrTracer, traced
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.elementwise import broadcast_shape
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
-@guest("FlexL2Loss", types=FLOATS)
+@foreign_op("FlexL2Loss", types=FLOATS)
 def l2_loss(x: Spec, *, context: Context) -> Prepared:
     return traced(lambda x: (np.square(x) * 0.5).reshape(-1).sum((0,)), context, x)
 
 
-@guest("FlexSoftmaxCrossEntropyWithLogits", types=FLOATS)
+@foreign_op("FlexSoftmaxCrossEntropyWithLogits", types=FLOATS)
 def cross_entropy(logits: Spec, labels: Spec, *, context: Context) -> Prepared:
     shape = broadcast_shape(logits, labels)
     require(len(shape) == 2, f"its logits are {logits} and its labels {labels}, expected matrices")
@@ -32,7 +32,7 @@ def cross_entropy(logits: Spec, labels: Spec, *, context: Context) -> Prepared:
     return traced(formula, context, logits, labels)
 
 
-@guest("FlexSparseSoftmaxCrossEntropyWithLogits", types=FLOATS)
+@foreign_op("FlexSparseSoftmaxCrossEntropyWithLogits", types=FLOATS)
 def sparse_cross_entropy(logits: Spec, labels: Spec) -> Prepared:
     require(logits.ndim == 2 and logits.shape[1], f"its logits are {logits}, expected a matrix with a class or more")
     require_integers(labels, "labels", logits.shape[:1])

@@ -9,13 +9,13 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.builtin.normalization import local_response_normalization
 from flatlite.ops.contract import Formula, Prepared, Spec
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.networks.sliding import ImageAxes
 from flatlite.ops.flex.renamed import NUMBERS
 from flatlite.ops.flex.tracing import ArrayOrTracer, require_shape, traced
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 class ChannelAxis:
@@ -37,19 +37,19 @@ class ChannelAxis:
         return x.sum(tuple(self._others), x.dtype)
 
 
-@guest("FlexBiasAdd", "FlexBiasAddV1", types=NUMBERS)
+@foreign_op("FlexBiasAdd", "FlexBiasAddV1", types=NUMBERS)
 def bias_add(x: Spec, bias: Spec, *, context: Context, all_options: Mapping[str, Any]) -> Prepared:
     channels = ChannelAxis(x, range(2, 17), all_options)
     channels.check(bias=bias)
     return traced(lambda x, bias: x + channels.spread(bias), context, x, bias)
 
 
-@guest("FlexBiasAddGrad", types=NUMBERS)
+@foreign_op("FlexBiasAddGrad", types=NUMBERS)
 def bias_add_gradient(gradient: Spec, *, context: Context, all_options: Mapping[str, Any]) -> Prepared:
     return traced(ChannelAxis(gradient, range(2, 17), all_options).total, context, gradient)
 
 
-@guest("FlexFusedBatchNorm", "FlexFusedBatchNormV2", "FlexFusedBatchNormV3", types="float32")
+@foreign_op("FlexFusedBatchNorm", "FlexFusedBatchNormV2", "FlexFusedBatchNormV3", types="float32")
 def batch_norm(
     x: Spec,
     scale: Spec,
@@ -83,7 +83,7 @@ def batch_norm(
     return traced(formula, context, x, scale, offset, mean, variance)
 
 
-@guest("FlexFusedBatchNormGrad", "FlexFusedBatchNormGradV2", "FlexFusedBatchNormGradV3", types="float32")
+@foreign_op("FlexFusedBatchNormGrad", "FlexFusedBatchNormGradV2", "FlexFusedBatchNormGradV3", types="float32")
 def batch_norm_gradient(
     gradient: Spec,
     x: Spec,
@@ -111,15 +111,15 @@ def batch_norm_gradient(
     return traced(formula, context, gradient, x, scale, mean, variance, *unused)
 
 
-@guest("FlexLRN", types="float32")
+@foreign_op("FlexLRN", types="float32")
 def lrn(
     x: Spec, *, context: Context, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Prepared:
-    s = Sketch(context, x)
+    s = DecompositionBuilder(context, x)
     return s.gives(s.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta))
 
 
-@guest("FlexLRNGrad", types="float32")
+@foreign_op("FlexLRNGrad", types="float32")
 def lrn_gradient(
     gradient: Spec, x: Spec, y: Spec, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Prepared:

@@ -11,7 +11,7 @@ from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.state.variables import value_of, variable_of
 from flatlite.ops.geometry.indexing import check_indices, require_integers, require_same_type
-from flatlite.ops.registry import Parameters, guest
+from flatlite.ops.registry import Parameters, foreign_op
 
 OptimizerStep = Callable[..., tuple[Array, ...]]
 
@@ -24,7 +24,9 @@ def _optimizer(count: int, *names: str) -> Callable[[OptimizerStep], OptimizerSt
 
     def register(step: OptimizerStep) -> OptimizerStep:
         for is_sparse, name in enumerate(names):
-            guest(name, types="float16 float32 float64", typed=count)(partial(_prepare, step, count, bool(is_sparse)))
+            foreign_op(name, types="float16 float32 float64", typed=count)(
+                partial(_prepare, step, count, bool(is_sparse))
+            )
         return step
 
     return register

@@ -9,14 +9,14 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.networks.sliding import ImageAxes, Slide
 from flatlite.ops.flex.renamed import FLOATS, REALS
 from flatlite.ops.flex.tracing import ArrayOrTracer, Tracer, require_shape
 from flatlite.ops.geometry.indexing import check_indices, integers, require_integers, require_same_type, sizes
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 TIE = 1e-5  # MaxPool3DGrad gives the whole gradient to every cell that is this near the maximum
 
@@ -47,7 +47,7 @@ def _pool(rank: int, is_max: bool, x: Spec, *given: Spec, context: Context, all_
 
     if x.dtype != np.float32 or not out.size:
         return Prepared(Formula(run), [out], work=slide.cells)
-    sketch = Sketch(context, x, *given)
+    sketch = DecompositionBuilder(context, x, *given)
     image, padding = slide.padded(axes.read(Tracer(sketch, x)), -np.inf)
 
     def pooled(x: Tracer, kernel: Shape, strides: Shape) -> Tracer:
@@ -62,10 +62,10 @@ def _pool(rank: int, is_max: bool, x: Spec, *given: Spec, context: Context, all_
     return sketch.gives(axes.write(image).spec)
 
 
-guest("FlexMaxPool", "FlexMaxPoolV2", types=REALS)(partial(_pool, 4, True))
-guest("FlexMaxPool3D", types=FLOATS)(partial(_pool, 5, True))
-guest("FlexAvgPool", types=FLOATS)(partial(_pool, 4, False))
-guest("FlexAvgPool3D", types=FLOATS)(partial(_pool, 5, False))
+foreign_op("FlexMaxPool", "FlexMaxPoolV2", types=REALS)(partial(_pool, 4, True))
+foreign_op("FlexMaxPool3D", types=FLOATS)(partial(_pool, 5, True))
+foreign_op("FlexAvgPool", types=FLOATS)(partial(_pool, 4, False))
+foreign_op("FlexAvgPool3D", types=FLOATS)(partial(_pool, 5, False))
 
 
 def _across_channels(x: Spec, axes: ImageAxes, ksize: Shape, strides: Shape) -> Prepared:
@@ -105,7 +105,7 @@ def _image_starts(shape: Shape) -> Array:
     return np.arange(shape[0]).reshape(-1, 1, 1, 1) * prod(shape[1:])
 
 
-@guest("FlexMaxPoolWithArgmax", types=REALS)
+@foreign_op("FlexMaxPoolWithArgmax", types=REALS)
 def max_pool_with_argmax(
     x: Spec, *, all_options: Mapping[str, Any], Targmax: str = "INT64", include_batch_in_index: bool = False
 ) -> Prepared:
@@ -119,7 +119,7 @@ def max_pool_with_argmax(
     return Prepared(Formula(run), [out, Spec(out.shape, "int32" if Targmax == "INT32" else "int64")], work=slide.cells)
 
 
-@guest("FlexMaxPoolGradWithArgmax", types=REALS)
+@foreign_op("FlexMaxPoolGradWithArgmax", types=REALS)
 def max_pool_gradient_with_argmax(
     x: Spec, gradient: Spec, argmax: Spec, *, include_batch_in_index: bool = False
 ) -> Prepared:
@@ -139,7 +139,7 @@ def _backward_slide(shape: Shape, rank: int, gradient: Spec, options: Mapping[st
     return slide
 
 
-@guest("FlexMaxPoolGrad", "FlexMaxPoolGradV2", types=REALS)
+@foreign_op("FlexMaxPoolGrad", "FlexMaxPoolGradV2", types=REALS)
 def max_pool_gradient(x: Spec, y: Spec, gradient: Spec, *given: Spec, all_options: Mapping[str, Any]) -> Prepared:
     slide = _backward_slide(x.shape, 4, gradient, _with_inputs(all_options, given))
     axes = slide.axes
@@ -150,7 +150,7 @@ def max_pool_gradient(x: Spec, y: Spec, gradient: Spec, *given: Spec, all_option
     return Prepared(Formula(run), [gradient.shaped(x.shape)], work=slide.cells)
 
 
-@guest("FlexMaxPoolGradGrad", "FlexMaxPoolGradGradV2", types=REALS)
+@foreign_op("FlexMaxPoolGradGrad", "FlexMaxPoolGradGradV2", types=REALS)
 def max_pool_second_gradient(x: Spec, y: Spec, change: Spec, *given: Spec, all_options: Mapping[str, Any]) -> Prepared:
     slide = _backward_slide(x.shape, 4, y, _with_inputs(all_options, given))
     require_shape(change, x.shape, "gradient")
@@ -162,7 +162,7 @@ def max_pool_second_gradient(x: Spec, y: Spec, change: Spec, *given: Spec, all_o
     return Prepared(Formula(run), [change.shaped(y.shape)], work=slide.cells)
 
 
-@guest("FlexMaxPool3DGrad", types=FLOATS)
+@foreign_op("FlexMaxPool3DGrad", types=FLOATS)
 def max_pool_3d_gradient(x: Spec, y: Spec, gradient: Spec, *, all_options: Mapping[str, Any]) -> Prepared:
     slide = _backward_slide(x.shape, 5, gradient, all_options)
     require_shape(y, gradient.shape, "pooled input")
@@ -191,8 +191,8 @@ def _average_pool_gradient(rank: int, shape: Spec, gradient: Spec, *, all_option
     return Prepared(Formula(run), [gradient.shaped(image)], work=slide.cells)
 
 
-guest("FlexAvgPoolGrad", types=FLOATS, typed=1)(partial(_average_pool_gradient, 4))
-guest("FlexAvgPool3DGrad", types=FLOATS, typed=1)(partial(_average_pool_gradient, 5))
+foreign_op("FlexAvgPoolGrad", types=FLOATS, typed=1)(partial(_average_pool_gradient, 4))
+foreign_op("FlexAvgPool3DGrad", types=FLOATS, typed=1)(partial(_average_pool_gradient, 5))
 
 
 def _dilation_slide(x: Spec, weights: Spec, options: Mapping[str, Any]) -> Slide:
@@ -201,7 +201,7 @@ def _dilation_slide(x: Spec, weights: Spec, options: Mapping[str, Any]) -> Slide
     return Slide.of(x.shape, 4, weights.shape[:2], options)
 
 
-@guest("FlexDilation2D", types=REALS)
+@foreign_op("FlexDilation2D", types=REALS)
 def dilation_2d(x: Spec, weights: Spec, *, all_options: Mapping[str, Any]) -> Prepared:
     """Grey-scale morphology: a depthwise convolution that adds, and takes the maximum."""
     slide = _dilation_slide(x, weights, all_options)
@@ -235,8 +235,8 @@ def _dilation_gradient(
     return Prepared(Formula(run), [weights if is_to_filter else x], work=2 * slide.cells)
 
 
-guest("FlexDilation2DBackpropInput", types=REALS)(partial(_dilation_gradient, False))
-guest("FlexDilation2DBackpropFilter", types=REALS)(partial(_dilation_gradient, True))
+foreign_op("FlexDilation2DBackpropInput", types=REALS)(partial(_dilation_gradient, False))
+foreign_op("FlexDilation2DBackpropFilter", types=REALS)(partial(_dilation_gradient, True))
 
 
 def _patches(rank: int, x: Spec, *, context: Context, all_options: Mapping[str, Any]) -> Prepared:
@@ -245,7 +245,7 @@ def _patches(rank: int, x: Spec, *, context: Context, all_options: Mapping[str, 
     context.check_size(out, "its result")
     if not out.size:
         return Prepared(Formula(lambda x: np.zeros(out.shape, x.dtype)), [out])
-    s = Sketch(context, x)
+    s = DecompositionBuilder(context, x)
     cells = s.op("PAD", x, slide.margins)
     for axis in reversed(range(rank - 2)):  # each becomes two: the window's place, and the tap
         starts, taps = np.arange(window.output[axis]), np.arange(window.kernel[axis])
@@ -256,5 +256,5 @@ def _patches(rank: int, x: Spec, *, context: Context, all_options: Mapping[str, 
     return s.gives(s.op("RESHAPE", cells, np.array(out.shape, np.int32)))
 
 
-guest("FlexExtractImagePatches")(partial(_patches, 4))
-guest("FlexExtractVolumePatches")(partial(_patches, 5))
+foreign_op("FlexExtractImagePatches")(partial(_patches, 4))
+foreign_op("FlexExtractVolumePatches")(partial(_patches, 5))

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
 def _refused(advice: str, *_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
@@ -17,7 +17,7 @@ def _refused(advice: str, *_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
     return Prepared(Formula(run), outputs, state=[Spec(())], dynamic=True)
 
 
-guest(
+foreign_op(
     "FlexSave",
     "FlexSaveV2",
     "FlexSaveSlices",
@@ -33,9 +33,9 @@ guest(
         "pickle.load(file) gives an interpreter that has them",
     )
 )
-guest("FlexReadFile", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
+foreign_op("FlexReadFile", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
     partial(_refused, "Read or write the file in Python, and let the model take or give its contents")
 )
-guest("FlexInitializeTableFromTextFileV2")(
+foreign_op("FlexInitializeTableFromTextFileV2")(
     partial(_refused, "Convert it again with the vocabulary as a list, in place of a file's name")
 )

@@ -8,27 +8,27 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.lists import ItemShape, TensorList, handle_of, is_dense, is_known, item_shape, list_in, merged
 from flatlite.ops.geometry.indexing import require_integers, require_single
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 HANDLE = Spec((), object)
 ITEM_WORK = 2**12  # of setting or reading one item in Python
 
 
-@guest("FlexTensorListReserve")
+@foreign_op("FlexTensorListReserve")
 def reserve(shape: Spec, count: Spec, *, context: Context) -> Prepared:
     return _makes(lambda shape, count: TensorList(context.limits, item_shape(shape), number(count)))
 
 
-@guest("FlexEmptyTensorList")
+@foreign_op("FlexEmptyTensorList")
 def empty(shape: Spec, capacity: Spec, *, context: Context) -> Prepared:
     return _makes(lambda shape, capacity: TensorList(context.limits, item_shape(shape), 0, number(capacity)))
 
 
-@guest("FlexTensorListFromTensor")
+@foreign_op("FlexTensorListFromTensor")
 def from_tensor(x: Spec, shape: Spec, *, context: Context) -> Prepared:
     require(x.ndim, "a scalar has no rows to make a list of")
 
@@ -39,7 +39,7 @@ def from_tensor(x: Spec, shape: Spec, *, context: Context) -> Prepared:
     return _makes(run, x.shape[0])
 
 
-@guest("FlexTensorListScatter", "FlexTensorListScatterV2")
+@foreign_op("FlexTensorListScatter", "FlexTensorListScatterV2")
 def scatter(x: Spec, indices: Spec, shape: Spec, count: Spec | None = None, *, context: Context) -> Prepared:
     def run(x: Array, indices: Array, shape: Array, count: Array | None = None) -> TensorList:
         length = -1 if count is None else number(count)
@@ -49,12 +49,12 @@ def scatter(x: Spec, indices: Spec, shape: Spec, count: Spec | None = None, *, c
     return _makes(run, indices.size)
 
 
-@guest("FlexTensorListScatterIntoExistingList")
+@foreign_op("FlexTensorListScatterIntoExistingList")
 def scatter_into(handle: Spec, x: Spec, indices: Spec, *, context: Context) -> Prepared:
     return _makes(_on(context, _scattered), indices.size)
 
 
-@guest("FlexTensorListSplit")
+@foreign_op("FlexTensorListSplit")
 def split(x: Spec, shape: Spec, lengths: Spec, *, context: Context) -> Prepared:
     def run(x: Array, shape: Array, lengths: Array) -> TensorList:
         items = TensorList(context.limits, None, lengths.size).updated(enumerate(pieces(x, lengths)))
@@ -65,13 +65,13 @@ def split(x: Spec, shape: Spec, lengths: Spec, *, context: Context) -> Prepared:
     return _makes(run, lengths.size)
 
 
-@guest("FlexTensorListSetItem")
+@foreign_op("FlexTensorListSetItem")
 def set_item(
     handle: Spec, index: Spec, item: Spec, *, context: Context, resize_if_index_out_of_bounds: bool = False
 ) -> Prepared:
     if is_dense(handle):
         require(item.shape == handle.shape[1:] and not resize_if_index_out_of_bounds, "the list changes its shape")
-        s = Sketch(context, handle, index, item)
+        s = DecompositionBuilder(context, handle, index, item)
         # DYNAMIC_UPDATE_SLICE would clamp a bad index. Looking its corner up in a table makes that an error.
         corner = _row(s, np.outer(np.arange(handle.shape[0]), np.arange(handle.ndim) == 0), index)
         return s.gives(s.op("DYNAMIC_UPDATE_SLICE", handle, s.op("EXPAND_DIMS", item, np.int32(0)), corner))
@@ -84,17 +84,17 @@ def set_item(
     return _makes(_on(context, run))
 
 
-@guest("FlexTensorListPushBack")
+@foreign_op("FlexTensorListPushBack")
 def push_back(handle: Spec, item: Spec, *, context: Context) -> Prepared:
     return _makes(_on(context, TensorList.appended))
 
 
-@guest("FlexTensorListResize")
+@foreign_op("FlexTensorListResize")
 def resize(handle: Spec, count: Spec, *, context: Context) -> Prepared:
     return _makes(_on(context, lambda items, count: items.resized(number(count))))
 
 
-@guest("FlexTensorListPushBackBatch")
+@foreign_op("FlexTensorListPushBackBatch")
 def push_back_batch(handles: Spec, x: Spec, *, context: Context) -> Prepared:
     require(handles.ndim == 1 and x.shape[:1] == handles.shape, f"{x} must have a row for each list of {handles}")
 
@@ -105,7 +105,7 @@ def push_back_batch(handles: Spec, x: Spec, *, context: Context) -> Prepared:
     return Prepared(Formula(run), [handles], work=handles.size * ITEM_WORK)
 
 
-@guest("FlexTensorListConcatLists")
+@foreign_op("FlexTensorListConcatLists")
 def concat_lists(a: Spec, b: Spec, *, context: Context) -> Prepared:
     require(a.shape == b.shape, f"the lists {a} and {b} must pair up")
 
@@ -120,14 +120,14 @@ def concat_lists(a: Spec, b: Spec, *, context: Context) -> Prepared:
     return Prepared(Formula(run), [a], work=a.size * ITEM_WORK)
 
 
-@guest("FlexTensorListLength")
+@foreign_op("FlexTensorListLength")
 def length(handle: Spec, *, context: Context) -> Prepared:
     if is_dense(handle):
         return Prepared(None, [Spec((), np.int32, value=np.array(handle.shape[0], np.int32))])
     return Prepared(Formula(_on(context, len)), [Spec((), np.int32)])
 
 
-@guest("FlexTensorListElementShape")
+@foreign_op("FlexTensorListElementShape")
 def element_shape(handle: Spec, *, out: Spec, context: Context) -> Prepared:
     def run(items: TensorList) -> Array:
         return np.array(-1 if items.item_shape is None else items.item_shape, out.dtype)
@@ -135,15 +135,15 @@ def element_shape(handle: Spec, *, out: Spec, context: Context) -> Prepared:
     return Prepared(Formula(_on(context, run)), [out], dynamic=True)
 
 
-@guest("FlexTensorListGetItem")
+@foreign_op("FlexTensorListGetItem")
 def get_item(handle: Spec, index: Spec, shape: Spec, *, out: Spec, context: Context) -> Prepared:
     if is_dense(handle):
-        s = Sketch(context, handle, index, shape)
+        s = DecompositionBuilder(context, handle, index, shape)
         return s.gives(_row(s, handle, index))
     return _reads(_on(context, lambda items, i, shape: items.read(number(i), item_shape(shape), out.dtype)), out, shape)
 
 
-@guest("FlexTensorListPopBack")
+@foreign_op("FlexTensorListPopBack")
 def pop_back(handle: Spec, shape: Spec, *, outputs: Sequence[Spec], context: Context) -> Prepared:
     def run(items: TensorList, shape: Array) -> tuple[Array, Array]:
         require(items, "the list is empty")
@@ -154,7 +154,7 @@ def pop_back(handle: Spec, shape: Spec, *, outputs: Sequence[Spec], context: Con
     return prepared._replace(outputs=[HANDLE, *prepared.outputs])
 
 
-@guest("FlexTensorListStack")
+@foreign_op("FlexTensorListStack")
 def stack(handle: Spec, shape: Spec, *, out: Spec, context: Context, num_elements: int = -1) -> Prepared:
     def check(count: int) -> None:
         require(num_elements in (-1, count), f"the list has {count} items, expected {num_elements}")
@@ -162,7 +162,7 @@ def stack(handle: Spec, shape: Spec, *, out: Spec, context: Context, num_element
     if is_dense(handle):
         check(handle.shape[0])
         merged(handle.shape[1:], _hint(shape))
-        return Sketch(context, handle, shape).gives(handle)
+        return DecompositionBuilder(context, handle, shape).gives(handle)
 
     def run(items: TensorList, shape: Array) -> Array:
         check(len(items))
@@ -171,12 +171,12 @@ def stack(handle: Spec, shape: Spec, *, out: Spec, context: Context, num_element
     return _reads(_on(context, run), out, shape, num_elements)
 
 
-@guest("FlexTensorListGather")
+@foreign_op("FlexTensorListGather")
 def gather(handle: Spec, indices: Spec, shape: Spec, *, out: Spec, context: Context) -> Prepared:
     require_integers(indices, "indices", (indices.size,))
     if is_dense(handle):
         merged(handle.shape[1:], _hint(shape))
-        s = Sketch(context, handle, indices, shape)
+        s = DecompositionBuilder(context, handle, indices, shape)
         return s.gives(s.op("GATHER", handle, indices))
 
     def run(items: TensorList, indices: Array, shape: Array) -> Array:
@@ -185,7 +185,7 @@ def gather(handle: Spec, indices: Spec, shape: Spec, *, out: Spec, context: Cont
     return _reads(_on(context, run), out, shape, indices.size)._replace(work=indices.size * ITEM_WORK)
 
 
-@guest("FlexTensorListConcat", "FlexTensorListConcatV2")
+@foreign_op("FlexTensorListConcat", "FlexTensorListConcatV2")
 def concat(handle: Spec, *_: Spec, outputs: Sequence[Spec], context: Context, element_shape: Any = None) -> Prepared:
     def run(items: TensorList, shape: Array | None = None, lengths: Array | None = None) -> tuple[Array, Array]:
         hint = element_shape if shape is None else item_shape(shape)
@@ -251,7 +251,7 @@ def _reach(indices: Array) -> int:
     return max(numbers(indices), default=-1) + 1
 
 
-def _row(s: Sketch, x: Spec | Array, index: Spec) -> Spec:
+def _row(s: DecompositionBuilder, x: Spec | Array, index: Spec) -> Spec:
     require_single(index, "index")
     return s.op("GATHER", x, s.op("SQUEEZE", index) if index.ndim else index)
 

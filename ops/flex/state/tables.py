@@ -12,7 +12,7 @@ from flatlite.ops.builtin.resources import handle_to, resource_of
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import check_text
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 TableItem = tuple[Any, ...]
 BYTES_PER_ELEMENT = 96  # with its share of the tuple and the dict
@@ -79,11 +79,13 @@ def _table(
     return handle_to(out, context.resource(("lookup table", container, shared_name), table), ())
 
 
-guest("FlexHashTableV2")(partial(_table, False))
-guest("FlexMutableHashTableV2", "FlexMutableHashTableOfTensorsV2", "FlexMutableDenseHashTableV2")(partial(_table, True))
+foreign_op("FlexHashTableV2")(partial(_table, False))
+foreign_op("FlexMutableHashTableV2", "FlexMutableHashTableOfTensorsV2", "FlexMutableDenseHashTableV2")(
+    partial(_table, True)
+)
 
 
-@guest("FlexLookupTableImportV2", "FlexInitializeTableV2")
+@foreign_op("FlexLookupTableImportV2", "FlexInitializeTableV2")
 def table_import(handle: Spec, keys: Spec, values: Spec, *, context: Context) -> Prepared:
     """It replaces a mutable table's entries. A static table keeps those that it was given first."""
     table = _taking(context, handle, keys, values)
@@ -100,7 +102,7 @@ def table_import(handle: Spec, keys: Spec, values: Spec, *, context: Context) ->
     return Prepared(Formula(run), [])
 
 
-@guest("FlexLookupTableInsertV2", "FlexLookupTableRemoveV2")
+@foreign_op("FlexLookupTableInsertV2", "FlexLookupTableRemoveV2")
 def table_update(handle: Spec, keys: Spec, values: Spec | None = None, *, context: Context) -> Prepared:
     table = _taking(context, handle, keys, values)
     require(table.is_mutable, "a static table cannot be changed; use a MutableHashTable")
@@ -114,7 +116,7 @@ def table_update(handle: Spec, keys: Spec, values: Spec | None = None, *, contex
     return Prepared(Formula(run), [], state=[Spec(())])  # which says that one run affects the next
 
 
-@guest("FlexLookupTableFindV2")
+@foreign_op("FlexLookupTableFindV2")
 def table_find(handle: Spec, keys: Spec, default: Spec, *, context: Context) -> Prepared:
     """There is one default, or one for each key."""
     table = resource_of(handle, LookupTable)
@@ -130,13 +132,13 @@ def table_find(handle: Spec, keys: Spec, default: Spec, *, context: Context) -> 
     return Prepared(Formula(run), [default.shaped(shape)])
 
 
-@guest("FlexLookupTableSizeV2")
+@foreign_op("FlexLookupTableSizeV2")
 def table_size(handle: Spec) -> Prepared:
     table = resource_of(handle, LookupTable)
     return Prepared(Formula(lambda _handle: np.int64(len(table.entries))), [Spec((), np.int64)])
 
 
-@guest("FlexLookupTableExportV2")
+@foreign_op("FlexLookupTableExportV2")
 def table_export(handle: Spec, *, outputs: list[Spec]) -> Prepared:
     """In the order of insertion, and without a dense table's unused slots."""
     table = resource_of(handle, LookupTable)

@@ -12,7 +12,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.lists import ItemShape, TensorList, item_shape, merged, plus
 from flatlite.ops.flex.state.list_ops import ITEM_WORK, concatenated, indexed_rows, number, numbers, pieces
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 FLOW = np.zeros((), np.float32)
 HANDLE_AND_FLOW = Spec([2], object), Spec(())
@@ -46,7 +46,7 @@ class TensorArray:
         return self.items
 
 
-@guest("FlexTensorArrayV3")
+@foreign_op("FlexTensorArrayV3")
 def create(
     size: Spec,
     *,
@@ -63,7 +63,7 @@ def create(
     return Prepared(Formula(run), HANDLE_AND_FLOW)
 
 
-@guest("FlexTensorArrayGradV3", "FlexTensorArrayGradWithShape")
+@foreign_op("FlexTensorArrayGradV3", "FlexTensorArrayGradWithShape")
 def gradient(handle: Spec, flow: Spec, prefix: Spec | None = None, *, source: str) -> Prepared:
     def run(array: TensorArray, flow: Array, prefix: Array | None = None) -> tuple[Array, Array]:
         if source not in array.gradients:
@@ -77,17 +77,17 @@ def gradient(handle: Spec, flow: Spec, prefix: Spec | None = None, *, source: st
     return _on(run, HANDLE_AND_FLOW)
 
 
-@guest("FlexTensorArrayWriteV3")
+@foreign_op("FlexTensorArrayWriteV3")
 def write(handle: Spec, index: Spec, item: Spec, flow: Spec) -> Prepared:
     return _on(lambda array, index, item, _: array.write([(number(index), item)]), [Spec(())])
 
 
-@guest("FlexTensorArrayScatterV3")
+@foreign_op("FlexTensorArrayScatterV3")
 def scatter(handle: Spec, indices: Spec, x: Spec, flow: Spec) -> Prepared:
     return _on(lambda array, indices, x, _: array.write(indexed_rows(x, indices)), [Spec(())], count=indices.size)
 
 
-@guest("FlexTensorArraySplitV3")
+@foreign_op("FlexTensorArraySplitV3")
 def split(handle: Spec, x: Spec, lengths: Spec, flow: Spec) -> Prepared:
     def run(array: TensorArray, x: Array, lengths: Array, flow: Array) -> Array:
         count = len(array.items)
@@ -97,12 +97,12 @@ def split(handle: Spec, x: Spec, lengths: Spec, flow: Spec) -> Prepared:
     return _on(run, [Spec(())], count=lengths.size)
 
 
-@guest("FlexTensorArrayReadV3")
+@foreign_op("FlexTensorArrayReadV3")
 def read(handle: Spec, index: Spec, flow: Spec, *, out: Spec) -> Prepared:
     return _on(lambda array, i, _: array.taken([number(i)]).read(number(i), None, out.dtype), [out], dynamic=True)
 
 
-@guest("FlexTensorArrayGatherV3")
+@foreign_op("FlexTensorArrayGatherV3")
 def gather(handle: Spec, indices: Spec, flow: Spec, *, out: Spec, element_shape: ItemShape = None) -> Prepared:
     def run(array: TensorArray, indices: Array, flow: Array) -> Array:
         return array.taken(numbers(indices)).stacked(element_shape, out.dtype, numbers(indices))
@@ -110,7 +110,7 @@ def gather(handle: Spec, indices: Spec, flow: Spec, *, out: Spec, element_shape:
     return _on(run, [out], dynamic=True, count=indices.size)
 
 
-@guest("FlexTensorArrayConcatV3")
+@foreign_op("FlexTensorArrayConcatV3")
 def concat(handle: Spec, flow: Spec, *, outputs: Sequence[Spec], element_shape_except0: ItemShape = None) -> Prepared:
     def run(array: TensorArray, flow: Array) -> tuple[Array, Array]:
         hint = None if element_shape_except0 is None else (-1, *element_shape_except0)
@@ -119,12 +119,12 @@ def concat(handle: Spec, flow: Spec, *, outputs: Sequence[Spec], element_shape_e
     return _on(run, outputs, dynamic=True)
 
 
-@guest("FlexTensorArraySizeV3")
+@foreign_op("FlexTensorArraySizeV3")
 def size(handle: Spec, flow: Spec) -> Prepared:
     return _on(lambda array, _: len(array.items), [Spec((), np.int32)])
 
 
-@guest("FlexTensorArrayCloseV3")
+@foreign_op("FlexTensorArrayCloseV3")
 def close(handle: Spec) -> Prepared:
     return Prepared(None, [])
 

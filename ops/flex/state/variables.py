@@ -10,18 +10,18 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.builtin.resources import Variable, assign_variable, read_variable, resource_of, var_handle
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.decomposition import Sketch
+from flatlite.ops.decomposition import DecompositionBuilder
 from flatlite.ops.flex.arrays.movement import slice_writer
 from flatlite.ops.flex.renamed import FLOATS, NUMBERS
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, flat_indices, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
-guest("FlexReadVariableOp")(read_variable)
-guest("FlexAssignVariableOp")(assign_variable)
+foreign_op("FlexReadVariableOp")(read_variable)
+foreign_op("FlexAssignVariableOp")(assign_variable)
 
 
-@guest("FlexVarHandleOp")
+@foreign_op("FlexVarHandleOp")
 def variable_handle(*, out: Spec, context: Context, container: str = "", shared_name: str = "") -> Prepared:
     return var_handle(out=out, context=context, container=container, shared_name=shared_name)
 
@@ -30,7 +30,7 @@ def variable_of(handle: Spec) -> Variable:
     return resource_of(handle, Variable)
 
 
-@guest("FlexVariableShape")
+@foreign_op("FlexVariableShape")
 def variable_shape(handle: Spec, *, out: Spec) -> Prepared:
     variable = variable_of(handle)
     return Prepared(Formula(lambda _handle: np.array(variable.read().shape, np.int64)), [out], dynamic=True)
@@ -73,11 +73,11 @@ for _combine, _names in {
     np.multiply: ("FlexResourceScatterMul",),
 }.items():
     for _by_points, _name in enumerate(_names):
-        guest(_name, types=PLAIN_TYPES, typed=2)(partial(_scatter, _combine, bool(_by_points)))
-guest("FlexResourceScatterDiv", types=f"{FLOATS} float16", typed=2)(partial(_scatter, np.divide, False))
+        foreign_op(_name, types=PLAIN_TYPES, typed=2)(partial(_scatter, _combine, bool(_by_points)))
+foreign_op("FlexResourceScatterDiv", types=f"{FLOATS} float16", typed=2)(partial(_scatter, np.divide, False))
 
 
-@guest("FlexResourceStridedSliceAssign", types=PLAIN_TYPES, typed=4)
+@foreign_op("FlexResourceStridedSliceAssign", types=PLAIN_TYPES, typed=4)
 def assign_slice(
     handle: Spec, begin: Spec, end: Spec, strides: Spec, part: Spec, *, all_options: Mapping[str, Any]
 ) -> Prepared:
@@ -100,8 +100,8 @@ def _accumulate(combine: np.ufunc, handle: Spec, change: Spec) -> Prepared:
     return Prepared(Formula(run), [])
 
 
-guest("FlexAssignAddVariableOp", types=f"{NUMBERS} float16", typed=1)(partial(_accumulate, np.add))
-guest("FlexAssignSubVariableOp", types=f"{NUMBERS} float16", typed=1)(partial(_accumulate, np.subtract))
+foreign_op("FlexAssignAddVariableOp", types=f"{NUMBERS} float16", typed=1)(partial(_accumulate, np.add))
+foreign_op("FlexAssignSubVariableOp", types=f"{NUMBERS} float16", typed=1)(partial(_accumulate, np.subtract))
 
 
 def _gather(builtin: str, handle: Spec, indices: Spec, *, out: Spec, context: Context, batch_dims: int = 0) -> Prepared:
@@ -111,12 +111,12 @@ def _gather(builtin: str, handle: Spec, indices: Spec, *, out: Spec, context: Co
     def run(_handle: Array, places: Array) -> Any:
         value = value_of(variable, out)
         specs = out.shaped(value.shape), indices.shaped(places.shape)
-        s = Sketch(context, *specs)
+        s = DecompositionBuilder(context, *specs)
         op: Any = s.gives(s.op(builtin, *specs, **options)).op
         return op.run(value, places)
 
     return Prepared(Formula(run), [out], dynamic=True)
 
 
-guest("FlexResourceGather")(partial(_gather, "GATHER"))
-guest("FlexResourceGatherNd")(partial(_gather, "GATHER_ND"))
+foreign_op("FlexResourceGather")(partial(_gather, "GATHER"))
+foreign_op("FlexResourceGatherNd")(partial(_gather, "GATHER_ND"))

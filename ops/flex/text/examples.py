@@ -13,14 +13,14 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.rows import sparse_rows, splits_of
 from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, require_strings, texts
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 from flatlite.schema.wire.protobuf import Protobuf, fields
 
 FeatureColumn = Sequence[Sequence[Any] | None]  # one feature's values in each example, or None where it is absent
 KINDS = {"STRING": 1, "FLOAT32": 2, "INT64": 3}  # the fields of a Feature
 
 
-@guest("FlexParseExampleV2", types="string")
+@foreign_op("FlexParseExampleV2", types="string")
 def parse_example(
     x: Spec,
     _names: Spec,

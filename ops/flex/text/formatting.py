@@ -11,13 +11,13 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import Text, check_text, raw
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 _ESCAPES = {b"\n": rb"\n", b"\r": rb"\r", b"\t": rb"\t", b'"': rb"\"", b"'": rb"\'", b"\\": rb"\\"}
 _ESCAPED = re.compile(rb"[\0-\x1f\x7f\"'\\]")
 
 
-@guest("FlexStringFormat")
+@foreign_op("FlexStringFormat")
 def string_format(
     *inputs: Spec, context: Context, template: Text = "%s", placeholder: Text = "%s", summarize: int = 3
 ) -> Prepared:

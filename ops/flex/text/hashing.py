@@ -13,28 +13,28 @@ from flatlite.ops.flex.text.strings import join_rows
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, check_indices, integers
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.fingerprint import MASK, fingerprint64, join_fingerprints, murmur64, siphash
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 Hash = Callable[[Array], Array]
 
 
-@guest("FlexStringToHashBucketFast", types="string")
+@foreign_op("FlexStringToHashBucketFast", types="string")
 def hash_bucket_fast(x: Spec, *, context: Context, num_buckets: int) -> Prepared:
     return _bucketing(context, fingerprint64, x, num_buckets)
 
 
-@guest("FlexStringToHashBucket", types="string")
+@foreign_op("FlexStringToHashBucket", types="string")
 def hash_bucket(x: Spec, *, context: Context, num_buckets: int) -> Prepared:
     return _bucketing(context, partial(murmur64, seed=0xDECAFCAFFE), x, num_buckets)
 
 
-@guest("FlexStringToHashBucketStrong", types="string")
+@foreign_op("FlexStringToHashBucketStrong", types="string")
 def hash_bucket_strong(x: Spec, *, context: Context, num_buckets: int, key: tuple[int, ...]) -> Prepared:
     require(len(key) == 2, f"the key has {len(key)} numbers, expected 2")
     return _bucketing(context, partial(siphash, secret=key), x, num_buckets)
 
 
-@guest("FlexFingerprint", types=f"{PLAIN_TYPES} bfloat16 string")
+@foreign_op("FlexFingerprint", types=f"{PLAIN_TYPES} bfloat16 string")
 def fingerprint(x: Spec, method: Spec, *, context: Context) -> Prepared:
     """Eight bytes for each row. Several strings in a row count as their fingerprints."""
     require(only_string(method, "method") == b"farmhash64", "the method must be farmhash64")
@@ -72,7 +72,7 @@ def _bucket(digests: Array, buckets: int) -> Array:
     return (digests % np.uint64(buckets if buckets > 0 else 2**63 - 1)).astype(np.int64)
 
 
-@guest("FlexSparseCross")
+@foreign_op("FlexSparseCross")
 def sparse_cross(
     *inputs: Spec, context: Context, N: int, hashed_output: bool, num_buckets: int, hash_key: int
 ) -> Prepared:
@@ -88,7 +88,7 @@ def sparse_cross(
     return _crossing(context, inputs, N, code, combine, np.int64)
 
 
-@guest("FlexSparseCrossV2")
+@foreign_op("FlexSparseCrossV2")
 def sparse_cross_v2(first: Spec, *others: Spec, context: Context, N: int) -> Prepared:
     *features, separator = first, *others
     return _joined_cross(context, features, N, only_string(separator, "separator"))

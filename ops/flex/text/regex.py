@@ -9,9 +9,9 @@ from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import Text, check_text, each_string, only_string, raw, string_vector, texts
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
-LONGEST_PATTERN = 2**16  # RE2 bounds the program, but not the parsed pattern that comes before it
+MAX_PATTERN_LENGTH = 2**16  # RE2 bounds the program, but not the parsed pattern that comes before it
 WORK_PER_STEP = 256  # multiply-adds that take as long as one instruction of RE2's slowest engine
 
 _CHARACTER = re.compile(
@@ -21,24 +21,24 @@ _CHARACTER = re.compile(
 _REWRITE_PART = re.compile(rb"\\(\d)|\\(\\)|([^\\]+)|.")
 
 
-@guest("FlexStaticRegexFullMatch", types="string")
+@foreign_op("FlexStaticRegexFullMatch", types="string")
 def static_regex_full_match(x: Spec, *, context: Context, pattern: Text) -> Prepared:
     return _full_match(context, x, raw(pattern))
 
 
-@guest("FlexRegexFullMatch", types="string")
+@foreign_op("FlexRegexFullMatch", types="string")
 def regex_full_match(x: Spec, pattern: Spec, *, context: Context) -> Prepared:
     return _full_match(context, x, only_string(pattern, "pattern"))
 
 
-@guest("FlexStaticRegexReplace", types="string")
+@foreign_op("FlexStaticRegexReplace", types="string")
 def static_regex_replace(
     x: Spec, *, context: Context, pattern: Text, rewrite: Text, replace_global: bool = True
 ) -> Prepared:
     return _replace(context, x, raw(pattern), raw(rewrite), replace_global)
 
 
-@guest("FlexRegexReplace", types="string")
+@foreign_op("FlexRegexReplace", types="string")
 def regex_replace(x: Spec, pattern: Spec, rewrite: Spec, *, context: Context, replace_global: bool = True) -> Prepared:
     return _replace(context, x, only_string(pattern, "pattern"), only_string(rewrite, "rewrite"), replace_global)
 
@@ -50,7 +50,7 @@ def _full_match(context: Context, x: Spec, pattern: bytes) -> Prepared:
 
 def _replace(context: Context, x: Spec, pattern: bytes, rewrite: bytes, everywhere: bool) -> Prepared:
     """A rewrite ends at an unknown escape. One that names a group that is not there changes nothing."""
-    require(len(rewrite) <= LONGEST_PATTERN, f"the rewrite has {len(rewrite):,} bytes, over {LONGEST_PATTERN:,}")
+    require(len(rewrite) <= MAX_PATTERN_LENGTH, f"the rewrite has {len(rewrite):,} bytes, over {MAX_PATTERN_LENGTH:,}")
     parts = [int(n) if n else slash or plain or None for n, slash, plain in _REWRITE_PART.findall(rewrite)]
     last_group = max((part for part in parts if isinstance(part, int)), default=0)
     regex = _compiled(context, pattern, captures=last_group > 0)
@@ -108,7 +108,7 @@ def _compiled(context: Context, pattern: bytes, captures: bool) -> Any:
             "a regular expression needs RE2, which flatlite installs only where it has a wheel, and so not on a "
             "free-threaded or 32-bit Python: use an ordinary 64-bit one, or compile it with pip install google-re2"
         ) from None
-    require(len(pattern) <= LONGEST_PATTERN, f"the pattern has {len(pattern):,} bytes, over {LONGEST_PATTERN:,}")
+    require(len(pattern) <= MAX_PATTERN_LENGTH, f"the pattern has {len(pattern):,} bytes, over {MAX_PATTERN_LENGTH:,}")
     options = re2.Options()
     options.log_errors, options.never_capture = False, not captures
     try:

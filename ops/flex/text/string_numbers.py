@@ -11,15 +11,15 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.string_arrays import check_text, each_string, string_vector, text_bytes, texts
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, integer
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 _INTEGER = re.compile(rb"(-?)0*(\d{1,20})")
 _DECIMAL = re.compile(rb"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 _HEXADECIMAL = re.compile(rb"[-+]?0x[\da-f]+", re.IGNORECASE)
-LONGEST_FLOAT = 31  # TensorFlow reads no more characters
+MAX_FLOAT_LENGTH = 31  # TensorFlow reads no more characters
 
 
-@guest("FlexAsString", types=f"{PLAIN_TYPES} bfloat16 string")
+@foreign_op("FlexAsString", types=f"{PLAIN_TYPES} bfloat16 string")
 def as_string(
     x: Spec,
     *,
@@ -57,12 +57,12 @@ def as_string(
     return Prepared(Formula(run), [Spec(x.shape, object)])
 
 
-@guest("FlexStringToNumber", types="string")
+@foreign_op("FlexStringToNumber", types="string")
 def string_to_number(x: Spec, *, out: Spec, context: Context) -> Prepared:
     require(out.dtype.kind in "fiu", f"it cannot make {out.dtype} of a string")
 
     def real(text: bytes) -> float | None:
-        if len(text) > LONGEST_FLOAT:
+        if len(text) > MAX_FLOAT_LENGTH:
             return None
         if text.isspace():
             return 0
@@ -84,7 +84,7 @@ def string_to_number(x: Spec, *, out: Spec, context: Context) -> Prepared:
     return each_string(context, number, x, out.dtype)
 
 
-@guest("FlexDecodeRaw", types="string")
+@foreign_op("FlexDecodeRaw", types="string")
 def decode_raw(x: Spec, *, out: Spec, context: Context, little_endian: bool = True) -> Prepared:
     def run(strings: Array) -> Array:
         lengths = set(map(len, strings.flat))
@@ -96,7 +96,7 @@ def decode_raw(x: Spec, *, out: Spec, context: Context, little_endian: bool = Tr
     return Prepared(Formula(run), [out], dynamic=True)
 
 
-@guest("FlexDecodePaddedRaw", types="string")
+@foreign_op("FlexDecodePaddedRaw", types="string")
 def decode_padded_raw(x: Spec, length: Spec, *, out: Spec, context: Context, little_endian: bool = True) -> Prepared:
     size = integer(length, "length")
     require(size > 0, f"the length is {size}, expected at least 1")

@@ -23,36 +23,36 @@ from flatlite.ops.flex.string_arrays import (
 )
 from flatlite.ops.geometry.indexing import as_rows, axis_of, check_indices, integer, require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
-@guest("FlexStringLower", types="string")
+@foreign_op("FlexStringLower", types="string")
 def string_lower(x: Spec, *, context: Context, encoding: str = "") -> Prepared:
     if _is_unicode(encoding):
         return each_string(context, lambda text: _unicode(text).lower().encode(), x, growth=3)
     return each_string(context, bytes.lower, x)
 
 
-@guest("FlexStringUpper", types="string")
+@foreign_op("FlexStringUpper", types="string")
 def string_upper(x: Spec, *, context: Context, encoding: str = "") -> Prepared:
     if _is_unicode(encoding):
         return each_string(context, lambda text: _unicode(text).upper().encode(), x, growth=3)
     return each_string(context, bytes.upper, x)
 
 
-@guest("FlexStringStrip", types="string")
+@foreign_op("FlexStringStrip", types="string")
 def string_strip(x: Spec, *, context: Context) -> Prepared:
     return each_string(context, bytes.strip, x)
 
 
-@guest("FlexStringLength", types="string")
+@foreign_op("FlexStringLength", types="string")
 def string_length(x: Spec, *, context: Context, unit: str = "BYTE") -> Prepared:
     if _counts_characters(unit):
         return each_string(context, lambda text: len(_character_starts(text)), x, np.int32)
     return each_string(context, len, x, np.int32)
 
 
-@guest("FlexSubstr", types="string")
+@foreign_op("FlexSubstr", types="string")
 def substr(x: Spec, starts: Spec, lengths: Spec, *, context: Context, unit: str = "BYTE") -> Prepared:
     require_integers(starts, "positions")
     require_integers(lengths, "lengths", starts.shape)
@@ -79,7 +79,7 @@ def substr(x: Spec, starts: Spec, lengths: Spec, *, context: Context, unit: str 
     return Prepared(Formula(run), [x.shaped(shape)])
 
 
-@guest("FlexStringJoin", types="string")
+@foreign_op("FlexStringJoin", types="string")
 def string_join(first: Spec, *others: Spec, context: Context, separator: Text = "") -> Prepared:
     require_strings(*others)
     shapes = {x.shape for x in (first, *others)} - {()}
@@ -94,7 +94,7 @@ def string_join(first: Spec, *others: Spec, context: Context, separator: Text = 
     return Prepared(Formula(run), [first.shaped(shape)])
 
 
-@guest("FlexReduceJoin", types="string")
+@foreign_op("FlexReduceJoin", types="string")
 def reduce_join(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = False, separator: Text = "") -> Prepared:
     """The first of the axes varies fastest."""
     require_integers(axes, "axes")
@@ -111,7 +111,7 @@ def reduce_join(x: Spec, axes: Spec, *, context: Context, keep_dims: bool = Fals
     return Prepared(Formula(run), [x.shaped(shape)])
 
 
-@guest("FlexUnsortedSegmentJoin", types="string")
+@foreign_op("FlexUnsortedSegmentJoin", types="string")
 def segment_join(x: Spec, ids: Spec, count: Spec, *, context: Context, separator: Text = "") -> Prepared:
     """No separator comes before the first string that has text."""
     require_integers(ids, "segment ids", x.shape[: max(ids.ndim, 1)])
@@ -135,12 +135,12 @@ def join_rows(context: Context, rows: Array, separator: bytes) -> Array:
     return string_vector(map(separator.join, rows))
 
 
-@guest("FlexEncodeBase64", types="string")
+@foreign_op("FlexEncodeBase64", types="string")
 def encode_base64(x: Spec, *, context: Context, pad: bool = False) -> Prepared:
     return each_string(context, lambda text: base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"="), x, growth=1.4)
 
 
-@guest("FlexDecodeBase64", types="string")
+@foreign_op("FlexDecodeBase64", types="string")
 def decode_base64(x: Spec, *, context: Context) -> Prepared:
     def decoded(text: bytes) -> bytes:
         digits = text if len(text) % 4 else text.removesuffix(b"=").removesuffix(b"=")

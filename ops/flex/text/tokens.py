@@ -20,10 +20,10 @@ from flatlite.ops.flex.string_arrays import (
 )
 from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 
-@guest("FlexStringSplit", types="string")
+@foreign_op("FlexStringSplit", types="string")
 def string_split(x: Spec, delimiter: Spec, *, context: Context, skip_empty: bool = True) -> Prepared:
     """At any of the delimiter's bytes, or into bytes if it has none."""
     marks = only_string(delimiter, "delimiter")
@@ -37,7 +37,7 @@ def string_split(x: Spec, delimiter: Spec, *, context: Context, skip_empty: bool
     return _splitting(context, split, x)
 
 
-@guest("FlexStringSplitV2", types="string")
+@foreign_op("FlexStringSplitV2", types="string")
 def string_split_v2(x: Spec, separator: Spec, *, context: Context, maxsplit: int = -1) -> Prepared:
     mark = only_string(separator, "separator")
 
@@ -57,7 +57,7 @@ def _splitting(context: Context, split: Callable[[bytes], list[bytes]], x: Spec)
     return Prepared(Formula(run), sparse_specs(object), dynamic=True)
 
 
-@guest("FlexStringNGrams", types="string")
+@foreign_op("FlexStringNGrams", types="string")
 def string_ngrams(
     x: Spec,
     splits: Spec,

@@ -12,7 +12,7 @@ from flatlite.ops.flex.rows import row_lengths, splits_of
 from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, each_string, string_vector, texts
 from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
-from flatlite.ops.registry import guest
+from flatlite.ops.registry import foreign_op
 
 CODECS = {
     "UTF8": "utf-8", "UTF16BE": "utf-16-be", "UTF16LE": "utf-16-le", "UTF32BE": "utf-32-be", "UTF32LE": "utf-32-le",
@@ -23,7 +23,7 @@ CHUNK = 256  # bytes decoded at once, so that many errors do not take quadratic 
 CharacterReader = Callable[[bytes], Iterator[tuple[str, int]]]
 
 
-@guest("FlexUnicodeDecode", "FlexUnicodeDecodeWithOffsets", types="string")
+@foreign_op("FlexUnicodeDecode", "FlexUnicodeDecodeWithOffsets", types="string")
 def unicode_decode(
     x: Spec,
     *,
@@ -45,7 +45,7 @@ def unicode_decode(
     return Prepared(Formula(run), outputs[:3], dynamic=True)
 
 
-@guest("FlexUnicodeTranscode", types="string")
+@foreign_op("FlexUnicodeTranscode", types="string")
 def unicode_transcode(
     x: Spec,
     *,
@@ -68,7 +68,7 @@ def unicode_transcode(
     return each_string(context, transcoded, x, growth=12)
 
 
-@guest("FlexUnicodeEncode", types="int32")
+@foreign_op("FlexUnicodeEncode", types="int32")
 def unicode_encode(
     x: Spec,
     splits: Spec,

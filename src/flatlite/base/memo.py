@@ -22,7 +22,7 @@ def owner(array: Array) -> Array:
     return array
 
 
-def once(function: Callable[Concatenate[Array, P], T]) -> Callable[Concatenate[Array, P], T]:
+def memoized_by_array(function: Callable[Concatenate[Array, P], T]) -> Callable[Concatenate[Array, P], T]:
     """The result is kept while the array's owner lives, if that is read-only. It must be no view of the array."""
 
     @wraps(function)

@@ -10,7 +10,7 @@ from flatlite.base.errors import OpError
 from flatlite.compiler.ir.control import Pass, everywhere
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
-from flatlite.compiler.ir.view import Deferred, whole
+from flatlite.compiler.ir.view import LazyConstant, whole
 from flatlite.compiler.lowering.rules import lower
 from flatlite.compiler.passes.attention import fuse_attention
 from flatlite.compiler.passes.fusion import fuse_into_producers
@@ -29,7 +29,7 @@ from flatlite.compiler.schedule.table import CallTable
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import Tuning, tuning_for
-from flatlite.compiler.weights import Filling, Shelved, WeightStore
+from flatlite.compiler.weights import Packer, WeightRef, WeightStore
 from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.library import Code, load
@@ -37,7 +37,7 @@ from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition, Work
-from flatlite.shapes.sizes import is_symbolic, later
+from flatlite.shapes.sizes import deferred_call, is_symbolic
 
 
 def passes(tuning: Tuning, store: WeightStore) -> list[tuple[str, Pass]]:
@@ -152,12 +152,12 @@ class Compiler:
             raise OpError(f"{ops}: {error}. This is a fault in flatlite; until it is fixed, {advice}") from None
 
 
-def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array | Shelved]:
+def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array | WeightRef]:
     """Constants are copied, in order of use. After this, neither the file nor a folded original is needed."""
-    sizes = {b: later(np.array, b.value, b.dtype) for b in buffers if is_symbolic(b.value)}
+    sizes = {b: deferred_call(np.array, b.value, b.dtype) for b in buffers if is_symbolic(b.value)}
     buffers = [buffer for buffer in buffers if buffer not in sizes]
-    keys = {b: b.key if isinstance(b, Deferred) else store.key_of(whole(b)) for b in buffers if not b.is_variable}
-    shelved = store.places({key: Filling(b.nbytes, partial(_write, b)) for b, key in keys.items() if key})
+    keys = {b: b.key if isinstance(b, LazyConstant) else store.key_of(whole(b)) for b in buffers if not b.is_variable}
+    shelved = store.places({key: Packer(b.nbytes, partial(_write, b)) for b, key in keys.items() if key})
     small = side_by_side([buffer for buffer, key in keys.items() if not key])
     for buffer, array in small.items():
         _write(buffer, array)
@@ -167,7 +167,7 @@ def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array |
 
 def _write(constant: Spec, memory: Array) -> None:
     array = np.ndarray(constant.shape, constant.dtype, memory)
-    if isinstance(constant, Deferred):
+    if isinstance(constant, LazyConstant):
         constant.write(array)
     else:
         array[...] = constant.value
@@ -183,7 +183,7 @@ def _work(stages: Sequence[Stage]) -> Iterator[Work]:
         steps = [step for task in stage.tasks for step in task.accesses()]
         yield Work(
             [(position, node.name) for position, node in sorted(nodes.items())],
-            later(int, sum(task.kind.multiply_adds(task) for task in stage.tasks) * stage.share),
-            later(int, sum(step.view.bytes_touched() for step in steps) * stage.share),
+            deferred_call(int, sum(task.kind.multiply_adds(task) for task in stage.tasks) * stage.share),
+            deferred_call(int, sum(step.view.bytes_touched() for step in steps) * stage.share),
             any(task.kind.is_integer for task in stage.tasks),
         )

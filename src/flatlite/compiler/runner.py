@@ -10,7 +10,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
-from flatlite.compiler.weights import Shelved
+from flatlite.compiler.weights import WeightRef
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import Code, function
@@ -29,7 +29,7 @@ class Image(NamedTuple):
     numbers: Array  # the words of the entry function's table
     bases: Array  # for each, whose address is added to it
     kernels: list[Code]
-    buffers: list[Spec | Array | Shelved]  # a Spec for each that the planner places
+    buffers: list[Spec | Array | WeightRef]  # a Spec for each that the planner places
     faults: dict[int, str]  # by the word at which a call starts
     work: dict[int, Work]  # by the word at which a stage starts
     forks: bool
@@ -48,7 +48,7 @@ class Runner:
     ) -> None:  # fmt: skip
         self._image, self._entry, self._pool, self._check_time = image, _entry(target), pool, check_time
         self._arrays = [
-            planned[buffer] if isinstance(buffer, Spec) else buffer.array() if isinstance(buffer, Shelved) else buffer
+            planned[buffer] if isinstance(buffer, Spec) else buffer.array() if isinstance(buffer, WeightRef) else buffer
             for buffer in image.buffers
         ]
         self._table = image.numbers.copy()

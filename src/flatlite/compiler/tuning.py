@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flatlite.base.integers import ceil_div
 from flatlite.jit.targets import Dot, Target
-from flatlite.shapes.sizes import surely, varies
+from flatlite.shapes.sizes import statically_equal, varies
 
 KB = 1024
 MANY = 840  # it has many divisors
@@ -85,7 +86,7 @@ def tuning_for(target: Target) -> Tuning:
 
 def typical(extent: int) -> int:
     """What to tune for: a kernel for an extent that varies should not depend on its present value."""
-    return MANY if varies(extent) and not surely(extent, 1) else int(extent)
+    return MANY if varies(extent) and not statically_equal(extent, 1) else int(extent)
 
 
 class Tile(NamedTuple):
@@ -98,7 +99,7 @@ class Tile(NamedTuple):
 def best_tile(tuning: Tuning, dot: Dot, pixels: int, channels: int, vectors: tuple[int, ...] = ()) -> Tile:
     """The quickest tile of a matrix product that fits the registers, and is one of `vectors` wide if any are given."""
     target = tuning.target
-    needed = -(-channels // target.lanes)
+    needed = ceil_div(channels, target.lanes)
     is_split = dot.group > 1 and not dot.accumulates  # the products need a register of their own
     latency = 1 if is_split else 4
 

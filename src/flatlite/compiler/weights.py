@@ -16,7 +16,8 @@ import numpy as np
 from blake3 import blake3
 
 from flatlite.base.arrays import Array
-from flatlite.base.memo import once
+from flatlite.base.integers import round_up
+from flatlite.base.memo import memoized_by_array
 from flatlite.jit import disk_cache
 from flatlite.jit.library import source_version
 from flatlite.jit.memory import ALIGNMENT, aligned_bytes, guard_mode
@@ -25,7 +26,7 @@ from flatlite.ops.contract import Spec
 if TYPE_CHECKING:
     from flatlite.compiler.ir.view import View
 
-LEAST_BYTES = 8192  # a smaller constant is made again for each shape
+MIN_BYTES = 8192  # a smaller constant is made again for each shape
 
 
 class Packing(NamedTuple):
@@ -39,12 +40,12 @@ class WeightKey(NamedTuple):
     depends_on_shape: bool
 
 
-class Filling(NamedTuple):
+class Packer(NamedTuple):
     size: int  # in bytes
     write: Callable[[Array], None]
 
 
-class Shelf:
+class WeightBlock:
     """One block of memory that holds several constants."""
 
     def __init__(self, block: Array, offsets: Mapping[WeightKey, int], entry: str | None) -> None:
@@ -58,8 +59,8 @@ class Shelf:
         return _reopened, (self.entry, self.offsets)
 
 
-class Shelved(NamedTuple):
-    shelf: Shelf
+class WeightRef(NamedTuple):
+    shelf: WeightBlock
     offset: int
 
     def array(self) -> Array:
@@ -71,14 +72,14 @@ class WeightStore:
 
     def __init__(self, *, uses_cache: bool) -> None:
         self._uses_cache = uses_cache
-        self._shelves = weakref.WeakValueDictionary[WeightKey, Shelf]()
+        self._shelves = weakref.WeakValueDictionary[WeightKey, WeightBlock]()
         self._packings: dict[str, Packing] = {}
-        self._unsaved = weakref.WeakSet[Shelf]()
+        self._unsaved = weakref.WeakSet[WeightBlock]()
         self.shape_dependent = weakref.WeakSet[Spec]()  # the constants that another input shape would change
 
     def key_of(self, view: "View", packing: Packing | None = None, *details: object) -> WeightKey | None:
         """None for a constant that stays out of the store. The packing is the first that was asked for."""
-        if view.bytes_touched() < LEAST_BYTES or guard_mode():
+        if view.bytes_touched() < MIN_BYTES or guard_mode():
             return None
         axes = [(int(n), int(stride)) for n, stride in zip(view.shape, view.strides, strict=True) if n > 1]
         contents = f"{_digest(view.buffer.constant())} {view.dtype.str} {view.offset} {axes} {details}"
@@ -86,7 +87,7 @@ class WeightStore:
             return WeightKey(contents, packing, depends_on_shape=True)
         return WeightKey(contents, packing and self._packings.setdefault(contents, packing), depends_on_shape=False)
 
-    def places(self, wanted: Mapping[WeightKey, Filling]) -> dict[WeightKey, Shelved]:
+    def places(self, wanted: Mapping[WeightKey, Packer]) -> dict[WeightKey, WeightRef]:
         """Where each constant lies. Those that the store lacks are written to new shelves."""
         shelves = {key: shelf for key in wanted if (shelf := self._shelves.get(key))}
         missing = {key: filling for key, filling in wanted.items() if key not in shelves}
@@ -96,7 +97,7 @@ class WeightStore:
                 shelf = self._new_shelf(fillings, uses_cache=self._uses_cache and not depends_on_shape)
                 self.adopt([shelf])
                 shelves |= dict.fromkeys(fillings, shelf)
-        return {key: Shelved(shelf, shelf.offsets[key]) for key, shelf in shelves.items()}
+        return {key: WeightRef(shelf, shelf.offsets[key]) for key, shelf in shelves.items()}
 
     def save(self) -> None:
         """Write the new shelves to the disk cache, once it is known that the file did not change while it was read."""
@@ -110,22 +111,22 @@ class WeightStore:
                 shelf.block = mapped.block  # which other processes share
             _open[entry] = shelf
 
-    def adopt(self, shelves: Iterable[Shelf]) -> None:
+    def adopt(self, shelves: Iterable[WeightBlock]) -> None:
         for shelf in shelves:
             for key in shelf.offsets:
                 self._shelves.setdefault(key, shelf)
                 if key.packing and not key.depends_on_shape:
                     self._packings.setdefault(key.contents, key.packing)
 
-    def _new_shelf(self, fillings: Mapping[WeightKey, Filling], *, uses_cache: bool) -> Shelf:
-        *starts, size = accumulate((-(-each.size // ALIGNMENT) * ALIGNMENT for each in fillings.values()), initial=0)
+    def _new_shelf(self, fillings: Mapping[WeightKey, Packer], *, uses_cache: bool) -> WeightBlock:
+        *starts, size = accumulate((round_up(each.size, ALIGNMENT) for each in fillings.values()), initial=0)
         offsets = dict(zip(fillings, starts, strict=True))
         if uses_cache and (shelf := _opened(_entry_for(offsets), offsets)):
             return shelf
         block = aligned_bytes(size)
         for start, filling in zip(starts, fillings.values(), strict=True):
             filling.write(block[start : start + filling.size])
-        shelf = Shelf(block, offsets, None)
+        shelf = WeightBlock(block, offsets, None)
         if uses_cache:
             self._unsaved.add(shelf)
         return shelf
@@ -135,21 +136,21 @@ def _entry_for(offsets: Mapping[WeightKey, int]) -> str:
     return hashlib.sha256(repr((source_version("flatlite.compiler.selection"), offsets)).encode()).hexdigest()
 
 
-_open = weakref.WeakValueDictionary[str, Shelf]()
+_open = weakref.WeakValueDictionary[str, WeightBlock]()
 
 
-def _opened(entry: str, offsets: Mapping[WeightKey, int]) -> Shelf | None:
+def _opened(entry: str, offsets: Mapping[WeightKey, int]) -> WeightBlock | None:
     if not (shelf := _open.get(entry)) and (content := disk_cache.read(entry)):
-        shelf = _open[entry] = Shelf(np.frombuffer(content, np.uint8), offsets, entry)
+        shelf = _open[entry] = WeightBlock(np.frombuffer(content, np.uint8), offsets, entry)
     return shelf
 
 
-def _reopened(entry: str, offsets: Mapping[WeightKey, int]) -> Shelf:
+def _reopened(entry: str, offsets: Mapping[WeightKey, int]) -> WeightBlock:
     if not (shelf := _opened(entry, offsets)):
         raise pickle.UnpicklingError("the weights have left the cache")
     return shelf
 
 
-@once
+@memoized_by_array
 def _digest(values: Array) -> str:
     return blake3(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).hexdigest()

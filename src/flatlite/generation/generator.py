@@ -24,8 +24,8 @@ from flatlite.options import CpuOptions, Options
 from flatlite.schema.language_model import Phrase, read_language
 from flatlite.schema.source import open_file, split_path
 
-MOST_STOPS, LONGEST_STOP = 1000, 256
-LONGEST_TOKEN = 256  # characters; a longer prompt than this allows is refused unread
+MAX_STOPS, MAX_STOP_LENGTH = 1000, 256
+MAX_TOKEN_LENGTH = 256  # characters; a longer prompt than this allows is refused unread
 
 T = TypeVar("T")
 
@@ -156,7 +156,7 @@ class TextGenerator:
         ):
             self._decoder.prepare()  # while the template's process starts
             text = rendered()
-        if len(text) > LONGEST_TOKEN * self.cache_length:
+        if len(text) > MAX_TOKEN_LENGTH * self.cache_length:
             raise self._too_long(f"{len(text):,} characters")
         # A template writes the tokeniser's start token itself, if the model wants it.
         tokens = self._vocabulary.encode(text, with_start=not self._start and (raw or not language.template))
@@ -181,8 +181,8 @@ class TextGenerator:
 
     def _stops(self, stops: Sequence[Phrase]) -> tuple[set[int], list[str]]:
         """The tokens that end a reply, and the texts of several tokens that do."""
-        if len(stops) > MOST_STOPS or any(len(stop) > LONGEST_STOP for stop in stops):
-            raise ModelError(f"at most {MOST_STOPS:,} stop tokens are read, of up to {LONGEST_STOP} characters")
+        if len(stops) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
+            raise ModelError(f"at most {MAX_STOPS:,} stop tokens are read, of up to {MAX_STOP_LENGTH} characters")
         spelled = [(self._tokens(stop), self._text(stop)) for stop in stops or USUAL_ENDS]
         # An unknown word is one token too, but has another text.
         singles = {tokens[0] for tokens, text in spelled if len(tokens) == 1 and self._text(tuple(tokens)) == text}

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any, NoReturn
 
-MOST_QUOTED = 300
+MAX_QUOTED = 300
 
 
 class TemplateRefusal(Exception):
@@ -56,13 +56,11 @@ def answer(request: dict[str, Any]) -> dict[str, str]:
     try:
         text = environment.render_str(source, "template", **request["variables"])
     except TemplateRefusal as refusal:
-        return {"refusal": str(refusal)[:MOST_QUOTED]}
+        return {"refusal": str(refusal)[:MAX_QUOTED]}
     except Exception as error:
         is_spent = getattr(error, "kind", "") == "OutOfFuel"
         return {
-            "error": f"it takes over {request['steps']:,} steps"
-            if is_spent
-            else str(error)[:MOST_QUOTED] or repr(error)
+            "error": f"it takes over {request['steps']:,} steps" if is_spent else str(error)[:MAX_QUOTED] or repr(error)
         }
     return {"text": text} if len(text) <= request["length"] else {"error": f"it wrote {len(text):,} characters"}
 

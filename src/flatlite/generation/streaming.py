@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from flatlite.generation.vocabulary import Vocabulary
 
-MOST_PENDING = 16  # tokens that end in a broken character; then it is taken not to be half of one
+MAX_PENDING = 16  # tokens that end in a broken character; then it is taken not to be half of one
 
 
 class TextStream:
@@ -18,7 +18,7 @@ class TextStream:
     def add(self, token: int) -> str:
         self._pending.append(token)
         new = self._new()
-        if new.endswith("\ufffd") and len(self._pending) < MOST_PENDING:
+        if new.endswith("\ufffd") and len(self._pending) < MAX_PENDING:
             return ""
         self._context, self._pending = self._pending if new else self._context + self._pending, []
         text = self._held + new

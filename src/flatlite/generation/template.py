@@ -9,10 +9,10 @@ from pathlib import Path
 from flatlite.base.errors import ArgumentError, LimitError, ModelError
 from flatlite.schema.language_model import LanguageSpec
 
-MOST_SECONDS = 10
-MOST_MEMORY = 2**29
-MOST_STEPS = 10**7
-MOST_ADDED = 2**20  # characters, beyond twice those of the messages
+MAX_SECONDS = 10
+MAX_MEMORY = 2**29
+MAX_STEPS = 10**7
+MAX_ADDED = 2**20  # characters, beyond twice those of the messages
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -31,17 +31,17 @@ def _sandboxed(language: LanguageSpec, messages: Messages) -> str:
     request = {
         "template": language.template,
         "variables": {**language.variables, "messages": messages, "add_generation_prompt": True},
-        "memory": MOST_MEMORY,
-        "steps": MOST_STEPS,
-        "length": MOST_ADDED + 2 * sum(len(message["content"]) for message in messages),
-        "seconds": MOST_SECONDS,
+        "memory": MAX_MEMORY,
+        "steps": MAX_STEPS,
+        "length": MAX_ADDED + 2 * sum(len(message["content"]) for message in messages),
+        "seconds": MAX_SECONDS,
         "path": [entry for entry in sys.path if entry and isinstance(entry, str)],
     }
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py"))]
     try:
-        child = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, timeout=MOST_SECONDS)
+        child = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, timeout=MAX_SECONDS)
     except subprocess.TimeoutExpired:
-        raise ModelError(f"the chat template was stopped after {MOST_SECONDS} seconds") from None
+        raise ModelError(f"the chat template was stopped after {MAX_SECONDS} seconds") from None
     except (OSError, RuntimeError) as error:  # the latter on Windows, where threads read the pipes
         raise LimitError(
             f"a chat template runs in a process of its own, and none can start ({error}); "
@@ -57,4 +57,4 @@ def _sandboxed(language: LanguageSpec, messages: Messages) -> str:
         case {"error": problem}:
             raise ModelError(f"the chat template failed: {problem}")
     said = child.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
-    raise ModelError(f"the chat template ran out of memory ({MOST_MEMORY >> 20} MiB) or stack: {said}")
+    raise ModelError(f"the chat template ran out of memory ({MAX_MEMORY >> 20} MiB) or stack: {said}")

@@ -17,7 +17,7 @@ from flatlite.jit.cores import usable_cores
 from flatlite.jit.errors import CompileError
 from flatlite.jit.targets import Target
 
-MOST_HELPERS = 7
+MAX_HELPERS = 7
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -72,7 +72,7 @@ def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] =
             working.discard(number)
 
     with LLVM_LOCK, ExitStack() as owned:
-        count, helpers = 0, min(usable_cores() - 1, MOST_HELPERS)
+        count, helpers = 0, min(usable_cores() - 1, MAX_HELPERS)
         try:
             for count, text in enumerate(texts, 1):
                 if 0 < count - 1 <= helpers:
@@ -123,7 +123,7 @@ def _stop(working: set[int], waiting: SimpleQueue[Any]) -> None:
         with suppress(Empty):
             while True:
                 waiting.get_nowait()
-        for _ in range(MOST_HELPERS):
+        for _ in range(MAX_HELPERS):
             waiting.put(None)
         while working:  # an interrupted `join` would take its thread for finished
             time.sleep(0.001)

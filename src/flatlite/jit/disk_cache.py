@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.files import atomic_write
 from flatlite.jit.memory import aligned_bytes
 
 DEFAULT_BYTES = 2**33
@@ -71,16 +72,14 @@ def write(key: str, content: bytes | memoryview) -> bool:
     if size > bound or (directory := folder()) is None:
         return False
     path = directory / f"{key}{SUFFIX}"
-    draft = path.with_stem(os.urandom(16).hex())  # with the suffix, so that one left by a crash is evicted too
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        try:
+        # Another process may write a large entry meanwhile, and others map it. They all should share that one.
+        with suppress(FileExistsError), atomic_write(path) as draft:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.writelines([content, _check(key, memoryview(content))])
-            if size < MAPPED_BYTES or read(key) is None:  # others may have mapped one that they wrote meanwhile
-                draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+            if size >= MAPPED_BYTES and read(key) is not None:
+                raise FileExistsError(path)
     except OSError:
         return False
     # Listing the folder takes long, so a write does it with a chance in proportion to its size.

@@ -11,19 +11,20 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.integers import ceil_div
 
 POISON = np.array([0x7FC35AA5], "<u4").view(np.uint8)  # a NaN, a wild index, and unlikely codes
 
 
 def poison(memory: Array) -> None:
-    memory[:] = np.tile(POISON, -(-len(memory) // len(POISON)))[: len(memory)]
+    memory[:] = np.tile(POISON, ceil_div(len(memory), len(POISON)))[: len(memory)]
 
 
 def guarded_bytes(size: int, mode: str) -> Array:
     if mode not in ("1", "start"):
         raise ArgumentError(f"FLATLITE_GUARD={mode!r} cannot be used: it is 1 or start")
     page = mmap.PAGESIZE
-    block = np.frombuffer(mmap.mmap(-1, (-(-size // page) + 2) * page, access=mmap.ACCESS_COPY), np.uint8)
+    block = np.frombuffer(mmap.mmap(-1, (ceil_div(size, page) + 2) * page, access=mmap.ACCESS_COPY), np.uint8)
     for fence in block[:page], block[-page:]:
         if not _forbid(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page)):
             raise MemoryError("a guard page cannot be made")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from flatlite.base.integers import round_up
 from flatlite.jit.memref import Addressing, Index, Lanes, MemRef, Position, Size
 from flatlite.jit.targets import Target
 from flatlite.jit.text import FunctionText
@@ -172,7 +173,7 @@ class Builder(Addressing):
 
     def span(self, start: Position, count: int) -> Lanes:
         """`count` positions from `start`, in as few whole vectors as hold them."""
-        return Lanes(Index.of(start), count, -(-count // self.target.lanes) * self.target.lanes)
+        return Lanes(Index.of(start), count, round_up(count, self.target.lanes))
 
     def lanes(self, extent: Size, width: int | None = None) -> Iterator[Lanes]:
         """Cover `extent` with vectors, as `for columns in k.lanes(n)`; the last may be shorter or partly filled.

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
+from flatlite.base.integers import round_up
 
 ALIGNMENT = 64
 HUGE_PAGE = 2**21
@@ -70,7 +71,7 @@ def address_space_left() -> int | None:
 
 def side_by_side(specs: Sequence[S]) -> dict[S, Array]:
     """Memory for arrays that are all alive together, in their order."""
-    *offsets, size = accumulate((-(-spec.nbytes // ALIGNMENT) * ALIGNMENT for spec in specs), initial=0)
+    *offsets, size = accumulate((round_up(spec.nbytes, ALIGNMENT) for spec in specs), initial=0)
     return in_one_block(specs, offsets, aligned_bytes(size))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from flatlite.base.integers import round_up
 from flatlite.jit.values import I32, Emitter, Numeric, Value
 
 BYTE = np.dtype(np.uint8)
@@ -112,6 +113,6 @@ def looked_up(table: Callable[[int], Value], codes: Value) -> Value:
 
         return reduce(further, range(0, len(blocks), 4), index)
 
-    filled = codes.pick([lane % codes.lanes for lane in range(-(-codes.lanes // size) * size)])
+    filled = codes.pick([lane % codes.lanes for lane in range(round_up(codes.lanes, size))])
     found = map(on_x86 if k.target.machine == "x86_64" else on_arm, filled.split(size))
     return k.joined(list(found)).pick(range(codes.lanes))

@@ -66,7 +66,7 @@ def array_of(numbers: Any, dtype: Any) -> Array:
     return boxed if is_symbolic(boxed) else boxed.astype(dtype)
 
 
-def like(number: int, model: int) -> int:
+def varying_like(number: int, model: int) -> int:
     """`number`, which varies if `model` does."""
     if not varies(model) or varies(number):
         return number
@@ -85,7 +85,7 @@ def derived(function: Callable[..., int], size: int, *constants: int) -> int:
     """`function(size, *constants)`, which varies if the size does. The function sees only plain numbers."""
     if isinstance(size, Symbol):
         return size.trace.apply(function, size, *constants)
-    return like(function(int(size), *constants), size)
+    return varying_like(function(int(size), *constants), size)
 
 
 unmarked: Callable[[int], int] = operator.pos  # a plain int is quicker than a `Varying`; a symbol stays one
@@ -93,25 +93,25 @@ unmarked: Callable[[int], int] = operator.pos  # a plain int is quicker than a `
 # A comparison with a symbol narrows the sizes that a trace is good for. These do not.
 
 
-def rough(size: Any) -> int:
+def size_hint(size: Any) -> int:
     """For a choice that is right either way."""
     return size.values[1] if type(size) is Symbol else +size  # type: ignore[no-any-return]
 
 
-def surely(a: object, b: object) -> bool:
+def statically_equal(a: object, b: object) -> bool:
     """Whether they are equal at any size, for a short cut that is never needed."""
     return a is b if type(a) is Symbol or type(b) is Symbol else a == b
 
 
-def least(a: int, b: int) -> int:
+def sym_min(a: int, b: int) -> int:
     return if_less(a, b, a, b)
 
 
-def most(a: int, b: int) -> int:
+def sym_max(a: int, b: int) -> int:
     return if_less(a, b, b, a)
 
 
-def keep_under(size: Number, bound: Number) -> Number:
+def guard_at_most(size: Number, bound: Number) -> Number:
     """The bound, which holds for this size. A trace is then good only for those within it."""
     if size > bound:
         raise ValueError(f"{size} is over {bound}")
@@ -126,7 +126,7 @@ class _Later(NamedTuple):
         return self.function, self.arguments
 
 
-def later(function: Callable[..., T], *arguments: Any) -> T:
+def deferred_call(function: Callable[..., T], *arguments: Any) -> T:
     """Its result, which for symbols exists only in each copy of a template."""
     types = set(map(type, arguments))
     is_traced = Symbol in types or (np.ndarray in types and any(map(is_symbolic, arguments)))

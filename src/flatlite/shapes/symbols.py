@@ -2,7 +2,7 @@
 
 A trace lists each operation on its symbols, comparisons included. For other sizes with which all the comparisons come
 out the same, the planning would take the same path, and only its numbers change. A symbol is no `int`, so nothing can
-learn its value unrecorded: an attempt raises `Escaped`.
+learn its value unrecorded: an attempt raises `GraphBreak`.
 """
 
 import operator
@@ -16,7 +16,7 @@ MARK = "\uf8ff"  # on both sides of a symbol's slot, in text
 Operation = Callable[..., Any]
 
 
-class Escaped(BaseException):
+class GraphBreak(BaseException):
     """Something needs a symbol's value. It is no `Exception`, which an op or NumPy might catch and go on."""
 
 
@@ -32,7 +32,7 @@ def _both_ways(operation: Operation) -> tuple[Any, Any]:
 
 
 def _escape(*_: object) -> NoReturn:
-    raise Escaped
+    raise GraphBreak
 
 
 class Symbol:

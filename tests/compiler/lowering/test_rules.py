@@ -3,7 +3,7 @@ import pkgutil
 
 import flatlite.compiler.lowering as package
 from flatlite.compiler.lowering.rules import RULES
-from flatlite.ops.registry import GUESTS, STOCK
+from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS
 
 
 def test_every_rule_can_be_found_by_its_op_s_name_alone():
@@ -13,4 +13,4 @@ def test_every_rule_can_be_found_by_its_op_s_name_alone():
     assert len(RULES._items) > 100
     for name, rule in RULES._items.items():
         assert rule.__module__ in RULES.modules[name]
-        assert STOCK.find(name) or GUESTS.find(name), f"there is a rule for {name}, but no op"
+        assert BUILT_IN_OPS.find(name) or FOREIGN_OPS.find(name), f"there is a rule for {name}, but no op"

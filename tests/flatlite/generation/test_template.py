@@ -69,13 +69,13 @@ def test_a_template_is_confined(source, problem):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds a process's memory")
 def test_its_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(template, "MOST_MEMORY", 2**27)
+    monkeypatch.setattr(template, "MAX_MEMORY", 2**27)
     with pytest.raises(ModelError, match=r"ran out of memory \(128 MiB\)"):
         rendered("{% set n = namespace(s='x') %}{% for _ in range(29) %}{% set n.s = n.s ~ n.s %}{% endfor %}")
 
 
 def test_its_time_is_bounded(monkeypatch):
-    monkeypatch.setattr(template, "MOST_SECONDS", 1)
+    monkeypatch.setattr(template, "MAX_SECONDS", 1)
     with pytest.raises(ModelError, match="stopped after 1 seconds"):
         rendered(
             "{% set s = 'x' * 9999999 %}{% for _ in range(99999) %}{{ s | replace('x', 'y') | length }}{% endfor %}"

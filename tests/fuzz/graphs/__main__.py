@@ -1,8 +1,8 @@
 """Hold native code against the NumPy ops, and both against LiteRT's reference kernels, on random graphs.
 
-    python -m tests.fuzz.graphs --seeds 0:1000                           on every target, emulated where need be
+    python -m tests.fuzz.graphs --seeds 0:1000      on every target, emulated where need be
+    python -m tests.fuzz.graphs --numerics micro    against TFLite Micro, on integer ops that it has
     python -m tests.fuzz.graphs --seeds 17:18 --targets neon-dot --save out
-    python -m tests.fuzz.graphs --numerics micro                         against TFLite Micro, on integer ops that it has
 
 A seed fixes the graph, its inputs and the threads. Integers must be equal. Each failure is shrunk and printed.
 Some graphs also go through a sequence of resizes, which must change no bit; with FLATLITE_TEST_VARYING=1, all do.

@@ -16,7 +16,7 @@ from tests.support.compiled import TESTED_TARGETS, load, low_thresholds, short_s
 from tests.support.micro import micro_here
 from tests.support.resizing import mark_axes, wander
 
-MOST_SECONDS, JOBS_PER_PROCESS = 120, 200
+MAX_SECONDS, JOBS_PER_PROCESS = 120, 200
 RESIZES = 2
 SHORT_STAGE_COST = 3000
 
@@ -93,10 +93,10 @@ class _Worker:
         self.jobs += 1
         try:
             self.pipe.send((engine, graph))
-            if self.pipe.poll(MOST_SECONDS):
+            if self.pipe.poll(MAX_SECONDS):
                 return self.pipe.recv()
             self._stop()
-            return f"no answer in {MOST_SECONDS} s"
+            return f"no answer in {MAX_SECONDS} s"
         except (EOFError, OSError):
             self.process.join()
             status = self._stop()

@@ -21,7 +21,7 @@ lifetimes = st.builds(
 @settings(max_examples=200)
 @given(st.lists(lifetimes, max_size=25), st.sampled_from([0, 2, 128]))
 def test_buffers_alive_together_never_overlap(buffers, pairs_per_buffer):
-    with mock.patch.multiple(planner, MAX_PAIRS_PER_BUFFER=pairs_per_buffer, LARGEST_ALONE=2):
+    with mock.patch.multiple(planner, MAX_PAIRS_PER_BUFFER=pairs_per_buffer, MAX_UNJOINED_BUFFERS=2):
         placed = plan(buffers)
     spans = [range(offset, offset + b.size) for offset, b in zip(placed.offsets, buffers, strict=True)]
     assert all(span.start % ALIGNMENT == 0 and span.stop <= placed.size for span in spans)

@@ -18,7 +18,7 @@ from flatlite.tools.predict.answers.poses import LIMBS
 from flatlite.tools.predict.labels import BACKGROUND
 
 SMALLEST_SIDE = 200  # a picture with no side this long has no room for words, and is enlarged
-LONGEST_NAME = 32
+MAX_NAME_LENGTH = 32
 
 Colour = tuple[int, ...]
 
@@ -112,7 +112,7 @@ class Canvas:
 def _name(entry: dict[str, Any]) -> str:
     """Pillow's own font has only ASCII."""
     name = "".join(c for c in unicodedata.normalize("NFKD", entry["label"] or "") if not unicodedata.combining(c))
-    return name[:LONGEST_NAME] if name and name.isascii() and name.isprintable() else f"class {entry['index']}"
+    return name[:MAX_NAME_LENGTH] if name and name.isascii() and name.isprintable() else f"class {entry['index']}"
 
 
 def _is_background(entry: dict[str, Any]) -> bool:

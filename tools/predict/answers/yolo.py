@@ -22,9 +22,9 @@ from flatlite.tools.predict.labels import Labels, are_probabilities
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 ANCHORS = 3  # for each cell, in the versions that have objectness
 MASK_WEIGHTS = 32
-MOST_OVERLAP = 0.45
-MOST_BOXES = 300
-LONGEST_EXPORT_NOTE = 2**18
+MAX_OVERLAP = 0.45
+MAX_BOXES = 300
+MAX_EXPORT_NOTE_LENGTH = 2**18
 
 
 def read_yolo(seen: Evidence) -> Answer | None:
@@ -106,10 +106,10 @@ def _parts(
 def _suppressed(rows: Array, corners: Array, classes: Array) -> Array:
     """Without the rows that overlap a better one of their class too much."""
     kept: list[int] = []
-    while len(rows) and len(kept) < MOST_BOXES:
+    while len(rows) and len(kept) < MAX_BOXES:
         best, rows = rows[0], rows[1:]
         kept.append(best)
-        rows = rows[(classes[rows] != classes[best]) | (overlaps(corners[best], corners[rows]) <= MOST_OVERLAP)]
+        rows = rows[(classes[rows] != classes[best]) | (overlaps(corners[best], corners[rows]) <= MAX_OVERLAP)]
     return np.array(kept, np.intp)
 
 
@@ -119,7 +119,7 @@ def _export_note(model: Model) -> dict[str, Any]:
     metadata = usable_metadata(model, [])
     for content in list(metadata.files.values())[:8] if metadata else ():
         for parse in (
-            (json.loads, ast.literal_eval) if content[:1] == b"{" and len(content) < LONGEST_EXPORT_NOTE else ()
+            (json.loads, ast.literal_eval) if content[:1] == b"{" and len(content) < MAX_EXPORT_NOTE_LENGTH else ()
         ):
             with suppress(ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
                 note = parse(content.decode())

@@ -26,7 +26,7 @@ class Scan(NamedTuple):
     """Tasks that run `turns` times. After each turn, their views of some buffers move on by so many bytes."""
 
     tasks: Sequence[Task]
-    turns: int
+    iterations: int
     advances: dict[Spec, int]
 
 

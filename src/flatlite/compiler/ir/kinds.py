@@ -9,7 +9,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import most, surely
+from flatlite.shapes.sizes import statically_equal, sym_max
 
 
 class Elementwise(Kind):
@@ -24,7 +24,11 @@ class Elementwise(Kind):
         return True
 
     def granule(self, task: Task, axis: int) -> int:
-        return 64 if any(step.role is Role.STORE and surely(step.view.strides[axis], 1) for step in task.steps) else 1
+        return (
+            64
+            if any(step.role is Role.STORE and statically_equal(step.view.strides[axis], 1) for step in task.steps)
+            else 1
+        )
 
     def work(self, task: Task) -> float:
         return 0
@@ -126,7 +130,9 @@ class Kernel(Kind):
         old = step.view
         walked = range(len(task.grid) - self.inner, len(old.shape))
         return all(
-            view.strides[axis] == 1 for axis in walked if old.strides[axis] == 1 and not surely(old.shape[axis], 1)
+            view.strides[axis] == 1
+            for axis in walked
+            if old.strides[axis] == 1 and not statically_equal(old.shape[axis], 1)
         )
 
     def granule(self, task: Task, axis: int) -> int:
@@ -185,7 +191,7 @@ class Attention(Kind):
     def work(self, task: Task) -> float:
         queries, width = task.grid[-2:]
         keys, depth = task.operands[1].view.shape[-2:]
-        waste = most(queries, 8) / queries  # vectors run along the queries
+        waste = sym_max(queries, 8) / queries  # vectors run along the queries
         return 1.5 * keys * (1 + depth / width) * waste
 
     def multiply_adds(self, task: Task) -> int:

@@ -17,7 +17,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.shapes.sizes import most, rough, surely, unmarked
+from flatlite.shapes.sizes import size_hint, statically_equal, sym_max, unmarked
 
 
 class Unsupported(Exception):
@@ -101,7 +101,7 @@ class Kind:
 
     def accepts(self, task: "Task", step: Step, view: View) -> bool:
         """Whether `step` may use `view` in place of its own. Vectors run along the grid's last axis."""
-        return surely(task.grid[-1], 1) or view.strides[len(task.grid) - 1] in (
+        return statically_equal(task.grid[-1], 1) or view.strides[len(task.grid) - 1] in (
             1,
             step.view.strides[len(task.grid) - 1],
         )
@@ -172,17 +172,17 @@ class Task:
         In a trace it is a symbol, so that it holds for every size that the plan is replayed at.
         """
         *outer, columns = map(unmarked, self.grid)
-        row_strides = (rough(step.view.strides[len(outer) - 1]) for step in self.accesses())
-        if rough(columns) < 8 and any(stride not in (0, rough(columns)) for stride in row_strides):
-            columns = most(columns, 8)  # short rows that cannot be joined each take a whole vector
+        row_strides = (size_hint(step.view.strides[len(outer) - 1]) for step in self.accesses())
+        if size_hint(columns) < 8 and any(stride not in (0, size_hint(columns)) for stride in row_strides):
+            columns = sym_max(columns, 8)  # short rows that cannot be joined each take a whole vector
         return prod(outer) * columns * ((self.kind.work(self) + 2 * len(self.steps)) / 16)
 
     @cached_property
     def row_axis(self) -> int | None:
         """The axis that can be cut and along which the task moves furthest through its activations."""
         views = [step.view for step in self.accesses() if step.view.buffer.value is None]
-        axes = [axis for axis, extent in enumerate(self.grid) if rough(extent) > self.kind.granule(self, axis)]
-        return max(axes, key=lambda axis: sum([rough(view.strides[axis]) for view in views]), default=None)
+        axes = [axis for axis, extent in enumerate(self.grid) if size_hint(extent) > self.kind.granule(self, axis)]
+        return max(axes, key=lambda axis: sum([size_hint(view.strides[axis]) for view in views]), default=None)
 
 
 def _copied(steps: Iterable[Step]) -> list[Step]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.control import Block, Jump, Label, tasks_in
 from flatlite.compiler.ir.kinds import ELEMENTWISE, MatMul
 from flatlite.compiler.ir.printer import printed
@@ -56,7 +57,7 @@ def _access(task: Task, step: Step, view: View) -> Iterator[str]:
         yield f"of shape {view.shape} does not follow the grid {task.grid}"
     if isinstance(kind := task.kind, MatMul) and kind.panel and step is task.operands[1]:
         channels = len(task.grid) - 1  # their stride holds only from one panel to the next
-        view = view.cut(channels, 0, -(-task.grid[-1] // kind.panel), kind.panel).cut(
+        view = view.cut(channels, 0, ceil_div(task.grid[-1], kind.panel), kind.panel).cut(
             -1, 0, view.shape[-1] * kind.panel
         )
         view = view._replace(strides=(*view.strides[:-1], 1))

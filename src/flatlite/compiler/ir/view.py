@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import broadcast_strides, dense_strides
-from flatlite.shapes.sizes import least, rough, surely, unmarked
+from flatlite.shapes.sizes import size_hint, statically_equal, sym_min, unmarked
 
 
 class View(NamedTuple):
@@ -30,7 +30,7 @@ class View(NamedTuple):
         return View(self.buffer, self.dtype, self.offset + offset, tuple(shape), tuple(strides))
 
     def cut(self, axis: int, start: int, count: int, step: int = 1) -> "View":
-        if surely(start, 0) and step == 1 and count is self.shape[axis]:
+        if statically_equal(start, 0) and step == 1 and count is self.shape[axis]:
             return self
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
@@ -51,7 +51,7 @@ class View(NamedTuple):
         return self.strided((*shape[:axis], extent, *shape[axis:]), (*strides[:axis], 0, *strides[axis:]))
 
     def broadcast(self, shape: Shape) -> "View":
-        if len(shape) == len(self.shape) and all(map(surely, shape, self.shape)):
+        if len(shape) == len(self.shape) and all(map(statically_equal, shape, self.shape)):
             return self
         return self.strided(shape, broadcast_strides(self.shape, self.strides, shape))
 
@@ -76,7 +76,7 @@ class View(NamedTuple):
 
     def bytes_touched(self) -> int:
         touched = prod(map(unmarked, compress(self.shape, self.strides)))
-        return least(touched * self.dtype.itemsize, self.buffer.nbytes)
+        return sym_min(touched * self.dtype.itemsize, self.buffer.nbytes)
 
     def bounds(self) -> tuple[int, int]:
         """The first element that it touches, and the one after the last."""
@@ -90,12 +90,14 @@ class View(NamedTuple):
 
     def dense_order(self) -> list[int] | None:
         """The order of axes in which it walks its whole buffer from start to end, if there is one."""
-        if not (surely(self.offset, 0) and surely(self.size * self.dtype.itemsize, self.buffer.nbytes)):
+        if not (
+            statically_equal(self.offset, 0) and statically_equal(self.size * self.dtype.itemsize, self.buffer.nbytes)
+        ):
             return None
-        order = sorted(range(len(self.shape)), key=lambda axis: -rough(self.strides[axis]))
+        order = sorted(range(len(self.shape)), key=lambda axis: -size_hint(self.strides[axis]))
         expected = 1
         for axis in reversed(order):
-            if not (surely(self.shape[axis], 1) or surely(self.strides[axis], expected)):
+            if not (statically_equal(self.shape[axis], 1) or statically_equal(self.strides[axis], expected)):
                 return None
             expected *= unmarked(self.shape[axis])
         return order
@@ -118,7 +120,7 @@ class View(NamedTuple):
         start = digits(self.offset)
         lowest, highest, moved = list(start), list(start), []
         for extent, stride in zip(self.shape, self.strides, strict=True):
-            sign, step = (-1 if stride < 0 else 1), digits(0 if surely(extent, 1) else abs(stride))
+            sign, step = (-1 if stride < 0 else 1), digits(0 if statically_equal(extent, 1) else abs(stride))
             reach = lowest if sign < 0 else highest
             reach[:] = [at + sign * digit * (extent - 1) for at, digit in zip(reach, step, strict=True)]
             moved.append(sign * sum(map(mul, step, strides)))
@@ -132,9 +134,9 @@ def merge_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list[
     extents: list[int] = []
     kept: list[int] = []
     for axis, extent in enumerate(shape):
-        if surely(extent, 1):
+        if statically_equal(extent, 1):
             continue
-        if kept and all(surely(strides[kept[-1]], strides[axis] * extent) for strides in all_strides):
+        if kept and all(statically_equal(strides[kept[-1]], strides[axis] * extent) for strides in all_strides):
             extents[-1] *= extent
             kept[-1] = axis
         else:
@@ -161,7 +163,7 @@ def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> View:
     return whole(Spec(array.shape, array.dtype, value=array))
 
 
-class Deferred(Spec):
+class LazyConstant(Spec):
     """A large constant that is only ever made in its final place, by `write`."""
 
     write: Callable[[Array], None]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from flatlite.jit.memref import Size
 
 
-class Blank(NamedTuple):
+class RuntimeSize(NamedTuple):
     """A size that each call gives."""
 
     number: int
@@ -25,10 +25,10 @@ class ArrayLayout(NamedTuple):
     """An array as a kernel sees it."""
 
     address: int  # which of the call's addresses it lies behind
-    offset: int | Blank  # in bytes
+    offset: int | RuntimeSize  # in bytes
     dtype: str
-    shape: tuple[int | Blank, ...]
-    strides: tuple[int | Blank, ...]
+    shape: tuple[int | RuntimeSize, ...]
+    strides: tuple[int | RuntimeSize, ...]
 
     def __repr__(self) -> str:
         return repr(tuple(self))  # short, as it is part of the kernel's name
@@ -45,8 +45,8 @@ def over_arrays(
     count = 1 + max(layout.address for layout in layouts)
 
     @cache
-    def size(given: int | Blank) -> Size:
-        return k.arguments[2 + 2 * count + given.number] if isinstance(given, Blank) else given
+    def size(given: int | RuntimeSize) -> Size:
+        return k.arguments[2 + 2 * count + given.number] if isinstance(given, RuntimeSize) else given
 
     forms = [(a.dtype, tuple(map(size, a.shape)), tuple(map(size, a.strides)), size(a.offset)) for a in layouts]
     with k.scope(), k.float_mode(float_mode):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from flatlite.base.integers import ceil_div
 from flatlite.jit.targets import FLOAT_DOT, Dot
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def matmul(
         if not overlaps:
             yield from k.tiles(pixels, rows)
             return
-        with k.loop(-(-pixels // rows)) as turn:
+        with k.loop(ceil_div(pixels, rows)) as turn:
             yield k.times(k.minimum(k.number(turn * rows), pixels - rows), 1), rows
 
     def tile(first: Index, count: int, columns: Lanes) -> None:

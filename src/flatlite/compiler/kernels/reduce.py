@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from flatlite.jit.memref import Index, Lanes, MemRef, Size
     from flatlite.jit.values import Value
 
-MOST_UNROLLED_TAPS = 9
+MAX_UNROLLED_TAPS = 9
 
 
 def identity(how: str, dtype: Any) -> Any:
@@ -78,8 +78,8 @@ def _slide(
     step: Callable[[Value, Value, Any], Value], pixels: int, width: int, read: Callable[..., Value] | None = None,
 ) -> None:  # fmt: skip
     taps = w.shape[1:] if w else x.shape[2:]
-    known = [extent if isinstance(extent, int) else MOST_UNROLLED_TAPS + 1 for extent in taps]
-    looped = next(n for n in range(len(taps) + 1) if read or prod(known[n:]) <= MOST_UNROLLED_TAPS)
+    known = [extent if isinstance(extent, int) else MAX_UNROLLED_TAPS + 1 for extent in taps]
+    looped = next(n for n in range(len(taps) + 1) if read or prod(known[n:]) <= MAX_UNROLLED_TAPS)
     for first, count in k.tiles(finish.shape[0], pixels):
         cells = _cells(count, x.strides[0], taps[looped:], x.strides[2 + looped :])
         for columns in k.lanes(finish.shape[1], width):

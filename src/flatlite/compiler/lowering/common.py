@@ -19,7 +19,7 @@ from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Encoder
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.shapes.sizes import array_of, keep_under, varies
+from flatlite.shapes.sizes import array_of, guard_at_most, varies
 from flatlite.shapes.symbols import Symbol
 
 Margins = Sequence[tuple[int, int]]
@@ -84,7 +84,7 @@ def with_margins(
 
 def _room_for(margin: int) -> int:
     """One plan should serve whichever margins the remainders of a size give."""
-    return keep_under(margin, max(margin.values)) if isinstance(margin, Symbol) else margin
+    return guard_at_most(margin, max(margin.values)) if isinstance(margin, Symbol) else margin
 
 
 def _padded(shape: Shape, dtype: Any, margins: Margins, slack: int) -> View:

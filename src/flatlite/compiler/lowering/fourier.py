@@ -19,8 +19,8 @@ from flatlite.ops.builtin.fourier import Rfft2d
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 
-MOST_WEIGHTS = 2**21
-LONGEST_SIDE = 128  # beyond which NumPy's transform is quicker than a whole product
+MAX_WEIGHTS = 2**21
+MAX_SIDE = 128  # beyond which NumPy's transform is quicker than a whole product
 
 
 @rule("RFFT2D")
@@ -35,7 +35,7 @@ def rfft2d(node: Node) -> Iterator[Task]:
 def _both_ways(x: View, op: Rfft2d, spectra: Spec) -> Iterator[Task]:
     """One whole product for each axis."""
     height, width = op
-    need(max(height, width) <= LONGEST_SIDE, "both its axes are transformed, and one is long")
+    need(max(height, width) <= MAX_SIDE, "both its axes are transformed, and one is long")
     (*batch, rows, columns), bins, zero = x.shape, width // 2 + 1, constant(0, np.float64)
     yield assign(signal := temporary(x.shape, np.float64), converted(x, np.float64))
     across = _parts(np.exp(-2j * np.pi / width * np.outer(range(bins), range(columns))), axis=1)
@@ -56,7 +56,7 @@ def transform(samples: Step, shape: Shape, length: int, spectra: Spec) -> Iterat
     outer = max(divisor for divisor in range(1, isqrt(length) + 1) if length % divisor == 0)
     inner, rows = length // outer, prod(shape[:-1])
     highs = length // 2 // outer + 1
-    need(4 * length * highs <= MOST_WEIGHTS, "its length has no even split")
+    need(4 * length * highs <= MAX_WEIGHTS, "its length has no even split")
     a, b, c, d = (np.arange(count) for count in (outer, inner, outer, highs))
 
     signal, zero = temporary((*shape[:-1], length), np.float64), constant(0, np.float64)

@@ -8,7 +8,7 @@ from operator import le, or_
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.base.memo import once
+from flatlite.base.memo import memoized_by_array
 from flatlite.compiler.ir.kinds import Gather, assign
 from flatlite.compiler.ir.task import Expression, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
@@ -87,7 +87,7 @@ def _packed_rows(table: View, ids: View, out: View, bits: int) -> Iterator[Task]
     yield assign(out.reshape(ids.size, 8 // bits, -1), operate("rshift", raised, literal(32 - bits, np.int32)))
 
 
-@once
+@memoized_by_array
 def _packed(table: Array, bits: int) -> Array:
     """A row is cut into as many parts as a byte has fields, and the first part takes the lowest bits."""
     parts = np.hsplit(table.view(np.uint8), 8 // bits)

@@ -16,7 +16,7 @@ from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import Rearrange, dense_strides
 from flatlite.ops.graph import Node
-from flatlite.shapes.sizes import like, surely, suspected
+from flatlite.shapes.sizes import statically_equal, suspected, varying_like
 
 REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SPLIT SPLIT_V UNPACK REVERSE_V2 BROADCAST_TO
     DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""
@@ -49,8 +49,8 @@ def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Ta
     for walk, out in zip(op.walks, outputs, strict=True):
         if out.size:
             # A shape that was read from a tensor's values does not show which extents vary, and the output's does.
-            is_same = len(walk.shape) == len(out.shape) and all(map(surely, walk.shape, out.shape))
-            shape = tuple(map(like, walk.shape, out.shape)) if is_same else walk.shape
+            is_same = len(walk.shape) == len(out.shape) and all(map(statically_equal, walk.shape, out.shape))
+            shape = tuple(map(varying_like, walk.shape, out.shape)) if is_same else walk.shape
             yield assign(out.reshape(*shape), source.strided(shape, walk.strides, walk.offset))
 
 

@@ -29,7 +29,7 @@ from flatlite.ops.numerics.quantization import ACTIVATION_RANGES, Bounds, Multip
 
 UNBOUNDED = Bounds(-np.inf, np.inf)
 INT16 = Bounds(-(2**15), 2**15 - 1)
-MOST_TURNS = 100_000
+MAX_ITERATIONS = 100_000
 
 # From the gates' sums and the cell state, to the next state and the output.
 Cell = Callable[[Sequence[Step], View], tuple[Step, Step]]
@@ -49,7 +49,7 @@ def sequence_lstm(node: Node) -> Iterator[Task]:
     cells, outputs = t.sizes()
     time = 0 if getattr(node.op, "time_major", True) else 1
     turns, batch = steps[time], steps[1 - time]
-    need(turns <= MOST_TURNS, "its sequence is too long")
+    need(turns <= MAX_ITERATIONS, "its sequence is too long")
     driving, recurring, next_step = parts(cell, t, x)
 
     def joined(role: str) -> View:
@@ -85,7 +85,7 @@ def rnn(node: Node) -> Iterator[Task]:
     (x, weights, recurrent, bias, state), cell, out = inputs(node, 5), node.op.cell, whole(node.outputs[0])
     time = 0 if getattr(node.op, "time_major", True) else 1
     shape = out.shape if x.ndim == 3 else (1, *out.shape)
-    need(shape[time] <= MOST_TURNS, "its sequence is too long")
+    need(shape[time] <= MAX_ITERATIONS, "its sequence is too long")
     driven, sequence = temporary(shape, np.float32), temporary(shape, np.float32, is_variable=True)
     yield dense(real_arithmetic([cell.weights], weights.shape), whole(x), whole(weights), bias, driven)
 

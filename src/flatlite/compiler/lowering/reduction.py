@@ -27,7 +27,7 @@ from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
 from flatlite.ops.contract import type_name
 from flatlite.ops.graph import Node
-from flatlite.shapes.sizes import like, most, varies
+from flatlite.shapes.sizes import sym_max, varies, varying_like
 
 WAYS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 
@@ -106,7 +106,9 @@ def _codes_of_sum(op: QuantizedSum, x: View) -> Expression:
         to = to._replace(factor=quantized.Factor(mantissa, shift))
         return apply(quantized.requantize, result(), zero_point=op.zero_point * terms, to=to, reach=reach)
     total = operate("sub", result(), literal(op.zero_point * terms, np.int32))
-    factor = [literal(like(part, terms), np.int32) for part in (mantissa, most(shift, 0), most(-shift, 0))]
+    factor = [
+        literal(varying_like(part, terms), np.int32) for part in (mantissa, sym_max(shift, 0), sym_max(-shift, 0))
+    ]
     steps = apply(quantized.scale_any_sum, total, *factor)
     return apply(quantized.finish_codes, steps, zero_point=to.zero_point, low=to.low, high=to.high)
 

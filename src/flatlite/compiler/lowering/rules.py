@@ -9,17 +9,18 @@ import numpy as np
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, Unsupported, need
 from flatlite.compiler.ir.view import constant
+from flatlite.compiler.lowering import index
 from flatlite.compiler.lowering.common import converted
 from flatlite.compiler.user.lowering import user_kernel
 from flatlite.ops.builtin.conversion import Cast
 from flatlite.ops.contract import Formula, Spec
-from flatlite.ops.decomposition import Composition
+from flatlite.ops.decomposition import Decomposition
 from flatlite.ops.graph import Node
-from flatlite.ops.lazy_registry import Catalogue
+from flatlite.ops.lazy_registry import LazyRegistry
 from flatlite.ops.widening import InFloat32
 
 Rule = Callable[[Node], Iterable[Task]]
-RULES = Catalogue[Rule](r"(?<=[\" ])[A-Z]\w+(?=[\"\s])", "flatlite.compiler.lowering")
+RULES = LazyRegistry[Rule](index.RULES)
 
 NATIVE_TYPES = set(map(np.dtype, ("f2", "f4", "c8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "?")))
 _MOVERS: set[Rule] = set()
@@ -103,7 +104,7 @@ def _composed(node: Node) -> Iterator[Task]:
 
 
 def _rule_for(node: Node) -> Rule:
-    if isinstance(node.op.inner if isinstance(node.op, InFloat32) else node.op, Composition):
+    if isinstance(node.op.inner if isinstance(node.op, InFloat32) else node.op, Decomposition):
         return _composed
     if not node.is_stock:
         need(hasattr(node.op, "kernel"), "the op has no native kernel")

@@ -15,11 +15,11 @@ from flatlite.compiler.lowering.common import literal, operate
 from flatlite.compiler.passes.layouts import is_plain_product, moved, uncopied
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import is_symbolic, surely, varies
-from flatlite.shapes.symbols import Escaped
+from flatlite.shapes.sizes import is_symbolic, statically_equal, varies
+from flatlite.shapes.symbols import GraphBreak
 
 WIDEST_HEAD = 512  # a few tiles of this height lie on the stack
-LEAST_BETA = 1e-6  # which leaves a score that is ruled out far below all others
+MIN_BETA = 1e-6  # which leaves a score that is ruled out far below all others
 
 
 class Scores(NamedTuple):
@@ -56,7 +56,7 @@ class _Fuser:
         if not (scores and fused):
             _split_heads(product, views, 1)
             if any(is_symbolic(extent) and extent == 1 for extent in weights.shape):
-                raise Escaped  # a plain 1 may let it fuse, and no result may depend on whether a size varies
+                raise GraphBreak  # a plain 1 may let it fuse, and no result may depend on whether a size varies
             return None
         fused[-1].take_on(node for replaced in (normalising, *scores.tasks) for node in replaced.nodes)
         return fused
@@ -64,7 +64,7 @@ class _Fuser:
     def _fused(self, product: Task, scores: Scores, beta: float) -> list[Task] | None:
         shape, values = product.operands[0].view.at(-2, 0).shape, product.operands[1].view
         queries, keys = sorted(scores.factors, key=lambda view: (_changes(view, -2), not _changes(view, -3)))
-        fits = beta > LEAST_BETA and max(keys.shape[-1], product.grid[-1]) <= WIDEST_HEAD
+        fits = beta > MIN_BETA and max(keys.shape[-1], product.grid[-1]) <= WIDEST_HEAD
         if not fits or _changes(queries, -2) or _changes(keys, -3):
             return None
 
@@ -197,7 +197,9 @@ def _changes(view: View, axis: int) -> bool:
 
 def _distinct(views: Sequence[View], shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape, with 1 for each axis along which no view changes."""
-    return tuple(1 if all(surely(view.strides[axis], 0) for view in views) else n for axis, n in enumerate(shape))
+    return tuple(
+        1 if all(statically_equal(view.strides[axis], 0) for view in views) else n for axis, n in enumerate(shape)
+    )
 
 
 def _copies(last: Step) -> list[Step]:

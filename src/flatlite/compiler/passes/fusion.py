@@ -13,7 +13,7 @@ from flatlite.compiler.kernels.rounding import may_join
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.passes.views import redirect, redirected
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import surely
+from flatlite.shapes.sizes import statically_equal
 
 MAX_STEPS = 256  # in one epilogue
 MAX_COPIES = 16  # of one epilogue, for a buffer that is written in pieces
@@ -125,6 +125,6 @@ def _is_ready(usage: Usage, load: Step, task: Task, producer: Task) -> bool:
 
 def _place(view: View) -> tuple[Spec, int, tuple[int, ...], object]:
     strides = tuple(
-        [0 if surely(extent, 1) else stride for extent, stride in zip(view.shape, view.strides, strict=True)]
+        [0 if statically_equal(extent, 1) else stride for extent, stride in zip(view.shape, view.strides, strict=True)]
     )
     return view.buffer, view.offset, strides, view.dtype

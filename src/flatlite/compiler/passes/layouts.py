@@ -9,14 +9,16 @@ from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import rough
+from flatlite.shapes.sizes import size_hint
 
 
 def swap_factors(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     """Each sum keeps its order. The copy that it spares is left for `drop_unused`."""
     usage, rewritten = Usage(tasks, shared), []
     for task in tasks:
-        is_short = is_plain_product(task) and rough(task.grid[-2]) <= min(tuning.few_rows, rough(task.grid[-1]) // 2)
+        is_short = is_plain_product(task) and size_hint(task.grid[-2]) <= min(
+            tuning.few_rows, size_hint(task.grid[-1]) // 2
+        )
         weights = is_short and uncopied(usage, task.operands[1].view, task)
         parts = list(_swapped(task, weights)) if weights and weights.strides[-2] != 1 else [task]
         for part in parts:

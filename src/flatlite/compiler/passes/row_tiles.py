@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.control import Block
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.usage import Usage
@@ -11,8 +12,8 @@ from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import is_symbolic
 
-MOST_TASKS = 32
-MOST_ROW_TILES = 128
+MAX_TASKS = 32
+MAX_ROW_TILES = 128
 
 
 class Sweep(NamedTuple):
@@ -64,7 +65,7 @@ def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec])
         best.append(best[-1])
         inner: list[tuple[int, Spec]] = []
         kernels = weight_bytes = 0
-        for first in range(last, max(last - MOST_TASKS, -1), -1) if last in spans else ():
+        for first in range(last, max(last - MAX_TASKS, -1), -1) if last in spans else ():
             if not tasks[first].kind.is_light:
                 kernels += 1
                 weight_bytes += weights[first]
@@ -77,7 +78,7 @@ def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec])
             # A kernel that writes for itself may write twice, so two threads must never share its rows.
             is_safe = all(s.view.buffer in windowed for t in tasks[first:last] for s in t.operands if s.writes)
             if is_safe and size > tuning.row_tile_bytes and saved > best[-1][0]:
-                run, tiles = tasks[first : last + 1], min(-(-size // tuning.row_tile_bytes), MOST_ROW_TILES)
+                run, tiles = tasks[first : last + 1], min(ceil_div(size, tuning.row_tile_bytes), MAX_ROW_TILES)
                 best[-1] = saved, [*best[first][1], Group(run, windowed, tiles, list(map(sweeps, run)))]
     return best[-1][1]
 

@@ -5,6 +5,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from flatlite.base.arrays import Shape
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, merge_axes
@@ -15,7 +16,7 @@ from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.kernels.small_weights import small_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical
 from flatlite.jit.kernel_spec import KernelSpec, bind
-from flatlite.shapes.sizes import Varying, rough, surely, varies
+from flatlite.shapes.sizes import Varying, size_hint, statically_equal, varies
 
 
 class Specialised(NamedTuple):
@@ -50,16 +51,20 @@ def specialise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Sp
 
 
 def _elementwise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Specialised:
-    order = sorted(range(len(grid)), key=lambda axis: -abs(rough(views[-1].strides[axis])))  # that of the output
+    order = sorted(range(len(grid)), key=lambda axis: -abs(size_hint(views[-1].strides[axis])))  # that of the output
     views = [view.transpose(order) for view in views]
     grid, views = regrid(views[-1].shape, views, 0, len(grid))
     narrowest = min(view.dtype.itemsize for view in views)
-    if all(step.writes for step in task.accesses()) and not varies(grid[-1]) and surely(views[0].strides[-1], 1):
+    if (
+        all(step.writes for step in task.accesses())
+        and not varies(grid[-1])
+        and statically_equal(views[0].strides[-1], 1)
+    ):
         piece = gcd(grid[-1], 64 // narrowest)  # all margins are filled by a few kernels
         if len(views) == 1 and piece * narrowest >= 16:
             grid = *grid[:-1], Varying(grid[-1] // piece), piece
             views = [views[0].strided(grid, (*views[0].strides[:-1], piece, 1))]
-    if any(rough(view.strides[-1]) not in (0, 1) for view in views):
+    if any(size_hint(view.strides[-1]) not in (0, 1) for view in views):
         vectors = 1
     elif task.is_copy:
         vectors = max(8 // narrowest, 1)
@@ -78,7 +83,9 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
         views = [cells, weights._replace(strides=(*weights.strides[:-1], 1)), *views[2:]]
     # The pixel axes are the last one or two along which the weights stay the same.
     varying = [
-        axis for axis in range(rank - 1) if not surely(grid[axis], 1) and (w.strides[axis] or bias.strides[axis])
+        axis
+        for axis in range(rank - 1)
+        if not statically_equal(grid[axis], 1) and (w.strides[axis] or bias.strides[axis])
     ]
     first = max([rank - 3, 0, *(axis + 1 for axis in varying)])
     grid, views = regrid(grid, views, first, rank - 1, at_least=2)
@@ -97,7 +104,7 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     kernel = bind(
         matmul, dot=dot, rows=tile.rows, across=kind.across, panel=panel, panels_first=panels_first,
         ahead=tuning.prefetch_bytes * (weight_bytes > tuning.nearest_weight_bytes), overlaps=overlaps,
-        is_hot=kind.is_integer and rough(prod(x.shape[rank:])) <= tuning.shallow_depth, has_gaps=kind.has_gaps,
+        is_hot=kind.is_integer and size_hint(prod(x.shape[rank:])) <= tuning.shallow_depth, has_gaps=kind.has_gaps,
     )  # fmt: skip
     return Specialised(kernel, grid, 3, views)
 
@@ -108,7 +115,7 @@ def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) 
     views = [view._replace(shape=(*view.shape[: rank - 1], int(grid[-1]), *view.shape[rank:])) for view in views]
     views[:2] = [view._replace(shape=(*view.shape[:-1], int(view.shape[-1]))) for view in views[:2]]
     grid, views = regrid(views[-1].shape, views, 0, rank - 2)
-    vectors = min(-(-typical(grid[-2]) // target.lanes), target.registers // 8)
+    vectors = min(ceil_div(typical(grid[-2]), target.lanes), target.registers // 8)
     rows = 6 if 8 * vectors == target.registers else 8  # more would evict each other, where they lie 4 KB apart
     tile = {"rows": rows, "across": vectors * target.lanes, "block": tuning.attended_keys}
     return Specialised(bind(attention, scoring=kind.scoring, beta=kind.beta, **tile), grid, 2, views)
@@ -137,8 +144,8 @@ def _sliding_tile(tuning: Tuning, totals: int, pixels: int, channels: int, dtype
     target = tuning.target
     if dtype.endswith("int8"):
         return {"pixels": min(pixels, 2), "width": target.vector_bytes}
-    tiles = -(-pixels // totals)
-    rows = next((n for n in range(totals, totals * 2 // 3, -1) if pixels % n == 0), -(-pixels // tiles))
+    tiles = ceil_div(pixels, totals)
+    rows = next((n for n in range(totals, totals * 2 // 3, -1) if pixels % n == 0), ceil_div(pixels, tiles))
     vectors = 4 if pixels == 1 and channels % (4 * target.lanes) == 0 else 2 if 2 * rows <= totals else 1
     return {"pixels": rows, "width": vectors * target.lanes}
 

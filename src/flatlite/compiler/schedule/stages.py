@@ -13,6 +13,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.control import Block, Jump, Label, Part, Scan
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
@@ -22,7 +23,7 @@ from flatlite.compiler.schedule.stripes import Stripes
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import keep_under, like, rough, surely, unmarked
+from flatlite.shapes.sizes import guard_at_most, size_hint, statically_equal, unmarked, varying_like
 
 MAX_OVERRUN = 2
 
@@ -37,7 +38,7 @@ class Stage(NamedTuple):
     @property
     def cost(self) -> float:
         total = _cost(self.tasks)
-        return total if surely(self.share, 1) else total * self.share
+        return total if statically_equal(self.share, 1) else total * self.share
 
 
 class Touch(NamedTuple):
@@ -79,7 +80,7 @@ def _stages(task: Task, tuning: Tuning, threads: int, homes: Homes) -> Iterator[
 
 def _division(task: Task, tuning: Tuning, threads: int) -> tuple[int, int]:
     """How many stages the task should take, and how many threads each."""
-    cost = rough(task.cost)
+    cost = size_hint(task.cost)
     return 1 + int(cost // PAUSE_COST), threads if cost > tuning.fork_cost else 1
 
 
@@ -89,7 +90,7 @@ def _slabs(task: Task, share: float, tuning: Tuning, threads: int) -> Iterator[t
     if count == 1:
         yield task, share
         return
-    granules = [-(-rough(extent) // task.kind.granule(task, axis)) for axis, extent in enumerate(task.grid)]
+    granules = [ceil_div(size_hint(extent), task.kind.granule(task, axis)) for axis, extent in enumerate(task.grid)]
     axes = [axis for axis, number in enumerate(granules) if number > 1]
     if len(axes) < 2 or max(granules) >= count * width:
         yield task, share
@@ -97,7 +98,7 @@ def _slabs(task: Task, share: float, tuning: Tuning, threads: int) -> Iterator[t
     axis = axes[0]  # the outermost, which leaves the kernel its long rows
     extent = unmarked(task.grid[axis])
     for start, stop in pairwise(boundaries(extent, task.kind.granule(task, axis), min(count, granules[axis]))):
-        slab = task.cut(axis, start, like(stop - start, prod(task.grid)))
+        slab = task.cut(axis, start, varying_like(stop - start, prod(task.grid)))
         yield from _slabs(slab, share * (stop - start) / extent, tuning, threads)
 
 
@@ -111,18 +112,18 @@ def _tiles(task: Task, tuning: Tuning, threads: int, homes: Homes) -> Iterator[t
         share = 1 if count == 1 else (own[-1] - own[0]) / caller.extent
         if first == 0:  # no later stage is larger
             _bound_trace(task, task.cost if count == 1 else task.cost * share)
-        parts = [[] if surely(*tile) else [caller.call(*tile, homes)] for tile in pairwise(own)]
+        parts = [[] if statically_equal(*tile) else [caller.call(*tile, homes)] for tile in pairwise(own)]
         if any(parts):
             yield parts if any(parts[1:]) else parts[:1], share
 
 
 def _bound_trace(task: Task, stage_cost: float) -> None:
     """Keep a trace from sizes at which a stage of the task would be too long, if it could be made shorter."""
-    if rough(stage_cost) <= MAX_OVERRUN * PAUSE_COST:
-        keep_under(stage_cost, MAX_OVERRUN * PAUSE_COST)
+    if size_hint(stage_cost) <= MAX_OVERRUN * PAUSE_COST:
+        guard_at_most(stage_cost, MAX_OVERRUN * PAUSE_COST)
     else:
         for extent in task.grid:
-            keep_under(extent, rough(extent))
+            guard_at_most(extent, size_hint(extent))
 
 
 def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
@@ -132,16 +133,16 @@ def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
         return {buffer: (buffer, turn * advance) for buffer, advance in scan.advances.items()}
 
     turn_cost = _cost(scan.tasks)
-    count = int(PAUSE_COST // rough(turn_cost))
+    count = int(PAUSE_COST // size_hint(turn_cost))
     if not count:
-        for turn in range(scan.turns):
+        for turn in range(scan.iterations):
             for task in scan.tasks:
                 yield from _stages(task, tuning, 1, homes(turn))
         return
-    keep_under(turn_cost, MAX_OVERRUN * PAUSE_COST / min(count, max(scan.turns, 1)))
+    guard_at_most(turn_cost, MAX_OVERRUN * PAUSE_COST / min(count, max(scan.iterations, 1)))
     callers = [Caller(task, None, tuning) for task in scan.tasks]
-    for start in range(0, scan.turns, count):
-        turns = range(start, min(start + count, scan.turns))
+    for start in range(0, scan.iterations, count):
+        turns = range(start, min(start + count, scan.iterations))
         calls = [caller.call(0, caller.extent, places) for places in map(homes, turns) for caller in callers]
         yield Stage(scan.tasks, [calls], len(turns))
 
@@ -151,13 +152,13 @@ def _best_axis(task: Task, parts: int) -> int | None:
     if parts == 1:
         return None
     preferred = task.row_axis
-    sizes = [rough(step.view.bytes_touched()) for step in task.operands]
+    sizes = [size_hint(step.view.bytes_touched()) for step in task.operands]
     if isinstance(task.kind, MatMul | SmallMatMul) and sizes[1] > 4 * sizes[0]:
         preferred = len(task.grid) - 1  # then each thread reads only its share of the weights
 
     def largest_share(axis: int) -> float:
-        extent, granule = rough(task.grid[axis]), task.kind.granule(task, axis)
-        share = min(-(-extent // (granule * parts)) * granule / extent, 1)
+        extent, granule = size_hint(task.grid[axis]), task.kind.granule(task, axis)
+        share = min(ceil_div(extent, granule * parts) * granule / extent, 1)
         return share * (1 if axis == preferred else 1.15)
 
     return min(range(len(task.grid)), key=largest_share)

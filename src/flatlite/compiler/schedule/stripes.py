@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div, round_up
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.view import temporary
 from flatlite.compiler.passes.row_tiles import Group, Sweep
@@ -37,8 +38,8 @@ class Stripes:
 
     def calls(self, threads: int) -> list[list[KernelCall]]:
         """For each thread. Where stripes meet, both threads compute the rows that both need."""
-        last, tiles = self.callers[-1], -(-self.group.tiles // threads) * threads
-        height = -(-last.extent // (last.granule * tiles)) * last.granule
+        last, tiles = self.callers[-1], round_up(self.group.tiles, threads)
+        height = ceil_div(last.extent, last.granule * tiles) * last.granule
         stripes = []
         for top, bottom in pairwise(last.boundaries(threads)):
             marks = self._rows_before(np.array([top, *range(top + height, bottom, height), bottom]))
@@ -54,10 +55,10 @@ class Stripes:
         share, needed, rows = last_rows / self.callers[-1].extent, dict[Spec, Array](), []
         for caller, sweeps in self._backwards():
             wanted = [(needed[s.buffer] - s.start, s.stride) for s in sweeps if s.writes and s.buffer in needed]
-            counts = [-(-reach // stride) if stride else caller.extent * (reach > 0) for reach, stride in wanted]
+            counts = [ceil_div(reach, stride) if stride else caller.extent * (reach > 0) for reach, stride in wanted]
             count = np.rint(share * caller.extent).astype(np.int64)
             count = np.where(share < 1, np.max(counts, axis=0, initial=0), count) if counts else count
-            count = np.minimum(-(-count // caller.granule) * caller.granule, caller.extent)
+            count = np.minimum(round_up(count, caller.granule), caller.extent)
             for sweep in sweeps:
                 if not sweep.writes:
                     reach = (sweep.stop + (count - 1) * sweep.stride) * (count > 0)
@@ -107,7 +108,7 @@ class Stripes:
         )
         low = np.maximum.accumulate(np.maximum(lowest // SLIDE_BYTES * SLIDE_BYTES, 0))
         reached = np.max(stop + (ended - 1) * stride, axis=1, where=begun < ended, initial=0)
-        high = -(-np.maximum.accumulate(np.maximum(reached, low)) // SLIDE_BYTES) * SLIDE_BYTES
+        high = round_up(np.maximum.accumulate(np.maximum(reached, low)), SLIDE_BYTES)
         spans = list(zip(low.tolist(), high.tolist(), strict=True))
         return SlidingBuffer(Spec([(high - low).max()], np.uint8), spans)
 

@@ -11,7 +11,7 @@ from flatlite.compiler.schedule.calls import KernelCall
 from flatlite.compiler.schedule.stages import Slot, Stage
 from flatlite.jit import dispatch
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import later
+from flatlite.shapes.sizes import deferred_call
 
 JUMP_COST = 100
 
@@ -47,11 +47,11 @@ class CallTable:
     def arrays(self) -> tuple[Array, Array]:
         """The numbers and their bases."""
         numbers, bases = zip(*self._words, strict=True)
-        return later(_words, *numbers), np.array(bases, np.int32)
+        return deferred_call(_words, *numbers), np.array(bases, np.int32)
 
     def may_pause(self) -> bool:
         """Whether a run could use up the entry function's budget."""
-        return self._has_jumps or later(_is_over_budget, *(self._words[here + 3][0] for here in self.stages))
+        return self._has_jumps or deferred_call(_is_over_budget, *(self._words[here + 3][0] for here in self.stages))
 
     def _instruction(self, here: int, kind: int, cost: float) -> None:
         self._words[here], self._words[here + 3] = (kind, NUMBER), (cost, NUMBER)

@@ -6,6 +6,7 @@ from math import gcd, prod
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.contractions import Conv, Depthwise, Factors
 from flatlite.compiler.ir.kinds import Reduce, assign, matmul
 from flatlite.compiler.ir.task import Task, need, result
@@ -18,7 +19,7 @@ from flatlite.compiler.selection.products import product, staged
 from flatlite.compiler.tuning import Tuning, best_tile
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
-from flatlite.shapes.sizes import most, varies
+from flatlite.shapes.sizes import sym_max, varies
 
 
 def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:
@@ -51,7 +52,7 @@ def _pixels_together(tuning: Tuning, form: Format, window: Window, channels: int
     """How many neighbouring pixels to treat as the channels of one, so that few channels still fill a tile."""
 
     def cost(count: int) -> float:
-        taps, columns = window.kernel[1] + (count - 1) * window.strides[1], -(-window.output[1] // count)
+        taps, columns = window.kernel[1] + (count - 1) * window.strides[1], ceil_div(window.output[1], count)
         cycles = best_tile(tuning, form.dot, 24, count * channels).cycles
         return taps * columns * cycles * (1 + (count > 1) / max(prod(window.kernel), 10))  # a copy may follow
 
@@ -67,7 +68,7 @@ def _side_by_side(
 ) -> Iterator[Task]:
     """`count` neighbouring pixels as the channels of one, whose wider filter has gaps around each pixel's taps."""
     (rows, taps), (down, across) = window.kernel, window.strides
-    channels, columns = out.shape[-1], -(-out.shape[2] // count)
+    channels, columns = out.shape[-1], ceil_div(out.shape[2], count)
     centred = form.centred(weights)
     spread: Array = np.zeros((count, channels, rows, taps + (count - 1) * across, shape[-1]), centred.dtype)
     if is_float := form.dot == FLOAT_DOT:
@@ -78,7 +79,7 @@ def _side_by_side(
     spread = spread.reshape(-1, *spread.shape[2:])
     missing = (columns * count - 1) * across + taps - window.before[1] - shape[2]
     wide = window._replace(
-        kernel=spread.shape[1:3], strides=(down, count * across), after=(window.after[0], most(missing, 0)),
+        kernel=spread.shape[1:3], strides=(down, count * across), after=(window.after[0], sym_max(missing, 0)),
         output=(window.output[0], columns),
     )  # fmt: skip
     image, tasks = staged(form, shape, image_margins(wide))

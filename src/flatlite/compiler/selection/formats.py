@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.base.memo import once
+from flatlite.base.memo import memoized_by_array
 from flatlite.compiler.ir.contractions import Factors
 from flatlite.compiler.ir.kinds import Kernel
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
@@ -19,7 +19,7 @@ from flatlite.compiler.tuning import Tuning
 from flatlite.jit.targets import DOUBLE_DOT, FLOAT_DOT, Dot, Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.numerics.arithmetic import Arithmetic, FloatArithmetic, HybridArithmetic, IntegerArithmetic
-from flatlite.shapes.sizes import rough
+from flatlite.shapes.sizes import size_hint
 
 WORD_DOT = Dot("int32", "int32", "int32")  # for depthwise sums that float32 cannot hold
 SIGNED_DOT = Dot("int8", "int8", "int32", 4)
@@ -70,7 +70,7 @@ def _offset(given: np.dtype[np.generic], dot: Dot) -> int:
     return int(np.iinfo(dot.x).min - np.iinfo(given.name).min) if np.dtype(dot.x).itemsize == 1 else 0
 
 
-@once
+@memoized_by_array
 def _weight_sums(weights: Array, axes: int) -> Array:
     rows = weights.reshape(*weights.shape[:-axes], -1)
     return np.asarray(np.einsum("...k->...", rows, dtype=np.int32 if rows.shape[-1] < 2**15 else np.int64), np.int64)
@@ -92,7 +92,7 @@ class IntegerFormat(Format):
             input_reach = 2**15 + abs(arithmetic.input_zero_point) if x.dtype == np.int16 else 255
             return np.asarray(_weight_sums(magnitudes, magnitudes.ndim - 1) * input_reach)
 
-        is_worth_it = target.machine == "x86_64" and rough(out.size) >= tuning.float_scale_least_outputs
+        is_worth_it = target.machine == "x86_64" and size_hint(out.size) >= tuning.float_scale_least_outputs
         self.in_floats = FloatScale.of(arithmetic, self.biases, reach_of) if is_worth_it else None
         self.biases = self.in_floats.biases if self.in_floats else self.biases
         self.reach, largest_bias = arithmetic.largest_sum, int(np.abs(self.biases.astype(np.float64)).max())

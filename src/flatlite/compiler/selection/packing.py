@@ -6,10 +6,11 @@ from math import prod
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.base.memo import once
+from flatlite.base.integers import ceil_div, round_up
+from flatlite.base.memo import memoized_by_array
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
-from flatlite.compiler.ir.view import Deferred, View, whole
+from flatlite.compiler.ir.view import LazyConstant, View, whole
 from flatlite.compiler.selection import small_weights
 from flatlite.compiler.tuning import MANY, Tuning, best_tile, typical
 from flatlite.compiler.weights import Packing, WeightStore
@@ -45,8 +46,8 @@ def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
     task.kind = MatMul(dot, across, panel, has_gaps=task.kind.has_gaps)
 
     per_channel = prod(taps) * depth  # that stride holds from one panel to the next
-    size = -(-channels // panel) * panel * per_channel
-    packed = Deferred(shape[0] * size, dtype, partial(_pack, plain, shape, panel, dot.group), key)
+    size = round_up(channels, panel) * per_channel
+    packed = LazyConstant(shape[0] * size, dtype, partial(_pack, plain, shape, panel, dot.group), key)
     strides = *dense_strides((*batch, size))[:-1], per_channel, *dense_strides((*taps, depth * panel))[:-1], 1
     weights.view = whole(packed).strided((*batch, channels, *taps, depth), strides).broadcast(x.view.shape)
     return task
@@ -59,7 +60,7 @@ def _narrowest(tuning: Tuning, weights: View, dot: Dot) -> str:
     return "int8" if weights.dtype == np.int8 and dot.w == "int16" else dot.w
 
 
-@once
+@memoized_by_array
 def _are_halves(values: Array) -> bool:
     with np.errstate(over="ignore"):  # the first few settle it for nearly all that are not
         return all(np.array_equal(np.float16(some), some) for some in (values.flat[:256], values))
@@ -70,14 +71,14 @@ def _in_whole_groups(x: View, rank: int, group: int) -> View:
     if len(x.shape) > rank + 1 and x.shape[-1] % group and x.strides[-2] == x.shape[-1]:
         # Neighbouring taps lie end to end, so the last of them alone needs filling up.
         x = x.strided((*x.shape[:-2], x.shape[-2] * x.shape[-1]), (*x.strides[:-2], 1))
-    return x._replace(shape=(*x.shape[:-1], -(-x.shape[-1] // group) * group))
+    return x._replace(shape=(*x.shape[:-1], round_up(x.shape[-1], group)))
 
 
 def _pack(plain: View, shape: Shape, panel: int, group: int, packed: Array) -> None:
     """From [batch, channels, taps, depth] to [batch, panels, taps, depth / group, panel, group], filled with zeros."""
     weights = plain.array().reshape(shape)
     batch, channels, taps, depth = weights.shape
-    panels, steps = -(-channels // panel), -(-depth // group)
+    panels, steps = ceil_div(channels, panel), ceil_div(depth, group)
     if (panels * panel, steps * group) != (channels, depth):
         filled = np.zeros((batch, panels * panel, taps, steps * group), weights.dtype)
         filled[:, :channels, :, :depth] = weights

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import round_up
 from flatlite.compiler.ir.kinds import SmallMatMul
 from flatlite.compiler.ir.task import Task, result
-from flatlite.compiler.ir.view import Deferred, View, constant, temporary, whole
+from flatlite.compiler.ir.view import LazyConstant, View, constant, temporary, whole
 from flatlite.compiler.kernels.small_weights import BLOCK, GROUP, SMALL_BITS, block_bytes
 from flatlite.compiler.lowering.common import literal, operate
 from flatlite.compiler.lowering.reduction import reduction
@@ -49,7 +50,7 @@ def pack(tuning: Tuning, store: WeightStore, kind: SmallMatMul, weights: View) -
     size = blocks * block_bytes(kind.bits, kind.scales is not None)
     scales = kind.scales is not None and hashlib.sha256(kind.scales.tobytes()).hexdigest()
     key = store.key_of(plain, None, kind.bits, lanes, scales)
-    packed = Deferred(-(-channels // lanes) * lanes * size, np.uint8, partial(_write, kind, plain, lanes), key)
+    packed = LazyConstant(round_up(channels, lanes) * size, np.uint8, partial(_write, kind, plain, lanes), key)
     return whole(packed).strided((*weights.shape[:2], size), (0, size, 1))
 
 

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.contractions import Factors, Transposed
 from flatlite.compiler.ir.kinds import assign, matmul
 from flatlite.compiler.ir.task import Task, need, result
@@ -21,8 +22,8 @@ def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[T
     need(weights.buffer.value is not None, "its weights are not constant")
     window, (channels, *_, depth) = kind.window, weights.shape
     need(max(window.strides) <= 32, "its strides are too long")
-    kernel = tuple(-(-taps // stride) for taps, stride in zip(window.kernel, window.strides, strict=True))
-    output = tuple(-(-(b + n) // s) for b, n, s in zip(window.before, out.shape[1:3], window.strides, strict=True))
+    kernel = tuple(ceil_div(taps, stride) for taps, stride in zip(window.kernel, window.strides, strict=True))
+    output = tuple(ceil_div(b + n, s) for b, n, s in zip(window.before, out.shape[1:3], window.strides, strict=True))
     after = tuple(max(wanted - given, 0) for wanted, given in zip(output, x.shape[1:3], strict=True))
     plain = Window(x.shape[1:3], kernel, (1, 1), (1, 1), tuple(taps - 1 for taps in kernel), after, output)
     need(not is_mostly_padding(plain), "it is mostly padding")

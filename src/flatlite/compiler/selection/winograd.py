@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.kinds import WinogradOutput, assign, assign_all, matmul
 from flatlite.compiler.ir.task import Task, apply, result, step
 from flatlite.compiler.ir.view import View, constant, temporary
@@ -74,7 +75,7 @@ def best(tuning: Tuning, form: Format, window: Window, weights: View) -> Transfo
     for transform in (LARGE, SMALL) if form.dot == FLOAT_DOT else (SMALL,) * is_exact:
         side, (rows, columns) = transform.side, window.output
         least_tiles = tuning.winograd_least_tiles * (1 if channels * depth <= tuning.winograd_small_weights else 2)
-        if -(-rows // side) * -(-columns // side) >= least_tiles and rows >= 2 * side <= columns:
+        if ceil_div(rows, side) * ceil_div(columns, side) >= least_tiles and rows >= 2 * side <= columns:
             return transform
     return None
 
@@ -84,7 +85,7 @@ def convolution(
 ) -> Iterator[Task]:
     side = transform.side
     span = side + 2
-    tiles = tuple(-(-extent // side) for extent in window.output)
+    tiles = tuple(ceil_div(extent, side) for extent in window.output)
     after = tuple(side * t + 2 - b - n for t, b, n in zip(tiles, window.before, window.image, strict=True))
     tiling = window._replace(kernel=(span, span), strides=(side, side), after=after, output=tiles)
     image, tasks = staged(form, shape, image_margins(tiling))

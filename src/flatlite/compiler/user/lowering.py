@@ -11,7 +11,7 @@ from flatlite.jit.targets import GENERIC
 from flatlite.ops.contract import Spec
 from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Node
-from flatlite.shapes.sizes import rough
+from flatlite.shapes.sizes import size_hint
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
@@ -46,8 +46,8 @@ class UserKernel(Kernel):
 
     def work(self, task: Task) -> float:
         """A guess: a cycle for each element, and for each vector of the multiply-adds that the op has declared."""
-        elements = sum(rough(step.view.buffer.size) for step in task.operands[1:])
-        return 16 * (elements + rough(task.nodes[0].work) / 8) / SHARES
+        elements = sum(size_hint(step.view.buffer.size) for step in task.operands[1:])
+        return 16 * (elements + size_hint(task.nodes[0].work) / 8) / SHARES
 
 
 class Unique:
