@@ -12,11 +12,11 @@ from flatlite.base.limits import Limits
 from flatlite.interpreter.api.arguments import as_index
 from flatlite.interpreter.api.call import Ports, call
 from flatlite.interpreter.api.details import Details, op_details
+from flatlite.interpreter.api.session import Session, copy_out
 from flatlite.interpreter.build.model_digest import pin_digest
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.delegates.default import default_delegates
 from flatlite.interpreter.execute.loaded_model import LoadedModel
-from flatlite.interpreter.execute.session import Session, copy_out
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.output_types import with_output_types
 from flatlite.interpreter.signature import SignatureRunner

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 from flatlite.base.errors import ArgumentError, ArgumentTypeError, ModelError
 from flatlite.interpreter.api.call import call
 from flatlite.interpreter.api.details import Details
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
-from flatlite.interpreter.execute.session import Session
 
 
 class HasSessions(Protocol):

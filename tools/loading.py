@@ -15,7 +15,7 @@ from flatlite.base.errors import ArgumentError, ModelError
 from flatlite.base.limits import Limits
 from flatlite.interpreter import Interpreter, OpResolverType
 from flatlite.interpreter.api.call import call, output_names
-from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.interpreter import session_of
 from flatlite.ops.user import is_custom_op
 from flatlite.schema.containers.unwrap import SUFFIXES

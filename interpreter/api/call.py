@@ -8,7 +8,7 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError, OpError
 from flatlite.interpreter.api.arguments import ResizeError, as_array, wrong_shape
-from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.prepare.rewrites.batch import is_free
 from flatlite.schema.model import Signature, Subgraph
 

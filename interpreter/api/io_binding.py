@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from flatlite.base.arrays import Array
 from flatlite.base.lru_cache import LruCache
 from flatlite.interpreter.api.arguments import MisfitError
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Executable, Runnable
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import private_bytes
-from flatlite.interpreter.execute.session import Session
 from flatlite.interpreter.memory.arena import Arena, enough_memory
 from flatlite.ops.contract import Spec
 from flatlite.schema.model import Tensor

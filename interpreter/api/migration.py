@@ -6,10 +6,17 @@ the fields of that time, whatever the class has today. So only those fields are 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flatlite.base.arrays import Array
 from flatlite.interpreter.execute.program import Program
+
+
+class Snapshot(NamedTuple):
+    """A session, as formats 1 and 2 hold it."""
+
+    resized: dict[int, tuple[int, ...]]
+    memory: list[Array] | None  # None before allocation
 
 
 def from_formats_1_and_2(old: dict[str, Any]) -> dict[str, Any]:

@@ -25,8 +25,8 @@ import numpy as np
 from flatlite.base.errors import ModelError
 from flatlite.base.limits import Limits
 from flatlite.interpreter.api import migration
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
-from flatlite.interpreter.execute.session import Session
 from flatlite.ops.flex.lists import TensorList
 from flatlite.ops.user import MARK, WrappedOp, custom_op
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +27,6 @@ STORED_SHAPES = 2  # in the disk cache, as a process may well start with the sam
 KEPT_SINGLY = 2  # a client that asks for more intermediates than this is taken to want them all
 
 Shapes = Mapping[int, Shape]
-
-
-class Snapshot(NamedTuple):
-    """A session, in pickles of formats 1 and 2, which look for this class here. Only their migration reads it."""
-
-    resized: Shapes
-    memory: list[Array] | None  # None before allocation
 
 
 class Session:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from flatlite.interpreter.delegates.contract import Delegate, Executable
 from flatlite.interpreter.build.partition import assign, partition
-from flatlite.interpreter.execute.state import Slot
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node
 from flatlite.base.arrays import Shape
+
+# A piece of a subgraph's state: ("tensor", a variable tensor's index), or ("op", the position of an op with state).
+Slot = tuple[Literal["tensor", "op"], int]
 
 
 class CompiledGraph(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from flatlite import base, compiler, interpreter, jit, ops, schema, shapes
+from flatlite import base, compiler, jit, ops, schema, shapes
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
 from flatlite.jit import disk_cache
@@ -74,8 +74,9 @@ def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
 @cache
 def _version() -> str:
     """Changes with any of the library's files, and with Python and NumPy."""
-    packages = base, shapes, jit, schema, ops, compiler, interpreter
+    packages = base, shapes, jit, schema, ops, compiler
     folders = [folder for package in packages for folder in package.__path__]
+    folders.append(os.path.dirname(os.path.dirname(__file__)))  # the interpreter's
     stamps = [stamp for folder in folders for stamp in _stamps(folder)]
     return hashlib.sha256(repr((sys.version, np.__version__, stamps)).encode()).hexdigest()
 

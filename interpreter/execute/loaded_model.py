@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.deadline import check_time
 from flatlite.base.limits import Limits
-from flatlite.interpreter.build.compiled_graph import CompiledGraph, compile_graph
+from flatlite.interpreter.build.compiled_graph import CompiledGraph, Slot, compile_graph
 from flatlite.interpreter.delegates.contract import Delegate, ready
 from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
 from flatlite.interpreter.execute.program import Program, ProgramContext, private_constant
 from flatlite.interpreter.execute.program_cache import CacheBudgets
-from flatlite.interpreter.execute.state import Resources, Slot, SubgraphState
+from flatlite.interpreter.execute.state import Resources, SubgraphState
 from flatlite.interpreter.memory.arena import Arena, enough_memory
 from flatlite.interpreter.prepare.context import ModelContext
 from flatlite.interpreter.prepare.graph import prepare_entry, prepare_graph

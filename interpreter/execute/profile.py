@@ -6,9 +6,9 @@ from math import prod
 from statistics import median
 from typing import NamedTuple
 
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.numpy_step import NumpyStep
-from flatlite.interpreter.execute.session import Session
 from flatlite.ops.decomposition import Decomposition
 from flatlite.ops.graph import Node, Work
 

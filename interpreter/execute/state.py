@@ -6,18 +6,16 @@ and *claims* the state before it runs: the present values move into its arrays, 
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.interpreter.build.compiled_graph import Slot
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Resource
 
 R = TypeVar("R", bound=Resource)
-
-# A piece of a subgraph's state: ("tensor", a variable tensor's index), or ("op", the position of an op with state).
-Slot = tuple[Literal["tensor", "op"], int]
 
 
 def initial_value(spec: Spec) -> Array:

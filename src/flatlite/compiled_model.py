@@ -13,7 +13,7 @@ from flatlite.hardware_accelerator import HardwareAccelerator
 from flatlite.interpreter.api.arguments import MisfitError, as_index
 from flatlite.interpreter.api.call import distinct_names
 from flatlite.interpreter.api.io_binding import Buffers, IoBinder
-from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.interpreter import Interpreter, OpResolverType, session_of
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.jit.memory import aligned_bytes, guard_mode

@@ -9,8 +9,8 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.interpreter.api.call import call
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
-from flatlite.interpreter.execute.session import Session
 from flatlite.ops.contract import Formula, Prepared, Spec
 from flatlite.ops.user import custom_op, registration
 from flatlite.schema.model import Operator, Subgraph

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.api.session import Session
 from flatlite.ops.numerics.quantization import round_half_away, saturate
 from flatlite.schema.model import Tensor
 from flatlite.tools.io.conversion import dequantized

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.api.session import Session
 from flatlite.tools.compare.isolation import Isolated
 from flatlite.tools.compare.layers import Gap, Layer, Values, gap, values_of
 from flatlite.tools.loading import BUILT_IN

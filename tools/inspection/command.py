@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from flatlite.base.errors import ArgumentError, OpError
-from flatlite.interpreter.execute.session import Session
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.interpreter import session_of
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json, whole_file

@@ -7,8 +7,8 @@ from flatlite.compiler.ir.printer import printed
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.pipeline import Observer
 from flatlite.compiler.schedule.calls import KernelCall
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.delegates.native import NativeDelegate
-from flatlite.interpreter.execute.session import Session
 from flatlite.jit import obstacle
 from flatlite.ops.contract import Spec
 

@@ -9,7 +9,8 @@ from typing import Any
 
 # By the old module and name, where each class is now.
 MOVED = {
-    "flatlite.interpreter.entry": {"Snapshot": "flatlite.interpreter.execute.session:Snapshot"},
+    "flatlite.interpreter.entry": {"Snapshot": "flatlite.interpreter.api.migration:Snapshot"},
+    "flatlite.interpreter.execute.session": {"Snapshot": "flatlite.interpreter.api.migration:Snapshot"},
     "flatlite.interpreter.call": {"Results": "flatlite:Results"},
     "flatlite.interpreter.profile": {"Timing": "flatlite.interpreter.execute.profile:Timing"},
     "flatlite.interpreter.execute.call": {"Results": "flatlite:Results"},
