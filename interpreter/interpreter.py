@@ -29,7 +29,7 @@ from flatlite.schema.source import ModelSource
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-    from flatlite.interpreter.execute.profile import Timing
+    from flatlite.interpreter.api.profile import Timing
 
 
 class OpResolverType(Enum):
@@ -185,7 +185,7 @@ class Interpreter:
 
     def profile(self, runs: int = 20, signature_key: str | None = None) -> list["Timing"]:
         """Invoke `runs` times on the inputs that are set, and give the median time of each op or fused group."""
-        from flatlite.interpreter.execute.profile import profile
+        from flatlite.interpreter.api.profile import profile
 
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be an int of at least 1, not {runs!r}")

@@ -44,7 +44,7 @@ def bench(
       flatlite bench model.tflite --vs litert
       flatlite bench model.tflite x.npy --threads 4 --profile
     """
-    from flatlite.interpreter.execute.profile import profile as profile_of
+    from flatlite.interpreter.api.profile import profile as profile_of
     from flatlite.tools.bench.race import Contender, race
 
     def ours(delegates: list[str] | None) -> Contender:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from flatlite.base.errors import FlatliteError
+from flatlite.interpreter.api.profile import multiply_adds
 from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.execute.profile import multiply_adds
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.prepare.op_finder import compiled_elsewhere
 from flatlite.ops.contract import Formula, Prepared, Spec
