@@ -14,9 +14,7 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError, ModelError
 from flatlite.base.limits import Limits
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.api.call import call, output_names
-from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.interpreter import session_of
+from flatlite.interpreter.introspection import GraphView
 from flatlite.ops.user import is_custom_op
 from flatlite.schema.containers.unwrap import SUFFIXES
 from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata
@@ -119,8 +117,8 @@ class Endpoint:
 
     def __init__(self, interpreter: Interpreter, signature: str | None, notes: list[str]) -> None:
         self.interpreter, self.signature = interpreter, signature
-        self.subgraph_index = self.session.index
-        subgraph = self.session.subgraph
+        self.subgraph_index = self.graph.index
+        subgraph = self.graph.subgraph
         signatures = [s for s in self.model.signatures if s.subgraph == self.subgraph_index]
         signatures = [s for s in signatures if signature in (None, s.key)]
         metadata = usable_metadata(self.model, notes) if self.subgraph_index == 0 else None
@@ -139,22 +137,20 @@ class Endpoint:
             return found
 
         self.inputs = ports("inputs", [subgraph.tensors[i].name or f"input_{n}" for n, i in enumerate(subgraph.inputs)])
-        self.outputs = ports("outputs", output_names(subgraph))
+        self.outputs = ports("outputs", self.graph.output_names())
 
     @property
     def model(self) -> Model:
-        return self.session.loaded.model
+        return self.graph.model
 
     @property
-    def session(self) -> Session:
-        return session_of(self.interpreter, self.signature)
+    def graph(self) -> GraphView:
+        return GraphView.of(self.interpreter, self.signature)
 
     def has_state(self) -> bool:
-        if not self.session.program:
-            self.session.allocate()
-        return self.session.loaded.has_state()
+        return self.graph.has_state()
 
     def __call__(self, feed: Mapping[Port, Array]) -> dict[Port, Array]:
         arrays = {port.index: array for port, array in feed.items()}
-        results = call(self.session, arrays, [port.index for port in self.outputs])
+        results = self.graph.run(arrays, [port.index for port in self.outputs])
         return {port: np.asarray(array, port.dtype) for port, array in zip(self.outputs, results, strict=True)}

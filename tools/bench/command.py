@@ -44,7 +44,6 @@ def bench(
       flatlite bench model.tflite --vs litert
       flatlite bench model.tflite x.npy --threads 4 --profile
     """
-    from flatlite.interpreter.api.profile import profile as profile_of
     from flatlite.tools.bench.race import Contender, race
 
     def ours(delegates: list[str] | None) -> Contender:
@@ -72,7 +71,7 @@ def bench(
     runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)
     result: dict[str, Any] = {"model": model, "threads": threads, "runtimes": runtimes}
     if profile:
-        timings = profile_of(endpoint.session, min(runtimes[0]["runs"], MAX_PROFILED_RUNS))
+        timings = endpoint.graph.profile(min(runtimes[0]["runs"], MAX_PROFILED_RUNS))
         result["profile"] = [timing._asdict() for timing in timings]
 
     for note in notes:

@@ -1,11 +1,9 @@
 """Timing runtimes side by side, each in its own process."""
 
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
-import textwrap
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.base.errors import ArgumentError
+from flatlite.tools.child_process import child_failure
 
 ROUNDS = 10  # the runtimes take turns, so that a busy moment of the machine hits them alike
 WARM_UP = 0.2  # as a share of the measured time
@@ -73,12 +71,3 @@ class _Child:
             code = self._process.wait()
             self._log.seek(0)
             raise child_failure(self.name, code, self._log.read()) from None
-
-
-def child_failure(name: str, code: int, log: bytes) -> ArgumentError:
-    lines = log.decode(errors="replace").strip().splitlines()
-    errors = [line for line in lines if "Error: " in line] or lines
-    cause = errors[-1] if errors and code > 0 else f"it ended with code {code}"
-    if code < 0:
-        cause = f"it crashed ({signal.strsignal(-code)})"
-    return ArgumentError(f"{name} could not run the model: {textwrap.shorten(cause, 400)}")

@@ -84,7 +84,7 @@ def compare(
     reference = tested if is_foreign else open_reference(keep_tensors=True)  # another runtime has the same ports
     their_feed, feed = _same_feeds(inputs or [], reference, tested, Settings.parse(False, mean, std, rate), notes)
     tested(feed)
-    if any(array.shape != tested.session.shape(port.index) for port, array in feed.items()):
+    if any(array.shape != tested.graph.shape(port.index) for port, array in feed.items()):
         notes.append("the model runs a batch sample by sample, so only the last one is compared")
 
     got = layers(tested)
@@ -92,12 +92,12 @@ def compare(
     if is_foreign:
         tensors = recorded(vs.lower(), tested, twins.values(), timeout)
         twins = {layer: index for layer, index in twins.items() if index in tensors}
-        want = want_outputs = values_of(tested.session)._replace(read=tensors.__getitem__)
+        want = want_outputs = values_of(tested.graph)._replace(read=tensors.__getitem__)
     else:
         reference(their_feed)
         if is_twin:
             twins = {ours: theirs.tensor_index for theirs, ours in paired(layers(reference), got)}
-        want, want_outputs = values_of(reference.session), _ordinary_run(open_reference, their_feed)
+        want, want_outputs = values_of(reference.graph), _ordinary_run(open_reference, their_feed)
     if got and not twins:
         raise ArgumentError(f"{model} and {vs} have no layer in common")
     if len(twins) < len(got):
@@ -107,7 +107,7 @@ def compare(
     limit = tolerance if tolerance is not None else ROUNDING if is_exact else QUANTIZING
     if not is_exact and tolerance is None and not inputs:
         notes.append("a quantised model is only close to its twin on realistic data, so give an input")
-    examination = Examination(tested.session, want, twins, Tolerance(limit, is_exact), is_same_model=not is_twin)
+    examination = Examination(tested.graph, want, twins, Tolerance(limit, is_exact), is_same_model=not is_twin)
     if excused := examination.first_excused():
         notes.append(f"float rounding alone grows past the tolerance at op {excused.position}, which is no departure")
     rows = {
@@ -145,11 +145,11 @@ def _ordinary_run(opened: Callable[[bool], Endpoint], feed: PortArrays) -> Value
     """Keeping every tensor keeps ops from being fused, so outputs come from a run that keeps none."""
     endpoint, by_index = opened(False), {port.index: array for port, array in feed.items()}
     endpoint({port: by_index[port.index] for port in endpoint.inputs})
-    return values_of(endpoint.session)
+    return values_of(endpoint.graph)
 
 
 def _types(endpoint: Endpoint) -> set[str]:
-    return {tensor.type for tensor in endpoint.session.subgraph.tensors}
+    return {tensor.type for tensor in endpoint.graph.subgraph.tensors}
 
 
 def _twin_ports(ours: list[Port], theirs: list[Port]) -> dict[Port, Port]:

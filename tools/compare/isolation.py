@@ -8,11 +8,9 @@ from math import inf
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.interpreter.api.call import call
-from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.execute.loaded_model import LoadedModel
+from flatlite.interpreter.introspection import GraphView
 from flatlite.ops.contract import Formula, Prepared, Spec
-from flatlite.ops.user import custom_op, registration
+from flatlite.ops.user import custom_op
 from flatlite.schema.model import Operator, Subgraph
 from flatlite.tools.compare.layers import Layer
 
@@ -26,7 +24,7 @@ class Isolated:
     Unlike new inputs, such ops leave constants, state, the batch and shapes that depend on data as they were.
     """
 
-    def __init__(self, tested: Session, right: Mapping[Layer, Array]) -> None:
+    def __init__(self, tested: GraphView, right: Mapping[Layer, Array]) -> None:
         self._feed = {index: tested.read(index) for index in tested.subgraph.inputs}
         self._right, self._before, self._shaken = right, inf, set[Layer]()
         layers = [layer for layer in right if not layer.tensor.is_variable]  # its readers also write it
@@ -37,13 +35,7 @@ class Isolated:
             def prepare(x: Spec, *, number: int) -> Prepared:
                 return Prepared(Formula(partial(self._handed_on, layers[number])), [x])
 
-        loaded = tested.loaded
-        subgraphs = list(loaded.model.subgraphs)
-        subgraphs[tested.index] = _with_corrections(tested.subgraph, layers)
-        model = replace(loaded.model, subgraphs=tuple(subgraphs))
-        ops = {**loaded.ops.given, CORRECT: registration(Correct)}
-        rewritten = LoadedModel(model, ops, loaded.delegates, loaded.limits, loaded.source, loaded.numerics)
-        self._session = Session(rewritten, tested.index, preserve_all_tensors=True)
+        self._graph = tested.rewritten(_with_corrections(tested.subgraph, layers), [Correct])
 
     def _handed_on(self, layer: Layer, result: Array) -> Array:
         if layer.position < self._before and result.shape == self._right[layer].shape:
@@ -52,12 +44,12 @@ class Isolated:
             return np.asarray(result * np.random.default_rng(layer.position).choice(LAST_BITS, result.shape))
         return result
 
-    def run(self, before: float = inf, shaken: Iterable[Layer] = ()) -> Session:
+    def run(self, before: float = inf, shaken: Iterable[Layer] = ()) -> GraphView:
         """From a fresh state. Results before that position are corrected, and the shaken ones get other last bits."""
         self._before, self._shaken = before, {layer for layer in shaken if layer.tensor.type == "FLOAT32"}
-        self._session.loaded.reset()
-        call(self._session, self._feed, (), resize_freely=True)
-        return self._session
+        self._graph.reset()
+        self._graph.run(self._feed, (), resize_freely=True)
+        return self._graph
 
 
 def _with_corrections(subgraph: Subgraph, layers: Sequence[Layer]) -> Subgraph:

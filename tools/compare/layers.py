@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.interpreter.api.session import Session
+from flatlite.interpreter.introspection import GraphView
 from flatlite.ops.numerics.quantization import round_half_away, saturate
 from flatlite.schema.model import Tensor
 from flatlite.tools.io.conversion import dequantized
@@ -54,17 +54,17 @@ class Values(NamedTuple):
             return saturate(round_half_away(self.real(index) / scale).astype(np.float64) + zero_point, tensor.dtype)
 
 
-def values_of(session: Session) -> Values:
-    return Values(dict(enumerate(session.subgraph.tensors)), session.read)
+def values_of(graph: GraphView) -> Values:
+    return Values(dict(enumerate(graph.subgraph.tensors)), graph.read)
 
 
 def layers(endpoint: Endpoint) -> list[Layer]:
     """Of an endpoint that has run, keeping its tensors."""
-    session = endpoint.session
-    tensors, backends = session.subgraph.tensors, session.allocate().backends
+    graph = endpoint.graph
+    tensors, backends = graph.subgraph.tensors, graph.backends()
     return [
-        Layer(position, operator.name, backends[position], index, tensors[index], session.read(index).shape)
-        for position, operator in enumerate(session.subgraph.operators)
+        Layer(position, operator.name, backends[position], index, tensors[index], graph.read(index).shape)
+        for position, operator in enumerate(graph.subgraph.operators)
         for index in operator.outputs
         if backends[position] != "folded" and tensors[index].type not in ("RESOURCE", "VARIANT")
     ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flatlite.interpreter.api.session import Session
+from flatlite.interpreter.introspection import GraphView
 from flatlite.tools.compare.isolation import Isolated
 from flatlite.tools.compare.layers import Gap, Layer, Values, gap, values_of
 from flatlite.tools.loading import BUILT_IN
@@ -46,7 +46,7 @@ class Examination:
     """The layers of a tested run, held against their twins: `twins` gives each one's tensor in the reference."""
 
     def __init__(
-        self, tested: Session, want: Values, twins: Mapping[Layer, int], tolerance: Tolerance, is_same_model: bool
+        self, tested: GraphView, want: Values, twins: Mapping[Layer, int], tolerance: Tolerance, is_same_model: bool
     ) -> None:
         self._want, self._twins, self._tolerance = want, twins, tolerance
         self._isolated = Isolated(tested, {x: want.stored_as(twin, x.tensor) for x, twin in twins.items()})
@@ -98,21 +98,21 @@ class Examination:
         reach = {x: max(found.relative_error, plain.get(x, found).relative_error) for x, found in shaken.items()}
         return {x.tensor_index: Tolerance(min(max(SLACK * r, ROUNDING), QUANTIZING)) for x, r in reach.items() if r}
 
-    def _gaps(self, run: Session, layers: Iterable[Layer]) -> dict[Layer, Gap]:
+    def _gaps(self, run: GraphView, layers: Iterable[Layer]) -> dict[Layer, Gap]:
         got = values_of(run)
         return {x: gap(self._want.real(self._twins[x]), got.real(x.tensor_index)) for x in layers}
 
 
-def _only_rounded(session: Session, own: Mapping[Layer, Gap], is_same_model: bool) -> list[Layer]:
+def _only_rounded(graph: GraphView, own: Mapping[Layer, Gap], is_same_model: bool) -> list[Layer]:
     """The layers to which no op leads that has more error of its own than rounding gives."""
 
     def is_suspect(layer: Layer) -> bool:
         if layer.tensor.dtype.kind not in "fc":
             return own[layer].differing > 0
-        is_ours = layer.backend in BUILT_IN and session.loaded.ops.is_stock(operators[layer.position])
+        is_ours = layer.backend in BUILT_IN and graph.is_built_in(operators[layer.position])
         return own[layer].relative_error > (OUR_NOISE if is_ours and is_same_model else OTHER_NOISE)
 
-    operators = session.subgraph.operators
+    operators = graph.subgraph.operators
     reached = {layer.tensor_index for layer in own if is_suspect(layer)}
     for operator in operators:
         if not reached.isdisjoint(operator.inputs):

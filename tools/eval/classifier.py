@@ -39,7 +39,7 @@ class Classifier:
         cls, path: str, endpoint: Endpoint, labels: Labels | None, wanted: str | None, notes: list[str]
     ) -> "Classifier":
         endpoint.has_state()  # which works out the outputs' shapes
-        shapes = {port: endpoint.session.shape(port.index) for port in endpoint.outputs}
+        shapes = {port: endpoint.graph.shape(port.index) for port in endpoint.outputs}
         sizes = {
             port: prod(shape[-1:])
             for port, shape in shapes.items()
@@ -76,7 +76,7 @@ class Classifier:
 
     def scores(self, given: Mapping[Port, Given], settings: Settings, notes: list[str]) -> Array:
         if self.endpoint.has_state():  # no result may depend on the order of the samples
-            self.endpoint.session.loaded.reset()
+            self.endpoint.graph.reset()
         array = Job(self.endpoint, settings, None, None)(given, notes).arrays[self.output.name]
         if array.size > self.size and not any(getattr(value, "kind", "") == "sound" for _, value in given.values()):
             raise ArgumentError(f"it gives {array.size // self.size} rows of scores, so it is not one sample")

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from flatlite.base.errors import ArgumentError, OpError
-from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.interpreter import session_of
+from flatlite.interpreter.introspection import GraphView
+from flatlite.jit import obstacle
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json, whole_file
 from flatlite.tools.loading import names_model, open_interpreter
@@ -49,10 +49,10 @@ def inspect(
     if dump is not None and (dump.lower() not in ("ir", "asm") or json or html):
         raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
     notes: list[str] = []
-    session = session_of(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature)
+    graph = GraphView.of(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature)
     if dump:
-        return _print_dump(model, session, dump.lower())
-    summary = summarize(model, session, notes)
+        return _print_dump(graph, dump.lower())
+    summary = summarize(model, graph, notes)
     if html == "-":
         print(render(summary), end="")
     elif html:
@@ -70,13 +70,13 @@ def inspect(
             print_table(table.columns, table.rows)
 
 
-def _print_dump(model: str, session: Session, form: str) -> None:
-    from flatlite.tools.inspection.dump import Dump
-    from flatlite.tools.inspection.summary import summarize
-
-    dump = Dump(session, form)
-    if problem := summarize(model, session, [])["problem"]:
+def _print_dump(graph: GraphView, form: str) -> None:
+    """Compile the graph, and print each native partition as "ir" or "asm"."""
+    partitions = graph.dump_compilations(form)
+    if partitions is None:
+        raise ArgumentError(f"--dump needs the native compiler, but {obstacle() or '--delegate numpy leaves it out'}")
+    if problem := graph.analyze().problem:
         raise OpError(problem)
-    for lines in dump.partitions or [["# no op is native"]]:
+    for lines in partitions or [["# no op is native"]]:
         for line in lines:
             say(line)

@@ -1,144 +1,149 @@
-"""What there is to know about a model, as plain data."""
+"""What `inspect` knows about a model, as plain data. `--json` prints it, and the other forms are made from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flatlite.base.errors import FlatliteError
-from flatlite.interpreter.api.profile import multiply_adds
-from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.execute.program import Program
-from flatlite.interpreter.prepare.op_finder import compiled_elsewhere
-from flatlite.ops.contract import Formula, Prepared, Spec
-from flatlite.ops.graph import Graph
-from flatlite.ops.registry import Registration
+from flatlite.base.arrays import Shape
+from flatlite.interpreter.introspection import Analysis, GraphPlan, GraphView
 from flatlite.schema.metadata import Metadata, TensorMetadata
-from flatlite.schema.model import ABSENT, ACCELERATORS, Subgraph, Tensor
+from flatlite.schema.model import ABSENT, Model, Signature, Subgraph, Tensor
 from flatlite.tools.loading import affine, usable_metadata
 
 Summary = dict[str, Any]
 
+TENSOR_METADATA_FIELDS = ("name", "description", "mean", "std", "sample_rate", "labels")
+MODEL_METADATA_FIELDS = ("name", "description", "version", "author", "license")
 
-def summarize(path: str, session: Session, notes: list[str]) -> Summary:
-    loaded, index = session.loaded, session.index
-    model, missing = loaded.model, loaded.ops.missing()
-    subgraph = model.subgraphs[index]
+
+def summarize(path: str, graph: GraphView, notes: list[str]) -> Summary:
+    """Describe the model, and the subgraph `graph` in detail. If that cannot be prepared, "problem" says why."""
+    model = graph.model
+    subgraph = graph.subgraph
+    missing_ops = graph.missing_ops()  # before the analysis gives them stand-ins
     metadata = usable_metadata(model, notes)
-    absent = {op.name for graph in model.subgraphs for op in graph.operators if not loaded.ops.find(op)}
-    for name in absent:
-        loaded.ops.given[name] = Registration(name, _stand_in)
+    analysis = graph.analyze()
 
-    ops = [_op(subgraph, position) for position in range(len(subgraph.operators))]
-    shapes = {position: tensor.shape for position, tensor in enumerate(subgraph.tensors)}
-    arena = problem = None
-    try:
-        if compiled := next((op for op in subgraph.operators if op.name in ACCELERATORS and op.name in absent), None):
-            raise compiled_elsewhere(compiled.name)
-        with loaded.reading():
-            graph = loaded.prepare(index, {})
-            program = loaded.program(graph)
-    except FlatliteError as error:
-        problem = str(error)
-    else:
-        shapes |= {position: spec.shape for position, spec in graph.tensors.items() if spec not in graph.dynamic}
-        arena = _arena(subgraph, graph, program)
-        for op, node, backend, declined in zip(
-            ops, graph.nodes, program.backends.values(), program.refusals, strict=True
-        ):
-            op |= {"backend": backend, "declined": declined, "multiply_adds": multiply_adds(node)}
-    for op, operator in zip(ops, subgraph.operators, strict=True):
-        op["output_shapes"] = [shapes[position] for position in operator.outputs]
-        if operator.name in absent:
-            op |= {"backend": "missing", "declined": {}, "multiply_adds": None}
+    shapes = {index: tensor.shape for index, tensor in enumerate(subgraph.tensors)}
+    if analysis.plan:
+        shapes |= analysis.plan.shapes
+    ops = [_op(subgraph, position, analysis, shapes) for position in range(len(subgraph.operators))]
 
-    def ports(side: str) -> list[Summary]:
-        described = getattr(metadata, side) if metadata and index == 0 else ()
-        return [
-            _tensor(subgraph.tensors[i], shapes[i]) | {"metadata": _about(described[n]) if described else {}}
-            for n, i in enumerate(getattr(subgraph, side))
-        ]
+    input_metadata: Sequence[TensorMetadata] = ()
+    output_metadata: Sequence[TensorMetadata] = ()
+    if metadata and graph.index == 0:  # it describes only the main graph
+        input_metadata = metadata.inputs
+        output_metadata = metadata.outputs
 
-    constants = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    all_tensors = [tensor for each in model.subgraphs for tensor in each.tensors]
     return {
         "model": path,
-        "file_bytes": len(loaded.source.data),
+        "file_bytes": len(graph.content),
         "description": model.description,
-        "metadata": _metadata(metadata) if metadata else {},
+        "metadata": _model_metadata(metadata) if metadata else {},
         "subgraphs": len(model.subgraphs),
-        "inputs": ports("inputs"),
-        "outputs": ports("outputs"),
-        "signatures": {
-            s.key: {
-                side: {name: _tensor(model.subgraphs[s.subgraph].tensors[i]) for name, i in getattr(s, side).items()}
-                for side in ("inputs", "outputs")
-            }
-            for s in model.signatures
-        },
-        "missing_ops": missing,
-        "problem": problem,
-        "weight_bytes": _weight_bytes(constants),
-        "multiply_adds": None if problem else sum(op["multiply_adds"] or 0 for op in ops),
+        "inputs": _ports(subgraph, subgraph.inputs, shapes, input_metadata),
+        "outputs": _ports(subgraph, subgraph.outputs, shapes, output_metadata),
+        "signatures": {signature.key: _signature(model, signature) for signature in model.signatures},
+        "missing_ops": missing_ops,
+        "problem": analysis.problem,
+        "weight_bytes": _weight_bytes(all_tensors),
+        "multiply_adds": sum(op["multiply_adds"] or 0 for op in ops) if analysis.plan else None,
         "ops": ops,
-        "arena": arena,
+        "arena": _arena(subgraph, analysis.plan) if analysis.plan else None,
     }
 
 
-def _stand_in(*_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
-    """Lets the ops after a missing one be prepared, from the shapes in the file. Files write [] for unknown ones."""
-    return Prepared(Formula(_stand_in), outputs, dynamic=not all(out.shape for out in outputs))
-
-
-def _op(subgraph: Subgraph, position: int) -> Summary:
+def _op(subgraph: Subgraph, position: int, analysis: Analysis, shapes: Mapping[int, Shape]) -> Summary:
+    """One op: what the file says of it and, if the graph could be planned, where it runs."""
     operator = subgraph.operators[position]
-    return {
+    inputs = [subgraph.tensors[index] for index in operator.inputs if index != ABSENT]
+    summary: Summary = {
         "index": position,
         "name": operator.name,
         "backend": None,
         "declined": {},
         "output_types": [subgraph.tensors[index].type.lower() for index in operator.outputs],
-        "weight_bytes": _weight_bytes([subgraph.tensors[index] for index in operator.inputs if index != ABSENT]),
+        "weight_bytes": _weight_bytes(inputs),
         "multiply_adds": None,
+        "output_shapes": [shapes[index] for index in operator.outputs],
     }
+    if operator.name in analysis.absent_ops:
+        summary["backend"] = "missing"
+    elif analysis.plan:
+        summary.update(analysis.plan.ops[position]._asdict())
+    return summary
 
 
 def _weight_bytes(tensors: Sequence[Tensor]) -> int:
-    """As stored. Tensors may share a buffer."""
-    return sum({t.stored.get("buffer", t): len(t.data) for t in tensors if t.data is not None}.values())
+    """The size of the constants among `tensors`, as stored. A buffer that several of them share counts once."""
+    buffer_sizes = {}
+    for tensor in tensors:
+        if tensor.data is not None:
+            buffer_sizes[tensor.stored.get("buffer", tensor)] = len(tensor.data)
+    return sum(buffer_sizes.values())
 
 
-def _tensor(tensor: Tensor, shape: Sequence[int] | None = None) -> Summary:
-    scale, zero_point = affine(tensor) if tensor.quantization and "INT" in tensor.type else (None, None)
+def _ports(
+    subgraph: Subgraph, indices: Sequence[int], shapes: Mapping[int, Shape], metadata: Sequence[TensorMetadata]
+) -> list[Summary]:
+    """The inputs or the outputs. `metadata` has an entry for each, or is empty."""
+    ports = []
+    for position, index in enumerate(indices):
+        port = _tensor(subgraph.tensors[index], shapes[index])
+        port["metadata"] = _set_fields(metadata[position], TENSOR_METADATA_FIELDS) if metadata else {}
+        ports.append(port)
+    return ports
+
+
+def _signature(model: Model, signature: Signature) -> Summary:
+    tensors = model.subgraphs[signature.subgraph].tensors
+    return {
+        "inputs": {name: _tensor(tensors[index]) for name, index in signature.inputs.items()},
+        "outputs": {name: _tensor(tensors[index]) for name, index in signature.outputs.items()},
+    }
+
+
+def _tensor(tensor: Tensor, shape: Shape | None = None) -> Summary:
+    """A tensor's name, type, shape and quantisation. The shape is the file's, unless one is given."""
+    quantization = None
+    if tensor.quantization and "INT" in tensor.type:
+        scale, zero_point = affine(tensor)
+        if scale is not None:
+            quantization = {"scale": scale, "zero_point": zero_point}
     return {
         "name": tensor.name,
         "type": tensor.type.lower(),
         "shape": tensor.shape if shape is None else shape,
         "shape_signature": tensor.shape_signature,
-        "quantization": None if scale is None else {"scale": scale, "zero_point": zero_point},
+        "quantization": quantization,
     }
 
 
-def _about(about: TensorMetadata) -> Summary:
-    fields = {name: getattr(about, name) for name in ("name", "description", "mean", "std", "sample_rate", "labels")}
+def _model_metadata(metadata: Metadata) -> Summary:
+    summary = _set_fields(metadata, MODEL_METADATA_FIELDS)
+    if metadata.files:
+        summary["files"] = list(metadata.files)
+    return summary
+
+
+def _set_fields(record: object, names: Sequence[str]) -> Summary:
+    """Those of the named attributes that are not empty."""
+    fields = {name: getattr(record, name) for name in names}
     return {name: value for name, value in fields.items() if value}
 
 
-def _metadata(metadata: Metadata) -> Summary:
-    fields = {name: getattr(metadata, name) for name in ("name", "description", "version", "author", "license")}
-    return {name: value for name, value in (fields | {"files": list(metadata.files)}).items() if value}
-
-
-def _arena(subgraph: Subgraph, graph: Graph, program: Program) -> Summary:
-    """Time counts the steps of a run. A buffer with no tensor is an op's scratch, or a back end's own."""
-    indices = {spec: index for index, spec in graph.tensors.items()}
-    plan = program.plan
+def _arena(subgraph: Subgraph, plan: GraphPlan) -> Summary:
+    """The memory plan. "first" and "last" are time steps of a run, and "unshared_bytes" is the size with no reuse."""
     buffers = [
         {
-            "tensor": indices.get(spec),
-            "name": subgraph.tensors[indices[spec]].name if spec in indices else None,
-            "offset": offset,
-            "bytes": life.size,
-            "first": life.first,
-            "last": life.last,
+            "tensor": buffer.tensor,
+            "name": None if buffer.tensor is None else subgraph.tensors[buffer.tensor].name,
+            "offset": buffer.offset,
+            "bytes": buffer.size,
+            "first": buffer.first,
+            "last": buffer.last,
         }
-        for spec, offset, life in zip(program.planned, plan.offsets, plan.lifetimes, strict=True)
+        for buffer in plan.buffers
     ]
-    return {"bytes": plan.size, "unshared_bytes": sum(life.size for life in plan.lifetimes), "buffers": buffers}
+    unshared_bytes = sum(buffer.size for buffer in plan.buffers)
+    return {"bytes": plan.arena_bytes, "unshared_bytes": unshared_bytes, "buffers": buffers}

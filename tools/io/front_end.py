@@ -22,7 +22,7 @@ MAX_INVALID_FRAMES = 1000  # of padding in a row
 
 class FrontEnd:
     def __init__(self, maker: Endpoint, main: Endpoint, hop_ms: float | None) -> None:
-        maker.session.loaded.ops.require_all(maker.session.subgraph)
+        maker.graph.require_ops()
         outputs = [port for port in maker.outputs if port.dtype.kind in "iuf"]
         if len(maker.inputs) != 1 or not _takes_samples(maker.inputs[0]) or not outputs:
             raise ArgumentError(
@@ -34,7 +34,7 @@ class FrontEnd:
         self._samples, self._features = maker.inputs[0], outputs[0]
         self._size = prod(self._samples.shape)
         self._feeds_stream = len(main.inputs) > 1 or main.has_state()
-        self._has_framer = any(op.name == "SignalFramer" for op in maker.session.subgraph.operators)
+        self._has_framer = any(op.name == "SignalFramer" for op in maker.graph.subgraph.operators)
 
     def __call__(
         self,
@@ -79,7 +79,7 @@ class FrontEnd:
         if port.index not in self._makers:
             self._makers[port.index] = deepcopy(self._maker) if self._makers else self._maker
         if (maker := self._makers[port.index]).has_state():
-            maker.session.loaded.reset()
+            maker.graph.reset()
         return maker
 
     def _run(self, maker: Endpoint, samples: Array) -> tuple[Array, bool]:

@@ -111,7 +111,7 @@ def run(
         raise ArgumentError("--hop spaces the frames of --front-end, so add that")
     load = partial(open_interpreter, ops=ops, delegates=delegate, threads=threads, timeout=timeout, numerics=numerics)
     endpoint = Endpoint(load(model), signature, notes)
-    endpoint.session.loaded.ops.require_all(endpoint.session.subgraph)
+    endpoint.graph.require_ops()
     settle_multipose_size(endpoint)
 
     paths = (split_name(argument, endpoint.inputs)[1] for argument in arguments)

@@ -48,7 +48,7 @@ class Worker:
             else:
                 given = {port: item.content.get(port.index) or self.shared[port] for port in endpoint.inputs}
             if endpoint.has_state():  # no result may depend on the order of the items
-                endpoint.session.loaded.reset()
+                endpoint.graph.reset()
                 notes.append("the model has state, and each run starts afresh; --stream would carry it on")
             return Outcome(item.key, self.job(given, notes), notes)
         except (FlatliteError, OSError, MemoryError) as error:

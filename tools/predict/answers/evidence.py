@@ -37,7 +37,7 @@ class Evidence:
 
     @cached_property
     def _makers(self) -> dict[int, Operator]:
-        return {index: op for op in self.endpoint.session.subgraph.operators for index in op.outputs}
+        return {index: op for op in self.endpoint.graph.subgraph.operators for index in op.outputs}
 
     def origin(self, port: Port) -> tuple[Operator | None, int]:
         """The op that computed an output's values, and which of its results they are."""
