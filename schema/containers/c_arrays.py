@@ -1,13 +1,13 @@
 """Arrays of bytes in C or C++ source, which is how microcontroller projects keep their models."""
 
 import codecs
-import json
 import re
 from collections.abc import Iterator
 from functools import cache, partial
 
 from flatlite.base.errors import ModelError
 from flatlite.base.limits import Limits
+from flatlite.base.text import decode_text
 from flatlite.schema.containers.member import Member
 
 MAX_BYTES = 2**28  # of source, which holds a model of about 40 MB
@@ -26,7 +26,7 @@ _NUMBER = re.compile(
 def members(data: memoryview, limits: Limits) -> Iterator[Member]:
     if len(data) > MAX_BYTES:
         raise ModelError(f"it is not a .tflite model, and C source of over {MAX_BYTES:,} bytes is not read")
-    source = str(data, json.detect_encoding(bytes(data[:4])), "replace")
+    source = decode_text(data, lenient=True)  # comments may be in any encoding
     for name, numbers, closing, strings in _ARRAY.findall(_NOISE.sub(lambda noise: noise[1] or " ", source)):
         if strings:
             content = memoryview(_unescaped(strings))

@@ -12,11 +12,12 @@ from numpy.lib import format as npy
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
+from flatlite.base.text import decode_text
 from flatlite.tools.eval.samples import TRUTH, Dataset, Sample, Truth
 from flatlite.tools.eval.tables import listed_truths
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.sources import Source, about, format_of, matched, read_arrays, reading_numpy
-from flatlite.tools.io.text import decode, parse_json
+from flatlite.tools.io.text import parse_json
 from flatlite.tools.loading import Port
 
 
@@ -66,7 +67,7 @@ def from_arrays(
 
 def _truth(row: Array) -> Truth:
     if (row := np.asarray(row)).size == 1:
-        return (row.item().decode(errors="replace") if row.dtype.kind == "S" else str(row.item())).strip()
+        return (row.item().decode(errors="backslashreplace") if row.dtype.kind == "S" else str(row.item())).strip()
     if row.dtype.kind not in "biuf" or row.size != max(row.shape) or not row.size or row.max() > 1:
         raise ArgumentError(f"a label is a class's number or name, or a one-hot row, not {row.dtype}{list(row.shape)}")
     return int(row.argmax()) if np.count_nonzero(row == row.max()) == 1 else ""
@@ -91,7 +92,7 @@ def _truth_file(path: str, column: str | None, count: int, notes: list[str]) -> 
     if (kind := format_of(path)) in ("npy", "npz"):
         stacks = _stacks(path, (), notes)
         return next(iter(stacks.values())) if len(stacks) == 1 else stacks[_truth_key(stacks, column)]
-    text = decode(Source(path).content())
+    text = decode_text(Source(path).content())
     if kind not in ("json", "jsonl"):
         return Stack.of(listed_truths(text, column, count))
     values = np.array(parse_json(text, lines=kind == "jsonl"), object)

@@ -1,6 +1,5 @@
 """Samples and their labels in a table, which is read a row at a time."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.text import REPLACEMENT_CHARACTER, decode_lines
 from flatlite.tools.eval.classifier import Classifier
 from flatlite.tools.eval.samples import TRUTH, Dataset, Sample
 from flatlite.tools.io import text
@@ -27,12 +27,10 @@ ROW_NUMBER = re.compile(r"((row|sample)[ _]?)?(id|index|idx|no\.?|number)|row|un
 def from_table(path: str, folder: str | None, column: str | None, model: Classifier, notes: list[str]) -> Dataset:
     """With a column of files, which are sought in `folder` or beside the table, or with columns of values."""
     ports = model.endpoint.inputs
-    with open(path, "rb") as file:
-        encoding = json.detect_encoding(file.read(4))
 
-    def lines() -> Iterator[str]:
-        with open(path, encoding=encoding, errors="replace") as file:
-            yield from file
+    def lines(*, lenient: bool = True) -> Iterator[str]:
+        with open(path, "rb") as file:
+            yield from decode_lines(file, lenient=lenient)
 
     start = "".join(islice(lines(), HEAD))
     separator = text.separator_of(start)
@@ -71,6 +69,9 @@ def from_table(path: str, folder: str | None, column: str | None, model: Classif
         count += 1
         truths.add(row.cells[truth])
         styles |= text.number_styles(row.cells[i] for i in values)
+    if any(REPLACEMENT_CHARACTER in label for label in truths):
+        for _ in lines(lenient=False):  # raises at the first line that is not text
+            pass
     marks = text.decimal_marks(styles, notes)
     unread = [i for i in range(width) if i not in filled and not files]
 

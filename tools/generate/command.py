@@ -1,19 +1,18 @@
 """`flatlite generate`: what does the language model answer?"""
 
 import gc
-import io
 import math
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from json import detect_encoding
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.text import decode_lines
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.terminal import prose, report, time_text
@@ -112,8 +111,7 @@ def _converse(answer: Callable[[Turns], str], opening: Turns) -> None:
 def _piped_lines() -> Iterator[str]:
     """As they come, since another program may wait for each reply."""
     with open(sys.stdin.fileno(), "rb", closefd=False) as source:
-        lines = io.TextIOWrapper(source, detect_encoding(source.peek()), "surrogateescape")
-        yield from (line.removesuffix("\n") for line in lines)
+        yield from (line.removesuffix("\n") for line in decode_lines(source))
 
 
 def _typed_lines() -> Iterator[str]:

@@ -1,19 +1,19 @@
 """Reading a pipe as its data arrives."""
 
 import io
-import json
 import os
 import re
 import shutil
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import prod
 from typing import IO
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.text import decode_lines
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.sources import Source, read_arrays, table_arrays
 from flatlite.tools.io.text import number_styles, opens_a_value, read_table, separator_of, split_rows
@@ -53,19 +53,19 @@ def arrivals(
         while data := pipe.read(prod(ports[0].shape) * ports[0].dtype.itemsize):
             yield read_arrays(kind, Source("", data), ports[0], ports, notes)
         return
-    text = io.TextIOWrapper(pipe, json.detect_encoding(pipe.peek(4)), errors="replace")
+    text = decode_lines(pipe, lenient=kind == "csv")  # in a table, only headings can be text
     if kind == "csv":
         yield from (table_arrays(header, row, ports) for header, row in _rows(text, notes))
         return
     for number, line in enumerate(text, 1):
         if number == 1 and opens_a_value(line):
-            yield read_arrays("json", Source("", (line + text.read()).encode()), ports[0], ports, notes)
+            yield read_arrays("json", Source("", (line + "".join(text)).encode()), ports[0], ports, notes)
         elif line.strip():
             with _on_line(number):
                 yield read_arrays("json", Source("", line.strip().encode()), ports[0], ports, notes)
 
 
-def _rows(text: IO[str], notes: list[str]) -> Iterator[tuple[list[str], Array]]:
+def _rows(text: Iterable[str], notes: list[str]) -> Iterator[tuple[list[str], Array]]:
     """Each line is read under the headings and the first row, which settle the separator and the columns.
 
     The first row with each style of number joins those, since it may settle what a point or a comma means.

@@ -13,8 +13,9 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.text import decode_text
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.text import ONLY_NUMBERS, decode, json_array, number, parse_json, read_table
+from flatlite.tools.io.text import ONLY_NUMBERS, json_array, number, parse_json, read_table
 from flatlite.tools.loading import Port
 
 SUFFIXES = {
@@ -130,11 +131,11 @@ def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], n
         named = _load_numpy(source)
         return {p: Numbers(named[key]) for p, key in matched(list(named), ports).items()}
     if kind == "csv" and port.dtype == object:  # a string for each line
-        return {port: Numbers(np.array(decode(source.content()).encode().splitlines(), object))}
+        return {port: Numbers(np.array(decode_text(source.content()).encode().splitlines(), object))}
     if kind == "csv":
-        text = decode(source.content(), errors="replace")  # only headings can be text
+        text = decode_text(source.content(), lenient=True)  # only headings can be text
         return table_arrays(*read_table(text, notes), ports)
-    value = parse_json(decode(source.content()), lines=kind == "jsonl")
+    value = parse_json(decode_text(source.content()), lines=kind == "jsonl")
     fields = value if isinstance(value, dict) else {"": value}
     return {
         p: Numbers(json_array(fields[key], as_strings=p.dtype == object), is_text=True)

@@ -34,14 +34,6 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def decode(data: bytes, errors: str = "strict") -> str:
-    try:
-        return data.decode(json.detect_encoding(data), errors)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ArgumentError(f"line {line} is not UTF-8 text: save the file as UTF-8") from None
-
-
 def number(text: str) -> int | float | None:
     text = text.strip().replace("−", "-")
     if not NUMBER.fullmatch(text):

@@ -11,9 +11,10 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.text import decode_text
 from flatlite.tools.io.conversion import dequantized
 from flatlite.tools.io.sources import Source, about
-from flatlite.tools.io.text import decode, number, parse_json, split_rows
+from flatlite.tools.io.text import number, parse_json, split_rows
 from flatlite.tools.loading import Port
 
 BACKGROUND = re.compile(r"\W*_*(background|dummy)_*\W*|\?\?\?", re.I)
@@ -61,7 +62,7 @@ class Labels(NamedTuple):
 
 def read_labels(path: str) -> Labels:
     with about(path):
-        text, suffix = decode(Source(path).content()), os.path.splitext(path)[1].lower()
+        text, suffix = decode_text(Source(path).content()), os.path.splitext(path)[1].lower()
         if suffix == ".json":
             lines = _from_json(parse_json(text))
         elif suffix in (".csv", ".tsv"):

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from flatlite.base.errors import ModelError
+from flatlite.base.errors import ArgumentError, ModelError
 from flatlite.base.limits import Limits
+from flatlite.base.text import decode_text
 from flatlite.schema.language_model import LanguageSpec, Phrase
 
 TOKENIZERS = "tokenizer.json", "tokenizer.model"
@@ -38,14 +39,16 @@ def read_checkpoint(path: Path, limits: Limits) -> LanguageSpec:
         tokenizer,
         stops=(*stops, tokens.get("eos_token", "")),
         padding=tokens.get("pad_token", ""),
-        template=as_text(_content(path.with_name("chat_template.jinja"), limits))
-        or _default(config.get("chat_template")),
+        template=_template_in(path.with_name("chat_template.jinja"), limits) or _default(config.get("chat_template")),
         variables=tokens,
     )
 
 
-def as_text(content: bytes) -> str:
-    return content.decode(json.detect_encoding(content), "replace")
+def _template_in(path: Path, limits: Limits) -> str:
+    try:
+        return decode_text(_content(path, limits))
+    except ArgumentError as error:
+        raise ModelError(f"{str(path)!r}: {error}") from None
 
 
 def _content(path: Path, limits: Limits) -> bytes:

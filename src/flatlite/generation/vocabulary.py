@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from flatlite.base.errors import ModelError
-from flatlite.generation.checkpoint import as_text
+from flatlite.base.text import decode_text
 from flatlite.schema.language_model import LanguageSpec
 
 USUAL_ENDS = "</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<end_of_turn>"
@@ -27,7 +27,7 @@ class Vocabulary(Protocol):
 
 
 def open_vocabulary(language: LanguageSpec) -> Vocabulary:
-    is_json = re.match(r'\s*\{\s*["}]', as_text(language.tokenizer[:256]))
+    is_json = re.match(r'\s*\{\s*["}]', decode_text(language.tokenizer[:256], lenient=True))
     with _in_library():
         return HuggingFace(language) if is_json else SentencePiece(language)
 
@@ -49,7 +49,7 @@ class HuggingFace:
         from tokenizers import Tokenizer
 
         # The file may ask for padding and truncation, which would change the prompt.
-        tokenizer: Any = Tokenizer.from_str(as_text(language.tokenizer))
+        tokenizer: Any = Tokenizer.from_str(decode_text(language.tokenizer))
         if hasattr(tokenizer, "compile"):
             self._library = tokenizer.compile()
             self._encode = partial(self._library.encode, padding=None, truncation=None)

@@ -122,6 +122,22 @@ def test_tables(pets, content):
     assert pets(save("data.csv", content)).json["confusion"] == CONFUSION
 
 
+def test_labels_that_are_not_utf_8_are_refused_and_never_merged(cli, echo):
+    content = "a,b,label\n1,0,Bär\n0,1,Bör\n"
+    model, labels = echo((1, 2)), save("names.txt", "Bär\nBör")
+    assert cli("eval", model, save("good.csv", content), "--labels", labels, "--json").json["top1"] == 1
+    refused = cli("eval", model, save("bad.csv", content.encode("cp1252")), "--labels", labels)
+    assert "bad.csv: line 2 is not UTF-8 text: save the file as UTF-8" in refused.error
+
+    np.savez("bytes.npz", x=np.eye(2), labels=["Bär".encode("cp1252"), "Bör".encode("cp1252")])
+    assert cli("eval", model, "bytes.npz", "--json").json["confusion"] == [[0, 0, 1], [1, 1, 1]]
+
+
+def test_a_heading_need_not_be_utf_8(pets):
+    content = table("{},{},{},{truth}", "größe,b,c,label\n").encode("cp1252")
+    assert pets(save("data.csv", content)).json["confusion"] == CONFUSION
+
+
 def test_files_in_folders_or_in_a_table(pets):
     for number, (scores, name) in enumerate(zip(SCORES, table("{name}").split(), strict=True)):
         np.save(save(f"set/{name}/{number}.npy", ""), scores)
