@@ -5,47 +5,79 @@ from typing import Any
 
 from flatlite.schema.wire.decoder import text
 from flatlite.schema.wire.flexbuffer import read_flexbuffer
-from flatlite.schema.wire.protobuf import fields, integers
+from flatlite.schema.wire.protobuf import Protobuf
 
+# TensorFlow's DataType numbers, with the names that the .tflite schema gives those types.
 _DATA_TYPES = {
     1: "FLOAT32", 2: "FLOAT64", 3: "INT32", 4: "UINT8", 5: "INT16", 6: "INT8", 7: "STRING", 8: "COMPLEX64", 9: "INT64",
     10: "BOOL", 14: "BFLOAT16", 17: "UINT16", 18: "COMPLEX128", 19: "FLOAT16", 20: "RESOURCE", 21: "VARIANT",
     22: "UINT32", 23: "UINT64",
 }  # fmt: skip
 
-_NODE_ATTRIBUTES = 5
-_LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE = range(1, 8)  # fields of AttrValue and of its list
+# Field numbers in TensorFlow's messages.
+_NODE_ATTRIBUTES = 5  # of NodeDef: a map from names to AttrValues
+_KEY, _VALUE = 1, 2  # of a map's entry
+_LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE = range(1, 8)  # of AttrValue and of its list
+_DIMENSIONS, _UNKNOWN_RANK = 2, 3  # of TensorShapeProto
+_SIZE = 1  # of a dimension
 
 
 def read_attributes(custom_options: bytes) -> dict[str, Any]:
-    """Types come as the schema's names, lists and shapes as tuples, and tensors, functions and non-UTF-8 as bytes."""
+    """The attributes in a Flex op's custom options, by name. There are none if the options have another form.
+
+    Types come as the schema's names, lists and shapes as tuples, and tensors, functions and non-UTF-8 as bytes.
+    """
     match read_flexbuffer(custom_options, raw_strings=True):
         case [_, bytes(node_def)]:
-            entries = [dict(fields(entry)) for field, entry in fields(node_def) if field == _NODE_ATTRIBUTES]
-            return {text(entry.get(1, b"")): _attribute(entry.get(2, b"")) for entry in entries}
+            entries = []
+            for field, entry in Protobuf(node_def).fields():
+                if field == _NODE_ATTRIBUTES:
+                    entries.append(dict(Protobuf(entry).fields()))
+            return {text(entry.get(_KEY, b"")): _attribute(entry.get(_VALUE, b"")) for entry in entries}
         case _:
             return {}
 
 
-def _attribute(message: bytes) -> Any:
-    for field, content in fields(message):
+def _attribute(attr_value: bytes) -> Any:
+    """An AttrValue as a Python value, or None if it is empty. It is a union, so only its first field is read."""
+    for field, content in Protobuf(attr_value).fields():
         if field == _LIST:
-            return tuple(value for kind, items in fields(content) for value in _values(kind, items))
-        return next(iter(_values(field, content)), None)
+            items = []
+            for item_field, item_content in Protobuf(content).fields():
+                items += _values(item_field, item_content)
+            return tuple(items)
+        values = _values(field, content)
+        return values[0] if values else None
     return None
 
 
 def _values(field: int, content: bytes) -> list[Any]:
-    """One value, or several where numbers are packed."""
+    """What one field of an AttrValue or of its list holds: one value, or several where numbers are packed."""
     if field == _STRING:
-        return [string if (string := text(content)).encode() == content else content]
+        string = text(content)
+        is_utf8 = string.encode() == content
+        return [string if is_utf8 else content]
     if field == _FLOAT:
         return list(struct.unpack_from(f"<{len(content) // 4}f", content))
     if field == _SHAPE:
-        parts = list(fields(content))
-        sizes = tuple(next(integers(dict(fields(dim)).get(1, b"")), 0) for part, dim in parts if part == 2)
-        return [None if (3, b"\1") in parts else sizes]  # field 3 is `unknown_rank`
-    if field not in (_INT, _BOOL, _TYPE):
-        return [content]
-    numbers = integers(content)
-    return [bool(n) if field == _BOOL else _DATA_TYPES.get(n, f"DT_{n}") if field == _TYPE else n for n in numbers]
+        return [_shape(content)]
+    if field == _INT:
+        return list(Protobuf(content).integers())
+    if field == _BOOL:
+        return [bool(number) for number in Protobuf(content).integers()]
+    if field == _TYPE:
+        return [_DATA_TYPES.get(number, f"DT_{number}") for number in Protobuf(content).integers()]
+    return [content]
+
+
+def _shape(shape_proto: bytes) -> tuple[int, ...] | None:
+    """The sizes in a TensorShapeProto, or None if its rank is unknown."""
+    fields = list(Protobuf(shape_proto).fields())
+    sizes = []
+    for field, dimension in fields:
+        if field == _DIMENSIONS:
+            size = dict(Protobuf(dimension).fields()).get(_SIZE, b"")
+            sizes.append(next(Protobuf(size).integers(), 0))
+    if (_UNKNOWN_RANK, b"\1") in fields:
+        return None
+    return tuple(sizes)

@@ -1,4 +1,8 @@
-"""Protocol Buffers' wire format, read without a schema."""
+"""A reader of Protocol Buffers' wire format, which needs no schema.
+
+A message is a run of fields. Each is a key, `field number << 3 | wire type`, and then a value whose length the wire
+type gives. Keys and integers are varints: seven bits to a byte, lowest first, with the top bit set on all but the last.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,66 +10,91 @@ from typing import NamedTuple
 from flatlite.base.errors import ModelError
 from flatlite.schema.wire.decoder import text
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # wire types
+# Wire types.
+_VARINT = 0
+_FIXED64 = 1
+_DELIMITED = 2  # a length and that many bytes: a string, a message or packed numbers
+_FIXED32 = 5
+
+_FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
+_MAX_VARINT_BYTES = 10
 
 
 class Protobuf(NamedTuple):
-    """A message whose fields are asked for by number. One of another wire type counts as absent."""
+    """The bytes of a message or of one field's value, which are parsed each time that they are asked about.
+
+    Where a method takes a field's number, a field of another wire type than it expects counts as absent.
+    """
 
     content: bytes = b""
 
+    def fields(self) -> Iterator[tuple[int, bytes]]:
+        """Each field's number and the bytes of its value, in the stored order and whatever its wire type."""
+        for number, _, value in _parse(self.content):
+            yield number, value
+
     def messages(self, field: int) -> list["Protobuf"]:
-        return [Protobuf(value) for key, value in _entries(self.content) if key == field << 3 | _DELIMITED]
+        """The values of a repeated field of messages."""
+        return [
+            Protobuf(value)
+            for number, wire_type, value in _parse(self.content)
+            if number == field and wire_type == _DELIMITED
+        ]
 
     def message(self, field: int) -> "Protobuf":
-        """Repeats of a single field merge."""
+        """The value of a single field, or an empty message. Repeats of the field merge."""
         return Protobuf(b"".join(part.content for part in self.messages(field)))
 
     def strings(self, field: int) -> list[str]:
+        """The values of a repeated field of strings."""
         return [text(part.content) for part in self.messages(field)]
 
     def string(self, field: int) -> str:
-        return ["", *self.strings(field)][-1]
+        """The value of a single field, or an empty string. Of repeats, the last counts."""
+        strings = self.strings(field)
+        return strings[-1] if strings else ""
 
     def numbers(self, field: int) -> tuple[int, ...]:
-        keys = field << 3 | _VARINT, field << 3 | _DELIMITED
-        return tuple(number for key, value in _entries(self.content) if key in keys for number in integers(value))
+        """The values of a repeated field of integers, packed or not."""
+        found: list[int] = []
+        for number, wire_type, value in _parse(self.content):
+            if number == field and wire_type in (_VARINT, _DELIMITED):
+                found.extend(Protobuf(value).integers())
+        return tuple(found)
+
+    def integers(self) -> Iterator[int]:
+        """These bytes as the value of an integer field: one signed 64-bit number, or several where they are packed."""
+        content = self.content
+        position = 0
+        while position < len(content):
+            unsigned, position = _varint(content, position)
+            yield (unsigned + 2**63) % 2**64 - 2**63
 
 
-def fields(message: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each field's number and the bytes of its value."""
-    return ((key >> 3, value) for key, value in _entries(message))
-
-
-def integers(content: bytes) -> Iterator[int]:
-    """A field's signed number, or several where they are packed."""
-    at = 0
-    while at < len(content):
-        number, at = _varint(content, at)
-        yield (number + 2**63) % 2**64 - 2**63
-
-
-def _entries(message: bytes) -> Iterator[tuple[int, bytes]]:
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        if key & 7 == _DELIMITED:
-            size, at = _varint(message, at)
-        elif key & 7 == _VARINT:
-            size = _varint(message, at)[1] - at
+def _parse(message: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each field's number, its wire type and the bytes of its value."""
+    position = 0
+    while position < len(message):
+        key, position = _varint(message, position)
+        wire_type = key & 7
+        if wire_type == _DELIMITED:
+            size, position = _varint(message, position)
+        elif wire_type == _VARINT:
+            _, end = _varint(message, position)
+            size = end - position
         else:
-            size = {_FIXED64: 8, _FIXED32: 4}.get(key & 7, len(message))
-        if at + size > len(message):
+            size = _FIXED_BYTES.get(wire_type, len(message))  # an unknown type thus fails the check below
+        if position + size > len(message):
             raise ModelError("a protobuf is damaged: a field runs past the end")
-        yield key, message[at : at + size]
-        at += size
+        yield key >> 3, wire_type, message[position : position + size]
+        position += size
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number at `at`, and where it ends."""
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The unsigned number at `start`, and where it ends."""
     number = 0
-    for i, byte in enumerate(data[at : at + 10]):
-        number |= (byte & 0x7F) << 7 * i
+    for index, byte in enumerate(data[start : start + _MAX_VARINT_BYTES]):
+        number |= (byte & 0x7F) << (7 * index)
         if byte < 0x80:
-            return number, at + i + 1
+            return number, start + index + 1
     raise ModelError("a protobuf is damaged: a number does not end")

@@ -14,7 +14,7 @@ from flatlite.ops.flex.rows import sparse_rows, splits_of
 from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, require_strings, texts
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import foreign_op
-from flatlite.schema.wire.protobuf import Protobuf, fields
+from flatlite.schema.wire.protobuf import Protobuf
 
 FeatureColumn = Sequence[Sequence[Any] | None]  # one feature's values in each example, or None where it is absent
 KINDS = {"STRING": 1, "FLOAT32": 2, "INT64": 3}  # the fields of a Feature
@@ -66,17 +66,17 @@ def parse_example(
 
 
 def _features(example: bytes) -> dict[bytes, bytes]:
-    entries = (dict(fields(entry.content)) for entry in Protobuf(example).message(1).messages(1))
+    entries = (dict(entry.fields()) for entry in Protobuf(example).message(1).messages(1))
     return {entry.get(1, b""): entry.get(2, b"") for entry in entries}
 
 
 def _values(features: dict[bytes, bytes], key: bytes, out: Spec) -> Sequence[Any] | None:
-    if not (lists := dict(fields(features.get(key, b"")))):
+    if not (lists := dict(Protobuf(features.get(key, b"")).fields())):
         return None
     require(list(lists) == [kind := KINDS[out.stored_type]], f"the feature {key[:40]!r} is not {out.stored_type}")
     if out.dtype == np.int64:
         return Protobuf(lists[kind]).numbers(1)
-    items = [item for number, item in fields(lists[kind]) if number == 1]
+    items = [item for number, item in Protobuf(lists[kind]).fields() if number == 1]
     require(out.dtype == object or not any(len(item) % 4 for item in items), f"the feature {key[:40]!r} is damaged")
     return items if out.dtype == object else np.frombuffer(b"".join(items), "<f4").tolist()
 
