@@ -12,7 +12,8 @@ from flatlite.base.limits import Limits
 from flatlite.interpreter.api.arguments import as_index
 from flatlite.interpreter.api.call import Ports, call
 from flatlite.interpreter.api.details import Details, op_details
-from flatlite.interpreter.api.session import Session, copy_out
+from flatlite.interpreter.api.fast_path import copy_out
+from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.build.model_digest import pin_digest
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.delegates.default import default_delegates
@@ -117,7 +118,7 @@ class Interpreter:
         """Copy in an array of the tensor's exact dtype and shape."""
         main = self._main
         try:
-            array, dtype, shape = main.targets[tensor_index]
+            array, dtype, shape = main.destinations[tensor_index]
             # An array that was unpickled has a dtype that is equal, but not the same object.
             if (value.dtype is dtype or value.dtype == dtype) and value.shape == shape and tensor_index >= 0:
                 array[...] = value

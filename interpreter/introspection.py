@@ -201,7 +201,7 @@ def _stand_in(*_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
 
 
 def _plan_of(graph: Graph, program: Program) -> GraphPlan:
-    from flatlite.interpreter.api.profile import multiply_adds
+    from flatlite.interpreter.execute.multiply_adds import multiply_adds
 
     shapes = {index: spec.shape for index, spec in graph.tensors.items() if spec not in graph.dynamic}
     ops = [

@@ -20,6 +20,7 @@ class Snapshot(NamedTuple):
 
 
 def from_formats_1_and_2(old: dict[str, Any]) -> dict[str, Any]:
+    """The same interpreter in format 3, but for its sessions' arrays, which `fill_memory` sorts out later."""
     attributes = dict(old["attributes"])
     arguments = attributes.pop("_arguments")
     resources, initialisers = old["resources"]
@@ -37,6 +38,7 @@ def from_formats_1_and_2(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _resource(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """What a resource would save today, from the fields that it had then."""
     if kind == "variable":
         has_value = fields["_is_assigned"] or fields["_is_pinned"]
         return {"value": fields["_array"] if has_value else None, "layouts": list(fields["layouts"])}
@@ -46,14 +48,17 @@ def _resource(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _session(resized: dict[int, tuple[int, ...]], memory: list[Array] | None) -> dict[str, Any]:
-    """Those releases carried a new batch size through every RESHAPE, and the saved arrays have the shapes of that."""
+    """A session in format 3.
+
+    Those releases carried a new batch size through every RESHAPE, and the saved arrays have the shapes of that.
+    """
     if memory is None:
         return {"resized": resized, "as_batch": False, "tensors": None}
     return {"resized": resized, "as_batch": True, "tensors": {}, "unlabelled_memory": memory}
 
 
 def fill_memory(program: Program, memory: Sequence[Array]) -> None:
-    """Only a program can tell which array is which: they are its inputs, its computed outputs, and then its state."""
+    """Copy an old pickle's list of arrays into a program: its inputs, its computed outputs, and then its state."""
     outputs = [spec for spec in program.outputs if spec.value is None and spec not in program.dynamic]
     for spec, array in zip((*program.inputs, *outputs, *program.state), memory, strict=True):
         program.arrays[spec][...] = array

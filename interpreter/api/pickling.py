@@ -27,6 +27,7 @@ from flatlite.base.limits import Limits
 from flatlite.interpreter.api import migration
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
+from flatlite.ops.contract import Spec
 from flatlite.ops.flex.lists import TensorList
 from flatlite.ops.user import MARK, WrappedOp, custom_op
 
@@ -38,13 +39,14 @@ Saved = dict[str, Any]
 def save(
     loaded: LoadedModel, sessions: Mapping[int, Session], arguments: Mapping[str, Any], attributes: Mapping[str, Any]
 ) -> Saved:
+    """An interpreter, in the layout above."""
     content = loaded.source.data.tobytes()
     loaded.source.verify()
     tensors = {
         "resources": loaded.resources.save(),
         "entry_states": {index: state.save() for index, state in loaded.entry_states.items()},
         "called_states": {index: state.save() for index, state in loaded.called_states.items()},
-        "sessions": {index: session.save() for index, session in sessions.items()},
+        "sessions": {index: _saved_session(session) for index, session in sessions.items()},
     }
     return {
         "format": FORMAT,
@@ -57,6 +59,7 @@ def save(
 
 
 def in_present_format(saved: Saved) -> Saved:
+    """Migrate what an earlier release saved, and refuse what a later one did."""
     if "format" not in saved:
         return migration.from_formats_1_and_2(saved)
     if saved["format"] > FORMAT:
@@ -68,6 +71,7 @@ def in_present_format(saved: Saved) -> Saved:
 
 
 def arguments_of(saved: Saved) -> dict[str, Any]:
+    """The keywords for the constructor."""
     return {**saved["arguments"], "ops": list(map(_live_op, saved["arguments"]["ops"]))}
 
 
@@ -77,7 +81,7 @@ def restore(saved: Saved, loaded: LoadedModel, session_of: Callable[[int], Sessi
     loaded.resources.restore(live(saved["resources"]))
     loaded.initialisers = list(saved["initialisers"])
     for index, session in saved["sessions"].items():
-        session_of(index).restore(live(session))
+        _restore_session(session_of(index), live(session))
     for index, state in saved["entry_states"].items():
         loaded.entry_states[index].restore(live(state))
     for index, state in saved["called_states"].items():
@@ -89,7 +93,43 @@ def restore(saved: Saved, loaded: LoadedModel, session_of: Callable[[int], Sessi
                 migration.fill_memory(program, session["unlabelled_memory"])
 
 
+def _saved_session(session: Session) -> Saved:
+    """Its shapes, and copies of its inputs and results. Its state is the model's, and is saved with that."""
+    tensors = None
+    if program := session.program:
+        wanted = {*session.subgraph.inputs, *session.subgraph.outputs, *session.keep}
+        tensors = {
+            index: program.array(index).copy()
+            for index, spec in program.readable.items()
+            if index in wanted and _holds_data(spec) and program.array(index).flags.writeable
+        }
+    return {"resized": dict(session.resized), "as_batch": session.as_batch, "tensors": tensors}
+
+
+def _holds_data(spec: Spec) -> bool:
+    """Whether the tensor is neither a constant, nor state, nor the handle of a resource."""
+    return spec.value is None and not spec.is_variable and spec.stored_type != "RESOURCE"
+
+
+def _restore_session(session: Session, saved: Saved) -> None:
+    session.resized = saved["resized"]
+    session.as_batch = saved["as_batch"]
+    if saved["tensors"] is None:  # it was not allocated
+        return
+    session.keep.update(saved["tensors"].keys() - {*session.subgraph.inputs, *session.subgraph.outputs})
+    program = session.allocate()
+    for index, array in saved["tensors"].items():
+        spec = program.readable.get(index)
+        if spec is None or spec.value is not None:
+            continue
+        if spec in program.dynamic:
+            program.arrays[spec] = array
+        else:
+            program.arrays[spec][...] = array
+
+
 def _plain_op(op: Any) -> Any:
+    """A user's op, with a dict in place of our wrapper."""
     if not isinstance(op, WrappedOp):
         return op
     name, dynamic = getattr(op, MARK)
@@ -97,6 +137,7 @@ def _plain_op(op: Any) -> Any:
 
 
 def _live_op(op: Any) -> Any:
+    """The inverse of `_plain_op`."""
     if not isinstance(op, dict):
         return op
     return custom_op(op["name"], dynamic=op["dynamic"])(_live_op(op["op"]))
@@ -114,6 +155,7 @@ def _converted(tree: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _plain_list(element: Any) -> Any:
+    """An element of an array of objects, with a dict in place of each tensor list."""
     if not isinstance(element, TensorList):
         return _converted(element, _plain_list)
     items = _converted(list(element), _plain_list)
@@ -121,6 +163,7 @@ def _plain_list(element: Any) -> Any:
 
 
 def _live_list(limits: Limits, element: Any) -> Any:
+    """The inverse of `_plain_list`."""
     element = _converted(element, partial(_live_list, limits))
     if not (isinstance(element, dict) and "tensor_list" in element):
         return element

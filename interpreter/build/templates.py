@@ -1,9 +1,17 @@
-"""Compiled graphs with symbols for the sizes that vary, from which those for new sizes are made without planning."""
+"""Templates: compiled graphs with symbols for the sizes that vary, which serve new sizes without planning.
+
+Planning a graph takes about a hundred milliseconds, and nearly all of its decisions are the same for similar sizes. So
+it runs once with symbols (`shapes/symbols.py`), whose trace records each sum that is made of them, and each comparison
+as a guard. For new sizes the trace is replayed. If every guard holds, planning would have taken the same path, and the
+compiled graph is copied with the new numbers in place of the symbols.
+
+`pickle` makes that copy. It walks any structure at the speed of C, and its persistent ids let a number stand for each
+symbol, and for each object that all copies share.
+"""
 
 import io
 import pickle
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+import traceback
 from math import prod
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -11,123 +19,121 @@ from typing import Any
 import numpy as np
 
 from flatlite.compiler.weights import WeightRef
-from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
-from flatlite.base.lru_cache import ByteBudget, LruCache
+from flatlite.interpreter.build.partition import DynamicPartition
+from flatlite.interpreter.build.request import InputShapes
+from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit.library import Code
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.shapes.symbols import MARK, GraphBreak, Symbol, Trace
-from flatlite.shapes.sizes import is_symbolic, guard_at_most, deferred_call, varies
-from flatlite.base.arrays import Shape
 from flatlite.schema.model import Quantization
+from flatlite.shapes.sizes import deferred_call, guard_at_most, is_symbolic, varies
+from flatlite.shapes.symbols import MARK, GraphBreak, Symbol, Trace
 
-MAX_TEMPLATES = 16  # for one graph, since a new shape tries them in turn
-MAX_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced
-MAX_GROWTH = 4  # of an input; threads were chosen for the traced size
+MAX_GROWTH = 4  # of an input beyond its traced size, for which the work was shared among threads
 OBJECT_BYTES_PER_PICKLED_BYTE = 8  # roughly, for a template's trace and the objects outside its pickle
+SHARED_TYPES = Code, WeightRef, Delegate, Quantization, np.dtype, type, FunctionType, BuiltinFunctionType
 
-InputShapes = Mapping[int, Shape]
-Planner = Callable[[InputShapes], CompiledGraph]
-SHARED = Code, WeightRef, Delegate, Quantization, np.dtype, type, FunctionType, BuiltinFunctionType
+
+def start_trace(shapes: InputShapes, sizes: list[int]) -> tuple[Trace, InputShapes]:
+    """A new trace, and the shapes with its symbols in place of `sizes`, which are those of their extents that vary."""
+    trace = Trace(sizes)
+    symbols = iter(trace.sizes)
+    symbolic_shapes = {}
+    for index, shape in shapes.items():
+        symbolic_shapes[index] = tuple(next(symbols) if varies(extent) else extent for extent in shape)
+        guard_at_most(prod(symbolic_shapes[index]), MAX_GROWTH * int(prod(shape)))
+    return trace, symbolic_shapes
 
 
 class Template:
-    """A pickle, in which numbers stand for the symbols and for the objects that all its copies share."""
+    """A compiled graph that holds symbols, with the trace that gives their values for other sizes."""
 
     def __init__(self, trace: Trace, compiled: CompiledGraph) -> None:
         trace.end()
-        outside: list[Any] = []
-        numbers: dict[int, int] = {}
+        file = io.BytesIO()
+        pickler = _TemplatePickler(file)
+        pickler.dump(compiled)
+        self._trace = trace
+        self._pickled = file.getvalue()
+        self._shared = pickler.shared[::-1]  # their ids are negative, and so count from the end of a list
 
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, value: Any) -> int | None:
-                if type(value) is Symbol:
-                    return value.slot
-                if type(value) is Node:  # its record would run with symbols in it
-                    raise GraphBreak
-                if not _is_outside(value):
-                    return None
-                if id(value) not in numbers:
-                    outside.append(value)
-                    numbers[id(value)] = -len(outside)
-                return numbers[id(value)]
+        arrays = [value.value if type(value) is Spec else value for value in self._shared]
+        private_arrays = [array for array in arrays if type(array) is np.ndarray and array.flags.writeable]
+        self.nbytes = sum(array.nbytes for array in private_arrays) + OBJECT_BYTES_PER_PICKLED_BYTE * len(self._pickled)
 
-            def reducer_override(self, value: Any) -> Any:
-                if type(value) is not Spec or not is_symbolic(value.value):
-                    return NotImplemented
-                sizes = deferred_call(np.array, value.value, value.dtype)  # an output, such as that of SHAPE
-                return Spec, (value.shape, value.dtype, value.quantization, sizes, value.stored_type)
-
-        Pickler(file := io.BytesIO()).dump(compiled)
-        self._trace, self._pickled, self._outside = trace, file.getvalue(), outside[::-1]
-        arrays = [value.value if type(value) is Spec else value for value in outside]
-        array_bytes = sum(array.nbytes for array in arrays if type(array) is np.ndarray and array.flags.writeable)
-        self.nbytes = array_bytes + OBJECT_BYTES_PER_PICKLED_BYTE * len(self._pickled)
-
-    def at(self, sizes: list[int]) -> CompiledGraph | None:
-        values = None
-        with suppress(ZeroDivisionError):
+    def instantiate(self, sizes: list[int]) -> CompiledGraph | None:
+        """The compiled graph for other sizes, or None if a guard fails for them."""
+        try:
             values = self._trace.replay(sizes)
+        except ZeroDivisionError:
+            return None
         if values is None:
             return None
-        values += [_filled(value, values) if type(value) is str else value for value in self._outside]
+        values += [_with_numbers(value, values) if type(value) is str else value for value in self._shared]
         unpickler = pickle.Unpickler(io.BytesIO(self._pickled))
         unpickler.persistent_load = values.__getitem__  # type: ignore[method-assign]
         compiled: CompiledGraph = unpickler.load()
         return compiled
 
 
-def _is_outside(value: Any) -> bool:
+class _TemplatePickler(pickle.Pickler):
+    """Writes a symbol as its slot in the trace, and each object that copies share as a negative number."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.shared: list[Any] = []
+        self._numbers: dict[int, int] = {}  # by each shared object's id
+
+    def persistent_id(self, value: Any) -> int | None:
+        if type(value) is Symbol:
+            return value.slot
+        if type(value) is Node:  # its record would run with symbols in it
+            raise GraphBreak(f"{value} runs on NumPy")
+        if type(value) is DynamicPartition:
+            raise GraphBreak(f"the shapes of {value.partition.nodes[0]} depend on the data")
+        if not _is_shared(value):
+            return None
+        if id(value) not in self._numbers:
+            self.shared.append(value)
+            self._numbers[id(value)] = -len(self.shared)
+        return self._numbers[id(value)]
+
+    def reducer_override(self, value: Any) -> Any:
+        """Give a constant that holds symbols, such as the output of SHAPE, its real dtype back in each copy."""
+        if type(value) is not Spec or not is_symbolic(value.value):
+            return NotImplemented
+        sizes = deferred_call(np.array, value.value, value.dtype)
+        return Spec, (value.shape, value.dtype, value.quantization, sizes, value.stored_type)
+
+
+def _is_shared(value: Any) -> bool:
+    """Whether an object stays outside the pickle: because it holds no symbol, or is text that names some."""
     if type(value) is Spec:
         return not (any(map(is_symbolic, value.shape)) or is_symbolic(value.value))
     if type(value) is np.ndarray:
         return not is_symbolic(value)
-    return MARK in value if type(value) is str else isinstance(value, SHARED)
+    if type(value) is str:
+        return MARK in value
+    return isinstance(value, SHARED_TYPES)
 
 
-def _filled(text: str, values: list[Any]) -> str:
-    return "".join(str(values[int(part)]) if place % 2 else part for place, part in enumerate(text.split(MARK)))
+def _with_numbers(text: str, values: list[Any]) -> str:
+    """Fill in text that names symbols, such as the message for an index that is out of range."""
+    pieces = text.split(MARK)
+    pieces[1::2] = [str(values[int(slot)]) for slot in pieces[1::2]]
+    return "".join(pieces)
 
 
-class Templates:
-    """The oldest that fits is used, since it was made for the smallest sizes."""
-
-    def __init__(self, budget: ByteBudget, *, may_trace: bool) -> None:
-        self._may_trace = may_trace
-        self._kept = LruCache[list[Template]](budget)  # by the graph, and its sizes that do not vary
-        self._failures: dict[Hashable, int] = {}
-
-    def compiled(self, graph: Hashable, shapes: InputShapes, plan: Planner) -> CompiledGraph:
-        """What `plan` gives for `shapes`."""
-        return (self._may_trace and self._copied(graph, shapes, plan)) or plan(shapes)
-
-    def _copied(self, graph: Hashable, shapes: InputShapes, plan: Planner) -> CompiledGraph | None:
-        sizes = [int(extent) for shape in shapes.values() for extent in shape if varies(extent)]
-        key = graph, *((index, *(None if varies(n) else n for n in shape)) for index, shape in shapes.items())
-        if not sizes or not all(sizes):
-            return None
-        templates = self._kept.get(key) or []
-        for template in templates:
-            if compiled := template.at(sizes):
-                return compiled
-        if self._failures.get(graph, 0) >= MAX_FAILURES:
-            return None
-        try:
-            template = _traced(shapes, sizes, plan)
-        except (GraphBreak, Exception):  # a real fault comes again in the plain planning, with numbers in its message
-            self._failures[graph] = self._failures.get(graph, 0) + 1
-            return None
-        self._failures[graph] = 0
-        templates = [*templates, template][-MAX_TEMPLATES:]
-        self._kept.put(key, templates, sum(each.nbytes for each in templates))
-        return template.at(sizes)
-
-
-def _traced(shapes: InputShapes, sizes: list[int], plan: Planner) -> Template:
-    trace = Trace(sizes)
-    symbols, symbolic = iter(trace.sizes), {}
-    for index, shape in shapes.items():
-        symbolic[index] = tuple(next(symbols) if varies(extent) else extent for extent in shape)
-        guard_at_most(prod(symbolic[index]), MAX_GROWTH * int(prod(shape)))
-    return Template(trace, plan(symbolic))
+def reason_for(error: BaseException) -> str:
+    """Why a trace broke, for `flatlite inspect`. Unless the error says so itself, this names the code that broke it."""
+    if isinstance(error, GraphBreak) and error.args:
+        return str(error)
+    cause = error.__cause__ or error
+    frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    callers = [name for name in modules if name.startswith("flatlite.") and not name.startswith("flatlite.shapes")]
+    place = callers[-1] if callers else "an op"
+    if isinstance(cause, GraphBreak):
+        return f"{place} needs the value of a size that varies"
+    return f"{place} raised {type(cause).__name__} for a symbolic size"

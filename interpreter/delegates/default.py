@@ -5,6 +5,7 @@ from flatlite.jit import is_usable
 
 
 def default_delegates(threads: int, *, caches_weights: bool) -> list[Delegate]:
+    """The native compiler for this CPU, or nothing where generated code cannot run."""
     if not is_usable():
         return []
     from flatlite.interpreter.delegates.native import NativeDelegate

@@ -36,6 +36,7 @@ def find_delegate(request: str) -> Delegate:
 
 
 def _maker(name: str) -> Callable[..., object]:
+    """The class or function that makes the delegate of that name."""
     if name == "onnxruntime":
         from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
 

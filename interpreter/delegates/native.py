@@ -1,6 +1,9 @@
-"""The native compiler behind the delegate contract. A warm start needs only this module, the runner and the weights."""
+"""The native compiler behind the delegate contract.
 
-from collections.abc import Callable, Mapping
+A warm start needs only this module, the runner and the weight store, so the compiler itself is imported on first use.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -8,26 +11,43 @@ from flatlite.base.arrays import Array
 from flatlite.compiler.runner import Image, Runner
 from flatlite.compiler.weights import WeightRef, WeightStore
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
+from flatlite.interpreter.delegates.step import Step
 from flatlite.jit import is_usable
 from flatlite.jit.library import compiler_version
 from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node, Partition
+from flatlite.ops.graph import Node, Partition, Work
 
 if TYPE_CHECKING:
     from flatlite.compiler.pipeline import Compiler
 
 
 class NativeDelegate(Delegate):
+    """Compiles partitions to SIMD code for one CPU target. It owns a model's packed weights and its thread pool."""
+
     name = "native"
     _takes_symbols = True
     _follows_numerics = True
 
     def __init__(self, target: Target, threads: int = 1, *, caches_weights: bool = False) -> None:
-        self.target, self.threads = target, threads
+        self.target = target
+        self.threads = threads
         self._store = WeightStore(uses_cache=caches_weights)
         self.fingerprint = repr((compiler_version(), target, threads))
+
+    def declines(self, node: Node) -> str | None:
+        return self.compiler.declines(node)
+
+    def compile(self, partition: Partition) -> Executable:
+        image, time_steps, updates = self.compiler.compile(partition)
+        return Executable(partial(self._bind, image, partition.check_time), time_steps, updates)
+
+    def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Step:
+        # An image from the disk cache brings weight blocks that the store has not seen, and later shapes can reuse.
+        self._store.adopt({buffer.block for buffer in image.buffers if isinstance(buffer, WeightRef)})
+        pool = self._pool if image.forks else None
+        return NativeStep(Runner(image, planned, self.target, pool, check_time))
 
     def _can_compile_now(self) -> bool:
         return is_usable()
@@ -35,21 +55,10 @@ class NativeDelegate(Delegate):
     def _save_to_cache(self) -> None:
         self._store.save()
 
-    def declines(self, node: Node) -> str | None:
-        return self.compiler.declines(node)
-
-    def compile(self, partition: Partition) -> Executable:
-        image, moments, updates = self.compiler.compile(partition)
-        return Executable(partial(self._bind, image, partition.check_time), moments, updates)
-
-    def peak_rate(self, is_integer: bool) -> float:
+    def _peak_rate(self, is_integer: bool) -> float:
         from flatlite.jit.peak import peak_rate
 
         return peak_rate(self.target, is_integer)
-
-    def _bind(self, image: Image, check_time: Callable[[], None], planned: Mapping[Spec, Array]) -> Runnable:
-        self._store.adopt({buffer.shelf for buffer in image.buffers if isinstance(buffer, WeightRef)})  # from the cache
-        return Runner(image, planned, self.target, self._pool if image.forks else None, check_time).step()
 
     @cached_property
     def compiler(self) -> "Compiler":
@@ -60,3 +69,23 @@ class NativeDelegate(Delegate):
     @cached_property
     def _pool(self) -> Pool:
         return Pool(self.threads, self.target)
+
+
+class NativeStep(Step):
+    """A partition of generated code, which runs in one foreign call."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._run = runner.runnable()
+
+    def __call__(self) -> None:
+        self._run()
+
+    def runnable(self) -> Runnable:
+        return self._run
+
+    def held_memory(self) -> Sequence[Array]:
+        return self._runner.held_memory()
+
+    def timed(self, ops: Sequence[tuple[int, str]]) -> Iterator[tuple[Work, float]]:
+        return self._runner.timed()

@@ -5,10 +5,14 @@ from flatlite.ops.graph import Node, Partition
 
 
 class Unquantized(Delegate):
-    """Another delegate, under `numerics="micro"`: nothing says that it would round as TFLite Micro does."""
+    """A wrapper that offers another delegate only the nodes without quantised tensors.
+
+    It is used under `numerics="micro"`, since nothing says that the delegate would round as TFLite Micro does.
+    """
 
     def __init__(self, delegate: Delegate) -> None:
-        self.name, self._delegate = delegate.name, delegate
+        self.name = delegate.name
+        self._delegate = delegate
 
     def declines(self, node: Node) -> str | None:
         if any(spec and spec.quantization for spec in (*node.inputs, *node.outputs)):

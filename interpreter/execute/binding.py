@@ -1,98 +1,142 @@
-"""The ops that follow a shape which depends on the data. They are compiled for the shapes that arrive."""
+"""From a subgraph to a program: `build_program` is the whole way, and `bind` its last stage.
 
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from functools import partial
-from typing import Protocol
+The way is recursive in one place. A dynamic partition is a step that builds programs of its own, during a run, for the
+shapes that arrive. That is why `DynamicStep` lies here, beside the functions that make it and that it calls.
+"""
 
-from flatlite.base.arrays import Shape
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
-from flatlite.interpreter.build.templates import InputShapes, Templates
-from flatlite.interpreter.delegates.contract import Delegate, Executable
-from flatlite.interpreter.execute.numpy_step import Arrays
+from collections.abc import Hashable, Mapping
+
+from flatlite.base.arrays import Array, Shape
+from flatlite.interpreter.build.compiled_graph import CompiledGraph, Part
+from flatlite.interpreter.build.context import BuildContext
+from flatlite.interpreter.build.partition import DynamicPartition
+from flatlite.interpreter.build.pipeline import build
+from flatlite.interpreter.build.request import PartitionRequest, Request
+from flatlite.interpreter.delegates.contract import Executable
+from flatlite.interpreter.delegates.step import OpaqueStep, Step
+from flatlite.interpreter.execute.numpy_step import NumpyStep
 from flatlite.interpreter.execute.program import Program
-from flatlite.interpreter.execute.program_cache import CacheBudgets, ProgramCache
+from flatlite.interpreter.execute.program_cache import ProgramCache
+from flatlite.interpreter.execute.program_memory import Arrays, ProgramMemory, allocate_memory
+from flatlite.interpreter.execute.state import SubgraphState
 from flatlite.interpreter.memory.arena import Arena
+from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Graph, Node, Partition
 from flatlite.shapes.sizes import where_different
 
-WITH_EFFECTS = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "IF", "WHILE", "STABLEHLO_WHILE"
-SIZE_OPERANDS = {"TRANSPOSE_CONV": 0}  # such a value follows the other input's shape, so it is worth compiling for
+
+def build_program(
+    context: BuildContext,
+    request: Request,
+    cache: ProgramCache,
+    key: Hashable,
+    state: SubgraphState,
+    *,
+    previous: Program | None,
+    shares_arena: bool,
+    separates_inputs: bool = False,
+) -> Program:
+    """Make the program for a request, and add it to `cache` under `key`.
+
+    1. `build` prepares the ops, partitions them among the back ends, and compiles each partition.
+    2. `bind` plans the arena, allocates it, and turns each part into a step.
+
+    With `separates_inputs`, the inputs lie outside the arena, so that other programs which share it leave them alone.
+    """
+    with context.reading():
+        compiled = cache.plans.get(key) or build(context, request, cache.templates)
+        placed = _memory_for_inputs(context, compiled) if separates_inputs else {}
+        program = bind(context, compiled, state, placed, cache.arena if shares_arena else None)
+    cache.add(key, program, previous)
+    return program
 
 
-class Host(Protocol):
-    budgets: CacheBudgets
-
-    def reading(self) -> AbstractContextManager[None]: ...
-
-    def templates(self) -> Templates: ...
-
-    def bound(self, compiled: CompiledGraph, *, arena: Arena) -> Program: ...
-
-
-class DynamicDelegate(Delegate):
-    """`plan` compiles the operators of a subgraph that lie at some positions, for the given inputs."""
-
-    name = "deferred"
-
-    def __init__(self, graph: Graph, host: Host, plan: Callable[..., CompiledGraph]) -> None:
-        self.graph, self.host, self.plan = graph, host, plan
-
-    def declines(self, node: Node) -> str | None:
-        if not node.prepare_later or (self.graph.dynamic.isdisjoint(node.inputs) and node.name not in SIZE_OPERANDS):
-            return "its inputs have fixed shapes"
-        specs = [*filter(None, node.inputs), *node.outputs]
-        is_builtin = node.is_stock and not self.graph.subgraph.operators[node.position].is_custom
-        is_pure = node.name not in WITH_EFFECTS and not any(s.is_variable or s.stored_type == "RESOURCE" for s in specs)
-        return None if is_builtin and is_pure else "it may have state, which must outlive a shape"
-
-    def compile(self, partition: Partition) -> Executable:
-        return Executable(partial(DynamicPartition, self, partition))
+def bind(
+    context: BuildContext,
+    compiled: CompiledGraph,
+    state: SubgraphState,
+    placed: Mapping[int, Array] | None = None,
+    shared_arena: Arena | None = None,
+) -> Program:
+    """Give a compiled graph memory. `placed` has arrays for those readable tensors that have one already."""
+    memory = allocate_memory(compiled, context.limits, placed or {}, shared_arena)
+    return _program_on(context, compiled, memory, state)
 
 
-class DynamicPartition:
-    """A step with a program for each set of shapes. They share one arena."""
+def rebind(context: BuildContext, program: Program, places: Arrays, arena: Arena) -> Program:
+    """A twin of a program, with the same state, but with some tensors at `places` and the others in `arena`."""
+    memory = program.memory.with_places(program.compiled, places, arena, context.limits)
+    return _program_on(context, program.compiled, memory, program.subgraph_state)
 
-    def __init__(self, owner: DynamicDelegate, partition: Partition, arrays: Arrays) -> None:
-        self._host, self._partition, self._arrays = owner.host, partition, arrays
-        subgraph, positions = owner.graph.subgraph, [node.position for node in partition.nodes]
-        index_of: dict[Spec | None, int] = {}
-        for node in partition.nodes:
-            operator = subgraph.operators[node.position]
-            index_of.update(zip((*node.outputs, *node.inputs), (*operator.outputs, *operator.inputs), strict=False))
-        self._constants = {index: spec for spec, index in index_of.items() if spec and spec.value is not None}
-        inputs, outputs = (tuple(map(index_of.__getitem__, specs)) for specs in (partition.inputs, partition.outputs))
-        self._plan = partial(owner.plan, replace(subgraph, inputs=inputs, outputs=outputs), positions)
-        self._marked: dict[int, Shape] = dict.fromkeys(inputs, ())
-        sizes = {node.inputs[SIZE_OPERANDS[node.name]] for node in partition.nodes if node.name in SIZE_OPERANDS}
-        self._sizes = {index_of[spec]: spec for spec in partition.inputs if spec in sizes}
-        self._templates = self._host.templates()
-        self._cache = ProgramCache(self._host.budgets)
-        self.latest: Program | None = None
+
+def _program_on(context: BuildContext, compiled: CompiledGraph, memory: ProgramMemory, state: SubgraphState) -> Program:
+    steps = [_step_for(context, part, memory.arrays, state) for part in compiled.parts]
+    return Program(compiled, memory, steps, state)
+
+
+def _step_for(context: BuildContext, part: Part, arrays: Arrays, state: SubgraphState) -> Step:
+    if isinstance(part, Executable):
+        bound = part.bind(arrays)
+        return bound if isinstance(bound, Step) else OpaqueStep(bound)
+    if isinstance(part, DynamicPartition):
+        return DynamicStep(context, part, arrays)
+    if part.prepare_later:
+        from flatlite.interpreter.execute.late_step import LateStep  # few models need it
+
+        return LateStep(part, arrays, state, context.plan_budget, context.limits)
+    return NumpyStep(part, arrays)
+
+
+def _memory_for_inputs(context: BuildContext, compiled: CompiledGraph) -> dict[int, Array]:
+    """One block for the inputs that would otherwise lie in the arena, by their indices."""
+    all_inputs = set(compiled.inputs)
+    inputs = {
+        index: spec
+        for index, spec in compiled.readable.items()
+        if spec in all_inputs and spec.dtype != object and not spec.is_variable
+    }
+    context.limits.check("arena_bytes", sum(spec.nbytes for spec in inputs.values()), "the arena")
+    arrays = side_by_side(list(inputs.values()))
+    return {index: arrays[spec] for index, spec in inputs.items()}
+
+
+class DynamicStep(Step):
+    """A dynamic partition: ops that follow a shape which depends on the data, with a program for each set of shapes."""
+
+    def __init__(self, context: BuildContext, dynamic: DynamicPartition, arrays: Arrays) -> None:
+        self._context = context
+        self._dynamic = dynamic
+        self._arrays = arrays
+        self._cache = ProgramCache(context)
+        self._latest: Program | None = None
+        # The inputs' last shapes, with a mark on each extent that has had two sizes.
+        self._shapes: dict[int, Shape] = dict.fromkeys(dynamic.subgraph.inputs, ())
 
     def __call__(self) -> None:
-        inputs = [self._arrays[spec] for spec in self._partition.inputs]
+        partition = self._dynamic.partition
+        inputs = [self._arrays[spec] for spec in partition.inputs]
         shapes = tuple(array.shape for array in inputs)
-        key = shapes, *(self._arrays[spec].tobytes() for spec in self._sizes.values())
-        self.latest = self._cache.programs.get(key) or self._program(key, shapes)
-        self._arrays.update(zip(self._partition.outputs, self.latest(*inputs), strict=True))
+        key = shapes, *(self._arrays[spec].tobytes() for spec in self._dynamic.size_inputs.values())
+        self._latest = self._cache.programs.get(key) or self._new_program(key, shapes)
+        self._arrays.update(zip(partition.outputs, self._latest(*inputs), strict=True))
 
-    def _program(self, key: Hashable, shapes: tuple[Shape, ...]) -> Program:
-        with self._host.reading():
-            compiled = self._cache.plans.get(key) or self._compiled(shapes)
-            program = self._host.bound(compiled, arena=self._cache.arena)
-        self._cache.add(key, program, self.latest)
-        return program
+    def _new_program(self, key: Hashable, shapes: tuple[Shape, ...]) -> Program:
+        for (index, last), shape in zip(self._shapes.items(), shapes, strict=True):
+            self._shapes[index] = where_different(shape, last)
+        size_values = {}
+        for index, spec in self._dynamic.size_inputs.items():
+            value = self._arrays[spec].copy()
+            size_values[index] = Spec(value.shape, value=value)
+        request = PartitionRequest(self._dynamic, dict(self._shapes), size_values)
+        no_state = SubgraphState()  # an op with state never joins a dynamic partition
+        return build_program(
+            self._context, request, self._cache, key, no_state, previous=self._latest, shares_arena=True
+        )
 
-    def _compiled(self, shapes: tuple[Shape, ...]) -> CompiledGraph:
-        for (index, last), shape in zip(self._marked.items(), shapes, strict=True):
-            self._marked[index] = where_different(shape, last)
-        values = {index: self._arrays[spec].copy() for index, spec in self._sizes.items()}
-        plan = partial(_planned, self._plan, self._constants | {i: Spec(x.shape, value=x) for i, x in values.items()})
-        return plan(self._marked) if values else self._templates.compiled((), self._marked, plan)
+    def late_backends(self) -> Mapping[int, str]:
+        return self._latest.backends if self._latest else {}
 
-
-def _planned(plan: Callable[..., CompiledGraph], constants: Mapping[int, Spec], shapes: InputShapes) -> CompiledGraph:
-    return plan({**{index: Spec(shape) for index, shape in shapes.items()}, **constants})
+    def late_shape(self, index: int) -> Shape | None:
+        if self._latest is None or index not in self._latest.shapes:
+            return None
+        return self._latest.shape(index)

@@ -8,7 +8,8 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.limits import Limits
 from flatlite.base.lru_cache import ByteBudget, LruCache
-from flatlite.interpreter.execute.numpy_step import Arrays, NumpyStep
+from flatlite.interpreter.execute.numpy_step import NumpyStep
+from flatlite.interpreter.execute.program_memory import Arrays
 from flatlite.interpreter.execute.state import SubgraphState
 from flatlite.ops.contract import NotConstant, Spec
 from flatlite.ops.evaluate import evaluate
@@ -47,7 +48,10 @@ class LateStep(NumpyStep):
         arrays[self.node.outputs[0]] = result
         return bool(result.ndim == ready.outputs[0].ndim)
 
-    def results(self, inputs: list[Array | None]) -> list[Array]:
+    def held_memory(self) -> None:
+        """It cannot tell, as its results and its prepared ops come only with the runs."""
+
+    def _results(self, inputs: list[Array | None]) -> list[Array]:
         ready = self._prepared.get(self._key_of(inputs)) or self._prepare(inputs)
         if ready.op is None:
             return [spec.constant() for spec in ready.outputs]
@@ -55,18 +59,21 @@ class LateStep(NumpyStep):
         return evaluate(ready, inputs, scratch, self._claimed(ready.state) if ready.state else [])
 
     def _claimed(self, specs: Sequence[Spec]) -> list[Array]:
+        """The op's state, in arrays of the shapes that it now asks for."""
         if [array.shape for array in self._state] != [spec.shape for spec in specs]:
             self._state = [np.empty(spec.shape, spec.dtype) for spec in specs]
         self._subgraph_state.claim(("op", self.node.position), specs, self._state)
         return self._state
 
     def _key_of(self, inputs: list[Array | None]) -> Hashable:
+        """All that the prepare step sees: the shapes, and the values that it has asked for."""
         shapes = tuple([None if array is None else array.shape for array in inputs])
         if not self._needed:
             return shapes
         return shapes, *[(number, _contents(inputs[number])) for number in self._needed]
 
     def _prepare(self, inputs: list[Array | None]) -> Node:
+        """Prepare the op for these inputs. Each time that it asks for another input's value, it is given that too."""
         assert self.node.prepare_later
         while True:
             specs = [self._actual(number, array) for number, array in enumerate(inputs)]
@@ -89,6 +96,7 @@ class LateStep(NumpyStep):
         return BYTES_PER_RECORD + sum(spec.nbytes for spec in (*values, *ready.outputs))
 
     def _actual(self, number: int, array: Array | None) -> Spec | None:
+        """The Spec of an input as it has arrived."""
         spec = self.node.inputs[number]
         if spec is None or array is None or spec.is_variable:
             return spec
@@ -98,7 +106,10 @@ class LateStep(NumpyStep):
 
 
 def _contents(array: Array | None) -> Hashable:
-    """Resources and lists count by identity. The prepared node keeps them alive, so no other takes their id."""
+    """An array's values, as part of a key.
+
+    Resources and lists count by identity. The prepared node keeps them alive, so no other takes their id.
+    """
     assert array is not None
     if array.dtype != object:
         return array.tobytes()

@@ -1,36 +1,120 @@
-"""A compiled graph made ready to run: planned, given memory and bound."""
+"""Programs: compiled graphs that have memory, and are ready to run."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import chain
-from operator import or_
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.deadline import check_time
-from flatlite.base.limits import Limits
-from flatlite.base.lru_cache import ByteBudget
-from flatlite.base.memo import memoized_by_array, owner
+from flatlite.base.memo import owner
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
-from flatlite.interpreter.delegates.contract import Executable, Runnable
-from flatlite.interpreter.execute.numpy_step import Arrays, NumpyStep
-from flatlite.interpreter.execute.state import SubgraphState, initial_value
-from flatlite.interpreter.memory.arena import Arena, plan_moments
-from flatlite.interpreter.memory.planner import Plan
-from flatlite.jit.memory import side_by_side
+from flatlite.interpreter.delegates.contract import Runnable
+from flatlite.interpreter.delegates.step import Step
+from flatlite.interpreter.execute.program_memory import Arrays, ProgramMemory
+from flatlite.interpreter.execute.state import SubgraphState
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node
 
 
-class ProgramContext(NamedTuple):
-    """What a program needs of its model."""
+class Program:
+    """A flat list of steps over one arena. `run()` runs them on the arrays as they are.
 
-    limits: Limits
-    state: SubgraphState
-    budget: ByteBudget  # for the ops that are prepared during a run
+    `execute.binding` makes programs.
+    """
+
+    def __init__(
+        self, compiled: CompiledGraph, memory: ProgramMemory, steps: Sequence[Step], state: SubgraphState
+    ) -> None:
+        self.compiled = compiled
+        self.inputs = compiled.inputs
+        self.outputs = compiled.outputs
+        self.dynamic = compiled.dynamic
+        self.readable = compiled.readable
+        self.shapes = compiled.shapes
+        self.refusals = compiled.refusals
+        self.state = list(chain(*compiled.state.values()))
+
+        self.memory = memory
+        self.arrays = memory.arrays
+        self.planned = memory.planned
+        self.plan = memory.plan
+
+        self.subgraph_state = state
+        self._state_arrays = {slot: [self.arrays[spec] for spec in specs] for slot, specs in compiled.state.items()}
+
+        self.steps = steps
+        runnables = [step.runnable() for step in steps]
+        # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
+        self.run: Runnable = runnables[0] if len(runnables) == 1 else partial(_run_all, runnables)
+
+    @property
+    def backends(self) -> Mapping[int, str]:
+        """Where each op runs, by its position. For those in a dynamic partition, that is where they last ran."""
+        backends = dict(self.compiled.backends)
+        for step in self.steps:
+            backends |= step.late_backends()
+        return backends
+
+    def shape(self, index: int) -> Shape:
+        """A tensor's present shape. If that depends on the data, it is the one from the last run."""
+        if index in self.readable:
+            return tuple(self.array(index).shape)
+        for step in self.steps:
+            shape = step.late_shape(index)
+            if shape is not None:
+                return shape
+        return self.shapes[index]
+
+    def array(self, index: int) -> Array:
+        """The memory of a tensor that lasts beyond a run."""
+        return self.arrays[self.readable[index]]
+
+    def blocks(self) -> dict[int, int] | None:
+        """By id, the size of each block of memory that it keeps, but a shared arena. None if a step cannot tell."""
+        arrays = list(self.arrays.values())
+        for step in self.steps:
+            held = step.held_memory()
+            if held is None:
+                return None
+            arrays += held
+        return {id(block): block.nbytes for block in map(owner, arrays) if block is not self.memory.shared_block}
+
+    def claim_state(self) -> None:
+        """Take the subgraph's state over from whichever program had it last."""
+        for slot, arrays in self._state_arrays.items():
+            self.subgraph_state.claim(slot, self.compiled.state[slot], arrays)
+
+    def __call__(self, *inputs: Array, held: Arrays | None = None) -> list[Array]:
+        """Run as a function. Later calls leave the results alone, but one may be a constant or one of `inputs`.
+
+        `held` notes the arrays that were copied in, so that one which a loop passes on is not copied again.
+        """
+        arrays = self.arrays
+        convention = self._convention
+        if held is None:
+            held = {}
+        if self._state_arrays:
+            self.claim_state()
+        for number, spec in convention.referenced_inputs:
+            arrays[spec] = inputs[number]
+        for number, spec in convention.copied_inputs:
+            value = inputs[number]
+            if held.get(spec) is not value or spec.is_variable:
+                arrays[spec][...] = value
+                held[spec] = value
+        self.run()
+        results: list[Any] = [None] * len(self.outputs)
+        for number, spec in convention.referenced_outputs:
+            results[number] = arrays[spec]
+        for number, spec in convention.copied_outputs:
+            results[number] = arrays[spec].copy()
+        for number, source in convention.passed_through:
+            results[number] = inputs[source]
+        return results
+
+    @cached_property
+    def _convention(self) -> "CallingConvention":
+        return CallingConvention(self.compiled)
 
 
 class CallingConvention:
@@ -57,148 +141,7 @@ class CallingConvention:
                 self.copied_outputs.append((number, spec))
 
 
-class Program:
-    """A flat list of steps over one arena."""
-
-    def __init__(
-        self,
-        compiled: CompiledGraph,
-        context: ProgramContext,
-        memory: Mapping[int, Array] | None = None,
-        arena: Arena | None = None,
-    ) -> None:
-        """`memory` holds arrays for those readable tensors that already have a place."""
-        self.compiled = compiled
-        self.inputs, self.outputs = compiled.inputs, compiled.outputs
-        self.state = list(chain(*compiled.state.values()))
-        self.dynamic, self.readable, self.shapes = compiled.dynamic, compiled.readable, compiled.shapes
-        self.constants, self.refusals = compiled.constants, compiled.refusals
-        self.step_ops, moments = compiled.part_ops, compiled.moments
-        self._context = context
-
-        strings = {spec for moment in moments for spec in moment if spec.dtype == object and spec.value is None}
-        lasting_bytes = sum(spec.nbytes for spec in {*self.state, *strings})
-        context.limits.check("arena_bytes", lasting_bytes, "the state and the strings")
-        self.arrays: Arrays = side_by_side([spec for spec in self.state if spec.dtype != object])
-        for spec in self.state:
-            first = initial_value(spec)
-            self.arrays.setdefault(spec, first)[...] = first
-        self.arrays |= {self.readable[index]: array for index, array in (memory or {}).items()}
-        self._state_arrays = {slot: [self.arrays[spec] for spec in specs] for slot, specs in compiled.state.items()}
-        for spec in (spec for moment in moments for spec in moment if spec not in self.arrays):
-            if spec.value is not None:
-                self.arrays[spec] = private_constant(spec.value)
-            elif spec in self.dynamic:
-                self.arrays[spec] = np.broadcast_to(initial_value(Spec((), spec.dtype)), spec.shape)  # takes no memory
-            elif spec.dtype == object:
-                self.arrays[spec] = initial_value(spec)
-        self.planned, self.plan = plan_moments([[s for s in moment if s not in self.arrays] for moment in moments])
-        self.arrays |= (arena or Arena()).allocate(self.planned, self.plan, context.limits)
-        self._shared = arena and arena.block
-        self._unmoved: tuple[list[Spec], Plan] | None = None
-        self._bind()
-
-    def _bind(self) -> None:
-        self.steps = [self._step(part) for part in self.compiled.parts]
-        # Not a bound method, which would be a cycle and keep the arena until the next garbage collection.
-        self.run: Runnable = self.steps[0] if len(self.steps) == 1 else partial(_run_all, self.steps)
-
-    def _step(self, part: Node | Executable) -> Runnable:
-        if isinstance(part, Executable):
-            return part.bind(self.arrays)
-        if not part.prepare_later:
-            return NumpyStep(part, self.arrays)
-        from flatlite.interpreter.execute.late_step import LateStep  # few models need it
-
-        return LateStep(part, self.arrays, self._context.state, self._context.budget, self._context.limits)
-
-    def moved(self, places: Arrays, arena: Arena) -> "Program":
-        """With some tensors in other memory, and the same state. The rest are planned anew in `arena`, with no gaps."""
-        rest = frozenset(self.planned).difference(places)
-        if self._unmoved is None or frozenset(self._unmoved[0]) != rest:
-            self._unmoved = plan_moments([[s for s in moment if s in rest] for moment in self.compiled.moments])
-        twin = copy(self)
-        twin.arrays = self.arrays | arena.allocate(*self._unmoved, self._context.limits) | places
-        twin._bind()
-        return twin
-
-    @property
-    def backends(self) -> dict[int, str]:
-        """By each op's position."""
-        return reduce(or_, (tail.backends for tail in self._tails()), self.compiled.backends)
-
-    def shape(self, index: int) -> Shape:
-        if index in self.readable:
-            return tuple(self.array(index).shape)
-        knowing: list[Program] = [tail for tail in self._tails() if index in tail.shapes]
-        return knowing[0].shape(index) if knowing else self.shapes[index]
-
-    def _tails(self) -> list["Program"]:
-        return [step.latest for step in self.steps if getattr(step, "latest", None)]  # type: ignore[attr-defined]
-
-    def array(self, index: int) -> Array:
-        return self.arrays[self.readable[index]]
-
-    def blocks(self) -> dict[int, int] | None:
-        """By id, the size of each block of memory that it keeps, but a shared arena. None if a step cannot tell."""
-        arrays = list(self.arrays.values())
-        for step in self.steps:
-            is_plain = type(step) is NumpyStep and not getattr(step.node.op, "calls_subgraphs", False)
-            if not (is_plain or hasattr(step, "memory")):
-                return None
-            arrays += getattr(step, "memory", ())
-        return {id(block): block.nbytes for block in map(owner, arrays) if block is not self._shared}
-
-    def claim_state(self) -> None:
-        """Take the subgraph's state over from whichever program had it last."""
-        for slot, arrays in self._state_arrays.items():
-            self._context.state.claim(slot, self.compiled.state[slot], arrays)
-
-    def __call__(self, *inputs: Array, held: Arrays | None = None) -> list[Array]:
-        """Run as a function. Later calls leave the results alone, but one may be a constant or one of `inputs`.
-
-        `held` notes the arrays that were copied in, so that one which a loop passes on is not copied again.
-        """
-        arrays, convention = self.arrays, self._convention
-        held = {} if held is None else held
-        if self._state_arrays:
-            self.claim_state()
-        for number, spec in convention.referenced_inputs:
-            arrays[spec] = inputs[number]
-        for number, spec in convention.copied_inputs:
-            value = inputs[number]
-            if held.get(spec) is not value or spec.is_variable:
-                arrays[spec][...] = held[spec] = value
-        self.run()
-        results: list[Any] = [None] * len(self.outputs)
-        for number, spec in convention.referenced_outputs:
-            results[number] = arrays[spec]
-        for number, spec in convention.copied_outputs:
-            results[number] = arrays[spec].copy()
-        for number, source in convention.passed_through:
-            results[number] = inputs[source]
-        return results
-
-    @cached_property
-    def _convention(self) -> CallingConvention:
-        return CallingConvention(self.compiled)
-
-
-def _run_all(steps: Sequence[Runnable]) -> None:
-    for step in steps:
-        step()
+def _run_all(runnables: Sequence[Runnable]) -> None:
+    for run in runnables:
+        run()
         check_time()
-
-
-def private_constant(constant: Array) -> Array:
-    """A constant that lies in a mapped file is copied, as someone could overwrite that while the model runs."""
-    source = owner(constant).base
-    is_ours = source is None or isinstance(getattr(source, "obj", source), bytes)
-    array = (np.asarray(constant, order="C") if is_ours else _copy(constant)).view()
-    array.flags.writeable = False
-    return array
-
-
-@memoized_by_array
-def _copy(constant: Array) -> Array:
-    return np.array(constant, order="C")

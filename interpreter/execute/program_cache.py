@@ -1,16 +1,13 @@
-"""The programs that one subgraph, or part of one, has for the input shapes that it has seen."""
+"""The programs that one subgraph, or one dynamic partition, has for the input shapes that it has seen."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
-from flatlite.base.lru_cache import ByteBudget, LruCache
+from flatlite.base.lru_cache import LruCache
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.build.context import MAX_PROGRAM_BYTES, BuildContext
+from flatlite.interpreter.build.template_cache import TemplateCache
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.memory.arena import Arena
-
-# For all the caches of one model, besides the weights and the arenas that their entries share.
-MAX_PROGRAM_BYTES = 2**27
-MAX_PLAN_BYTES = 2**26
 
 # Estimates, where nothing can be measured.
 BYTES_PER_TENSOR = 1024  # of Python's objects
@@ -18,28 +15,22 @@ BYTES_PER_PROGRAM = 32 * 1024
 UNKNOWN_BYTES = MAX_PROGRAM_BYTES // 4  # for a program with a step that cannot tell what it keeps
 
 
-class CacheBudgets(NamedTuple):
-    """Plans have a budget of their own, so that large inputs cannot push out what is small but slow to make again."""
-
-    plans: ByteBudget  # compiled graphs, templates and prepared ops
-    programs: ByteBudget  # whatever is bound to memory
-
-    @classmethod
-    def create(cls) -> "CacheBudgets":
-        return cls(ByteBudget(MAX_PLAN_BYTES), ByteBudget(MAX_PROGRAM_BYTES))
-
-
 class ProgramCache:
-    """An LRU cache of programs, which may share `arena`, and of the compiled graphs that they were bound from."""
+    """LRU caches for each stage of building one graph: its templates, its compiled graphs and its programs.
 
-    def __init__(self, budgets: CacheBudgets) -> None:
+    A program that is evicted can be bound again from its compiled graph, which is quicker than instantiating a
+    template, which is far quicker than planning. The programs never run together, so they may share `arena`.
+    """
+
+    def __init__(self, context: BuildContext) -> None:
         self.arena = Arena(grows=True)
-        self.programs = LruCache[Program](budgets.programs)
-        self.plans = LruCache[CompiledGraph](budgets.plans)
+        self.templates = TemplateCache(context.plan_budget)
+        self.plans = LruCache[CompiledGraph](context.plan_budget)
+        self.programs = LruCache[Program](context.program_budget)
         self._block = self.arena.block
 
     def add(self, key: Hashable, program: Program, previous: Program | None) -> None:
-        """The program is charged for the memory that it does not share with the `previous` one, such as the weights."""
+        """Keep a program, and charge it for the memory that it does not share with the `previous` one, as weights."""
         if self.arena.block is not self._block:  # it has grown, and older programs would keep the old block alive
             self._block = self.arena.block
             self.programs.clear()

@@ -21,17 +21,18 @@ MAX_SPARE_SHARE = 1 / 16  # of the address space that a cap leaves
 
 @contextmanager
 def enough_memory() -> Iterator[None]:
+    """Turn a `MemoryError` into our own `LimitError`."""
     try:
         yield
     except MemoryError as error:
         raise LimitError(f"there is not enough memory for the model: {error}") from None
 
 
-def plan_moments(moments: Sequence[Collection[Spec]]) -> tuple[list[Spec], Plan]:
-    """Each tensor lives from the first moment that touches it to the last."""
+def plan_arena(time_steps: Sequence[Collection[Spec]]) -> tuple[list[Spec], Plan]:
+    """The tensors that a run touches, and their places. Each is alive from its first time step to its last."""
     first: dict[Spec, int] = {}
     last: dict[Spec, int] = {}
-    for time, specs in enumerate(moments):
+    for time, specs in enumerate(time_steps):
         for spec in specs:
             first.setdefault(spec, time)
             last[spec] = time
@@ -39,7 +40,10 @@ def plan_moments(moments: Sequence[Collection[Spec]]) -> tuple[list[Spec], Plan]
 
 
 class Arena:
-    """Programs that never run together can share one. When it grows, those that it served keep the old block."""
+    """The block of memory in which planned tensors lie.
+
+    Programs that never run together can share one. When it grows, those that it has served keep the old block.
+    """
 
     def __init__(self, *, grows: bool = False) -> None:
         self.block = np.empty(0, np.uint8)

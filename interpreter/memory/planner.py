@@ -24,12 +24,16 @@ PRECISIONS = 64, 5, 3, 1  # in turn, the leading bits of a lifetime's length tha
 
 
 class Lifetime(NamedTuple):
+    """A buffer as the planner sees it: its bytes, and the time steps during which it is alive."""
+
     size: int
     first: int
     last: int  # inclusive
 
 
 class Plan(NamedTuple):
+    """Where each buffer lies in the arena, and how large the arena is."""
+
     lifetimes: Sequence[Lifetime]  # with sizes rounded up to the alignment
     offsets: Sequence[int]
     size: int
@@ -37,6 +41,7 @@ class Plan(NamedTuple):
 
 
 def plan(lifetimes: Sequence[Lifetime]) -> Plan:
+    """Give each buffer an aligned offset, so that no two that are alive together overlap."""
     buffers = [Lifetime(round_up(size, ALIGNMENT), first, last) for size, first, last in lifetimes]
     alive = _bytes_alive(buffers)
     blocks = buffers
@@ -50,6 +55,7 @@ def plan(lifetimes: Sequence[Lifetime]) -> Plan:
 
 
 def _bytes_alive(buffers: Sequence[Lifetime]) -> list[int]:
+    """The bytes in use at each time step."""
     changes = [0] * (max((buffer.last for buffer in buffers), default=0) + 2)
     for size, first, last in buffers:
         changes[first] += size
@@ -101,7 +107,7 @@ def _rivals(buffers: Sequence[Lifetime]) -> list[list[int]]:
 def _orders(buffers: Sequence[Lifetime], rivals: Sequence[list[int]], alive: Sequence[int]) -> Iterator[list[Any]]:
     """For each order that is worth trying, the buffers' sort keys."""
     yield [(-b.size, b.first) for b in buffers]
-    # The busiest moment of a buffer's life is its own birth or a rival's.
+    # The busiest time step of a buffer's life is its own birth or a rival's.
     busiest = [
         max(alive[max(buffers[other].first, b.first)] for other in (index, *rivals[index]))
         for index, b in enumerate(buffers)
@@ -114,7 +120,7 @@ def _orders(buffers: Sequence[Lifetime], rivals: Sequence[list[int]], alive: Seq
 
 
 def _best_offsets(buffers: Sequence[Lifetime], alive: Sequence[int]) -> tuple[list[int], int]:
-    """The offsets, and the size of the arena."""
+    """Try the orders until one is good enough. Gives the best offsets, and the size of the arena."""
     peak = max(alive)
     rivals = _rivals(buffers)
     tried = []
@@ -131,6 +137,7 @@ def _best_offsets(buffers: Sequence[Lifetime], alive: Sequence[int]) -> tuple[li
 def _place(
     buffers: Sequence[Lifetime], rivals: Sequence[list[int]], order: Sequence[int], peak: int, is_two_ended: bool
 ) -> tuple[list[int], int]:
+    """First-fit placement in one order. Gives the offsets, and the size of the arena."""
     spans: list[Any] = [None] * len(buffers)  # the start and end of each that has been placed
     for index in order:
         size = buffers[index].size

@@ -16,7 +16,6 @@ import flatlite.compiler.lowering as lowering
 from flatlite import FlatliteError
 from flatlite.compiler import pipeline
 from flatlite.compiler.lowering.rules import RULES
-from flatlite.interpreter.build.templates import Templates
 from tests.support.compiled import VARYING, Cases, load, seeded
 from tests.support.op_recipes import RECIPES, WITHOUT_RECIPE
 
@@ -85,7 +84,9 @@ def stops_compiling(model, recipe, dtype, axes, compiled):
 
 @pytest.mark.parametrize("name", dict.fromkeys(recipe.name for recipe in RECIPES))
 def test_new_sizes_need_no_new_kernels(name, compiled):
-    untraced = mock.patch.object(Templates, "_copied", return_value=None)  # as in any model that has a NumPy op
+    untraced = mock.patch(
+        "flatlite.interpreter.build.pipeline._from_template", return_value=None
+    )  # as in any model that has a NumPy op
     growing, native_types = [], set()
     for number, recipe in enumerate(recipe for recipe in RECIPES if recipe.name == name):
         varied = dict.fromkeys([recipe.free, *((axis,) for axis in recipe.free if VARYING)])

@@ -14,7 +14,8 @@ import flatlite
 from flatlite import ModelBuilder
 from flatlite.base.memo import owner
 from flatlite.compiled_model import CompiledModel, CpuKernelMode, HardwareAccelerator, Options, TensorBuffer
-from flatlite.interpreter.execute.program import Program
+from flatlite.interpreter.api import io_binding
+from flatlite.interpreter.execute.binding import rebind
 
 PACKAGES = "flatlite", "ai_edge_litert"
 both = pytest.mark.parametrize("api", [import_module(f"{package}.compiled_model") for package in PACKAGES])
@@ -139,8 +140,8 @@ def load(content, mode):
 
 
 def test_a_shared_cache_is_updated_where_it_lies(monkeypatch):
-    moves, moved = [], Program.moved
-    monkeypatch.setattr(Program, "moved", lambda self, *given: moves.append(given[0]) or moved(self, *given))
+    moves = []
+    monkeypatch.setattr(io_binding, "rebind", lambda *given: moves.append(given[2]) or rebind(*given))
     model, cache, total = load(cache_model(), None), RAMP.copy(), np.zeros(3, np.float32)
     inputs, expected = [wrap(cache), *model.create_input_buffers(0)[1:]], RAMP.copy()
     outputs = [inputs[0], wrap(total)]
@@ -157,10 +158,8 @@ def test_a_shared_cache_is_updated_where_it_lies(monkeypatch):
 
 
 def test_the_arena_keeps_no_room_for_lent_tensors(monkeypatch):
-    twins, moved = [], Program.moved
-    monkeypatch.setattr(
-        Program, "moved", lambda self, places, arena: twins.append(moved(self, places, arena)) or twins[-1]
-    )
+    twins = []
+    monkeypatch.setattr(io_binding, "rebind", lambda *given: twins.append(rebind(*given)) or twins[-1])
     builder = ModelBuilder()
     total = builder.op("SUM", [builder.input("x", [1000, 3]), np.int32([0])])
     builder.output(builder.op("TILE", [builder.op("SOFTMAX", [total], beta=1.0), np.int32([1000])]))

@@ -8,8 +8,8 @@ import pytest
 
 import flatlite
 from flatlite import Interpreter, ModelBuilder, OpError
+from flatlite.interpreter.build import context
 from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
-from flatlite.interpreter.execute import loaded_model
 from flatlite.tools.cli import exit_code
 from tests.support.flex_layers import add_flex, run_flex
 from tests.support.tensorflow_oracle import noise, strings
@@ -47,7 +47,7 @@ def test_shape_arithmetic_folds_and_is_planned_once_for_varying_sizes(monkeypatc
     for batch in 1, 9:
         check(interpreter, batch)
         assert interpreter.backends() == ["folded"] * 7 + ["native"] * 4
-    monkeypatch.delattr(loaded_model, "prepare_entry")
+    monkeypatch.delattr(context, "prepare_entry")
     check(interpreter, 11)
 
 

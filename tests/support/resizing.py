@@ -9,7 +9,7 @@ def mark_axes(interpreter, rng, share=0.7):
     """As if some axes of each input had had other sizes already."""
     for details in interpreter.get_input_details():
         axes = np.flatnonzero(rng.random(len(details["shape"])) < share)
-        interpreter._main._varying[details["index"]] = set(axes.tolist())
+        interpreter._main._dynamic_axes._axes[details["index"]] = set(axes.tolist())
 
 
 def run_at(interpreter, values, runs=1):

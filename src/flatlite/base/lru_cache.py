@@ -63,7 +63,8 @@ class LruCache(Generic[V]):
     def put(self, key: Hashable, value: V, size: int) -> None:
         """`size` is the number of bytes that evicting it would free."""
         others = [entry for entry in self._pinned.items() if entry[0] != key]
-        self._pinned = dict([*others, (key, value)][-PINNED_ENTRIES:])
+        newest = [*others, (key, value)][-PINNED_ENTRIES:]
+        self._pinned = dict(newest)
         self._values[key] = value
         self._budget.charge((self._owner, key), size)
 

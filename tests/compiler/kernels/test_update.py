@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flatlite.interpreter.execute.binding import rebind
 from flatlite.interpreter.memory.arena import Arena
 from tests.support.compiled import compiled_tasks, ints, invoke, load, program_of
 from tests.support.layers import choice
@@ -40,7 +41,7 @@ def in_one_memory(cases, target):
     x, out = program.compiled.inputs[0], program.compiled.outputs[0]
     memory = cases.values[0].copy()
     inputs = dict(zip(program.compiled.inputs, cases.values, strict=True))
-    program.moved(inputs | {x: memory, out: memory.reshape(out.shape)}, Arena()).run()
+    rebind(interpreter._loaded, program, inputs | {x: memory, out: memory.reshape(out.shape)}, Arena()).run()
     return [pair == (x, out) for part in program.compiled.parts for pair in part.updates], memory.reshape(out.shape)
 
 

@@ -9,7 +9,7 @@ import pytest
 import flatlite
 from flatlite.base.memo import owner
 from flatlite.compiled_model import CompiledModel
-from flatlite.interpreter.execute import program_cache
+from flatlite.interpreter.build import context
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.prepare import graph
 from tests.support.compiled import ints
@@ -21,22 +21,22 @@ BOUND = 2**22
 @pytest.fixture
 def live_bytes(monkeypatch):
     """A function that adds up the memory of all the arrays that any program has had, and that are still alive."""
-    monkeypatch.setattr(program_cache, "MAX_PROGRAM_BYTES", BOUND)
-    monkeypatch.setattr(program_cache, "MAX_PLAN_BYTES", BOUND)
+    monkeypatch.setattr(context, "MAX_PROGRAM_BYTES", BOUND)
+    monkeypatch.setattr(context, "MAX_PLAN_BYTES", BOUND)
     monkeypatch.setattr("flatlite.interpreter.memory.arena.SPARE_BYTES_PER_BYTE", 1)
     monkeypatch.delenv("FLATLITE_GUARD", raising=False)
-    blocks, bind = weakref.WeakValueDictionary(), Program._bind
+    blocks, initialise = weakref.WeakValueDictionary(), Program.__init__
 
-    def noting_blocks(program):
-        bind(program)
-        arrays = [*program.arrays.values(), *(array for step in program.steps for array in getattr(step, "memory", ()))]
+    def noting_blocks(program, *given):
+        initialise(program, *given)
+        arrays = [*program.arrays.values(), *(array for step in program.steps for array in step.held_memory() or ())]
         blocks.update((id(block), block) for block in map(owner, arrays))
 
     def total():
         gc.collect()
         return sum(block.nbytes for block in blocks.values())
 
-    monkeypatch.setattr(Program, "_bind", noting_blocks)
+    monkeypatch.setattr(Program, "__init__", noting_blocks)
     return total
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import flatlite
-from flatlite.interpreter.execute import program_cache
+from flatlite.interpreter.build import context
 from flatlite.jit import codegen
 from tests.support.compiled import ints
 
@@ -30,7 +30,7 @@ def mask_of(count):
 
 
 def test_it_is_native_and_gives_the_bytes_of_a_fresh_interpreter(monkeypatch):
-    monkeypatch.setattr(program_cache, "MAX_PROGRAM_BYTES", 2**17)
+    monkeypatch.setattr(context, "MAX_PROGRAM_BYTES", 2**17)
     interpreter = detector()
     assert interpreter.backends() == ["numpy"] + ["deferred"] * 4
     for mask in map(mask_of, (7, 0, 1, 30, 7, 2, 19)):

@@ -10,7 +10,7 @@ import pytest
 
 import flatlite
 from flatlite.compiler.selection import packing
-from flatlite.interpreter.execute import program_cache
+from flatlite.interpreter.build import context
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import codegen
 from flatlite.shapes.sizes import Varying, varies
@@ -155,7 +155,7 @@ def test_hundreds_of_shapes_stay_at_hand_in_one_arena(cases, monkeypatch):
 
 
 def test_the_plans_are_bounded_in_memory(cases, monkeypatch):
-    monkeypatch.setattr(program_cache, "MAX_PROGRAM_BYTES", 2**20)
+    monkeypatch.setattr(context, "MAX_PROGRAM_BYTES", 2**20)
     interpreter, programs = two_inputs(), []
     for rows in range(5000, 4940, -1):
         visit(interpreter, rows)
@@ -189,3 +189,25 @@ def test_an_output_that_is_a_shape_keeps_its_type():
     for rows in 3, 5, 4:
         (shape,) = interpreter.run(np.zeros((rows, 2), np.float32)).values()
         assert (shape.dtype, shape.tolist()) == (np.int32, [rows, 2])
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "note"),
+    [
+        ("TANH", (-1, 4), None),
+        ("TANH", (3, 4), None),
+        ("Twice", (-1, 4), "an op from a user"),
+        ("UNIQUE", (-1,), "op 0 (UNIQUE) runs on NumPy"),
+    ],
+)
+def test_a_session_says_why_it_is_planned_for_each_shape(op, shape, note):
+    builder = flatlite.ModelBuilder()
+    x = builder.input("x", shape)
+    if op == "UNIQUE":
+        outputs = [builder.tensor((-1,)), builder.tensor((-1,), np.int32)]
+        builder.output(*builder.op(op, [x], outputs, idx_out_type="INT32"))
+    else:
+        builder.output(builder.op(op, [x]) if op.isupper() else builder.custom(op, [x]))
+    ops = [flatlite.custom_op("Twice")(lambda x: 2 * x)]
+    found = flatlite.Interpreter(model_content=builder.build(), ops=ops)._main.dynamic_planning_note()
+    assert found is None if note is None else note in found
