@@ -10,9 +10,10 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
 from flatlite.base.limits import Limits
 from flatlite.interpreter.api.arguments import as_index
-from flatlite.interpreter.api.call import Ports, call
+from flatlite.interpreter.api.call import call
 from flatlite.interpreter.api.details import Details, op_details
 from flatlite.interpreter.api.fast_path import copy_out
+from flatlite.interpreter.api.names import TensorNames
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.build.model_digest import pin_digest
 from flatlite.interpreter.delegates.contract import Delegate
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 
 class OpResolverType(Enum):
-    """`BUILTIN_REF` selects the NumPy ops alone. The others all add the native compiler."""
+    """LiteRT's choice of kernels. `BUILTIN_REF` selects the NumPy ops alone, and the others add the native compiler."""
 
     __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
 
@@ -45,7 +46,7 @@ class OpResolverType(Enum):
 
 
 class NativeOnlyError(DelegateError, AttributeError):
-    """An AttributeError too, so that `hasattr` can ask."""
+    """A feature needs LiteRT's C++ runtime. It is an AttributeError too, so that `hasattr` can ask."""
 
 
 class Interpreter:
@@ -87,7 +88,9 @@ class Interpreter:
             raise ArgumentError(f"numerics must be {' or '.join(map(repr, NUMERICS))}, not {numerics!r}")
         if is_custom_op(ops) or not isinstance(ops, Iterable):
             raise ArgumentTypeError("ops must be a list: write ops=[my_op]")
-        ops, delegates = list(ops), _checked_delegates(experimental_delegates)
+        ops = list(ops)
+        delegates = _checked_delegates(experimental_delegates)
+        # What a pickle needs to make this interpreter again.
         self._arguments: dict[str, Any] = {
             "experimental_delegates": delegates,
             "num_threads": num_threads,
@@ -151,8 +154,10 @@ class Interpreter:
 
     def run(self, /, *arrays: Any, **by_name: Any) -> dict[str, Any]:
         """Allocate, resize and invoke as needed, and return the outputs by name. Safe from many threads."""
-        main, ports = self._main, self._ports
-        return ports.results(call(main, ports.by_index(arrays, by_name), main.subgraph.outputs))
+        main = self._main
+        names = self._names
+        values = names.by_index(arrays, by_name)
+        return names.results(call(main, values, main.subgraph.outputs))
 
     def allocate_tensors(self) -> None:
         """Prepare and compile the model for the present input shapes. If they have not changed, this does nothing."""
@@ -194,12 +199,15 @@ class Interpreter:
             return profile(session_of(self, signature_key), runs)
 
     def get_input_details(self) -> list[Details]:
+        """For each input, its name, index, shape, dtype and quantisation, in LiteRT's form."""
         return [self._main.details(index) for index in self._main.subgraph.inputs]
 
     def get_output_details(self) -> list[Details]:
+        """For each output, what `get_input_details` gives for an input."""
         return [self._main.details(index) for index in self._main.subgraph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        """For every tensor of a subgraph, what `get_input_details` gives for an input."""
         session = self._session(subgraph_index)
         return [session.details(index) for index in range(len(session.subgraph.tensors))]
 
@@ -207,15 +215,18 @@ class Interpreter:
         return len(self._loaded.model.subgraphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        """The names of each signature's inputs and outputs, by its key."""
         signatures = self._get_full_signature_list()
         return {key: {side: list(names) for side, names in sides.items()} for key, sides in signatures.items()}
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
-        """The key may be left out if the model has one signature."""
+        """A function that runs one signature. The key may be left out if the model has only one."""
         keys = sorted(signature.key for signature in self._loaded.model.signatures)
-        if signature_key is None and len(keys) != 1:
-            raise ArgumentError(f"give one of the signature keys {keys}" if keys else "the model has no signatures")
-        return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
+        if signature_key is None:
+            if len(keys) != 1:
+                raise ArgumentError(f"give one of the signature keys {keys}" if keys else "the model has no signatures")
+            signature_key = keys[0]
+        return SignatureRunner(self, signature_key)
 
     @property
     def experimental_compress_quantization_zero_points(self) -> bool:
@@ -245,15 +256,16 @@ class Interpreter:
     _interpreter = property(_native_handle)
 
     def _session(self, subgraph_index: Any) -> Session:
+        """A subgraph's session, which is made on first use."""
         index = as_index(subgraph_index, self.num_subgraphs(), "subgraph")
-        preserve_all_tensors = self._arguments["experimental_preserve_all_tensors"]
-        return self._sessions.get(index) or self._sessions.setdefault(
-            index, Session(self._loaded, index, preserve_all_tensors)
-        )
+        if index not in self._sessions:
+            session = Session(self._loaded, index, self._arguments["experimental_preserve_all_tensors"])
+            self._sessions.setdefault(index, session)  # another thread may have been quicker
+        return self._sessions[index]
 
     @cached_property
-    def _ports(self) -> Ports:
-        return Ports(self._main.subgraph, [s for s in self._loaded.model.signatures if s.subgraph == 0])
+    def _names(self) -> TensorNames:
+        return TensorNames(self._main.subgraph, [s for s in self._loaded.model.signatures if s.subgraph == 0])
 
     def __copy__(self) -> Self:
         """Another handle on the same tensors. `copy.deepcopy` gives an independent interpreter."""
@@ -264,7 +276,7 @@ class Interpreter:
     def __getstate__(self) -> dict[str, Any]:
         from flatlite.interpreter.api import pickling
 
-        ours = ("_arguments", "_loaded", "_sessions", "_main", "_ports")
+        ours = ("_arguments", "_loaded", "_sessions", "_main", "_names")
         attributes = {name: value for name, value in vars(self).items() if name not in ours}
         with self._loaded.lock, self._loaded.reading():
             return pickling.save(self._loaded, self._sessions, self._arguments, attributes)
@@ -279,22 +291,25 @@ class Interpreter:
 
 
 def session_of(interpreter: Interpreter, signature_key: str | None = None) -> Session:
-    """For flatlite's own use: the session of a signature, or else of the main graph."""
+    """The session of a signature, or else of the main graph. This is for flatlite's own use."""
     return interpreter._main if signature_key is None else SignatureRunner(interpreter, signature_key)._session
 
 
 def _source(path: Any, content: Any, limits: Limits) -> ModelSource:
-    """As in LiteRT, an empty path or content counts as not given."""
+    """The model's bytes, from whichever argument has them. As in LiteRT, an empty one counts as not given."""
     has_path = not (path is None or (isinstance(path, str) and not path))
     has_content = not (content is None or (isinstance(content, bytes) and not content))
-    if has_path == has_content:
-        raise ArgumentError("give either model_path or model_content" + (", not both" if has_path else ", not empty"))
+    if has_path and has_content:
+        raise ArgumentError("give either model_path or model_content, not both")
+    if not (has_path or has_content):
+        raise ArgumentError("give either model_path or model_content, not empty")
     if isinstance(path, bytes) and path[4:8] == b"TFL3":
         raise ArgumentError("model_path was given a model's bytes: pass them as model_content=...")
     return ModelSource.from_path(path, limits) if has_path else ModelSource.from_content(content, limits)
 
 
 def _checked_delegates(given: Any) -> list[Delegate]:
+    """The argument `experimental_delegates` as a list, if it holds only flatlite's kind of delegate."""
     if given is not None and not isinstance(given, Iterable):
         raise DelegateError("experimental_delegates must be a list of delegates")
     delegates = list(given or ())

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import FlatliteError
-from flatlite.interpreter.api.call import call, output_names
+from flatlite.interpreter.api.call import call
+from flatlite.interpreter.api.names import output_names
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.program import Program

@@ -30,11 +30,16 @@ class Delegate:
 
 
 def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Delegate:
-    """Raises OSError if the library is missing, and otherwise the ValueError on which callers fall back to the CPU."""
+    """LiteRT's way to load a plug-in, which always fails here.
+
+    It raises OSError if the library is missing, and otherwise the ValueError on which callers fall back to the CPU.
+    """
     return Delegate(library, options)
 
 
 class InterpreterWithCustomOps(Interpreter):
+    """LiteRT's interpreter for C++ custom ops. It works as a plain one, and refuses any such op."""
+
     __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
 
     def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **kwargs: Any) -> None:

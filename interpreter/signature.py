@@ -10,7 +10,7 @@ from flatlite.interpreter.execute.loaded_model import LoadedModel
 
 
 class HasSessions(Protocol):
-    """An `Interpreter`."""
+    """What a runner needs of an `Interpreter`, whose module imports this one."""
 
     _loaded: LoadedModel
 
@@ -36,7 +36,9 @@ class SignatureRunner:
         self._outputs = dict(sorted(signature.outputs.items()))
         self._session = interpreter._session(signature.subgraph)
         subgraph = self._session.subgraph
-        if not ({*self._inputs.values()} <= {*subgraph.inputs} and {*self._outputs.values()} <= {*subgraph.outputs}):
+        names_its_inputs = set(self._inputs.values()).issubset(subgraph.inputs)
+        names_its_outputs = set(self._outputs.values()).issubset(subgraph.outputs)
+        if not (names_its_inputs and names_its_outputs):
             raise ModelError(f"signature {signature_key!r} names a tensor that is not an input or output of its graph")
 
     def __call__(self, /, *by_position: Any, **inputs: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class MisfitError(ArgumentError, RuntimeError):
 
 
 def as_index(value: Any, count: int, kind: str, error: type[ArgumentError] = ArgumentError) -> int:
+    """`value` as an index below `count`. `kind` says of what, for the message. Negative indices are refused."""
     try:
         index = operator.index(value)
     except TypeError:
@@ -29,11 +30,13 @@ def as_index(value: Any, count: int, kind: str, error: type[ArgumentError] = Arg
 
 
 def as_shape(sizes: Any) -> Shape:
-    """Whole numbers are taken in any type, as sizes are often worked out in floats."""
+    """`sizes` as a shape. Whole numbers are taken in any type, as sizes are often worked out in floats."""
     try:
         given = np.asarray(sizes)
-        if given.ndim == 1 and list(shape := tuple(map(int, given))) == given.tolist():
-            return shape
+        if given.ndim == 1:
+            shape = tuple(map(int, given))
+            if list(shape) == given.tolist():
+                return shape
     except (TypeError, ValueError, OverflowError):
         pass
     raise ArgumentError(f"a shape must be a one-dimensional list of integers, not {sizes!r}")
@@ -50,13 +53,15 @@ def as_array(value: Any, tensor: Tensor) -> Array:
     if array.dtype != tensor.dtype and array.dtype.newbyteorder("=") != tensor.dtype:
         fix = f"convert it with np.asarray(value, np.{tensor.dtype})"
         if array.dtype.kind == "f" and tensor.quantization and tensor.quantization.scales.size == 1:
-            scale, zero_point = tensor.quantization.scales[0], tensor.quantization.zero_points[0]
+            scale = tensor.quantization.scales[0]
+            zero_point = tensor.quantization.zero_points[0]
             fix = f"it is quantised, so store round(value / {scale:.9g}) + {zero_point}, clipped, as {tensor.dtype}"
         raise ArgumentError(f"tensor {tensor.name!r} expects {tensor.dtype}, but was given {array.dtype}; {fix}")
     return array
 
 
 def _as_strings(value: Any, tensor: Tensor) -> Array:
+    """`value` as an array of `bytes` objects. Text is encoded as UTF-8."""
     if tensor.type != "STRING":
         raise ArgumentError(f"tensor {tensor.name!r} is a {tensor.type}, which cannot be set")
     array = np.asarray(value, object)
@@ -71,6 +76,7 @@ def _as_strings(value: Any, tensor: Tensor) -> Array:
 
 
 def wrong_shape(tensor: Tensor, expected: Shape, given: Shape) -> ArgumentError:
+    """The error for an array of the wrong shape, with the likeliest fix."""
     fix = "to change it, call resize_tensor_input and allocate_tensors first"
     if len(given) == len(expected) - 1 and given == expected[1:]:
         fix = "add the batch axis with value[np.newaxis]"

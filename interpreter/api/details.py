@@ -12,8 +12,9 @@ Details = dict[str, Any]
 
 
 def tensor_details(tensor: Tensor, index: int, shape: Shape) -> Details:
+    """One item of `get_tensor_details`, for a tensor that now has this shape."""
     quantization = tensor.quantization
-    whole = (0.0, 0)
+    whole = (0.0, 0)  # the scale and the zero point, where there is one of each
     if quantization and quantization.scales.size == 1 and not quantization.block_size:
         whole = (float(quantization.scales[0]), int(quantization.zero_points[0]))
     return {
@@ -29,6 +30,7 @@ def tensor_details(tensor: Tensor, index: int, shape: Shape) -> Details:
 
 
 def op_details(subgraph: Subgraph, position: int) -> Details:
+    """One item of `_get_ops_details`."""
     op = subgraph.operators[position]
     return {
         "index": position,
@@ -45,6 +47,7 @@ def _scalar_class(tensor: Tensor) -> type[np.generic]:
 
 
 def _quantization(quantization: Quantization) -> Details:
+    """The `quantization_parameters`. As in LiteRT, blockwise weights without zero points list none."""
     scales = quantization.scales if quantization.stored_scales is None else quantization.stored_scales
     zero_points = quantization.zero_points.astype(np.int32).reshape(-1)
     is_symmetric_blockwise = quantization.block_size and not zero_points.any()
@@ -57,11 +60,15 @@ def _quantization(quantization: Quantization) -> Details:
 
 
 def _sparsity(sparsity: Sparsity) -> Details:
-    levels = [
-        {"format": 0, "dense_size": size}
-        if segments is None
-        else {"format": 1, "array_segments": np.array(segments), "array_indices": np.array(indices)}
-        for size, segments, indices in sparsity.levels
-    ]
-    blocks = {"block_map": np.array(sparsity.block_map, np.int32)} if sparsity.block_map else {}
-    return {"traversal_order": np.array(sparsity.traversal_order, np.int32), **blocks, "dim_metadata": levels}
+    """The `sparsity_parameters`. A level has the format 0 if it is dense, and 1 if it is compressed."""
+    details: Details = {"traversal_order": np.array(sparsity.traversal_order, np.int32)}
+    if sparsity.block_map:
+        details["block_map"] = np.array(sparsity.block_map, np.int32)
+    levels: list[Details] = []
+    for size, segments, indices in sparsity.levels:
+        if segments is None:
+            levels.append({"format": 0, "dense_size": size})
+        else:
+            levels.append({"format": 1, "array_segments": np.array(segments), "array_indices": np.array(indices)})
+    details["dim_metadata"] = levels
+    return details

@@ -1,6 +1,11 @@
-"""Whole compiled graphs in the compile cache, so that a warm start need not prepare, lower or pack anything.
+"""Whole compiled graphs in the disk cache, so that a warm start need not prepare, lower or pack anything.
 
-An entry is a pickle followed by its arrays, each aligned, so that one read puts them in their final place.
+An entry is a sequence of pieces, each padded to the alignment, so that one read puts every array in its final place:
+
+    int64       the number of further pieces, and then the size of each
+    bytes       a pickle of the compiled graph, without its arrays' contents (pickle's out-of-band buffers)
+    bytes...    those contents
+
 A pickle is code, but so is every other entry of that cache.
 """
 
@@ -11,48 +16,54 @@ import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from flatlite import base, compiler, jit, ops, schema, shapes
-from flatlite.interpreter.delegates.contract import Delegate
+from flatlite.base.integers import round_up
 from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit import disk_cache
 from flatlite.jit.memory import ALIGNMENT
 
-MAX_BYTES = 2**26  # of an entry, which does not hold the weight store's shelves
+MAX_BYTES = 2**26  # of an entry, which does not hold the weight store's blocks
+WORD_BYTES = 8
 
 
 def key_of(model_digest: str, delegates: Sequence[Delegate], *settings: object) -> str:
-    """Each setting must have a full repr."""
+    """The key of a compiled graph's entry. Each setting must have a repr that says all about it."""
     fingerprints = [delegate.fingerprint for delegate in delegates]
-    return hashlib.sha256(repr((_version(), model_digest, fingerprints, settings)).encode()).hexdigest()
+    return hashlib.sha256(repr((_library_version(), model_digest, fingerprints, settings)).encode()).hexdigest()
 
 
 def store(key: str, compiled: CompiledGraph, delegates: Sequence[Delegate]) -> None:
+    """Write an entry, unless the graph is too large or holds something that cannot be pickled."""
+
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
             return delegates.index(value) if isinstance(value, Delegate) else None
 
         def reducer_override(self, value: Any) -> Any:
-            is_standard = isinstance(value, np.dtype) and value.isbuiltin == 1
-            return (np.dtype, (value.str,)) if is_standard else NotImplemented  # NumPy's own object, not a copy
+            """Have a dtype come back as NumPy's own object and not a copy, which `set_tensor` compares faster."""
+            if isinstance(value, np.dtype) and value.isbuiltin == 1:
+                return np.dtype, (value.str,)
+            return NotImplemented
 
+    file = io.BytesIO()
     arrays: list[pickle.PickleBuffer] = []
     try:
-        Pickler(file := io.BytesIO(), protocol=5, buffer_callback=arrays.append).dump(compiled)
+        Pickler(file, protocol=5, buffer_callback=arrays.append).dump(compiled)
     except pickle.PicklingError:
         return
     pieces = [file.getbuffer(), *(array.raw() for array in arrays)]
-    sizes = np.array([len(pieces), *map(len, pieces)], np.int64)
-    if sizes.sum() <= MAX_BYTES:
-        padded = [(piece, bytes(-len(piece) % ALIGNMENT)) for piece in (sizes.data.cast("B"), *pieces)]
-        disk_cache.write(key, b"".join(chunk for pair in padded for chunk in pair))
+    if sum(map(len, pieces)) <= MAX_BYTES:
+        disk_cache.write(key, _joined(pieces))
 
 
 def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
+    """The compiled graph under a key, or None if it or its weights are not in the cache."""
+
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Delegate:
             return delegates[number]
@@ -60,10 +71,7 @@ def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
     entry = disk_cache.read(key)
     if entry is None:
         return None
-    count = entry[:8].cast("q")[0]
-    sizes = [8 + 8 * count, *entry[8 : 8 + 8 * count].cast("q")]
-    starts = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
-    _, pickled, *arrays = (entry[start : start + size] for start, size in zip(starts, sizes, strict=False))
+    pickled, *arrays = _split(entry)
     try:
         compiled: CompiledGraph = Unpickler(io.BytesIO(pickled), buffers=arrays).load()
     except pickle.UnpicklingError:
@@ -71,21 +79,41 @@ def load(key: str, delegates: Sequence[Delegate]) -> CompiledGraph | None:
     return compiled
 
 
+def _joined(pieces: Sequence[memoryview]) -> bytes:
+    """An entry with these pieces."""
+    header = np.array([len(pieces), *map(len, pieces)], np.int64).data.cast("B")
+    chunks: list[bytes | memoryview] = []
+    for piece in header, *pieces:
+        chunks += piece, bytes(-len(piece) % ALIGNMENT)
+    return b"".join(chunks)
+
+
+def _split(entry: memoryview) -> Iterator[memoryview]:
+    """The pieces of an entry, where they lie."""
+    count = entry[:WORD_BYTES].cast("q")[0]
+    header_size = WORD_BYTES * (1 + count)
+    start = round_up(header_size, ALIGNMENT)
+    for size in entry[WORD_BYTES:header_size].cast("q"):
+        yield entry[start : start + size]
+        start += round_up(size, ALIGNMENT)
+
+
 @cache
-def _version() -> str:
-    """Changes with any of the library's files, and with Python and NumPy."""
+def _library_version() -> str:
+    """A hash that changes with any of the library's files, and with Python and NumPy."""
     packages = base, shapes, jit, schema, ops, compiler
     folders = [folder for package in packages for folder in package.__path__]
     folders.append(os.path.dirname(os.path.dirname(__file__)))  # the interpreter's
-    stamps = [stamp for folder in folders for stamp in _stamps(folder)]
+    stamps = [stamp for folder in folders for stamp in _file_stamps(folder)]
     return hashlib.sha256(repr((sys.version, np.__version__, stamps)).encode()).hexdigest()
 
 
-def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+def _file_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    """The path, size and modification time of each file in a folder and below it."""
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
         if entry.is_file():
             yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
         elif entry.name != "__pycache__":
-            yield from _stamps(entry.path)
+            yield from _file_stamps(entry.path)

@@ -1,1 +1,1 @@
-"""From a prepared graph to runs: sharing it among delegates, giving it memory, and the session that a user calls."""
+"""Running compiled graphs: programs, their steps, their memory and the model's state."""

@@ -31,6 +31,8 @@ def initial_value(spec: Spec) -> Array:
 
 
 class _Claim(NamedTuple):
+    """The arrays that hold a slot's present values, and the Specs that say how they start."""
+
     arrays: Sequence[Array]
     specs: Sequence[Spec] | None  # None for values from a pickle, which no program has claimed yet
 
@@ -47,8 +49,10 @@ class SubgraphState:
         held = self._claims.get(slot)
         if held and held.arrays is arrays:
             return
-        fits = held is not None and _layout(held.arrays) == _layout(arrays)
-        values = held.arrays if held and fits else map(initial_value, specs)
+        if held and _layout(held.arrays) == _layout(arrays):
+            values = held.arrays
+        else:
+            values = [initial_value(spec) for spec in specs]
         for array, value in zip(arrays, values, strict=True):
             array[...] = value
         self._claims[slot] = _Claim(arrays, specs)
@@ -59,6 +63,7 @@ class SubgraphState:
         self._claims = {slot: claim for slot, claim in self._claims.items() if not should_forget(slot)}
 
     def reset(self) -> None:
+        """Return every slot to its first values, where it lies."""
         self.forget(lambda slot: self._claims[slot].specs is None)
         for arrays, specs in self._claims.values():
             for array, spec in zip(arrays, specs or (), strict=True):
@@ -103,5 +108,5 @@ class Resources:
         return self._saved | {key: resource.save() for key, resource in self._live.items()}
 
     def restore(self, saved: Mapping[Hashable, Mapping[str, Any]]) -> None:
-        """Call this before any op has been prepared."""
+        """Take over what `save` gave. Call this before any op has been prepared."""
         self._saved = dict(saved)

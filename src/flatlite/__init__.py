@@ -17,7 +17,7 @@ from flatlite.base.errors import (
 from flatlite.base.limits import Limits
 from flatlite.compat.old_pickles import OldModuleFinder
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.api.call import Results
+from flatlite.interpreter.api.names import Results
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.user import custom_op
 

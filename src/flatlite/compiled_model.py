@@ -11,8 +11,8 @@ from flatlite.base.limits import Limits
 from flatlite.environment import Environment, EnvironmentOptions
 from flatlite.hardware_accelerator import HardwareAccelerator
 from flatlite.interpreter.api.arguments import MisfitError, as_index
-from flatlite.interpreter.api.call import distinct_names
 from flatlite.interpreter.api.io_binding import Buffers, IoBinder
+from flatlite.interpreter.api.names import distinct_names
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.interpreter import Interpreter, OpResolverType, session_of
 from flatlite.interpreter.memory.arena import enough_memory

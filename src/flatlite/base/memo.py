@@ -23,11 +23,16 @@ def owner(array: Array) -> Array:
 
 
 def memoized_by_array(function: Callable[Concatenate[Array, P], T]) -> Callable[Concatenate[Array, P], T]:
-    """The result is kept while the array's owner lives, if that is read-only. It must be no view of the array."""
+    """A decorator that memoises a function of an array, for as long as the array's memory lives.
+
+    The array is known by its address and layout, so that is done only if its owner is read-only. The result must be no
+    view of the array, which would keep it alive for ever.
+    """
 
     @wraps(function)
     def remembering(array: Array, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        if (root := owner(array)).flags.writeable:
+        root = owner(array)
+        if root.flags.writeable:
             return function(array, *arguments, **keywords)
         if id(root) not in _results:
             weakref.finalize(root, _results.pop, id(root), None).atexit = False

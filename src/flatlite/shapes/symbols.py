@@ -1,8 +1,12 @@
-"""Sizes as symbols, so that what was planned for one set of sizes can be replayed for others.
+"""Symbolic sizes, so that what was planned for one set of sizes can be replayed for others.
 
-A trace lists each operation on its symbols, comparisons included. For other sizes with which all the comparisons come
-out the same, the planning would take the same path, and only its numbers change. A symbol is no `int`, so nothing can
-learn its value unrecorded: an attempt raises `GraphBreak`.
+A `Trace` lists each operation on its symbols. A comparison gives a plain bool, and stays in the trace as a *guard*. For
+other sizes at which every guard comes out the same, planning would take the same path, and only its numbers would
+change. A symbol is no `int`, so nothing can learn its value unrecorded: an attempt raises `GraphBreak`.
+
+Planning often needs to know that two expressions are the same, as `n * 4` and `2 * n * 2` are. The trace does no
+algebra for that. It works each expression out at some large random sizes too, the *probes*, and takes those that agree
+at all of them for one symbol. A replay checks each such merger like a guard, so a coincidence could only cost a trace.
 """
 
 import operator
@@ -10,39 +14,58 @@ from collections.abc import Callable, Sequence
 from itertools import count, repeat
 from typing import Any, NoReturn
 
-PROBES = 16  # other sizes at which every symbol is worked out too
-MARK = "\uf8ff"  # on both sides of a symbol's slot, in text
+PROBE_COUNT = 16
+PROBE_RANGE = 2**40
+MARK = "\uf8ff"  # a private-use character, which stands on both sides of a symbol's slot in text
+
+# The places in a symbol's `values`. Those at the probes follow.
+ACTUAL = 0
+HINT = 1  # the value if every traced size were at least 2, so that tuning never depends on a size of 1
 
 Operation = Callable[..., Any]
 
 
 class GraphBreak(BaseException):
-    """Something needs a symbol's value. It is no `Exception`, which an op or NumPy might catch and go on."""
+    """Something needs a symbol's value, so the trace ends and the graph is planned for each shape.
+
+    It is no `Exception`, which an op or NumPy might catch and go on.
+    """
 
 
 def _recorded(operation: Operation, *, reflected: bool = False) -> Any:
+    """A method of `Symbol` that applies an operation through the trace."""
+
     def method(self: "Symbol", *other: Any) -> Any:
-        return self.trace.apply(operation, *other, self) if reflected else self.trace.apply(operation, self, *other)
+        if reflected:
+            return self.trace.apply(operation, *other, self)
+        return self.trace.apply(operation, self, *other)
 
     return method
 
 
 def _both_ways(operation: Operation) -> tuple[Any, Any]:
+    """The methods for `symbol + other` and for `other + symbol`."""
     return _recorded(operation), _recorded(operation, reflected=True)
 
 
-def _escape(*_: object) -> NoReturn:
+def _break_trace(*_: object) -> NoReturn:
     raise GraphBreak
 
 
 class Symbol:
-    """`values` are its actual value, a like one for sizes over 1, and then those at the probes."""
+    """A number that depends on the traced sizes. It does arithmetic like an int, and its trace records that.
+
+    `slot` is its place in a replay. It hashes by identity, so a set or a dict never adds a guard: do not use one to ask
+    whether sizes are equal, unless "no" is always a safe answer.
+    """
 
     __slots__ = ("slot", "trace", "values")
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # NumPy's scalars then leave the operation to the symbol
 
     def __init__(self, trace: "Trace", slot: int, values: tuple[Any, ...]) -> None:
-        self.trace, self.slot, self.values = trace, slot, values
+        self.trace = trace
+        self.slot = slot
+        self.values = values
 
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
@@ -50,14 +73,25 @@ class Symbol:
     __mod__, __rmod__ = _both_ways(operator.mod)
     __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __lshift__, __neg__, __abs__ = _recorded(operator.lshift), _recorded(operator.neg), _recorded(abs)
-    __lt__, __le__, __gt__, __ge__ = map(_recorded, (operator.lt, operator.le, operator.gt, operator.ge))
+    __lshift__ = _recorded(operator.lshift)
+    __neg__ = _recorded(operator.neg)
+    __abs__ = _recorded(abs)
+
+    # Each of these adds a guard.
+    __lt__ = _recorded(operator.lt)
+    __le__ = _recorded(operator.le)
+    __gt__ = _recorded(operator.gt)
+    __ge__ = _recorded(operator.ge)
     __bool__ = _recorded(operator.truth)
-    __index__ = __int__ = __float__ = _escape
+
+    __index__ = __int__ = __float__ = _break_trace
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
-        return self is other or (hasattr(other, "__float__") and self.trace.apply(operator.eq, self, other))
+        if self is other:
+            return True
+        is_number = hasattr(other, "__float__")
+        return is_number and self.trace.apply(operator.eq, self, other)
 
     def __pos__(self) -> "Symbol":
         return self
@@ -70,7 +104,7 @@ class Symbol:
 
 
 def if_less(a: int, b: int, then: int, otherwise: int) -> int:
-    """A choice that leaves no comparison in a trace."""
+    """`then if a < b else otherwise`, as one operation that adds no guard."""
     for operand in a, b:
         if isinstance(operand, Symbol):
             return operand.trace.apply(if_less, a, b, then, otherwise)
@@ -78,37 +112,50 @@ def if_less(a: int, b: int, then: int, otherwise: int) -> int:
 
 
 class Trace:
-    """Results that agree at every probe share a slot, as one symbol or a plain number. A replay checks that."""
+    """A record of the operations on some symbolic sizes, as a straight-line program over numbered slots.
+
+    A step whose slot already has a value is a guard: in a replay, its result must equal that value. Comparisons are
+    such steps, and so are results that turned out to be a constant or an earlier symbol.
+    """
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._draws = count()
         self._known: list[Any] = []  # by slot; None where it depends on the sizes
-        self._steps: list[tuple[Operation, tuple[int, ...], int]] = []
-        self._results: dict[tuple[Any, ...], Any] = {}
-        self._symbols: dict[tuple[Any, ...], Symbol] = {}
-        self._constants: dict[tuple[type, Any], int] = {}
+        self._steps: list[tuple[Operation, tuple[int, ...], int]] = []  # an operation, its operands and its result
+        self._results: dict[tuple[Any, ...], Any] = {}  # by operation and operands, so that each is recorded once
+        self._symbols: dict[tuple[Any, ...], Symbol] = {}  # by their values
+        self._constants: dict[tuple[type, Any], int] = {}  # their slots
         # Equal sizes are one symbol, as the model may need them to be equal.
-        symbols = {size: self._symbol((size, max(size, 2), *(size + n for n in self._noise()))) for size in {*sizes}}
+        symbols = {size: self._input_symbol(size) for size in set(sizes)}
         self.sizes = [symbols[size] for size in sizes]
         self._inputs = [symbol.slot for symbol in self.sizes]
 
     def apply(self, operation: Operation, *operands: Any) -> Any:
-        slots = tuple([x.slot if type(x) is Symbol else self._constant(x) for x in operands])
-        if (result := self._results.get((operation, slots))) is None:
-            values = tuple(map(operation, *[x.values if type(x) is Symbol else repeat(_number(x)) for x in operands]))
-            if operation is if_less:  # that it always went one way at the probes means little
-                values = (*values[:2], *self._noise())
-            is_plain = type(values[0]) is bool or len(set(values)) == 1
-            result = self._results[operation, slots] = values[0] if is_plain else self._symbol(values)
-            self._steps.append((operation, slots, self._constant(result) if is_plain else result.slot))
+        """Record an operation. Its result is a plain value if it is a bool or the same everywhere, else a symbol."""
+        slots = tuple([x.slot if type(x) is Symbol else self._constant_slot(x) for x in operands])
+        result = self._results.get((operation, slots))
+        if result is not None:
+            return result
+        columns = [x.values if type(x) is Symbol else repeat(_plain_number(x)) for x in operands]
+        values = tuple(map(operation, *columns))
+        if operation is if_less:  # that it always went one way at the large probes means little
+            values = (values[ACTUAL], values[HINT], *self._noise())
+        if type(values[ACTUAL]) is bool or len(set(values)) == 1:
+            result = values[ACTUAL]
+            slot = self._constant_slot(result)
+        else:
+            result = self._symbol(values)
+            slot = result.slot
+        self._results[operation, slots] = result
+        self._steps.append((operation, slots, slot))
         return result
 
     def replay(self, sizes: Sequence[int]) -> list[Any] | None:
-        """The value in each slot, or None if the planning would go another way for these sizes."""
+        """The value in each slot for other sizes, or None if a guard fails."""
         values = self._known.copy()
         for slot, size in zip(self._inputs, sizes, strict=True):
             values[slot] = size
-        if [values[slot] for slot in self._inputs] != list(sizes):
+        if [values[slot] for slot in self._inputs] != list(sizes):  # sizes that were one symbol now differ
             return None
         value_in = values.__getitem__
         for operation, operands, slot in self._steps:
@@ -123,26 +170,34 @@ class Trace:
         """Keep only what a replay needs."""
         del self._results, self._symbols, self._constants, self.sizes
 
+    def _input_symbol(self, size: int) -> Any:
+        probes = [size + offset for offset in self._noise()]
+        return self._symbol((size, max(size, 2), *probes))
+
     def _noise(self) -> list[int]:
-        return [hash((next(self._draws), PROBES)) % 2**40 for _ in range(PROBES)]
+        """A new pseudo-random number for each probe, the same in every process."""
+        return [hash((next(self._draws), PROBE_COUNT)) % PROBE_RANGE for _ in range(PROBE_COUNT)]
 
     def _symbol(self, values: tuple[Any, ...]) -> Any:
-        key = type(values[0]), *values
+        """The one symbol that has these values."""
+        key = type(values[ACTUAL]), *values
         if key not in self._symbols:
             self._symbols[key] = Symbol(self, len(self._known), values)
             self._known.append(None)
         return self._symbols[key]
 
-    def _constant(self, given: Any) -> int:
-        number = given if type(given) is int else _number(given)
+    def _constant_slot(self, given: Any) -> int:
+        number = given if type(given) is int else _plain_number(given)
         slot = self._constants.setdefault((type(number), number), len(self._known))
         if slot == len(self._known):
             self._known.append(number)
         return slot
 
 
-def _number(given: Any) -> Any:
-    """A NumPy integer as Python's. Its floats have their own precision, which a replay would not keep."""
+def _plain_number(given: Any) -> Any:
+    """An operand as one of Python's numbers. A NumPy float breaks the trace, as a replay would lose its precision."""
     if type(given) in (int, float, bool):
         return given
-    return operator.index(given) if getattr(given, "shape", ()) == () and hasattr(given, "__index__") else _escape()
+    if getattr(given, "shape", ()) == () and hasattr(given, "__index__"):
+        return operator.index(given)
+    raise GraphBreak
