@@ -9,13 +9,17 @@ LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspection 
 	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py \
 	tests/flatlite/generation/test_vocabulary.py tests/jit/test_hosts.py
 
-.PHONY: demo test lint generate test-varying test-lowest test-arm test-windows bench fuzz
+.PHONY: demo test test-all lint generate test-varying test-lowest test-arm test-windows bench fuzz
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/classify_digit.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow"
+
+# The slow sweeps too, and every other target's kernels, emulated where this CPU lacks their instructions.
+test-all: test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -20,12 +20,16 @@ def pytest_addoption(parser):
     parser.addoption("--host-target-only", action="store_true", help="test only this CPU's best target")
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest selects by marks
 def pytest_collection_modifyitems(config, items):
+    """A test for any target but this CPU's best is slow, since most of those run in an emulator."""
+    others = [target.name for target in TARGETS if target != runnable_targets()[0]]
+    for_others = {item for item in items if any(name in item.name.partition("[")[2] for name in others)}
+    for item in for_others:
+        item.add_marker(pytest.mark.slow)
     if config.getoption("--host-target-only"):
-        others = [target.name for target in TARGETS if target != runnable_targets()[0]]
-        left_out = {item for item in items if any(name in item.name.partition("[")[2] for name in others)}
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=list(for_others))
+        items[:] = [item for item in items if item not in for_others]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -83,6 +83,7 @@ def stops_compiling(model, recipe, dtype, axes, compiled):
 
 
 @pytest.mark.parametrize("name", dict.fromkeys(recipe.name for recipe in RECIPES))
+@pytest.mark.slow
 def test_new_sizes_need_no_new_kernels(name, compiled):
     untraced = mock.patch(
         "flatlite.interpreter.build.pipeline._from_template", return_value=None

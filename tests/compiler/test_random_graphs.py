@@ -22,6 +22,7 @@ def fuzz(first, count, *flags):
 
 
 @pytest.mark.parametrize("target", TESTED_TARGETS.values(), ids=TESTED_TARGETS)
+@pytest.mark.slow
 def test_native_code_and_the_numpy_ops_agree_with_litert(target):
     fuzz(EACH * TARGETS.index(target), EACH, "--targets", target.name)
 

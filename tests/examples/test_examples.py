@@ -72,6 +72,7 @@ def test_the_samples_are_held_out(held_out):
     np.testing.assert_array_equal(Image.open(EXAMPLES / "seven.png"), SAMPLES[7])
 
 
+@pytest.mark.slow
 def test_the_script_trains_a_good_model(held_out, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # on a busy machine, threads slow such small products
     python(EXAMPLES / "make_digits_model.py", tmp_path, cwd=tmp_path)

@@ -30,6 +30,7 @@ def classifier():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("resolver", "count"), [("BUILTIN_REF", 400), ("AUTO", 50)])
 @pytest.mark.parametrize("model", [classifier, rnn, accumulator, countdown])
+@pytest.mark.slow
 def test_a_damaged_model_runs_or_is_refused(model, resolver, count):
     damager, kind = Damager(model().build()), flatlite.OpResolverType[resolver]
     outcomes = Counter(

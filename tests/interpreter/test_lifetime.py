@@ -143,6 +143,7 @@ def test_folded_weights_are_not_kept_beside_a_delegate_s_own():
     assert (interpreter.backends(), weights[0]()) == (["folded", "packer"], None)
 
 
+@pytest.mark.slow
 def test_memory_is_flat():
     model, x = chain().build(), ramp(1, 3)
     interpreter = load(model)

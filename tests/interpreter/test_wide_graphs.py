@@ -43,6 +43,7 @@ def lines_run(model, target):
 
 
 @pytest.mark.parametrize("graph", WIDE_GRAPHS, ids=lambda graph: graph.__name__)
+@pytest.mark.slow
 def test_no_function_s_work_grows_as_the_square(graph):
     target = TESTED_TARGETS.get("avx2-vnni", HOST) if graph is integer_layers else HOST
     models = [wide_model(graph, count) for count in (COUNT, 2 * COUNT)]

@@ -59,6 +59,7 @@ def test_code_is_compiled_once(cache):
     assert [cache.compiles(), cache.compiles()] == [True, False]
 
 
+@pytest.mark.slow
 def test_twins_that_differ_in_one_scale_get_their_own_answers(cache):
     scales = 0.05, 0.06, float(np.nextafter(np.float32(0.05), np.float32(1)))
     assert [cache.compiles(scale=scale) for scale in scales * 2] == [True] * 3 + [False] * 3
@@ -72,6 +73,7 @@ def test_twin_layers_that_differ_in_one_scale_get_their_own_answers(cache):
         cases.check()
 
 
+@pytest.mark.slow
 def test_each_target_has_its_own_code(cache):
     assert all(map(cache.compiles, TESTED_TARGETS.values()))
 
@@ -86,6 +88,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow
 def test_a_damaged_entry_is_replaced(cache, damage):
     cache.compiles()
     (entry,) = cache.entries()
@@ -93,6 +96,7 @@ def test_a_damaged_entry_is_replaced(cache, damage):
     assert [cache.compiles(), cache.compiles()] == [True, False]
 
 
+@pytest.mark.slow
 def test_another_model_s_entry_is_not_taken(cache):
     cache.compiles()
     cache.compiles(scale=0.3)
@@ -124,6 +128,7 @@ def test_the_cache_is_private(cache):
 
 @posix_only
 @pytest.mark.parametrize("mode", [0o620, 0o602])
+@pytest.mark.slow
 def test_an_entry_that_others_could_write_is_not_trusted(cache, mode):
     cache.compiles()
     cache.entries()[0].chmod(mode)
@@ -165,6 +170,7 @@ def test_a_full_disk_leaves_nothing_behind(cache):
     assert not cache.entries()
 
 
+@pytest.mark.slow
 def test_the_least_recently_used_entries_make_room(cache, monkeypatch):
     for scale in 0.1, 0.2, 0.3:
         cache.compiles(scale=scale)

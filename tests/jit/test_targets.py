@@ -241,6 +241,7 @@ def test_the_target_follows_the_process(monkeypatch, suffix, computer, bits, mac
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the emulators need Linux")
 @pytest.mark.parametrize("name", TESTED_TARGETS)
+@pytest.mark.slow
 def test_as_cpu_runs_a_command_on_that_target(name):
     root = Path(__file__).parents[2]
     command = [root / "scripts" / "as-cpu", name, sys.executable, "-m", "flatlite"]

@@ -290,6 +290,7 @@ def codes_for(cases, inputs, dtype):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 @pytest.mark.parametrize("name", WITHOUT_WEIGHTS)
+@pytest.mark.slow
 def test_an_op_without_weights(name, dtype):
     cases = Cases(seeded(name + dtype))
     inputs, options = WITHOUT_WEIGHTS[name]

@@ -199,6 +199,7 @@ def varied_model():
 
 
 @pytest.mark.parametrize("original", [varied_model(), pack(sparse_model(EYE, (2, 2)))], ids=["varied", "sparse"])
+@pytest.mark.slow
 def test_mutated_and_truncated_files_give_a_model_or_our_own_error(original):
     rng, survivors = random.Random(0), 0
     for _ in range(1500):

@@ -178,6 +178,7 @@ VALUES = st.recursive(SCALARS | st.binary(), lambda v: st.lists(v) | st.dictiona
 
 
 @given(st.dictionaries(KEYS, VALUES))
+@pytest.mark.slow
 def test_custom_options_are_the_flexbuffers_map(options):
     assert custom("Op", flexbuffers.Dumps(options)).options == options
 

@@ -29,6 +29,7 @@ def litert_outputs(data):
     return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
+@pytest.mark.slow
 def test_every_shared_model_survives_rewriting(shared):
     paths = sorted(shared.glob("models/*.tflite"))
     assert paths

@@ -165,6 +165,7 @@ SHELF_DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", SHELF_DAMAGE)
+@pytest.mark.slow
 def test_damaged_weights_are_packed_again_once(tmp_path, folder, packings, damage):
     expected = save_wide(path := tmp_path / "m.tflite")
     check(path, expected)

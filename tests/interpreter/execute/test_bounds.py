@@ -102,6 +102,7 @@ def in_a_branch(builder, x):
 
 
 @pytest.mark.parametrize("use", [on_the_left, on_the_right, added_to_a_product, as_an_output, in_a_branch])
+@pytest.mark.slow
 def test_a_new_length_writes_neither_its_mask_nor_the_weights_again(tmp_path, monkeypatch, use):
     monkeypatch.setenv("FLATLITE_CACHE_DIR", str(cache := tmp_path / "cache"))
     monkeypatch.delenv("FLATLITE_GUARD", raising=False)

@@ -36,6 +36,7 @@ def interrupted(work, instructions):
 
 @pytest.mark.parametrize("is_new", [False, True], ids=["known shape", "new shape"])
 @pytest.mark.parametrize("way", ["run", "resize"])
+@pytest.mark.slow
 def test_an_interrupt_while_shapes_change(way, is_new):
     def change():
         if way == "run":

@@ -25,6 +25,7 @@ def assert_gives(interpreter, x, expected):
 
 
 @pytest.mark.parametrize("layers", LAYERS)
+@pytest.mark.slow
 def test_any_batch_and_length_runs_natively_and_copies_no_list(layers):
     model, runs = converted(f"[InputLayer((None, 3)), {layers}]", (1, STEPS, 3), (2, 5, 3), (1, 1, 3))
     native, plain = load(model, allocate=False), load(model, None)

@@ -183,6 +183,7 @@ def test_a_fault_of_fusing(cli, monkeypatch, spares_kept_tensors):
 
 
 @pytest.mark.parametrize("name", ["captcha_ocr_while_dynamic_int8", "microwakeword_okay_nabu_v2_int8"])
+@pytest.mark.slow
 def test_loops_and_state_agree_with_litert(cli, shared, name):
     found = report(cli("compare", shared / f"models/{name}.tflite", "--vs", "LiteRT", "--json"), 0)
     assert len(found["layers"]) > 30

@@ -245,6 +245,7 @@ def test_one_mistake_shows_in_the_picture(cli, echo, count):
 
 
 @pytest.mark.parametrize("data", ["data.npz", "data.csv"])
+@pytest.mark.slow
 def test_memory_does_not_grow(cli, echo, data):
     model, peaks = echo((1, 1024 if data == "data.npz" else 2)), []
     for count in 2, 250, 500:  # of 4 kB each
@@ -259,6 +260,7 @@ def test_memory_does_not_grow(cli, echo, data):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
 @given(st.data())
+@pytest.mark.slow
 def test_any_file_gives_figures_or_our_own_error(pets, data):
     np.savez(packed := io.BytesIO(), x=SCORES, y=TRUTHS)
     start = data.draw(st.integers(0, len(whole := packed.getvalue())))
@@ -271,6 +273,7 @@ def test_any_file_gives_figures_or_our_own_error(pets, data):
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
+@pytest.mark.slow
 def test_ray_gives_the_same_figures(cli, echo, tmp_path):
     for number, scores in enumerate(np.random.default_rng(0).random((40, 3))):
         np.save(save(f"set/{number % 3}/{number}.npy", ""), scores[: 2 if number == 7 else 3])

@@ -246,6 +246,7 @@ def test_other_models_are_not_mistaken(cli, shapes, last):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e30, 0.5])
 @pytest.mark.parametrize("kind", ["ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes"])
+@pytest.mark.slow
 def test_any_kind_of_any_output_is_an_answer_or_a_message(cli, kind, value):
     for shapes in [(1, 6, 56)], [(1, 9, 6)], [(1, 2, 3)], [(1,)], [(1, 2, 4), (1, 2), (1, 2), (1,)]:
         model = saying(*(np.full(shape, value) for shape in shapes))
@@ -372,6 +373,7 @@ def test_real_detectors(astronaut, name, label):
 
 
 @pytest.mark.parametrize(("name", "index"), [("deeplabv3_257_f32", 15), ("mediapipe_selfie_segmentation_f16", 1)])
+@pytest.mark.slow
 def test_real_segmenters(astronaut, name, index):
     astronaut(name, "--mask", "mask.png")
     places = (175, 135), (150, 400), (10, 60), (350, 100)

@@ -64,6 +64,7 @@ def test_state_does_not_pass_between_items(cli, custom):
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
+@pytest.mark.slow
 def test_ray_gives_the_same_results(cli, custom, tmp_path):
     os.mkdir("in")
     for number in range(40):
