@@ -15,7 +15,7 @@ from flatlite.interpreter.api.details import Details, op_details
 from flatlite.interpreter.api.fast_path import copy_out
 from flatlite.interpreter.api.names import TensorNames
 from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.build.model_digest import pin_digest
+from flatlite.interpreter.compilation.model_digest import pin_digest
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.delegates.default import default_delegates
 from flatlite.interpreter.execute.loaded_model import LoadedModel

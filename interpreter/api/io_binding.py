@@ -16,7 +16,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.lru_cache import LruCache
 from flatlite.interpreter.api.arguments import MisfitError
 from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Executable, Runnable
 from flatlite.interpreter.execute.binding import rebind
 from flatlite.interpreter.execute.program import Program

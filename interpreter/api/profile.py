@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.build.compiled_graph import OpLabel
+from flatlite.interpreter.compilation.compiled_graph import OpLabel
 from flatlite.interpreter.execute.program import Program
 
 MIN_SECONDS = 1e-9  # a piece may be too quick for the clock

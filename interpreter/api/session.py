@@ -12,8 +12,8 @@ from flatlite.interpreter.api.arguments import ResizeError, as_array, as_index, 
 from flatlite.interpreter.api.details import Details, tensor_details
 from flatlite.interpreter.api.dynamic_axes import DynamicAxes, Shapes, sample_shapes
 from flatlite.interpreter.api.fast_path import copiers_of, copy_out, destinations_of
-from flatlite.interpreter.build.pipeline import build, why_planned_for_each_shape
-from flatlite.interpreter.build.request import EntryRequest
+from flatlite.interpreter.compilation.pipeline import build, why_planned_for_each_shape
+from flatlite.interpreter.compilation.request import EntryRequest
 from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.execute.binding import bind, build_program
 from flatlite.interpreter.execute.loaded_model import LoadedModel

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from flatlite.base.arrays import Shape
-from flatlite.interpreter.build.partition import Assignment, DelegatedPartition, DynamicPartition
+from flatlite.interpreter.compilation.partition import Assignment, DelegatedPartition, DynamicPartition
 from flatlite.interpreter.delegates.contract import Executable
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph, Node, Partition

@@ -22,7 +22,7 @@ import numpy as np
 
 from flatlite import base, compiler, jit, ops, schema, shapes
 from flatlite.base.integers import round_up
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit import disk_cache
 from flatlite.jit.memory import ALIGNMENT

@@ -9,11 +9,11 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from flatlite.base.errors import FlatliteError
-from flatlite.interpreter.build.compiled_graph import CompiledGraph, assemble, compile_piece, kept_tensors
-from flatlite.interpreter.build.context import BuildContext
-from flatlite.interpreter.build.partition import NUMPY, assign_nodes, split_graph
-from flatlite.interpreter.build.request import EntryRequest, PartitionRequest, Request
-from flatlite.interpreter.build.template_cache import TemplateCache
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph, assemble, compile_piece, kept_tensors
+from flatlite.interpreter.compilation.context import BuildContext
+from flatlite.interpreter.compilation.partition import NUMPY, assign_nodes, split_graph
+from flatlite.interpreter.compilation.request import EntryRequest, PartitionRequest, Request
+from flatlite.interpreter.compilation.template_cache import TemplateCache
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.memory.constants import private_constant
 from flatlite.interpreter.prepare.graph import prepare_graph
@@ -24,7 +24,7 @@ from flatlite.shapes.sizes import varies
 from flatlite.shapes.symbols import GraphBreak
 
 if TYPE_CHECKING:
-    from flatlite.interpreter.build.templates import Template
+    from flatlite.interpreter.compilation.templates import Template
 
 MAX_CACHED_SHAPE_CONSTANT_BYTES = 8192  # a graph that gives out a larger constant of its shapes stays off the disk
 
@@ -34,7 +34,7 @@ def build(context: BuildContext, request: Request, templates: TemplateCache) -> 
     key = _disk_cache_key(context, request)
     if key is None:
         return _from_template(context, request, templates) or plan(context, request)
-    from flatlite.interpreter.build import graph_cache
+    from flatlite.interpreter.compilation import graph_cache
 
     compiled = graph_cache.load(key, context.delegates)
     if compiled is None:
@@ -90,7 +90,7 @@ def _disk_cache_key(context: BuildContext, request: Request) -> str | None:
     delegates = context.delegates
     if context.ops.given or guard_mode() or not delegates or any(each.fingerprint is None for each in delegates):
         return None
-    from flatlite.interpreter.build import graph_cache
+    from flatlite.interpreter.compilation import graph_cache
 
     shapes = sorted((index, shape, list(map(varies, shape))) for index, shape in request.shapes.items())
     settings = request.subgraph_index, shapes, sorted(request.keep), request.as_batch, context.limits, context.numerics
@@ -155,7 +155,7 @@ def _obstacle_to_tracing(context: BuildContext, request: Request) -> str | None:
 
 def _trace(context: BuildContext, request: Request, sizes: list[int]) -> "Template | str":
     """Plan once with symbols for the sizes that vary. Gives the template, or else the reason why the trace broke."""
-    from flatlite.interpreter.build import templates
+    from flatlite.interpreter.compilation import templates
 
     try:
         trace, symbolic_shapes = templates.start_trace(request.shapes, sizes)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from flatlite.base.arrays import Shape
-from flatlite.interpreter.build.partition import DynamicPartition
+from flatlite.interpreter.compilation.partition import DynamicPartition
 from flatlite.ops.contract import Spec
 
 InputShapes = Mapping[int, Shape]  # by the tensor's index. An extent may be marked as one that varies

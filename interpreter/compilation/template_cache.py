@@ -5,12 +5,12 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from flatlite.base.lru_cache import ByteBudget, LruCache
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
-from flatlite.interpreter.build.request import Request
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.request import Request
 from flatlite.shapes.sizes import varies
 
 if TYPE_CHECKING:
-    from flatlite.interpreter.build.templates import Template
+    from flatlite.interpreter.compilation.templates import Template
 
 MAX_TEMPLATES = 16  # for one pattern of shapes, since a new size tries them one after another
 MAX_FAILURES = 3  # in a row, after which a graph is taken to be one that cannot be traced

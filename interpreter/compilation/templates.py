@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 
 from flatlite.compiler.weights import WeightRef
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
-from flatlite.interpreter.build.partition import DynamicPartition
-from flatlite.interpreter.build.request import InputShapes
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.partition import DynamicPartition
+from flatlite.interpreter.compilation.request import InputShapes
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit.library import Code
 from flatlite.ops.contract import Spec

@@ -7,11 +7,11 @@ shapes that arrive. That is why `DynamicStep` lies here, beside the functions th
 from collections.abc import Hashable, Mapping
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.interpreter.build.compiled_graph import CompiledGraph, Part
-from flatlite.interpreter.build.context import BuildContext
-from flatlite.interpreter.build.partition import DynamicPartition
-from flatlite.interpreter.build.pipeline import build
-from flatlite.interpreter.build.request import PartitionRequest, Request
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph, Part
+from flatlite.interpreter.compilation.context import BuildContext
+from flatlite.interpreter.compilation.partition import DynamicPartition
+from flatlite.interpreter.compilation.pipeline import build
+from flatlite.interpreter.compilation.request import PartitionRequest, Request
 from flatlite.interpreter.delegates.contract import Executable
 from flatlite.interpreter.delegates.step import OpaqueStep, Step
 from flatlite.interpreter.execute.numpy_step import NumpyStep

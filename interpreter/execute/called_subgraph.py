@@ -6,9 +6,9 @@ from operator import attrgetter, ne
 
 from flatlite.base.arrays import Array
 from flatlite.base.lru_cache import LruCache
-from flatlite.interpreter.build.context import BuildContext
-from flatlite.interpreter.build.partition import MAX_DYNAMIC_DEPTH
-from flatlite.interpreter.build.pipeline import compile_graph
+from flatlite.interpreter.compilation.context import BuildContext
+from flatlite.interpreter.compilation.partition import MAX_DYNAMIC_DEPTH
+from flatlite.interpreter.compilation.pipeline import compile_graph
 from flatlite.interpreter.execute.binding import bind
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import private_bytes

@@ -10,9 +10,9 @@ from functools import cached_property, partial
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.base.limits import Limits
-from flatlite.interpreter.build.compiled_graph import Slot
-from flatlite.interpreter.build.context import NO_SOURCE, BuildContext
-from flatlite.interpreter.build.pipeline import compile_graph
+from flatlite.interpreter.compilation.compiled_graph import Slot
+from flatlite.interpreter.compilation.context import NO_SOURCE, BuildContext
+from flatlite.interpreter.compilation.pipeline import compile_graph
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.execute.binding import bind
 from flatlite.interpreter.execute.called_subgraph import CalledSubgraph

@@ -8,7 +8,7 @@ from typing import Any
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.deadline import check_time
 from flatlite.base.memo import owner
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Runnable
 from flatlite.interpreter.delegates.step import Step
 from flatlite.interpreter.execute.program_memory import Arrays, ProgramMemory

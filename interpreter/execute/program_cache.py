@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 
 from flatlite.base.lru_cache import LruCache
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
-from flatlite.interpreter.build.context import MAX_PROGRAM_BYTES, BuildContext
-from flatlite.interpreter.build.template_cache import TemplateCache
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.context import MAX_PROGRAM_BYTES, BuildContext
+from flatlite.interpreter.compilation.template_cache import TemplateCache
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.memory.arena import Arena
 

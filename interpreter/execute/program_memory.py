@@ -11,7 +11,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.limits import Limits
-from flatlite.interpreter.build.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.execute.state import initial_value
 from flatlite.interpreter.memory.arena import Arena, plan_arena
 from flatlite.interpreter.memory.constants import private_constant

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.interpreter.build.compiled_graph import Slot
+from flatlite.interpreter.compilation.compiled_graph import Slot
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Resource
 

@@ -86,7 +86,7 @@ def stops_compiling(model, recipe, dtype, axes, compiled):
 @pytest.mark.slow
 def test_new_sizes_need_no_new_kernels(name, compiled):
     untraced = mock.patch(
-        "flatlite.interpreter.build.pipeline._from_template", return_value=None
+        "flatlite.interpreter.compilation.pipeline._from_template", return_value=None
     )  # as in any model that has a NumPy op
     growing, native_types = [], set()
     for number, recipe in enumerate(recipe for recipe in RECIPES if recipe.name == name):

@@ -44,7 +44,7 @@ def test_it_is_part_of_the_cache_s_key(tmp_path, monkeypatch):
     model().save(path := tmp_path / "model.tflite")
     for numerics in "litert", "micro":
         assert answer(Interpreter(path, numerics=numerics)) == [QUARTER[numerics]]
-    monkeypatch.delattr("flatlite.interpreter.build.context.BuildContext.prepare")  # both are in the cache
+    monkeypatch.delattr("flatlite.interpreter.compilation.context.BuildContext.prepare")  # both are in the cache
     for numerics in "litert", "micro":
         assert answer(Interpreter(path, numerics=numerics)) == [QUARTER[numerics]]
 

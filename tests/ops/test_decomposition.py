@@ -8,7 +8,7 @@ import pytest
 
 import flatlite
 from flatlite import Interpreter, ModelBuilder, OpError
-from flatlite.interpreter.build import context
+from flatlite.interpreter.compilation import context
 from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
 from flatlite.tools.cli import exit_code
 from tests.support.flex_layers import add_flex, run_flex

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import flatlite
+from flatlite.interpreter.compilation import model_digest
 from flatlite.interpreter.delegates import Delegate
-from flatlite.interpreter.build import model_digest
 from flatlite.schema import source
 
 DEPTH = 256

@@ -9,7 +9,7 @@ import pytest
 import flatlite
 from flatlite.base.memo import owner
 from flatlite.compiled_model import CompiledModel
-from flatlite.interpreter.build import context
+from flatlite.interpreter.compilation import context
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.prepare import graph
 from tests.support.compiled import ints

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import flatlite
-from flatlite.interpreter.build import context
+from flatlite.interpreter.compilation import context
 from flatlite.jit import codegen
 from tests.support.compiled import ints
 

@@ -10,7 +10,7 @@ import pytest
 
 import flatlite
 from flatlite.compiler.selection import packing
-from flatlite.interpreter.build import context
+from flatlite.interpreter.compilation import context
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import codegen
 from flatlite.shapes.sizes import Varying, varies
