@@ -1,4 +1,17 @@
-"""softmax(scores) × values, where the scores of only a few queries and keys ever exist."""
+"""Fused attention, softmax(scores) × values, by the online softmax of FlashAttention.
+
+The matrix of scores is never stored. A tile of queries meets the keys one block at a time, and each query carries the
+largest score so far, the total of its exponentials, and the weighted mean of the values so far. For each block:
+
+    new_maximum = max(maximum, the block's scores)
+    kept        = total × exp(maximum − new_maximum)        the earlier keys' total, on the new scale
+    weights     = exp(scores − new_maximum)
+    total       = kept + Σ weights
+    sums        = sums × (kept / total) + Σ (weights / total) × values
+
+So weights are normalised before they meet the values, as a plain softmax would have them, and no division is left for
+the end. Keys that a mask rules out at either end, such as the unused part of a KV cache, are not read at all.
+"""
 
 from __future__ import annotations
 
@@ -21,105 +34,140 @@ if TYPE_CHECKING:
 RULED_OUT = -1e30  # a mask of this or less leaves its key a weight of exactly 0
 FLOAT = np.dtype(np.float32)
 LOWEST = float(np.finfo(FLOAT).min)  # not −∞, so that a block of scores that all are −∞ weighs 0, not NaN
+INT32_MAX = 2**31 - 1
 
 
 def live_keys(k: Builder, mask: MemRef, found: MemRef) -> None:
-    """found = the first key that is not ruled out, and the one after the last. If all are, then all count."""
+    """Find the span of keys that one query may see, from its row of the mask.
 
-    def extreme(how: str, neither: int) -> Value:
-        def place(value: Value, keys: Lanes) -> Value:
-            return k.select(value <= RULED_OUT, neither, k.iota(value.lanes) + k.number(keys.start).astype("int32"))
+    `found` gets the first key that is not ruled out, and the one after the last. If all are ruled out, all count.
+    """
 
-        return reduced(k, mask, how, "int32", place)
+    def extreme_key(how: str, if_none: int) -> Value:
+        def live_positions(value: Value, keys: Lanes) -> Value:
+            is_ruled_out = value <= RULED_OUT
+            positions = k.iota(value.lanes) + k.number(keys.start).astype("int32")
+            return k.select(is_ruled_out, if_none, positions)
 
-    first, last = extreme("min", 2**31 - 1), extreme("max", -1)
-    found[0], found[1] = k.select(last < 0, 0, first), k.select(last < 0, 2**31 - 1, last + 1)
+        return reduced(k, mask, how, "int32", live_positions)
+
+    lowest = extreme_key("min", INT32_MAX)
+    highest = extreme_key("max", -1)
+    first = k.select(highest < 0, 0, lowest)
+    stop = k.select(highest < 0, INT32_MAX, highest + 1)
+    found[0] = first
+    found[1] = stop
 
 
 def attention(
     k: Builder, queries: MemRef, keys: MemRef, values: MemRef, live: MemRef, *rest: Any,
     scoring: Sequence[Instruction], beta: float, rows: int, across: int, block: int,
 ) -> None:  # fmt: skip
-    """out[q, n] = Σ softmax(scoring(Σ queries[q, d] × keys[key, d], masks[q, key]))[key] × values[n, key]
+    """out[q, n] = Σ softmax(beta × scoring(Σ queries[q, d] × keys[key, d], masks[q, key]))[key] × values[n, key]
 
-    Every array starts with the axes [q, n]. Vectors run along the queries, so keys and values may have any layout.
-    The keys come a `block` at a time. Weights are normalised before they meet the values, as a softmax would have them,
-    so the earlier sums fade to the share of the total that is left to them.
+    Every array starts with the axes [q, n]. After those, `queries` has [d], `keys` has [key, d], `values` and each mask
+    have [key], and `live` has the two ends of the query's span. `rest` is the masks, and then the epilogue.
+
+    Vectors run along a tile of `across` queries, so the softmax needs no sum over lanes, and keys and values may have
+    any layout. The keys come a `block` at a time. Both products use the GEMM microkernel, `rows` rows at a time.
 
     A tile of queries reads every key that any of them may see. For each query, the keys outside its own span in `live`
     are then left out, and not just weighted by 0, so that a NaN among them does not reach it by way of its neighbours.
     """
     *masks, finish = rest
-    (length, depth), width = keys.shape[2:], finish.shape[1]
-    spans_differ = not (isinstance(live.strides[0], int) and live.strides[0] == 0)  # from one query to the next
-    turned, sums, scores = (k.stack_array((count, across), FLOAT) for count in (depth, width, block))
+    length, depth = keys.shape[2:]
+    width = finish.shape[1]
+    has_one_span = isinstance(live.strides[0], int) and live.strides[0] == 0  # for all queries
+    # In each of these, a column belongs to one query of the tile.
+    tile_queries = k.stack_array((depth, across), FLOAT)
+    sums = k.stack_array((width, across), FLOAT)
+    scores = k.stack_array((block, across), FLOAT)
 
-    def products(x: MemRef, count: Size, columns: Lanes, by: MemRef, *, has_gaps: bool = False) -> Any:
-        """Each row of `x` times the matrix `by`, in tiles."""
-        weights = k.array(by.base, FLOAT, (across, x.shape[1]), (1, across))
-        for first, height in k.tiles(count, rows):
-            inputs = [x.at(first + row) for row in range(height)]
-            tile = multiply(k, inputs, weights, None, columns, FLOAT_DOT)
-            if has_gaps:
-                tile = without_gaps(k, tile, x.part((first, 0), x.shape).at, weights, None, columns)
-            for row, totals in enumerate(tile):
-                yield first + row, k.joined(totals)
-
-    def fill_unseen(some: Lanes, spans: _Spans, start: Value, count: Value, fill: float) -> None:
-        """Set the block's scores for the keys outside each query's span."""
-        every = k.span(0, some.width)
-        own_first = live[some, 0, 0]
-        own_length = (live[some, 0, 1] - own_first).view(np.uint32)
-        for key in _keys_not_shared(k, spans, start, count):
-            place = (start + k.number(key)).astype(np.int32)
-            is_seen = (place - own_first).view(np.uint32) < own_length  # an earlier key wraps around
-            scores[key, every] = k.select(is_seen, scores[key, every], fill)
-
-    for some in k.lanes(finish.shape[0], across):
-        every, present = k.span(0, some.width), some._replace(start=some.start * 0)
+    for tile in k.lanes(finish.shape[0], across):
+        every = k.span(0, tile.width)  # the tile's columns, with any spare lanes
+        present = tile._replace(start=tile.start * 0)  # only those that hold a query
         with k.loop(depth) as d:
-            turned[d, every] = queries[some, 0, d]
-        top, total = (k.variable(k.constant(number, FLOAT, some.width)) for number in (LOWEST, 0))
-        spans = _live_spans(k, live, some, length)
-        first, stop = spans.first, spans.stop
-        with k.loop(k.divmod(first, block)[0], k.divmod(stop + (block - 1), block)[0]) as turn:
-            start = k.maximum(k.number(turn * block), first)
-            count = k.minimum(k.number(turn * block + block), stop) - start
-            for key, score in products(keys.at(0, 0).part((start, 0), (count, depth)), count, every, turned):
+            tile_queries[d, every] = queries[tile, 0, d]
+        maximum = k.variable(k.constant(LOWEST, FLOAT, tile.width))
+        total = k.variable(k.constant(0, FLOAT, tile.width))
+
+        spans = _live_spans(k, live, tile, length)
+        first_block = k.divmod(spans.first, block)[0]
+        stop_block = k.divmod(spans.stop + (block - 1), block)[0]
+        with k.loop(first_block, stop_block) as number:
+            # Blocks end at multiples of `block`, wherever the tile's span starts.
+            start = k.maximum(k.number(number * block), spans.first)
+            count = k.minimum(k.number(number * block + block), spans.stop) - start
+
+            block_keys = keys.at(0, 0).part((start, 0), (count, depth))
+            for key, score in _products(k, block_keys, tile_queries, every, rows):
                 scores[key, every] = score
-            if len(scoring) > 2:
-                windows = [mask.at(some.start, 0, start).strided(mask.strides[::-2]) for mask in masks]
+            if len(scoring) > 2:  # it does more than take the product and store it
+                windows = [_mask_window(mask, tile, start) for mask in masks]
                 with k.loop(count) as key:
                     Epilogue(k, scoring, [*windows, scores])((key, present), scores[key, every])
-            if spans_differ:
-                fill_unseen(some, spans, start, count, -np.inf)
-            earlier = top.value
+            if not has_one_span:
+                _fill_unseen(k, scores, live, tile, spans, start, count, -np.inf)
+
+            old_maximum = maximum.value
             with k.loop(count) as key:
-                top.value = combiner(k, "greater")(scores[key, every], top.value)
+                maximum.value = combiner(k, "greater")(scores[key, every], maximum.value)
             is_first = total.value == 0  # until a key has weight, the sums are NaN
-            total.value = kept = total.value * _weight(k, earlier - top.value, beta)
+            kept = total.value * _weight(k, old_maximum - maximum.value, beta)
+            total.value = kept
             with k.loop(count) as key:
-                scores[key, every] = weight = _weight(k, scores[key, every] - top.value, beta)
+                weight = _weight(k, scores[key, every] - maximum.value, beta)
+                scores[key, every] = weight
                 total.value += weight
-            fading, inverse = kept / total.value, 1 / total.value
+            kept_share = kept / total.value
+            inverse = 1 / total.value
             with k.loop(count) as key:
                 scores[key, every] = scores[key, every] * inverse
-            if spans_differ:
-                fill_unseen(some, spans, start, count, GAP)
-            seen = values.at(0).part((0, start), (width, count))
-            for n, added in products(seen, width, every, scores, has_gaps=spans_differ):
-                sums[n, every] = k.fma(k.select(is_first, 0, sums[n, every]), fading, added)
-        with k.loop(some.count) as query:
+            if not has_one_span:
+                _fill_unseen(k, scores, live, tile, spans, start, count, GAP)
+
+            block_values = values.at(0).part((0, start), (width, count))
+            for n, added in _products(k, block_values, scores, every, rows, has_gaps=not has_one_span):
+                earlier = k.select(is_first, 0, sums[n, every])
+                sums[n, every] = k.fma(earlier, kept_share, added)
+
+        with k.loop(tile.count) as query:
             for columns in k.lanes(width):
-                finish((some.start + query, columns), sums[columns, query])
+                finish((tile.start + query, columns), sums[columns, query])
 
 
-def _weight(k: Builder, gap: Value, beta: float) -> Value:
-    return exp_negative(k, gap if beta == 1 else gap * beta)
+def _products(
+    k: Builder, left: MemRef, right: MemRef, columns: Lanes, rows: int, *, has_gaps: bool = False
+) -> Iterator[tuple[Index, Value]]:
+    """A loop over the rows of the matrix product `left` × `right`, which gives each row's number and its `columns`.
+
+    `right` is a stack array. With `has_gaps`, an element of it that is `GAP` is no term of its sum.
+    """
+    height, depth = left.shape
+    across = right.shape[1]
+    weights = k.array(right.base, FLOAT, (across, depth), (1, across))  # transposed, as `multiply` takes them
+    for first, count in k.tiles(height, rows):
+        inputs = [left.at(first + row) for row in range(count)]
+        tile = multiply(k, inputs, weights, None, columns, FLOAT_DOT)
+        if has_gaps:
+            tile = without_gaps(k, tile, left.part((first, 0), left.shape).at, weights, None, columns)
+        for row, totals in enumerate(tile):
+            yield first + row, k.joined(totals)
+
+
+def _mask_window(mask: MemRef, tile: Lanes, start: Value) -> MemRef:
+    """The mask from the key `start` and the tile's first query on, as [key, query] like the scores."""
+    query_stride, _, key_stride = mask.strides
+    return mask.at(tile.start, 0, start).strided((key_stride, query_stride))
+
+
+def _weight(k: Builder, difference: Value, beta: float) -> Value:
+    """exp(beta × difference), where `difference` is a score less the maximum."""
+    return exp_negative(k, difference if beta == 1 else difference * beta)
 
 
 class _Spans(NamedTuple):
-    """The keys that some query of a tile may see, and those that all of them may."""
+    """Two ranges of keys: those that some query of a tile may see, and the shared ones, which all of them may."""
 
     first: Value
     stop: Value
@@ -127,12 +175,16 @@ class _Spans(NamedTuple):
     shared_stop: Value
 
 
-def _live_spans(k: Builder, live: MemRef, some: Lanes, length: Size) -> _Spans:
+def _live_spans(k: Builder, live: MemRef, tile: Lanes, length: Size) -> _Spans:
+    """The union and the intersection of the spans of a tile's queries, among `length` keys."""
     with k.scope():
-        first, shared_stop = (k.variable(k.number(length)) for _ in range(2))
-        stop, shared_first = (k.variable(k.number(0)) for _ in range(2))
-        with k.loop(some.start, some.start + some.count) as query:
-            own_first, own_stop = (live[query, 0, end].astype("int64") for end in range(2))
+        first = k.variable(k.number(length))
+        shared_stop = k.variable(k.number(length))
+        stop = k.variable(k.number(0))
+        shared_first = k.variable(k.number(0))
+        with k.loop(tile.start, tile.start + tile.count) as query:
+            own_first = live[query, 0, 0].astype("int64")
+            own_stop = live[query, 0, 1].astype("int64")
             first.value = k.minimum(first.value, own_first)
             stop.value = k.maximum(stop.value, own_stop)
             shared_first.value = k.maximum(shared_first.value, own_first)
@@ -140,9 +192,22 @@ def _live_spans(k: Builder, live: MemRef, some: Lanes, length: Size) -> _Spans:
         return _Spans(first.value, k.minimum(stop.value, k.number(length)), shared_first.value, shared_stop.value)
 
 
+def _fill_unseen(
+    k: Builder, scores: MemRef, live: MemRef, tile: Lanes, spans: _Spans, start: Value, count: Value, fill: float
+) -> None:
+    """In a block of `count` keys from `start`, set each query's scores to `fill` for the keys outside its own span."""
+    every = k.span(0, tile.width)
+    own_first = live[tile, 0, 0]
+    own_length = (live[tile, 0, 1] - own_first).view(np.uint32)
+    for key in _keys_not_shared(k, spans, start, count):
+        position = (start + k.number(key)).astype(np.int32)
+        is_seen = (position - own_first).view(np.uint32) < own_length  # an earlier key wraps around
+        scores[key, every] = k.select(is_seen, scores[key, every], fill)
+
+
 def _keys_not_shared(k: Builder, spans: _Spans, start: Value, count: Value) -> Iterator[Index]:
     """A loop over the places in a block of `count` keys from `start`, which jumps over those that all queries see."""
     before = k.minimum(k.maximum(spans.shared_first - start, 0), count)
     skipped = k.maximum(k.minimum(spans.shared_stop - start, count) - before, 0)
-    with k.loop(count - skipped) as turn:
-        yield turn + k.select(k.number(turn) < before, k.number(0), skipped)
+    with k.loop(count - skipped) as iteration:
+        yield iteration + k.select(k.number(iteration) < before, k.number(0), skipped)

@@ -1,4 +1,16 @@
-"""The one register tile behind convolutions, dense layers and matrix products."""
+"""The GEMM microkernel behind convolutions, dense layers and matrix products, and the loops around it.
+
+The microkernel, `multiply`, keeps a *register tile* of sums: a few pixels high, and a few vectors of output channels
+wide. At each step along the depth it loads one vector of weights for each column of the tile and broadcasts one input
+for each row, and does a multiply-add for each sum. So every load is used several times.
+
+A convolution needs no im2col copy: its input is a strided view with axes for the window's *taps*, which are more
+loops around the depth.
+
+Constant weights are *packed* (`selection/packing.py`) so that a tile reads them in order. Each *panel* of channels lies
+as [*taps, depth / group, panel, group], where a *group* is the neighbours along the depth that one dot product
+instruction takes for each lane: 1 for floats, and up to 4 for integers.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +26,13 @@ from flatlite.jit.targets import FLOAT_DOT, Dot
 
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
-    from flatlite.jit.language import Builder
+    from flatlite.jit.language import Builder, Local
     from flatlite.jit.memref import Index, Lanes, MemRef, Position
     from flatlite.jit.values import Value
 
 GAP = -0.0  # marks a place in a matrix that has no weight. Where it is used, real weights of zero are +0.
+CACHE_LINE = 64  # bytes
+MAX_UNROLLED_DOTS = 32  # in one iteration of the loop over the depth, unless a single step has more
 
 
 def matmul(
@@ -28,17 +42,26 @@ def matmul(
 ) -> None:  # fmt: skip
     """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `across` channels.
 
-    Every array starts with the axes [h, w, n], whether it varies along them or not. Packed weights hold each `panel` of
-    channels as [*taps, d / group, panel, group], and are prefetched `ahead` bytes early; with a panel of 0 they are
-    plain. Whichever comes first, panels or pixels, stays in cache. With `overlaps`, the last tile is a whole one too,
-    which does some pixels again. With `has_gaps`, a weight of `GAP` is no term of its sum.
+    Every array starts with the axes [h, w, n], whether it varies along them or not. Pixels are numbered row by row, so
+    a tile may span two rows of an image.
+
+    dot: the multiply-add instruction, with its types.
+    panel: the channels in a panel of packed weights, or 0 if the weights are a plain array.
+    panels_first: whether the outer loop is over channels, and not pixels. What the outer loop picks stays in cache.
+    ahead: how many bytes early packed weights are prefetched, or 0 for not at all.
+    overlaps: whether the last tile is a whole one too, which does some pixels again but needs no code of its own.
+    is_hot: whether the epilogue of a whole tile is always unrolled.
+    has_gaps: whether a weight of `GAP` is no term of its sum.
     """
     height, width, channels = finish.shape
     is_one_row = isinstance(height, int) and height == 1
     pixels = width if is_one_row else height * width
 
-    depth = x.shape[-1]  # the last tiles unroll no more than the others, which saves much code and costs little
-    unrolling = _unrolling(depth // dot.group, rows * across // k.target.lanes) if isinstance(depth, int) else 1
+    # The smaller last tiles unroll no more than the whole ones, which saves much code and costs little.
+    depth = x.shape[-1]
+    unrolling = 1
+    if isinstance(depth, int):
+        unrolling = _unrolling(depth // dot.group, rows * across // k.target.lanes)
 
     def pixel(number: Index) -> tuple[Position, Position]:
         return (0, number) if is_one_row else k.divmod(number, width)
@@ -47,17 +70,18 @@ def matmul(
         if not overlaps:
             yield from k.tiles(pixels, rows)
             return
-        with k.loop(ceil_div(pixels, rows)) as turn:
-            yield k.times(k.minimum(k.number(turn * rows), pixels - rows), 1), rows
+        with k.loop(ceil_div(pixels, rows)) as number:
+            first = k.minimum(k.number(number * rows), pixels - rows)
+            yield k.times(first, 1), rows  # as an `Index`
 
     def tile(first: Index, count: int, columns: Lanes) -> None:
-        def cells(row: Position) -> MemRef:
+        def input_of(row: Position) -> MemRef:
             return x.at(*pixel(first + row), 0)
 
-        inputs = [cells(row) for row in range(count)]
+        inputs = [input_of(row) for row in range(count)]
         totals = multiply(k, inputs, w.at(0, 0), bias.at(0, 0), columns, dot, panel, ahead, unrolling)
         if has_gaps:
-            totals = without_gaps(k, totals, cells, w.at(0, 0), bias.at(0, 0), columns, panel)
+            totals = without_gaps(k, totals, input_of, w.at(0, 0), bias.at(0, 0), columns, panel)
         finish.tile(lambda row: pixel(first + row), columns, totals, is_hot=is_hot and count == rows)
 
     if panels_first:
@@ -74,38 +98,56 @@ def multiply(
     k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef | None, columns: Lanes, dot: Dot, panel: int = 0,
     ahead: int = 0, unrolling: int = 2, *, skips_gaps: bool = False,
 ) -> list[list[Value]]:  # fmt: skip
-    """A tile of sums: for each of the `inputs`, the vectors that cover `columns`."""
-    lanes, group, size = k.target.lanes, dot.group, w.dtype.itemsize
-    *taps, depth = inputs[0].shape
-    vectors = [columns.part(first, lanes) for first in range(0, columns.width, lanes)]
-    homes = [k.divmod(vector.start, panel) for vector in vectors] if panel else []  # each one's panel, and its place
+    """The GEMM microkernel. It returns a register tile: for each of the `inputs`, the vectors of sums for `columns`.
 
-    def weights(tap: tuple[Index, ...], step: Index, number: int) -> Value:
+    Each input is [*taps, depth], `w` is [channels, *taps, depth], and `bias` is [channels]. `panel` and `ahead` are as
+    in `matmul`. One iteration takes `unrolling` steps, each of one group along the depth. With `skips_gaps`, each
+    weight is tested for `GAP`, which is slow.
+    """
+    lanes = k.target.lanes
+    group = dot.group
+    *taps, depth = inputs[0].shape
+    steps = depth if group == 1 else depth // group
+    vectors = [columns.part(first, lanes) for first in range(0, columns.width, lanes)]
+    panel_places = [k.divmod(vector.start, panel) for vector in vectors] if panel else []
+
+    def load_weights(tap: tuple[Index, ...], step: Index, number: int) -> Value:
+        """One step's weights for the tile's vector `number`."""
         if not panel:
             return w[vectors[number], *tap, step]
-        row, start = w.at(homes[number][0] * panel, *tap), (step * panel + homes[number][1]) * group
-        for byte in range(-number * lanes * group * size % 64, lanes * group * size, 64) if ahead else ():
-            k.prefetch(row.pointer(start + (ahead + byte) // size))
-        return row[k.span(start, lanes * group)].astype(dot.w)
+        panel_number, channel = panel_places[number]
+        packed = w.at(panel_number * panel, *tap)
+        start = (step * panel + channel) * group
+        if ahead:
+            # Between them, the tile's vectors prefetch once for each cache line's worth of a step's weights.
+            vector_bytes = lanes * group * w.dtype.itemsize
+            to_next_line = (-number * vector_bytes) % CACHE_LINE
+            for byte in range(to_next_line, vector_bytes, CACHE_LINE):
+                k.prefetch(packed.pointer(start + (ahead + byte) // w.dtype.itemsize))
+        return packed[k.span(start, lanes * group)].astype(dot.w)  # they may be stored in a narrower type
 
     def broadcast(row: MemRef, step: Index) -> Value:
+        """One step's group of inputs, in every lane. A group of several fills 32 bits."""
         if group == 1:
             return row[step].spread(lanes)
         return row.load(step * group, dtype=np.int32).spread(lanes).view(dot.x)
 
-    steps = depth if group == 1 else depth // group
+    def accumulate(totals: list[list[Local]], tap: tuple[Index, ...], step: Index) -> None:
+        """Add the outer product of one step's inputs and weights to the tile."""
+        weights = [load_weights(tap, step, number) for number in range(len(vectors))]
+        for row, row_totals in zip(inputs, totals, strict=True):
+            x = broadcast(row.at(*tap), step)
+            for total, weight in zip(row_totals, weights, strict=True):
+                updated = k.dot(dot, total.value, x, weight)
+                total.value = _unless_gap(k, weight, updated, total.value) if skips_gaps else updated
+
     with k.scope():
         starts = [bias[vector] if bias else k.constant(0, dot.total, lanes) for vector in vectors]
         totals = [[k.variable(start) for start in starts] for _ in inputs]
         for tap in k.grid(taps):
             for first, count in k.tiles(steps, unrolling):
-                for step in (first + turn for turn in range(count)):
-                    ws = [weights(tap, step, number) for number in range(len(vectors))]
-                    for row, row_totals in zip(inputs, totals, strict=True):
-                        spread = broadcast(row.at(*tap), step)
-                        for total, weight in zip(row_totals, ws, strict=True):
-                            updated = k.dot(dot, total.value, spread, weight)
-                            total.value = _unless_gap(k, weight, updated, total.value) if skips_gaps else updated
+                for offset in range(count):
+                    accumulate(totals, tap, first + offset)
         return [[total.value for total in row_totals] for row_totals in totals]
 
 
@@ -113,33 +155,40 @@ def without_gaps(
     k: Builder, totals: list[list[Value]], inputs: Callable[[Position], MemRef], w: MemRef, bias: MemRef | None,
     columns: Lanes, panel: int = 0,
 ) -> list[list[Value]]:  # fmt: skip
-    """The float sums that `multiply` gave for rows of `inputs`, as if each weight of `GAP` had been left out.
+    """Mend a tile of float sums from `multiply`, so that it is as if each weight of `GAP` had been left out.
 
-    A zero changes a sum only by meeting a NaN or an infinity, and such an input leaves no sum of its row finite. So
-    one sum of each row tells whether the tile must be done again, a row at a time. Its other sums then come out the
-    same, so no result depends on the tile.
+    `inputs(row)` gives the input of each row of `totals`. A zero changes a sum only by meeting a NaN or an infinity,
+    and such an input leaves no sum of its row finite. So one sum of each row tells whether the tile must be done again,
+    a row at a time. Its other sums then come out the same, so no result depends on the tile.
     """
     lanes = k.target.lanes
     check = reduce(add, [row[0] for row in totals])
     with k.scope():
         mended = [[k.variable(total) for total in row] for row in totals]
-        with k.when(~(abs(check[0]) < np.inf)):
-            held = k.stack_array((len(totals), columns.width), check.dtype)
+        is_finite = abs(check[0]) < np.inf
+        with k.when(~is_finite):
+            redone = k.stack_array((len(totals), columns.width), check.dtype)
             with k.loop(len(totals)) as row:
                 [sums] = multiply(k, [inputs(row)], w, bias, columns, FLOAT_DOT, panel, unrolling=1, skips_gaps=True)
                 for number, vector in enumerate(sums):
-                    held[row, k.span(number * lanes, lanes)] = vector
-            for place, variables in enumerate(mended):
+                    redone[row, k.span(number * lanes, lanes)] = vector
+            for row_number, variables in enumerate(mended):
                 for number, variable in enumerate(variables):
-                    variable.value = held[place, k.span(number * lanes, lanes)]
+                    variable.value = redone[row_number, k.span(number * lanes, lanes)]
         return [[variable.value for variable in variables] for variables in mended]
 
 
 def _unless_gap(k: Builder, weight: Value, updated: Value, earlier: Value) -> Value:
-    is_gap = weight.view(np.int32) == int(np.float32(GAP).view(np.int32))
-    return k.select(is_gap & (updated != updated), earlier, updated)
+    """The `updated` sums, but the `earlier` ones in the lanes where a weight of `GAP` gave a NaN."""
+    is_gap = weight.view(np.int32) == int(np.float32(GAP).view(np.int32))  # as floats, −0 would equal +0
+    is_nan = updated != updated
+    return k.select(is_gap & is_nan, earlier, updated)
 
 
 def _unrolling(steps: int, totals: int) -> int:
-    """A divisor of `steps` that hides the loop's own work without making much code."""
-    return max(count for count in range(1, max(32 // totals, 1) + 1) if steps % count == 0)
+    """How many steps to unroll for a tile of `totals` vectors.
+
+    It is a divisor of `steps`, so there is no remainder, that hides the loop's own work without making much code.
+    """
+    max_count = max(MAX_UNROLLED_DOTS // totals, 1)
+    return max(count for count in range(1, max_count + 1) if steps % count == 0)

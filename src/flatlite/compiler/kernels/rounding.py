@@ -1,12 +1,17 @@
-"""How a kernel rounds floats. One formula rounds down, so only those that round no float may share a task with it."""
+"""The floating-point mode in which a task's kernel runs, and what that forbids fusion to do.
+
+One formula, `quantized.scale_in_floats`, needs the CPU to round down. The mode holds for a whole kernel, so only
+formulas that round no float may share a task with it.
+"""
 
 from collections.abc import Sequence
 
 from flatlite.compiler.ir.kinds import Attention, MatMul, Reduce
-from flatlite.compiler.ir.task import Step, Task
+from flatlite.compiler.ir.task import Kind, Step, Task
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.jit.targets import FLUSH_OPERANDS, ROUND_DOWN
 
+# The formulas that may be fused into a kernel that rounds down.
 EXACT = {
     quantized.scale_in_floats, quantized.finish_codes, quantized.weighted_sum, quantized.requantize, quantized.add,
     quantized.multiply, quantized.prelu, quantized.squared_difference, quantized.look_up, formulas.number,
@@ -15,17 +20,30 @@ EXACT = {
 
 
 def float_mode(task: Task) -> int:
-    """Denormal inputs and weights matter to functions such as LOG, but not to a sum of products."""
-    kind = task.kind
-    multiplies = kind.dot.x == "float32" if isinstance(kind, MatMul) else isinstance(kind, Reduce) and kind.how == "dot"
-    return ROUND_DOWN if rounds_down(task.steps) else FLUSH_OPERANDS * (multiplies or isinstance(kind, Attention))
+    """The bits to set in x86's control register while the task's kernel runs.
+
+    Denormal operands are slow. They matter to functions such as LOG, but a sum of products can take them as 0.
+    """
+    if _rounds_down(task.steps):
+        return ROUND_DOWN
+    return FLUSH_OPERANDS if _sums_float_products(task.kind) else 0
 
 
-def rounds_down(steps: Sequence[Step]) -> bool:
+def _sums_float_products(kind: Kind) -> bool:
+    """Whether it is a float32 matrix product, attention, or a depthwise convolution, which may sum in floats."""
+    if isinstance(kind, MatMul):
+        return kind.dot.x == "float32"
+    if isinstance(kind, Reduce):
+        return kind.how == "dot"
+    return isinstance(kind, Attention)
+
+
+def _rounds_down(steps: Sequence[Step]) -> bool:
     return any(step.formula.function is quantized.scale_in_floats for step in steps if step.formula)
 
 
 def may_join(producer: Sequence[Step], consumer: Sequence[Step]) -> bool:
-    if rounds_down(consumer):
+    """Whether the `consumer`'s steps can be fused into the `producer`'s kernel without changing how either rounds."""
+    if _rounds_down(consumer):
         return False
-    return not rounds_down(producer) or all(step.formula.function in EXACT for step in consumer if step.formula)
+    return not _rounds_down(producer) or all(step.formula.function in EXACT for step in consumer if step.formula)

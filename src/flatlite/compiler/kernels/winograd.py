@@ -13,7 +13,7 @@ the outputs beyond the image's edge are computed too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from operator import add
 from typing import TYPE_CHECKING, TypeVar
@@ -35,31 +35,39 @@ Matrix = tuple[tuple[int, ...], ...]
 Stages = tuple[Matrix, ...]  # sparse factors of a matrix, in the order of use. Each row of each has a 1.
 Pixel = tuple[int, ...]  # a row and a column
 FLOAT = np.dtype(np.float32)
-WINDOW = tuple(product(range(3), repeat=2))
+WINDOW = tuple(product(range(3), repeat=2))  # the pixels that one output depends on
 
-# Of a tile's energy to a window's. An even tile of 6 × 6 has 4, and the rounding error grows with the square root.
+# The limit on a tile's energy over a window's. A uniform tile of 6 × 6 has a ratio of 4, and the rounding error grows
+# with the ratio's square root.
 MAX_ENERGY_RATIO = 64
+MAX_CHAIN = 5  # squares that are summed one after another. The CPU can overlap several short chains.
 
 
 def both_ways(stages: Stages, flat: Sequence[T], combine: Callable[..., T]) -> list[Sequence[T]]:
-    """M × cells × Mᵀ for the matrix M of the `stages`. `flat` has the cells by rows; `combine` is a `combination`."""
+    """A two-dimensional Winograd transform: M × cells × Mᵀ, where M is the product of the `stages`.
+
+    `flat` has the square of cells row by row, and the result is a list of rows. `combine(*cells, factors=...)` makes a
+    `formulas.combination`, so the cells may be a kernel's values or an epilogue's steps.
+    """
 
     def combined(factors: Sequence[int], row: Sequence[T]) -> T:
-        terms = [term for term in zip(factors, row, strict=True) if term[0]]
-        terms.sort(key=lambda term: term[0] != 1)
+        terms = [(factor, cell) for factor, cell in zip(factors, row, strict=True) if factor]
+        terms.sort(key=lambda term: term[0] != 1)  # a combination starts with a factor of 1
+        used_factors, used_cells = zip(*terms, strict=True)
         if len(terms) == 1:
             return terms[0][1]
-        return combine(*(cell for _, cell in terms), factors=tuple(factor for factor, _ in terms))
+        return combine(*used_cells, factors=used_factors)
 
     def transformed(row: Sequence[T]) -> Sequence[T]:
         for matrix in stages:
             row = [combined(factors, row) for factors in matrix]
         return row
 
-    span = len(stages[0][0])
-    cells = [flat[first : first + span] for first in range(0, len(flat), span)]
-    for _ in range(2):
-        cells = list(zip(*map(transformed, cells), strict=True))
+    side = len(stages[0][0])
+    cells = [flat[first : first + side] for first in range(0, len(flat), side)]
+    for _ in range(2):  # transposing after each pass makes the second one work on the columns
+        rows = [transformed(row) for row in cells]
+        cells = list(zip(*rows, strict=True))
     return cells
 
 
@@ -67,45 +75,51 @@ def output_transform(
     k: Builder, sums: MemRef, cells: MemRef, weights: MemRef, gains: MemRef, finish: Epilogue,
     *, stages: Stages, height: int, width: int,
 ) -> None:  # fmt: skip
-    """Give `finish` the first `height` × `width` outputs of one tile, row by row.
+    """Transform one tile's sums to its first `height` × `width` outputs, and give those to `finish`, row by row.
 
-    Every array starts with the output channels. After that, `sums` has the transform's planes, `cells` the tile's
-    inputs as [row, column, depth], `weights` the plain 3 × 3 filter, and `gains` each input channel's squared weights.
+    Every array starts with the output channels, along which vectors run. After that, `sums` has the transform's
+    planes, `cells` the tile's inputs as [row, column, depth], `weights` the plain 3 × 3 filter, and `gains` each input
+    channel's sum of squared weights. The last three serve only to find the unsafe outputs and to compute them directly.
     """
-    tile, lanes = cells.at(0), k.target.lanes
+    tile = cells.at(0)
+    lanes = k.target.lanes
     unsafe, costly = _classify_outputs(k, tile, gains.at(0), height, width)
-    held = k.stack_array((height * width, lanes), FLOAT)
+    spilled = k.stack_array((height * width, lanes), FLOAT)
     every = k.span(0, lanes)
 
     def replace_unsafe(columns: Lanes) -> None:
+        """Put direct sums in place of the unsafe outputs in `spilled`. A window of zeros needs no product."""
         with k.loop(height) as row:
             first = row * width
             direct = [k.variable(k.constant(0, FLOAT, lanes)) for _ in range(width)]
-            with k.when((costly >> k.number(first).astype(np.int32)) & (2**width - 1) != 0):
+            costly_in_row = (costly >> k.number(first).astype(np.int32)) & (2**width - 1)
+            with k.when(costly_in_row != 0):
                 windows = [_window(tile, row, column) for column in range(width)]
                 products = multiply(k, windows, weights, None, columns, FLOAT_DOT, unrolling=1)
                 for variable, [total] in zip(direct, products, strict=True):
                     variable.value = total
             bits = (unsafe >> k.number(first).astype(np.int32)).spread(lanes)
             for column, variable in enumerate(direct):
-                is_unsafe = bits & (1 << column) != 0
-                held[first + column, every] = k.select(is_unsafe, variable.value, held[first + column, every])
+                is_unsafe = (bits & (1 << column)) != 0
+                spilled[first + column, every] = k.select(is_unsafe, variable.value, spilled[first + column, every])
 
     for columns in k.lanes(finish.shape[0]):
         planes = [sums[columns, plane] for plane in range(sums.shape[1])]
-        outputs = both_ways(stages, planes, lambda *terms, factors: combination(k, *terms, factors=factors))
+        outputs = both_ways(stages, planes, partial(combination, k))
         totals = [k.variable(outputs[row][column]) for row, column in product(range(height), range(width))]
         with k.when(unsafe != 0):
             for place, total in enumerate(totals):
-                held[place, every] = total.value
+                spilled[place, every] = total.value
             replace_unsafe(columns)
             for place, total in enumerate(totals):
-                total.value = held[place, every]
+                total.value = spilled[place, every]
         finish((columns,), *(total.value for total in totals))
 
 
 def _classify_outputs(k: Builder, tile: MemRef, gains: MemRef, height: int, width: int) -> tuple[Value, Value]:
-    """Two masks with a bit for each output: the unsafe ones, and those of them whose window is not all zeros.
+    """Find a tile's unsafe outputs, and the costly ones among them, whose window is not all zeros.
+
+    Each is a mask with a bit for each output, row by row.
 
     Four neighbouring windows share a block of 2 × 2 pixels. Nearly always the block alone has enough energy for all
     four, and it is part of the tile's own sum. It must have a little more than a window needs, so that rounding
@@ -115,15 +129,20 @@ def _classify_outputs(k: Builder, tile: MemRef, gains: MemRef, height: int, widt
     corners = list(product(range(1, span - 1, 2), repeat=2))
     blocks = [list(product((row, row + 1), (column, column + 1))) for row, column in corners]
     border = [pixel for pixel in product(range(span), repeat=2) if 0 in pixel or span - 1 in pixel]
-    *inner, outer = _energies(k, tile, gains, [*blocks, border])
-    whole = reduce(add, inner, outer)
-    needed = [block for block, (row, column) in zip(inner, corners, strict=True) if row <= height and column <= width]
+    *block_energies, border_energy = _energies(k, tile, gains, [*blocks, border])
+    whole = reduce(add, block_energies, border_energy)
+
+    needed = []  # the energies of the blocks that lie in the window of some wanted output
+    for energy, (row, column) in zip(block_energies, corners, strict=True):
+        if row <= height and column <= width:
+            needed.append(energy)
     weakest = reduce(lambda a, b: k.select(a < b, a, b), needed)  # a NaN is in `whole` too
-    is_even = _is_enough(whole, weakest * 0.99)
+    are_all_safe = _is_enough(whole, weakest * 0.99)
+
     with k.scope():
         unsafe = k.variable(k.constant(0, np.int32))
         costly = k.variable(k.constant(0, np.int32))
-        with k.when(~is_even), k.loop(height * width) as place:
+        with k.when(~are_all_safe), k.loop(height * width) as place:
             window = _window(tile, *k.divmod(place, width))
             [energy] = _energies(k, window, gains, [WINDOW])
             with k.when(~_is_enough(whole, energy)):
@@ -139,14 +158,15 @@ def _is_enough(whole: Value, part: Value) -> Value:
 
 
 def _energies(k: Builder, cells: MemRef, gains: MemRef, groups: Sequence[Sequence[Pixel]]) -> list[Value]:
-    """The energy of each group of pixels."""
+    """The energy of each group of pixels of cells[row, column, depth], as scalars."""
     with k.scope():
         totals = [k.variable(k.constant(0, FLOAT, k.target.lanes)) for _ in groups]
         for channels in k.lanes(cells.shape[2]):
             gain = gains[channels]
             for total, pixels in zip(totals, groups, strict=True):
-                for first in range(0, len(pixels), 5):  # short chains, which the CPU can overlap
-                    squares = _sum_of_squares(k, [cells[*pixel, channels] for pixel in pixels[first : first + 5]])
+                for first in range(0, len(pixels), MAX_CHAIN):
+                    chain = pixels[first : first + MAX_CHAIN]
+                    squares = _sum_of_squares(k, [cells[*pixel, channels] for pixel in chain])
                     total.value = k.fma(squares, gain, total.value)
         return [k.fold(add, total.value) for total in totals]
 
@@ -159,14 +179,15 @@ def _sum_of_squares(k: Builder, values: Sequence[Value]) -> Value:
 
 
 def _has_nonzero(k: Builder, window: MemRef) -> Value:
-    """Its energy cannot tell, as the squares of tiny numbers are 0."""
+    """Whether any input in a window is not zero. Its energy cannot tell, as the squares of tiny numbers are 0."""
     with k.scope():
         bits = k.variable(k.constant(0, np.int32, k.target.lanes))
         for channels in k.lanes(window.shape[2]):
             for pixel in WINDOW:
                 bits.value |= window[*pixel, channels].view(np.int32)
-        return k.any(bits.value << 1 != 0)  # without the sign
+        return k.any((bits.value << 1) != 0)  # without the sign
 
 
 def _window(tile: MemRef, row: Position, column: Position) -> MemRef:
+    """The 3 × 3 inputs of the tile's output at `row` and `column`."""
     return tile.part((row, column, 0), (3, 3, tile.shape[2]))
