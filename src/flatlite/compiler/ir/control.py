@@ -1,7 +1,10 @@
-"""Control flow among tasks."""
+"""Control flow in the IR: branches, loops and scans.
+
+It lies inside a task of the kind `Block`, as a list of *parts*: tasks, labels, conditional jumps and scans. So the
+list of tasks that a pass is given is always straight-line code.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,18 +15,23 @@ from flatlite.ops.graph import Node
 
 
 class Label(NamedTuple):
+    """A place among a block's parts that a `Jump` can go to. Any hashable object will do as its name."""
+
     name: object
 
 
 class Jump(NamedTuple):
-    """Go to `label` unless the byte at `condition` is set."""
+    """A conditional branch: go to the `Label` named `label`, unless the byte at `condition` is set."""
 
     condition: View
     label: object
 
 
 class Scan(NamedTuple):
-    """Tasks that run `turns` times. After each turn, their views of some buffers move on by so many bytes."""
+    """A counted loop over a sequence, as in a recurrent layer: the `tasks` run `iterations` times.
+
+    After each iteration, their views of each buffer in `advances` move on by so many bytes.
+    """
 
     tasks: Sequence[Task]
     iterations: int
@@ -31,12 +39,17 @@ class Scan(NamedTuple):
 
 
 Part = Task | Scan | Jump | Label
-# A pass is also given the buffers that others see, which must keep their place and contents.
+# A pass rewrites a list of tasks. It is also given the buffers that others see, which must keep their place and
+# contents.
 Pass = Callable[[Sequence[Task], Collection[Spec]], list[Task]]
 
 
 class Block(Kind):
-    """To the passes, a block is one task that they cannot see into."""
+    """The kind of a task that holds control flow, as a list of `parts`.
+
+    To the passes it is one task that they cannot see into. Its sources are all the buffers that it shares with the
+    tasks around it, and its targets are the variables among those. The grid is a single position.
+    """
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
@@ -49,7 +62,11 @@ class Block(Kind):
 
 
 def block(node: Node, parts: Sequence[Part], outer: Sequence[View | None]) -> Task:
-    """`outer` are the buffers that the parts share with the tasks around them, besides resource variables."""
+    """A `Block` task that does the work of `node`.
+
+    `outer` are views of the buffers that the parts share with the tasks around them. Resource variables, which are the
+    variables that have an initial value, are shared without being listed.
+    """
     tasks = list(tasks_in(parts))
     for task in tasks:
         attribute(task, node)
@@ -57,31 +74,49 @@ def block(node: Node, parts: Sequence[Part], outer: Sequence[View | None]) -> Ta
     resources = [buffer for buffer in used if buffer.is_variable and buffer.value is not None]
     computed = [view.buffer for view in outer if view and view.buffer.value is None]  # constants need no sharing
     shared = [whole(buffer).insert(0) for buffer in dict.fromkeys([*computed, *resources])]
-    return Task(Block(parts), (1,), sources=shared, targets=[view for view in shared if view.buffer.is_variable])
+    variables = [view for view in shared if view.buffer.is_variable]
+    return Task(Block(parts), (1,), sources=shared, targets=variables)
 
 
 def tasks_in(parts: Sequence[Part]) -> Iterator[Task]:
+    """The tasks among some parts, with those of scans. It does not look inside a nested block."""
     for part in parts:
-        yield from part.tasks if isinstance(part, Scan) else [part] if isinstance(part, Task) else []
+        if isinstance(part, Scan):
+            yield from part.tasks
+        elif isinstance(part, Task):
+            yield part
 
 
 def attribute(task: Task, node: Node) -> None:
-    """Positions in a subgraph mean nothing outside it, so its work, and its faults, count as the calling node's."""
+    """Make `node` the only node of a task, and of all the tasks inside it.
+
+    Positions in a subgraph mean nothing outside it, so its work, and its faults, count as the calling node's.
+    """
     task.nodes = [node]
-    for inner in tasks_in(task.kind.parts) if isinstance(task.kind, Block) else ():
-        attribute(inner, node)
+    if isinstance(task.kind, Block):
+        for inner in tasks_in(task.kind.parts):
+            attribute(inner, node)
 
 
 def everywhere(rewrite: Pass, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
-    """Rewrite the tasks, and before that each straight run of tasks inside their blocks."""
+    """Run a pass on the tasks, and before that on each straight run of tasks inside their blocks, at any depth."""
     for task in tasks:
         if isinstance(task.kind, Block):
-            inside = partial(everywhere, rewrite, shared=[step.view.buffer for step in task.operands])
-            parts: list[Part] = []
-            for is_straight, run in groupby(task.kind.parts, lambda part: isinstance(part, Task)):
-                if is_straight:
-                    parts += inside(list(tasks_in(list(run))))
-                else:
-                    parts += [p._replace(tasks=inside(p.tasks)) if isinstance(p, Scan) else p for p in run]
-            task.kind.parts = parts
+            block_shared = [step.view.buffer for step in task.operands]
+            task.kind.parts = _rewritten_parts(rewrite, task.kind.parts, block_shared)
     return rewrite(tasks, shared)
+
+
+def _rewritten_parts(rewrite: Pass, parts: Sequence[Part], shared: Collection[Spec]) -> list[Part]:
+    """A block's parts, after a pass has run on each scan's body and on each run of consecutive tasks."""
+    rewritten: list[Part] = []
+    for are_tasks, run in groupby(parts, lambda part: isinstance(part, Task)):
+        if are_tasks:
+            tasks = list(tasks_in(list(run)))
+            rewritten += everywhere(rewrite, tasks, shared)
+            continue
+        for part in run:
+            if isinstance(part, Scan):
+                part = part._replace(tasks=everywhere(rewrite, part.tasks, shared))
+            rewritten.append(part)
+    return rewritten

@@ -1,19 +1,26 @@
-"""The few kinds of task that have kernels."""
+"""The kinds of task that have kernels, with the operands of each. `schedule/specialise.py` picks their kernels.
+
+In the layouts here, `*grid` stands for the axes of the task's grid, with which every view starts. An operand has a
+stride of 0 along those that it does not depend on. The numbers in the `work` methods are rough estimates, which
+steer the schedule and never change a result.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.compiler.ir.task import Expression, Kind, Role, Step, Task
+from flatlite.compiler.ir.task import ROW_GRANULE, Expression, Kind, Role, Step, Task
 from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import statically_equal, sym_max
 
+WIDE_GRANULE = 4 * ROW_GRANULE  # for a kernel that takes up to four vectors at once
+
 
 class Elementwise(Kind):
-    """It has only an epilogue."""
+    """The kind of a task that is only an epilogue: it has no operands and no results, and takes any strides."""
 
     is_light = True
 
@@ -24,11 +31,10 @@ class Elementwise(Kind):
         return True
 
     def granule(self, task: Task, axis: int) -> int:
-        return (
-            64
-            if any(step.role is Role.STORE and statically_equal(step.view.strides[axis], 1) for step in task.steps)
-            else 1
-        )
+        for step in task.steps:
+            if step.role is Role.STORE and statically_equal(step.view.strides[axis], 1):
+                return WIDE_GRANULE
+        return 1
 
     def work(self, task: Task) -> float:
         return 0
@@ -43,32 +49,46 @@ def assign(out: View | Spec, value: Expression) -> Task:
 
 
 def assign_all(stores: Mapping[View, Expression]) -> Task:
-    return Task(ELEMENTWISE, next(iter(stores)).shape or (1,), stores)
+    """One elementwise task with several outputs of one shape, whose expressions may share steps."""
+    first_output = next(iter(stores))
+    grid = first_output.shape or (1,)  # a grid has at least one axis
+    return Task(ELEMENTWISE, grid, stores)
 
 
 class MatMul(Kind):
-    """Sources: x, weights and each sum's first value. The grid ends in [pixels…, channels].
+    """A matrix product or a convolution, by the GEMM microkernel with the multiply-add instruction `dot`.
 
-    A tile is `across` channels wide, and packed weights lie in a `panel` of so many. Both are chosen after fusion.
+    The grid ends in [*pixels, channels], and the one result is the sum of products. The sources are:
+
+        x        [*grid, *taps, depth]   the same for every channel
+        weights  [*grid, *taps, depth]
+        start    [*grid]                 each sum's first value, such as a bias
+
+    A register tile is `across` channels wide, and packed weights lie in panels of `panel` channels. Both are 0 until
+    they are chosen, after fusion, and `panel` stays 0 if the weights are not constant.
     If it `has_gaps`, float weights of −0 only fill the matrix, and pass on no NaN or infinity.
     """
 
     def __init__(self, dot: Dot, across: int = 0, panel: int = 0, *, has_gaps: bool = False) -> None:
-        self.dot, self.across, self.panel = dot, across, panel
+        self.dot = dot
+        self.across = across
+        self.panel = panel
         self.has_gaps = has_gaps
         self.is_integer = dot.total == "int32"
 
     def __str__(self) -> str:
-        return (
-            f"matmul {self.dot.x}"
-            + (" with gaps" if self.has_gaps else "")
-            + f", {self.across} across" * bool(self.across)
-            + f", panel {self.panel}" * bool(self.panel)
-        )
+        text = f"matmul {self.dot.x}"
+        if self.has_gaps:
+            text += " with gaps"
+        if self.across:
+            text += f", {self.across} across"
+        if self.panel:
+            text += f", panel {self.panel}"
+        return text
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
         if step is task.operands[0]:
-            return self.dot.group == 1 or view.strides[-1] == 1
+            return self.dot.group == 1 or view.strides[-1] == 1  # a group of x is loaded as one word
         return super().accepts(task, step, view)
 
     def granule(self, task: Task, axis: int) -> int:
@@ -76,8 +96,8 @@ class MatMul(Kind):
 
     def work(self, task: Task) -> float:
         weights = task.operands[1].view
-        waiting = weights.bytes_touched() * 1.5 / weights.size  # where few rows share each weight
-        return super().work(task) * (1 / self.dot.group + waiting)
+        memory_wait = weights.bytes_touched() * 1.5 / weights.size  # it matters where few rows share each weight
+        return super().work(task) * (1 / self.dot.group + memory_wait)
 
     def multiply_adds(self, task: Task) -> int:
         return task.operands[0].view.size
@@ -86,26 +106,35 @@ class MatMul(Kind):
 def matmul(
     dot: Dot, x: View, weights: View, start: View, out: View, value: Expression, *, has_gaps: bool = False
 ) -> Task:
-    """x is [*pixels, *taps, depth], weights are [*batch, channels, *taps, depth], and out is [*pixels, channels].
+    """A `MatMul` task that stores `value`, an expression of the `result()`, in `out`.
 
-    The weights' batch axes broadcast against the pixel axes. `value` is what to store of the `result()`.
+    x is [*pixels, *taps, depth], weights are [*batch, channels, *taps, depth], and out is [*pixels, channels].
+    The weights' batch axes broadcast against the pixel axes, and `start` against the output.
     """
-    grid, rank = out.shape, len(out.shape) - 1
-    sources = x.insert(rank, grid[-1]), weights.broadcast(grid + x.shape[rank:]), start.broadcast(grid)
+    grid = out.shape
+    pixel_axes = len(grid) - 1
+    summed_axes = x.shape[pixel_axes:]
+    sources = x.insert(pixel_axes, grid[-1]), weights.broadcast(grid + summed_axes), start.broadcast(grid)
     return Task(MatMul(dot, has_gaps=has_gaps), grid, {out: value}, sources=sources)
 
 
 class Reduce(Kind):
-    """Combines the axes that its source has beyond the grid's. `how` is "dot" for a source, weights and a bias."""
+    """A reduction, a pool or a depthwise convolution, whose one result has the type `dtype`.
+
+    The source is [*grid, *window], and `how` combines each window: "sum", "product", "max" or "min".
+    For a depthwise convolution `how` is "dot", and there are two more sources: the weights, and a bias of [*grid].
+    """
 
     def __init__(self, how: str, dtype: Any) -> None:
-        self.how, self.dtype = how, str(dtype)
+        self.how = how
+        self.dtype = str(dtype)
 
     def __str__(self) -> str:
         return f"reduce {self.how} {self.dtype}"
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
         if step is task.operands[0] and self.how != "dot":
+            # Vectors can run along either the window or the grid.
             return 1 in (view.strides[-1], view.strides[len(task.grid) - 1])
         return super().accepts(task, step, view) or self.goes_by_rows(task.grid, task.operands[0].view)
 
@@ -113,57 +142,75 @@ class Reduce(Kind):
         return task.operands[0].view.size if self.how == "dot" else 0
 
     def goes_by_rows(self, grid: Shape, x: View) -> bool:
-        """Whether its vectors run along what is combined, and not along the grid."""
+        """Whether its vectors run along the window of the source `x`, and not along the grid."""
         return self.how != "dot" and x.strides[-1] == 1 and (x.strides[len(grid) - 1] != 1 or grid[-1] == 1)
 
 
 class Kernel(Kind):
-    """Any other kernel. It walks the last `inner` axes of the grid itself, and all axes beyond the grid's."""
+    """A task that names its own kernel: a `function` in `kernels/`, whose arrays are the sources and then the targets.
+
+    The function walks the last `inner` axes of the grid itself, and all axes beyond the grid's. It is called for each
+    position of the other axes. `parameters` are its compile-time constants, and `fault` is as in `Kind`.
+    """
 
     def __init__(self, function: Callable[..., Any], inner: int = 0, fault: str = "", **parameters: Any) -> None:
-        self.kernel, self.inner, self.fault = KernelSpec(function, parameters), inner, fault
+        self.kernel = KernelSpec(function, parameters)
+        self.inner = inner
+        self.fault = fault
 
     def __str__(self) -> str:
         return f"kernel {self.kernel.function.__name__}"
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
+        """An axis that the function walks must keep a stride of 1, if it has one."""
         old = step.view
-        walked = range(len(task.grid) - self.inner, len(old.shape))
-        return all(
-            view.strides[axis] == 1
-            for axis in walked
-            if old.strides[axis] == 1 and not statically_equal(old.shape[axis], 1)
-        )
+        for axis in range(len(task.grid) - self.inner, len(old.shape)):
+            was_dense = old.strides[axis] == 1 and not statically_equal(old.shape[axis], 1)
+            if was_dense and view.strides[axis] != 1:
+                return False
+        return True
 
     def granule(self, task: Task, axis: int) -> int:
         return super().granule(task, axis) if self.inner else 1
 
     def work(self, task: Task) -> float:
-        return (4 if self.inner else 24) * super().work(task)
+        per_element = 4 if self.inner else 24
+        return per_element * super().work(task)
 
 
 class Gather(Kernel):
-    """A kernel that reads its first source only where its indices point, however large that source is."""
+    """A kernel that reads its first source only where its indices point, however large that source is.
+
+    The sources are x, as [*grid, *indexed axes], and the indices, as [*grid, results, an index for each such axis].
+    """
 
     def work(self, task: Task) -> float:
         return 4
 
 
 class Update(Kernel):
-    """Its target is its first source with a change, and may be the same memory."""
+    """A kernel whose target is its first source with a change, so that the two may be the same memory.
+
+    The sources are the array, the patch to write into it, and where the patch starts. The grid is a single position.
+    """
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
-        return step in task.operands[1:-1] or all(
-            extent == 1 or new == old
-            for extent, new, old in zip(view.shape, view.strides, step.view.strides, strict=True)
-        )
+        """The patch and its start may have any strides, but the array and the target must keep theirs."""
+        if step in task.operands[1:-1]:
+            return True
+        axes = zip(view.shape, view.strides, step.view.strides, strict=True)
+        return all(extent == 1 or new_stride == old_stride for extent, new_stride, old_stride in axes)
 
     def work(self, task: Task) -> float:
         return task.operands[1].view.size
 
 
 class WinogradOutput(Kernel):
-    """The output transform of a float Winograd convolution. It seldom reads the filter that is among its sources."""
+    """The output transform of a float Winograd convolution, with a result for each output pixel of a tile.
+
+    The grid ends in the output channels. The sources are the tile's transformed sums, and then its inputs, the filter
+    and the filter's gains: see `kernels/winograd.py`. It counts as light, since it seldom reads the filter.
+    """
 
     is_light = True
 
@@ -172,21 +219,35 @@ class WinogradOutput(Kernel):
 
 
 class Attention(Kind):
-    """Sources: queries, keys, values, each query's span of keys, and the masks that `scoring` loads.
+    """Fused attention, whose one result is softmax(beta × scoring(queries · keys)) · values.
 
-    The grid ends in [queries, a value's width].
+    The grid ends in [queries, a value's width]. The sources are:
+
+        queries  [*grid, depth]
+        keys     [*grid, keys, depth]
+        values   [*grid, keys]
+        spans    [*grid, 2]              the first key that each query may see, and the one after the last
+        masks    [*grid, keys]           any number of them, which `scoring` loads
+
+    `scoring` is the instructions of an epilogue that takes each product of a query and a key to its score.
     """
 
     def __init__(self, scoring: tuple[Any, ...], beta: float) -> None:
-        self.scoring, self.beta = scoring, beta
+        self.scoring = scoring
+        self.beta = beta
 
     def __str__(self) -> str:
         formulas = [step.formula for step in self.scoring if step.formula]
         names = [formula.parameters.get("name", formula.function.__name__) for formula in formulas]
-        return "attention" + f", scored by {' '.join(names)}" * bool(names)
+        return f"attention, scored by {' '.join(names)}" if names else "attention"
 
     def granule(self, task: Task, axis: int) -> int:
-        return {len(task.grid) - 1: int(task.grid[-1]), len(task.grid) - 2: 16}.get(axis, 1)
+        width = int(task.grid[-1])
+        if axis == len(task.grid) - 1:
+            return width  # each part of it would compute all the scores again
+        if axis == len(task.grid) - 2:
+            return ROW_GRANULE  # vectors run along the queries
+        return 1
 
     def work(self, task: Task) -> float:
         queries, width = task.grid[-2:]
@@ -195,16 +256,26 @@ class Attention(Kind):
         return 1.5 * keys * (1 + depth / width) * waste
 
     def multiply_adds(self, task: Task) -> int:
-        return task.operands[1].view.at(-3, 0).size + task.operands[2].view.size
+        for_scores = task.operands[1].view.at(-3, 0).size  # without the axis of a value's width
+        for_values = task.operands[2].view.size
+        return for_scores + for_values
 
 
 class SmallMatMul(Kind):
-    """Sources: x, and weights of so many `bits`, in blocks; and each block's start. The grid is [rows, channels]."""
+    """A matrix product with weights of 2 or 4 `bits`, in blocks along the depth. The grid is [rows, channels].
+
+    The one result is the sum of products. `scales` is [channels, blocks], or None if blocks have none. The sources are:
+
+        x        [*grid, blocks, block]
+        weights  [*grid, blocks, block]  until they are packed, and then [*grid, bytes]
+        starts   [*grid, blocks]         the first value of each block's sum
+    """
 
     is_integer = True
 
     def __init__(self, bits: int, scales: Array | None) -> None:
-        self.bits, self.scales = bits, scales
+        self.bits = bits
+        self.scales = scales
 
     def __str__(self) -> str:
         return f"matmul of {self.bits} bits"
@@ -213,10 +284,11 @@ class SmallMatMul(Kind):
         return view.strides[-1] == 1
 
     def granule(self, task: Task, axis: int) -> int:
-        return 64 if axis else 1
+        return WIDE_GRANULE if axis else 1
 
     def work(self, task: Task) -> float:
-        return super().work(task) * (0.25 + 0.75 / task.grid[0])
+        rows = task.grid[0]
+        return super().work(task) * (0.25 + 0.75 / rows)  # the second term is the work that the rows share
 
     def multiply_adds(self, task: Task) -> int:
         return task.operands[0].view.size

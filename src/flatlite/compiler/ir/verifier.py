@@ -1,10 +1,17 @@
-"""The rules of the IR, on which the passes and the kernels rely."""
+"""The verifier, which checks the rules of the IR that the passes and the kernels rely on.
+
+- A task's grid is not empty, its operands come first, and each step comes after its inputs.
+- Every view starts with the grid's axes and stays inside its buffer, and no store has a stride of 0.
+- Single assignment: each byte of a buffer is written once, before it is read, unless the buffer is a variable.
+  No constant is written, and every output is written in full.
+- Every jump has its label in the same block.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from flatlite.base.arrays import Array
+from flatlite.base.arrays import Array, Shape
 from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.control import Block, Jump, Label, tasks_in
 from flatlite.compiler.ir.kinds import ELEMENTWISE, MatMul
@@ -15,22 +22,25 @@ from flatlite.ops.contract import Spec
 
 
 def verify(tasks: Sequence[Task], inputs: Collection[Spec], outputs: Collection[Spec] = ()) -> None:
-    """Raise an AssertionError that shows the first task to break a rule."""
+    """Raise an AssertionError that shows the first task to break a rule. The `inputs` count as written already."""
     written = {buffer: np.ones(buffer.nbytes, bool) for buffer in inputs if buffer.value is None}  # for each byte
     for task in tasks:
-        for problem in _form(task):
+        for problem in _structure_problems(task):
             raise AssertionError(f"{problem}, in a task of {', '.join(map(str, task.nodes))}")
-        for problem in _flow(task, written):
+        for problem in _dataflow_problems(task, written):
             raise AssertionError("\n".join([f"{problem}, in", *printed([task])]))
         if isinstance(task.kind, Block):
             verify(list(tasks_in(task.kind.parts)), [step.view.buffer for step in task.operands])
-    if missing := [
-        buffer for buffer in outputs if not (buffer.is_variable or written.get(buffer, np.zeros(buffer.size)).all())
-    ]:
+
+    def is_complete(buffer: Spec) -> bool:
+        return bool(written[buffer].all()) if buffer in written else buffer.size == 0
+
+    missing = [buffer for buffer in outputs if not (buffer.is_variable or is_complete(buffer))]
+    if missing:
         raise AssertionError(f"nothing writes all of the outputs {missing}")
 
 
-def _form(task: Task) -> Iterator[str]:
+def _structure_problems(task: Task) -> Iterator[str]:
     """What is wrong with the task on its own."""
     if not task.grid or min(task.grid) < 1:
         yield f"the grid {task.grid} is empty"
@@ -47,48 +57,64 @@ def _form(task: Task) -> Iterator[str]:
         if step.role is Role.RESULT and task.kind is ELEMENTWISE:
             yield "an elementwise task has no results"
         if step.view:
-            yield from (f"a {step.role} {problem}" for problem in _access(task, step, step.view))
+            for problem in _view_problems(task, step):
+                yield f"a {step.role} {problem}"
         if not step.writes:
             earlier.add(step)
 
 
-def _access(task: Task, step: Step, view: View) -> Iterator[str]:
-    if (view.shape[: len(task.grid)] if step in task.operands else view.shape) != task.grid:
+def _view_problems(task: Task, step: Step) -> Iterator[str]:
+    """What is wrong with a step's view. Each problem completes a sentence that starts with the step's role."""
+    view = step.view
+    grid_axes = view.shape[: len(task.grid)] if step in task.operands else view.shape
+    if grid_axes != task.grid:
         yield f"of shape {view.shape} does not follow the grid {task.grid}"
-    if isinstance(kind := task.kind, MatMul) and kind.panel and step is task.operands[1]:
-        channels = len(task.grid) - 1  # their stride holds only from one panel to the next
-        view = view.cut(channels, 0, ceil_div(task.grid[-1], kind.panel), kind.panel).cut(
-            -1, 0, view.shape[-1] * kind.panel
-        )
-        view = view._replace(strides=(*view.strides[:-1], 1))
+    if isinstance(task.kind, MatMul) and task.kind.panel and step is task.operands[1]:
+        view = _by_panels(view, task.grid, task.kind.panel)
     low, high = view.bounds()
     if view.size and (low < 0 or high * view.dtype.itemsize > view.buffer.nbytes):
         yield f"of elements {low} to {high} leaves its buffer {view.buffer}"
-    if step.role is Role.STORE and any(
-        n > 1 and not stride for n, stride in zip(view.shape, view.strides, strict=True)
-    ):
-        yield "writes one element many times"
+    if step.role is Role.STORE:
+        axes = zip(view.shape, view.strides, strict=True)
+        if any(extent > 1 and not stride for extent, stride in axes):
+            yield "writes one element many times"
 
 
-def _flow(task: Task, written: dict[Spec, Array]) -> Iterator[str]:
-    """Unless its buffer is a variable, each element is written once, before it is read."""
-    for step in sorted(task.accesses(), key=lambda step: step.writes):
+def _by_panels(weights: View, grid: Shape, panel: int) -> View:
+    """The elements that a kernel really reads of packed weights: a row of depth × `panel` for each panel and tap.
+
+    In the task's own view, the channels' stride holds only from one panel to the next.
+    """
+    panels = weights.cut(len(grid) - 1, 0, ceil_div(grid[-1], panel), panel)
+    rows = panels.cut(-1, 0, weights.shape[-1] * panel)
+    return rows._replace(strides=(*rows.strides[:-1], 1))
+
+
+def _dataflow_problems(task: Task, written: dict[Spec, Array]) -> Iterator[str]:
+    """How the task breaks single assignment. `written` has a flag for each byte, and the task's writes are added."""
+    reads_first = sorted(task.accesses(), key=lambda step: step.writes)
+    for step in reads_first:
         buffer = step.view.buffer
         if buffer.value is not None and not buffer.is_variable and step.writes:
             yield f"the constant {buffer} is written"
         if buffer.value is not None or buffer.is_variable or not step.view.size:
             continue
-        flags = _bytes_of(step.view, written.setdefault(buffer, np.zeros(buffer.nbytes, bool)))
-        if isinstance(kind := task.kind, MatMul) and kind.panel and step is task.operands[0]:
-            flags = flags[..., : max(flags.shape[-2] - kind.dot.group + 1, 1), :]  # its last group may be filled up
+        flags = _flags_of(step.view, written.setdefault(buffer, np.zeros(buffer.nbytes, bool)))
+        if isinstance(task.kind, MatMul) and task.kind.panel and step is task.operands[0]:
+            # The depth's last group may be filled up with any bytes, for which the packed weights hold zeros.
+            min_depth = max(flags.shape[-2] - task.kind.dot.group + 1, 1)
+            flags = flags[..., :min_depth, :]
         if step.writes:
-            yield from [f"{buffer} is written twice"] if flags.any() else []
+            if flags.any():
+                yield f"{buffer} is written twice"
             flags[...] = True
         elif not flags.all():
             yield f"{buffer} is read before it is written"
 
 
-def _bytes_of(view: View, flags: Array) -> Array:
+def _flags_of(view: View, flags: Array) -> Array:
+    """A NumPy view of a buffer's `flags` that covers the bytes of `view`, with a last axis for each element's bytes."""
     size = view.dtype.itemsize
     shape = [extent if stride else 1 for extent, stride in zip(view.shape, view.strides, strict=True)]
-    return np.ndarray((*shape, size), bool, flags, view.offset * size, (*(s * size for s in view.strides), 1))
+    byte_strides = [stride * size for stride in view.strides]
+    return np.ndarray((*shape, size), bool, flags, view.offset * size, (*byte_strides, 1))
