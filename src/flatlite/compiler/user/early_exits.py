@@ -12,9 +12,13 @@ from types import FrameType
 
 
 def check_no_early_exit(frame: FrameType) -> None:
-    """`frame` is about to enter a `with` block. Nothing is checked if it has no source, as under `exec`."""
+    """Raise a TypeError if the `with` block that `frame` is about to enter has a statement that jumps out of it.
+
+    Nothing is checked if the frame has no source, as under `exec`.
+    """
     source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
-    if statement := _early_exits(source).get(frame.f_lineno):
+    statement = _early_exits(source).get(frame.f_lineno)
+    if statement:
         raise TypeError(
             f"the `{type(statement).__name__.lower()}` on line {statement.lineno} would act while the kernel is "
             "written, not when it runs: put the code to be skipped under k.when, with the opposite condition"
@@ -30,14 +34,20 @@ def _early_exits(source: str) -> dict[int, ast.stmt]:
         return {}
     found: dict[int, ast.stmt] = {}
     for block in ast.walk(tree):
-        if isinstance(block, ast.With) and (jump := next(_jumps(block, is_in_loop=False), None)):
+        if not isinstance(block, ast.With):
+            continue
+        jump = next(_jumps(block, is_in_loop=False), None)
+        if jump:
             last_line = block.items[-1].context_expr.end_lineno or block.lineno
             found |= dict.fromkeys(range(block.lineno, last_line + 1), jump)
     return found
 
 
 def _jumps(node: ast.AST, *, is_in_loop: bool) -> Iterator[ast.stmt]:
-    """A `break` or `continue` stays inside if its own loop does."""
+    """The statements under `node` that jump out of it.
+
+    A `break` or `continue` stays inside if its own loop does, and so does anything in a nested function.
+    """
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Return) or (isinstance(child, ast.Break | ast.Continue) and not is_in_loop):
             yield child
