@@ -1,4 +1,4 @@
-"""Ops that read or write at positions that come from data."""
+"""Rules for ops that read at positions that come from data. Each becomes a gather, which checks its indices."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -22,108 +22,163 @@ from flatlite.ops.geometry.rearrange import Rearrange
 from flatlite.ops.graph import Node
 
 
-def gathering(x: View, indices: View, out: View, value: Expression | None = None, noun: str = "index") -> Task:
-    """Result j is x[..., *indices[..., j, :]], where the dots stand for axes that broadcast against the output's."""
-    axes, grid = indices.shape[-1], out.shape
-    extents = x.shape[len(x.shape) - axes :]
+def gather_task(x: View, indices: View, out: View, value: Expression | None = None, noun: str = "index") -> Task:
+    """A task that reads `x` at one or more points for each element of `out`, and stores `value` of what it read.
+
+    `indices` is [..., points, axes], and addresses the last axes of `x`: `result(j)` is x[..., *indices[..., j, :]].
+    The dots stand for axes that broadcast against the output's. By default it stores the first result.
+    An index that is out of range stops the run, with a message that calls it `noun`.
+    """
+    grid = out.shape
+    indexed_axes = indices.shape[-1]
+    extents = x.shape[len(x.shape) - indexed_axes :]
     sources = x.broadcast(grid + extents), indices.broadcast(grid + indices.shape[-2:])
-    return Task(Gather(gather, 1, outside(noun, extents)), grid, {out: value or result()}, sources=sources)
+    kind = Gather(gather, inner=1, fault=out_of_range_message(noun, extents))
+    return Task(kind, grid, {out: value or result()}, sources=sources)
 
 
-def outside(noun: str, extents: Shape) -> str:
+def out_of_range_message(noun: str, extents: Shape) -> str:
+    """The message for an index that is outside `extents`, with `{}` in place of the index."""
     limits = f"0..{extents[0] - 1}" if len(extents) == 1 else f"the shape {list(extents)}"
     return f"{noun} {{}} is outside {limits}"
 
 
-def _rows(table: View, ids: View, out: View, value: Expression | None = None) -> Task:
-    """out[i, :] = table[ids[i], :]"""
-    return gathering(table.transpose((1, 0)), ids.reshape(-1, 1, 1, 1), out, value)
+def _gather_rows(table: View, ids: View, out: View) -> Task:
+    """The task `out[i, :] = table[ids[i], :]`."""
+    return gather_task(table.transpose((1, 0)), ids.reshape(-1, 1, 1, 1), out)
 
 
 @rule("GATHER", only_moves=True)
 def gather_axis(node: Node) -> Iterator[Task]:
+    """Lower GATHER to one gather over [batch, outer axes, indices, inner axes]. Declines an empty input."""
     x, indices = map(elements, inputs(node, 2))
     need(x.size, "its input is empty")
-    axis, batches = node.op.axis, prod(x.shape[: node.op.batch_dims])
-    x = x.reshape(batches, prod(x.shape[node.op.batch_dims : axis]), 1, x.shape[axis], -1).transpose((0, 1, 2, 4, 3))
-    out = elements(node.outputs[0]).reshape(*x.shape[:2], -1, x.shape[3])
-    yield gathering(x, indices.reshape(batches, 1, -1, 1, 1, 1), out)
+    axis = node.op.axis
+    batches = prod(x.shape[: node.op.batch_dims])
+    outer = prod(x.shape[node.op.batch_dims : axis])
+    x = x.reshape(batches, outer, 1, x.shape[axis], -1).transpose((0, 1, 2, 4, 3))  # the indexed axis goes last
+    out = elements(node.outputs[0]).reshape(batches, outer, -1, x.shape[3])
+    yield gather_task(x, indices.reshape(batches, 1, -1, 1, 1, 1), out)
 
 
 @rule("GATHER_ND", only_moves=True)
 def gather_nd(node: Node) -> Iterator[Task]:
-    (x, indices), depth = map(elements, inputs(node, 2)), node.op.depth
+    """Lower GATHER_ND to one gather over [points, elements of a slice]. Declines an empty input or empty points."""
+    x, indices = map(elements, inputs(node, 2))
+    depth = node.op.depth
     need(x.size and depth, "its input or its indices are empty")
-    x = x.reshape(*x.shape[:depth], -1).transpose((depth, *range(depth)))
-    yield gathering(x, indices.reshape(-1, 1, 1, depth), elements(node.outputs[0]).reshape(-1, x.shape[0]))
+    x = x.reshape(*x.shape[:depth], -1).transpose((depth, *range(depth)))  # the indexed axes go last
+    points = indices.reshape(-1, 1, 1, depth)
+    yield gather_task(x, points, elements(node.outputs[0]).reshape(-1, x.shape[0]))
 
 
 @rule("EMBEDDING_LOOKUP", only_moves=True)
 def embedding_lookup(node: Node) -> Iterator[Task]:
+    """Lower EMBEDDING_LOOKUP to a gather of rows. Declines an empty table.
+
+    For a quantised table and a float output, it gathers the rows' codes and scales, and then dequantises them.
+    """
     ids, table = map(elements, inputs(node, 2))
     need(table.size, "its table is empty")
-    table, out = table.reshape(table.shape[0], -1), elements(node.outputs[0]).reshape(ids.size, -1)
+    table = table.reshape(table.shape[0], -1)
+    out = elements(node.outputs[0]).reshape(ids.size, -1)
     if table.dtype == out.dtype:
-        yield _rows(table, ids, out)
+        yield _gather_rows(table, ids, out)
         return
-    scales = constant(node.op.scales)
+
+    scales = constant(node.op.scales)  # [rows or 1, blocks of a row]
     if scales.shape[0] > 1:
-        yield _rows(scales, ids, scales := temporary((ids.size, scales.shape[1]), np.float32))
-    codes, bits = temporary(out.shape, np.int8), SMALL_BITS.get(table.buffer.stored_type, 8)
+        gathered_scales = temporary((ids.size, scales.shape[1]), np.float32)
+        yield _gather_rows(scales, ids, gathered_scales)
+        scales = gathered_scales
+
+    codes = temporary(out.shape, np.int8)
+    bits = SMALL_BITS.get(table.buffer.stored_type, 8)
     if bits < 8 and table.buffer.value is not None and table.shape[1] * bits % 8 == 0:
-        yield from _packed_rows(table, ids, codes, bits)
+        yield from _gather_packed_rows(table, ids, codes, bits)
     else:
-        yield _rows(table.reinterpret(np.int8), ids, codes)
-    blocks = ids.size, scales.shape[1], -1
-    real = operate("mul", converted(codes.reshape(*blocks), np.float32), scales.insert(2))
-    yield assign(out.reshape(*blocks), real if out.dtype == np.float32 else converted(real, out.dtype))
+        yield _gather_rows(table.reinterpret(np.int8), ids, codes)
+
+    by_block = ids.size, scales.shape[1], -1
+    real = operate("mul", converted(codes.reshape(*by_block), np.float32), scales.insert(2))
+    if out.dtype != np.float32:
+        real = converted(real, out.dtype)
+    yield assign(out.reshape(*by_block), real)
 
 
-def _packed_rows(table: View, ids: View, out: View, bits: int) -> Iterator[Task]:
-    """Each field is shifted to the top of a word and back, which extends its sign."""
+def _gather_packed_rows(table: View, ids: View, out: View, bits: int) -> Iterator[Task]:
+    """The tasks that gather rows from a constant table that is kept at `bits` to a code, and unpack them to int8."""
     packed = constant(_packed(table.array(), bits))
-    yield _rows(packed, ids, rows := temporary((ids.size, packed.shape[1]), np.uint8))
-    raised = operate("lshift", rows.insert(1), constant(np.arange(32 - bits, 24 - bits, -bits)[:, None], np.int32))
-    yield assign(out.reshape(ids.size, 8 // bits, -1), operate("rshift", raised, literal(32 - bits, np.int32)))
+    rows = temporary((ids.size, packed.shape[1]), np.uint8)
+    yield _gather_rows(packed, ids, rows)
+
+    # Each field is shifted to the top of a word and back, which extends its sign.
+    left_shifts = constant(np.arange(32 - bits, 24 - bits, -bits)[:, None], np.int32)
+    at_top = operate("lshift", rows.insert(1), left_shifts)
+    codes = operate("rshift", at_top, literal(32 - bits, np.int32))
+    yield assign(out.reshape(ids.size, 8 // bits, -1), codes)
 
 
 @memoized_by_array
 def _packed(table: Array, bits: int) -> Array:
-    """A row is cut into as many parts as a byte has fields, and the first part takes the lowest bits."""
+    """A table with several codes of `bits` bits in each byte.
+
+    A row is cut into as many parts as a byte has fields, and the first part takes the lowest bits.
+    """
     parts = np.hsplit(table.view(np.uint8), 8 // bits)
-    packed: Array = reduce(or_, ((part & 2**bits - 1) << field * bits for field, part in enumerate(parts)))
+    mask = 2**bits - 1
+    fields = ((part & mask) << (number * bits) for number, part in enumerate(parts))
+    packed: Array = reduce(or_, fields)
     packed.flags.writeable = False
     return packed
 
 
-def _boxes(x: View, size: tuple[int, ...]) -> View:
-    """[*size, *starts]: the box of that size at each start where it fits."""
-    return x.strided((*size, *(whole - part + 1 for whole, part in zip(x.shape, size, strict=True))), x.strides * 2)
-
-
 @rule("SLICE", only_moves=True)
 def any_slice(node: Node) -> Iterator[Task]:
+    """Lower SLICE to a copy, or to a gather if it begins at a place that is only known at run time.
+
+    The gather declines a scalar, and a size that is larger than the input.
+    """
     if isinstance(node.op, Rearrange):
         yield from rearrange(node)
         return
-    (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
+    x, begin = map(elements, inputs(node, 2))
+    out = elements(node.outputs[0])
     need(x.shape and all(map(le, out.shape, x.shape)), "its size does not fit its input")
-    yield gathering(_boxes(x, out.shape), begin.reshape(1, -1), out)
+    yield gather_task(_all_slices(x, out.shape), begin.reshape(1, -1), out)
+
+
+def _all_slices(x: View, size: Shape) -> View:
+    """A view of shape [*size, *starts], which has the slice of `x` of that size at each start where one fits."""
+    starts = [extent - length + 1 for extent, length in zip(x.shape, size, strict=True)]
+    return x.strided((*size, *starts), (*x.strides, *x.strides))
 
 
 @rule("STRIDED_SLICE", only_moves=True)
 def strided_slice(node: Node) -> Iterator[Task]:
-    if isinstance(op := node.op, Rearrange):
+    """Lower STRIDED_SLICE to a copy, or to a gather if it takes single indices that are only known at run time.
+
+    The gather declines a negative step along those axes.
+    """
+    op = node.op
+    if isinstance(op, Rearrange):
         yield from rearrange(node)
         return
-    (x, begin), out = map(elements, inputs(node, 2)), elements(node.outputs[0])
+    x, begin = map(elements, inputs(node, 2))
+    out = elements(node.outputs[0])
+    # `op.axes` maps the place in `begin` of each run-time index to the axis of `x` that it indexes.
     need(op.axes and all(op.steps[place] > 0 for place in op.axes), "its pattern is not a fixed one")
-    extents, strides = ([sizes[axis] for axis in op.axes.values()] for sizes in (x.shape, x.strides))
-    index = temporary((1, len(extents)), begin.dtype)
+    extents = [x.shape[axis] for axis in op.axes.values()]
+    strides = [x.strides[axis] for axis in op.axes.values()]
+
+    point = temporary((1, len(extents)), begin.dtype)
     for number, place in enumerate(op.axes):
-        given, extent = begin.cut(0, place, 1), literal(extents[number], begin.dtype)
-        from_end = apply(formulas.clip, operate("add", given, extent), low=0, high=np.iinfo(begin.dtype).max)
-        is_negative = operate("lt", given, literal(0, begin.dtype))
-        yield assign(index.at(1, number), apply(formulas.select, is_negative, from_end, given))
-    choices = x.strided((*op.first.shape, *extents), (*op.first.strides, *strides), op.first.offset)
-    yield gathering(choices.insert(0), index, out.insert(0))
+        index = begin.cut(0, place, 1)
+        from_end = operate("add", index, literal(extents[number], begin.dtype))
+        from_end = apply(formulas.clip, from_end, low=0, high=np.iinfo(begin.dtype).max)
+        is_negative = operate("lt", index, literal(0, begin.dtype))
+        yield assign(point.at(1, number), apply(formulas.select, is_negative, from_end, index))
+
+    # `op.first` is the slice where all of those indices are 0.
+    all_slices = x.strided((*op.first.shape, *extents), (*op.first.strides, *strides), op.first.offset)
+    yield gather_task(all_slices.insert(0), point, out.insert(0))

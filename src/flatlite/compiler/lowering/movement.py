@@ -1,4 +1,4 @@
-"""Ops that only move elements. Each becomes copies, most of which the passes remove."""
+"""Rules for ops that only move elements. Each becomes copies between strided views, most of which the passes remove."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,112 +21,147 @@ from flatlite.shapes.sizes import statically_equal, suspected, varying_like
 REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SPLIT SPLIT_V UNPACK REVERSE_V2 BROADCAST_TO
     DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""
 
+MAX_MIRRORED_PIECES = 3**4  # four axes, each with a middle and two margins
+
 
 def elements(spec: Spec) -> View:
-    """A tensor with each complex number as one element."""
-    return View(
-        spec, np.dtype(np.int64) if spec.dtype.kind == "c" else spec.dtype, 0, spec.shape, dense_strides(spec.shape)
-    )
+    """A view of a tensor for moving its elements. Unlike in `whole`, a complex number is one element, an int64."""
+    dtype = np.dtype(np.int64) if spec.dtype.kind == "c" else spec.dtype
+    return View(spec, dtype, 0, spec.shape, dense_strides(spec.shape))
 
 
 @rule(*REARRANGING.split(), only_moves=True)
 def rearrange(node: Node) -> Iterator[Task]:
+    """Lower an op whose outputs are strided walks over an input to a copy for each. Declines any other record."""
     need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
-    return _walked(node.op, elements(inputs(node, node.op.source + 1)[-1]), list(map(elements, node.outputs)))
+    source = inputs(node, node.op.source + 1)[-1]
+    return _copy_walks(node.op, elements(source), [elements(out) for out in node.outputs])
 
 
 @rule("TILE", only_moves=True)
 def tile(node: Node) -> Iterator[Task]:
-    """Its walk has two axes for each of the output's: the repeats, and the input's own."""
+    """Lower TILE as `rearrange` does, but mark the repeats as varying where the output's extents do.
+
+    Its walk has two axes for each of the output's: the repeats, and then the input's own.
+    """
     need(isinstance(node.op, Rearrange), "its pattern is not a fixed one")
-    (walk,), out = node.op.walks, elements(node.outputs[0])
+    (walk,) = node.op.walks
+    out = elements(node.outputs[0])
     shape = list(walk.shape)
     shape[::2] = map(suspected, shape[::2], out.shape)
-    return _walked(node.op._replace(walks=(walk._replace(shape=tuple(shape)),)), elements(inputs(node, 1)[0]), [out])
+    marked = node.op._replace(walks=(walk._replace(shape=tuple(shape)),))
+    return _copy_walks(marked, elements(inputs(node, 1)[0]), [out])
 
 
-def _walked(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Task]:
+def _copy_walks(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Task]:
+    """For each output that is not empty, the task that copies its walk over `source` into it."""
     for walk, out in zip(op.walks, outputs, strict=True):
-        if out.size:
+        if not out.size:
+            continue
+        shape = walk.shape
+        if len(shape) == len(out.shape) and all(map(statically_equal, shape, out.shape)):
             # A shape that was read from a tensor's values does not show which extents vary, and the output's does.
-            is_same = len(walk.shape) == len(out.shape) and all(map(statically_equal, walk.shape, out.shape))
-            shape = tuple(map(varying_like, walk.shape, out.shape)) if is_same else walk.shape
-            yield assign(out.reshape(*shape), source.strided(shape, walk.strides, walk.offset))
+            shape = tuple(map(varying_like, shape, out.shape))
+        yield assign(out.reshape(*shape), source.strided(shape, walk.strides, walk.offset))
 
 
 @rule("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", only_moves=True)
 def blocks(node: Node) -> Iterator[Task]:
-    op, x, out = node.op, elements(inputs(node, 1)[0]), elements(node.outputs[0])
+    """Lower SPACE_TO_BATCH_ND to a pad and a copy that reorders, and BATCH_TO_SPACE_ND to such a copy and a crop.
+
+    An op whose record is a plain `Rearrange` needs only the one copy. Declines to pad complex numbers.
+    """
+    op = node.op
+    x = elements(inputs(node, 1)[0])
+    out = elements(node.outputs[0])
     if isinstance(op, SpaceToBatch):
         need(node.outputs[0].dtype.kind != "c", "it pads complex numbers")
-        wider = temporary(out.shape, out.dtype)
-        yield from pad_into(
-            wider.reshape(*padded_shape(x.shape, op.pad.amounts)), x, literal(op.pad.fill, x.dtype), op.pad.amounts
-        )
-        op, x = op.order, wider
+        margins = op.pad.amounts
+        padded = temporary(out.shape, out.dtype)
+        yield from pad_into(padded.reshape(*padded_shape(x.shape, margins)), x, literal(op.pad.fill, x.dtype), margins)
+        yield from _copy_walks(op.order, padded, [out])
     elif isinstance(op, BatchToSpace):
-        yield from _walked(op.order, x, [wider := temporary(x.shape, x.dtype)])
-        op, x = op.crop, wider
-    yield from _walked(op, x, [out])
+        uncropped = temporary(x.shape, x.dtype)
+        yield from _copy_walks(op.order, x, [uncropped])
+        yield from _copy_walks(op.crop, uncropped, [out])
+    else:
+        yield from _copy_walks(op, x, [out])
 
 
 @rule("CONCATENATION", "PACK", only_moves=True)
 def join(node: Node) -> Iterator[Task]:
-    out, axis, start = elements(node.outputs[0]), node.op.axis, 0
+    """Lower a join to a copy of each input into its part of the output, with any rescaling and fused activation."""
+    op = node.op
+    out = elements(node.outputs[0])
+    start = 0
     for number, spec in enumerate(inputs(node, len(node.inputs))):
         part = elements(spec)
-        part = part.insert(axis) if len(part.shape) < len(out.shape) else part
+        if len(part.shape) < len(out.shape):  # PACK joins along a new axis
+            part = part.insert(op.axis)
         value: Expression = part
-        if isinstance(node.op, Concatenate):
-            rescale = node.op.rescales[number]
-            value = bounded(
-                apply(rescale_byte, part, **rescale._asdict()) if rescale else part, node.op.bounds, out.dtype
-            )
-        yield assign(out.cut(axis, start, part.shape[axis]), value)
-        start += part.shape[axis]
+        if isinstance(op, Concatenate):
+            rescale = op.rescales[number]
+            if rescale:
+                value = apply(rescale_byte, value, **rescale._asdict())
+            value = bounded(value, op.bounds, out.dtype)
+        yield assign(out.cut(op.axis, start, part.shape[op.axis]), value)
+        start += part.shape[op.axis]
 
 
 def _margins(node: Node) -> Margins:
+    """A padding op's margins, marked as varying where they may be why the output's extent varies."""
     axes = zip(node.op.amounts, node.outputs[0].shape, strict=True)
     return [(suspected(before, extent), suspected(after, extent)) for (before, after), extent in axes]
 
 
 @rule("PAD", "PADV2", only_moves=True)
 def pad(node: Node) -> Iterator[Task]:
-    (x, _, given), out = inputs(node, 3), whole(node.outputs[0])
+    """Lower padding to a fill of each margin and a copy of the input. Declines complex numbers."""
+    x, _, fill_input = inputs(node, 3)
+    out = whole(node.outputs[0])
     need(x.dtype.kind != "c", "it pads complex numbers")
-    fill = whole(given).reshape() if node.op.fill is None else literal(node.op.fill, x.dtype)
+    fill = whole(fill_input).reshape() if node.op.fill is None else literal(node.op.fill, x.dtype)
     return pad_into(out, x, fill, _margins(node))
 
 
 @rule("MIRROR_PAD", only_moves=True)
 def mirror_pad(node: Node) -> Iterator[Task]:
-    """The middle, and each edge and corner as a copy that runs backwards along some axes."""
-    pieces = [(elements(node.outputs[0]), elements(inputs(node, 1)[0]))]
+    """Lower MIRROR_PAD to a copy of the middle, and of each edge and corner, which runs backwards along some axes.
+
+    Each padded axis can triple the number of copies, so it declines to pad many.
+    """
+    x = elements(inputs(node, 1)[0])
+    pieces = [(elements(node.outputs[0]), x)]  # each is a target and its source
     skipped = 0 if node.op.repeats_edge else 1
     for axis, (before, after) in enumerate(_margins(node)):
-        length = pieces[0][1].shape[axis]
+        length = x.shape[axis]
         runs = (
+            # The start in the output, the start in the input, the count, and the direction in the input.
             (0, before - 1 + skipped, before, -1),
             (before, 0, length, 1),
             (before + length, length - 1 - skipped, after, -1),
         )
-        pieces = [
-            (out.cut(axis, place, count), x.cut(axis, start, count, step))
-            for out, x in pieces
-            for place, start, count, step in runs
-            if count
-        ]
-        need(len(pieces) <= 81, "it pads too many axes")
-    return (assign(out, x) for out, x in pieces)
+        smaller_pieces = []
+        for target, source in pieces:
+            for target_start, source_start, count, direction in runs:
+                if count:
+                    smaller_target = target.cut(axis, target_start, count)
+                    smaller_source = source.cut(axis, source_start, count, direction)
+                    smaller_pieces.append((smaller_target, smaller_source))
+        pieces = smaller_pieces
+        need(len(pieces) <= MAX_MIRRORED_PIECES, "it pads too many axes")
+    return (assign(target, source) for target, source in pieces)
 
 
 @rule("FILL", only_moves=True)
 def fill(node: Node) -> Iterator[Task]:
-    yield assign(elements(node.outputs[0]), elements(inputs(node, 2)[1]).reshape())
+    """Lower FILL to a copy that broadcasts its one value."""
+    _, value = inputs(node, 2)
+    yield assign(elements(node.outputs[0]), elements(value).reshape())
 
 
 @rule("BITCAST", only_moves=True)
 def bitcast(node: Node) -> Iterator[Task]:
+    """Lower BITCAST to a copy that reads the input's buffer in the output's type and shape."""
     out = elements(node.outputs[0])
     yield assign(out, out._replace(buffer=inputs(node, 1)[0]))

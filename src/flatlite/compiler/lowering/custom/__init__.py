@@ -1,1 +1,1 @@
-"""The rules of flatlite's custom ops, in a file for each."""
+"""Rules for the custom ops that are built in. Each op's formula is in the module of the same name in `ops.custom`."""

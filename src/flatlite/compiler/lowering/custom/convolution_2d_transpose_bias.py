@@ -1,4 +1,4 @@
-"""Convolution2DTransposeBias."""
+"""The rule for Convolution2DTransposeBias."""
 
 from collections.abc import Iterator
 
@@ -12,5 +12,7 @@ from flatlite.ops.graph import Node
 
 @rule("Convolution2DTransposeBias")
 def convolution_2d_transpose_bias(node: Node) -> Iterator[Task]:
-    (x, weights, bias), op = inputs(node, 3), node.op.convolution
+    """Lower to one `Transposed` contraction, as for TRANSPOSE_CONV."""
+    op = node.op.convolution
+    x, weights, bias = inputs(node, 3)
     yield Transposed(op.arithmetic, op.window).of(whole(x), whole(weights), bias, whole(node.outputs[0]))

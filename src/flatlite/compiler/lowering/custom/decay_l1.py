@@ -1,4 +1,4 @@
-"""DECAY_L1."""
+"""The rule for DECAY_L1."""
 
 from collections.abc import Iterator
 
@@ -14,5 +14,9 @@ from flatlite.ops.graph import Node
 
 @rule("DECAY_L1")
 def decay_l1(node: Node) -> Iterator[Task]:
-    (x, rates), strength = inputs(node, 2), literal(node.op.strength, np.float32)
-    yield assign(node.outputs[0], apply(soft_threshold, x, operate("mul", rates, strength) if rates else strength))
+    """Lower to one elementwise task: a soft threshold at the op's strength, times the rates if it has any."""
+    x, rates = inputs(node, 2)
+    threshold = literal(node.op.strength, np.float32)
+    if rates:
+        threshold = operate("mul", rates, threshold)
+    yield assign(node.outputs[0], apply(soft_threshold, x, threshold))

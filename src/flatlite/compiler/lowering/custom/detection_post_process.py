@@ -1,6 +1,7 @@
-"""TFLite_Detection_PostProcess, where each box stands for its best class."""
+"""The rule for TFLite_Detection_PostProcess, in the form where each box stands for its best class."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,35 +18,55 @@ from flatlite.ops.graph import Node
 
 @rule("TFLite_Detection_PostProcess")
 def detection_post_process(node: Node) -> Iterator[Task]:
-    op, (encodings, scores, anchors) = node.op, map(whole, inputs(node, 3))
+    """Lower to a task that decodes the boxes, a reduction to each one's best score, and non-maximum suppression.
+
+    Declines suppression class by class, more than one class for a box, and a limit of no detections.
+    """
+    op = node.op
+    encodings, scores, anchors = map(whole, inputs(node, 3))
     need(op.detections_per_class is None and op.classes_per_detection == 1, "it keeps several classes of a box")
     need(op.max_detections, "it keeps nothing")
-    count = anchors.shape[0]
-    edges, stores = temporary((4, count), np.float32), {}
-    for axis in range(2):
-        changes = [_real(encodings.at(0, 0).at(1, column), op.encodings) for column in (axis, axis + 2)]
-        anchor = [_real(anchors.at(1, column), op.anchors) for column in (axis, axis + 2)]
-        for side, row in (-1, axis), (1, axis + 2):
-            stores[edges.at(0, row)] = apply(
-                detection.edge, *changes, *anchor, divisors=op.divisors[axis::2], side=side
-            )
-    yield assign_all(stores)
+    box_count = anchors.shape[0]
+    edges = temporary((4, box_count), np.float32)
+    yield _decode_boxes(op, encodings.at(0, 0), anchors, edges)
 
-    scores = scores.at(0, 0).cut(1, scores.shape[2] - op.classes, op.classes)
-    waiting = temporary([count], np.float32, is_variable=True)
-    yield reduction("max", scores, (1,), waiting, _real(result(), op.scores, scores))
-    found = [temporary(spec.shape, np.float32, is_variable=True) for spec in node.outputs]  # each is written twice
+    background_classes = scores.shape[2] - op.classes
+    scores = scores.at(0, 0).cut(1, background_classes, op.classes)
+    best_scores = temporary([box_count], np.float32, is_variable=True)  # the kernel strikes boxes out of it
+    yield reduction("max", scores, (1,), best_scores, _dequantized(result(), scores.dtype, op.scores))
+
+    results = [temporary(spec.shape, np.float32, is_variable=True) for spec in node.outputs]  # each is written twice
+    boxes, classes, kept_scores, count = results
     kernel = Kernel(
-        detection.suppress, fault="a box has a negative size; check the anchors", score_threshold=op.score_threshold,
+        detection.suppress,
+        fault="a box has a negative size; check the anchors",
+        score_threshold=op.score_threshold,
         iou_threshold=op.iou_threshold,
-    )  # fmt: skip
-    targets = [waiting.insert(0), *found[:3], found[3].insert(0)]
+    )
+    targets = [best_scores.insert(0), boxes, classes, kept_scores, count.insert(0)]
     yield Task(kernel, (1,), sources=[edges.insert(0), scores.insert(0)], targets=targets)
-    for out, view in zip(node.outputs, found, strict=True):
+    for out, view in zip(node.outputs, results, strict=True):
         yield assign(out, view)
 
 
-def _real(value: Expression, coding: Affine, like: View | None = None) -> Expression:
-    if (like or value).dtype == np.float32:  # type: ignore[union-attr]
+def _decode_boxes(op: Any, encodings: View, anchors: View, edges: View) -> Task:
+    """The task that writes each box's top, left, bottom and right to the four rows of `edges`.
+
+    The columns of `anchors` are the centre's y and x, the height and the width. Those of `encodings` change them.
+    """
+    stores = {}
+    for axis in range(2):
+        columns = axis, axis + 2
+        changes = [_dequantized(encodings.at(1, column), encodings.dtype, op.encodings) for column in columns]
+        anchor = [_dequantized(anchors.at(1, column), anchors.dtype, op.anchors) for column in columns]
+        divisors = op.divisors[axis::2]
+        stores[edges.at(0, axis)] = apply(detection.edge, *changes, *anchor, divisors=divisors, side=-1)
+        stores[edges.at(0, axis + 2)] = apply(detection.edge, *changes, *anchor, divisors=divisors, side=1)
+    return assign_all(stores)
+
+
+def _dequantized(value: Expression, dtype: np.dtype[Any], coding: Affine) -> Expression:
+    """`value`, which has the type `dtype`, as a float."""
+    if dtype == np.float32:
         return value
     return apply(quantized.dequantize, value, literal(coding.scale, np.float32), literal(coding.zero_point, np.int32))

@@ -1,4 +1,4 @@
-"""FLATTEN_FULLY_CONNECTED."""
+"""The rule for FLATTEN_FULLY_CONNECTED."""
 
 from collections.abc import Iterator
 
@@ -12,5 +12,6 @@ from flatlite.ops.graph import Node
 
 @rule("FLATTEN_FULLY_CONNECTED")
 def flatten_fully_connected(node: Node) -> Iterator[Task]:
-    (x, weights, bias), arithmetic = inputs(node, 3), node.op.dense.arithmetic
-    yield dense(arithmetic, whole(x), whole(weights).transpose((1, 0)), bias, whole(node.outputs[0]))
+    """Lower to one `Dense` contraction. The model stores its weights as [depth, channels]. Declines empty weights."""
+    x, weights, bias = inputs(node, 3)
+    yield dense(node.op.dense.arithmetic, whole(x), whole(weights).transpose((1, 0)), bias, whole(node.outputs[0]))

@@ -1,4 +1,4 @@
-"""MaxPoolingWithArgmax2D."""
+"""The rule for MaxPoolingWithArgmax2D."""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -15,21 +15,37 @@ from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.custom.max_pooling_with_argmax_2d import TAP_OFFSET
 from flatlite.ops.graph import Node
 
+MAX_TAPS = 25  # each is unrolled into steps of its own
+
 
 @rule("MaxPoolingWithArgmax2D")
 def max_pooling_with_argmax_2d(node: Node) -> Iterator[Task]:
-    x, (window, bounds) = inputs(node, 1)[0], node.op
-    need(prod(window.kernel) <= 25, "its window has over 25 cells")
+    """Lower to a copy padded with −inf, and one elementwise task that finds each window's maximum and its tap.
+
+    A tap is a position within the window. Declines a window that has many.
+    """
+    x = inputs(node, 1)[0]
+    window, bounds = node.op
+    need(prod(window.kernel) <= MAX_TAPS, f"its window has over {MAX_TAPS} cells")
     image, tasks = with_margins(x.shape, x.dtype, x, literal(-np.inf, x.dtype), image_margins(window))
     yield from tasks
+
     taps = list(window.taps())
     cells = [step(windows(image, window).at(3, row).at(3, column)) for (row, column), _, _ in taps]
-    largest, first = reduce(partial(apply, formulas.maximum), cells), literal(np.inf, x.dtype)
-    for ((row, column), outputs, _), cell in zip(taps[::-1], cells[::-1], strict=True):
-        is_found = operate("or_", operate("eq", cell, largest), operate("ne", cell, cell))
-        inside = np.zeros((1, *window.output, 1), bool)
-        inside[outputs] = True
-        is_found = is_found if inside.all() else operate("and_", is_found, constant(inside))
+    largest = reduce(partial(apply, formulas.maximum), cells)
+
+    # Each select overrides those before it, so going backwards leaves the first tap that holds the maximum or a NaN.
+    argmax = literal(np.inf, x.dtype)
+    for tap, cell in zip(reversed(taps), reversed(cells), strict=True):
+        (row, column), outputs_inside, _ = tap
+        is_nan = operate("ne", cell, cell)
+        is_match = operate("or_", operate("eq", cell, largest), is_nan)
+        is_inside = np.zeros((1, *window.output, 1), bool)
+        is_inside[outputs_inside] = True
+        if not is_inside.all():  # padding must not match, even where the maximum is −inf
+            is_match = operate("and_", is_match, constant(is_inside))
         number = np.float32(row * window.kernel[1] + column) + np.float32(TAP_OFFSET)
-        first = apply(formulas.select, is_found, literal(number, x.dtype), first)
-    yield assign_all(dict(zip(map(whole, node.outputs), (bounded(largest, bounds), first), strict=True)))
+        argmax = apply(formulas.select, is_match, literal(number, x.dtype), argmax)
+
+    values, tap_numbers = map(whole, node.outputs)
+    yield assign_all({values: bounded(largest, bounds), tap_numbers: argmax})

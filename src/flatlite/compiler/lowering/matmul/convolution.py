@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Rules for convolutions. Each views its weights as [output channels, *taps, input channels of a group]."""
 
 from collections.abc import Iterator
 
@@ -12,25 +12,33 @@ from flatlite.ops.graph import Node
 
 @rule("CONV_2D")
 def conv_2d(node: Node) -> Iterator[Task]:
-    (x, weights, bias), op = inputs(node, 3), node.op
+    """Lower CONV_2D to one `Conv` contraction."""
+    op = node.op
+    x, weights, bias = inputs(node, 3)
     yield Conv(op.arithmetic, op.window).of(whole(x), whole(weights), bias, whole(node.outputs[0]))
 
 
 @rule("CONV_3D")
 def conv_3d(node: Node) -> Iterator[Task]:
-    (x, weights, bias), op = inputs(node, 3), node.op.convolution
+    """Lower CONV_3D to one `Conv` contraction. The model stores its weights with the output channels last."""
+    op = node.op.convolution
+    x, weights, bias = inputs(node, 3)
     filters = whole(weights).transpose((4, 0, 1, 2, 3))
     yield Conv(op.arithmetic, op.window).of(whole(x), filters, bias, whole(node.outputs[0]))
 
 
 @rule("DEPTHWISE_CONV_2D")
 def depthwise_conv_2d(node: Node) -> Iterator[Task]:
-    (x, weights, bias), op = inputs(node, 3), node.op
+    """Lower DEPTHWISE_CONV_2D to one `Depthwise` contraction. The model's weights are [1, height, width, channels]."""
+    op = node.op
+    x, weights, bias = inputs(node, 3)
     filters = whole(weights).transpose((3, 1, 2, 0))
     yield Depthwise(op.arithmetic, op.window).of(whole(x), filters, bias, whole(node.outputs[0]))
 
 
 @rule("TRANSPOSE_CONV")
 def transpose_conv(node: Node) -> Iterator[Task]:
-    (_, weights, x, bias), op = inputs(node, 4), node.op
+    """Lower TRANSPOSE_CONV to one `Transposed` contraction."""
+    op = node.op
+    _output_shape, weights, x, bias = inputs(node, 4)
     yield Transposed(op.arithmetic, op.window).of(whole(x), whole(weights), bias, whole(node.outputs[0]))

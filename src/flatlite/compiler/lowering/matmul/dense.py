@@ -1,4 +1,4 @@
-"""FULLY_CONNECTED and BATCH_MATMUL."""
+"""Rules for the matrix products FULLY_CONNECTED and BATCH_MATMUL."""
 
 from collections.abc import Iterator
 
@@ -14,25 +14,32 @@ from flatlite.ops.numerics.arithmetic import Arithmetic
 
 @rule("FULLY_CONNECTED")
 def fully_connected(node: Node) -> Iterator[Task]:
+    """Lower FULLY_CONNECTED to one `Dense` contraction. Declines shuffled weights, which come with a second output."""
     need(len(node.outputs) == 1, "its weights are shuffled")
     x, weights, bias = inputs(node, 3)
     yield dense(node.op.arithmetic, whole(x), whole(weights), bias, whole(node.outputs[0]))
 
 
 def dense(arithmetic: Arithmetic, x: View, weights: View, bias: Spec | None, out: View) -> Task:
-    """Weights are [channels, depth], and the input and the output are read as rows of those lengths."""
+    """The `Dense` contraction `out = x @ weights.T + bias`. Declines empty weights.
+
+    Weights are [channels, depth]. The input is read as rows of `depth`, and the output as rows of `channels`.
+    """
     need(weights.size, "its weights are empty")
-    return Dense(arithmetic).of(x.reshape(-1, weights.shape[1]), weights, bias, out.reshape(-1, weights.shape[0]))
+    channels, depth = weights.shape[:2]
+    return Dense(arithmetic).of(x.reshape(-1, depth), weights, bias, out.reshape(-1, channels))
 
 
 @rule("BATCH_MATMUL")
 def batch_matmul(node: Node) -> Iterator[Task]:
+    """Lower BATCH_MATMUL to one `Dense` contraction, with the second input as its weights."""
     x, y = map(whole, inputs(node, 2))
-    x = _swapped(x) if node.op.transpose_x else x
-    weights = y if node.op.transpose_y else _swapped(y)
+    if node.op.transpose_x:
+        x = _last_axes_swapped(x)
+    weights = y if node.op.transpose_y else _last_axes_swapped(y)
     yield Dense(node.op.arithmetic).of(x, weights.insert(len(y.shape) - 2), None, whole(node.outputs[0]))
 
 
-def _swapped(view: View) -> View:
+def _last_axes_swapped(view: View) -> View:
     rank = len(view.shape)
     return view.transpose([*range(rank - 2), rank - 1, rank - 2])
