@@ -1,4 +1,4 @@
-"""TensorFlow's AudioSpectrogram, worked out in float64."""
+"""TensorFlow's AudioSpectrogram: a short-time Fourier transform, worked out in float64."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ from flatlite.ops.registry import built_in
 
 
 class AudioSpectrogram(NamedTuple):
-    """From [samples, channels] to [channels, frames, bins], through a periodic Hann window."""
+    """The record of a spectrogram: `|rfft(hann × frame, fft_length)|`, or its square, for each whole frame.
+
+    It takes [samples, channels] to [channels, frames, bins]. The Hann window is periodic.
+    """
 
     window_size: int
     stride: int
@@ -18,10 +21,12 @@ class AudioSpectrogram(NamedTuple):
     squared: bool
 
     def run(self, audio: Array) -> Array:
-        if len(audio) < self.window_size:
-            return np.empty((audio.shape[1], 0, self.fft_length // 2 + 1), np.float32)
+        samples, channels = audio.shape
+        if samples < self.window_size:
+            return np.empty((channels, 0, self.fft_length // 2 + 1), np.float32)
         frames = np.lib.stride_tricks.sliding_window_view(audio.T, self.window_size, axis=1)[:, :: self.stride]
-        spectrum = np.fft.rfft(frames * np.hanning(self.window_size + 1)[:-1], self.fft_length)
+        periodic_hann = np.hanning(self.window_size + 1)[:-1]
+        spectrum = np.fft.rfft(frames * periodic_hann, self.fft_length)
         power: Array = (spectrum.real**2 + spectrum.imag**2).astype(np.float32)
         return power if self.squared else np.sqrt(power)
 
@@ -39,10 +44,12 @@ def audio_spectrogram(audio: Spec, *, window_size: int, stride: int, magnitude_s
     stride: Samples from one frame to the next
     magnitude_squared: Give the squares, which `Mfcc` takes
     """
-    window_size, stride = int(window_size), int(stride)
+    window_size = int(window_size)
+    stride = int(stride)
     require(audio.ndim == 2, f"its input is {audio}, expected [samples, channels]")
     require(window_size >= 2 and stride >= 1, f"it cannot slide a window of {window_size} samples by {stride}")
+    samples, channels = audio.shape
     fft_length = 1 << (window_size - 1).bit_length()
-    frames = max((audio.shape[0] - window_size) // stride + 1, 0)
+    frames = max((samples - window_size) // stride + 1, 0)
     op = AudioSpectrogram(window_size, stride, fft_length, bool(magnitude_squared))
-    return Prepared(op, [Spec((audio.shape[1], frames, fft_length // 2 + 1))])
+    return Prepared(op, [Spec((channels, frames, fft_length // 2 + 1))])

@@ -1,4 +1,4 @@
-"""AVERAGE_POOL_2D_NCHW, from Aidge."""
+"""AVERAGE_POOL_2D_NCHW, from Aidge: average pooling with channels first."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,10 +14,13 @@ from flatlite.ops.registry import built_in
 
 
 class ChannelsFirstAveragePool(NamedTuple):
+    """The record of each window's mean in an NCHW image: the built-in pool, with the channels moved last and back."""
+
     pool: AveragePool
 
     def run(self, x: Array) -> Array:
-        return np.moveaxis(self.pool.run(np.moveaxis(x, 1, -1)), -1, 1)
+        channels_last = np.moveaxis(x, 1, -1)
+        return np.moveaxis(self.pool.run(channels_last), -1, 1)
 
 
 @built_in("AVERAGE_POOL_2D_NCHW", types="float32")
@@ -32,12 +35,13 @@ def average_pool_2d_nchw(x: Spec, *, kernel: Sequence[int], stride: Sequence[int
     stride: `[down, across]`
     """
     require(x.ndim == 4, f"its input is {x}, expected rank 4")
-    window = Window.of(x.shape[2:], _pair(kernel, "kernel"), _pair(stride, "stride"), "VALID")
+    window = Window.of(x.shape[2:], _height_and_width(kernel, "kernel"), _height_and_width(stride, "stride"), "VALID")
     op = ChannelsFirstAveragePool(AveragePool(window, Bounds.of("NONE", x)))
     return Prepared(op, [x.shaped((*x.shape[:2], *window.output))])
 
 
-def _pair(option: Any, name: str) -> Shape:
+def _height_and_width(option: Any, name: str) -> Shape:
+    """The value of the option `name`, checked to be two integers under 2^31."""
     is_pair = isinstance(option, list | tuple) and len(option) == 2
     require(
         is_pair and all(isinstance(size, int) and size < 2**31 for size in option),

@@ -1,4 +1,4 @@
-"""MediaPipe's Convolution2DTransposeBias."""
+"""MediaPipe's Convolution2DTransposeBias: a transposed convolution with a bias."""
 
 from math import prod
 from typing import NamedTuple
@@ -13,10 +13,12 @@ from flatlite.ops.registry import built_in
 
 
 class TransposedConvolutionWithBias(NamedTuple):
+    """The record of `transposed convolution(x, weights) + bias`: TRANSPOSE_CONV, with its inputs in another order."""
+
     convolution: TransposedConvolution
 
     def run(self, x: Array, weights: Array, bias: Array) -> Array:
-        return self.convolution.run(None, weights, x, bias)
+        return self.convolution.run(None, weights, x, bias)  # the output's shape is no input here
 
 
 @built_in("Convolution2DTransposeBias", types="float32")
@@ -40,11 +42,16 @@ def convolution_2d_transpose_bias(x: Spec, weights: Spec, bias: Spec, *, out: Sp
     require(min(x.shape[1:3]), f"its input {x} has no pixels")
     padding, strides = padding_and_strides(raw_options)
     kernel = weights.shape[1:3]
-    image = tuple(
-        stride * (size - 1) + (min(taps, (size - 1) % stride + 1) if padding == "SAME" else taps)
-        for size, taps, stride in zip(x.shape[1:3], kernel, strides, strict=True)
-    )
-    window = Window.of(image, kernel, strides, padding)
+    axes = zip(x.shape[1:3], kernel, strides, strict=True)
+    output_size = tuple(_output_extent(size, taps, stride, padding) for size, taps, stride in axes)
+    window = Window.of(output_size, kernel, strides, padding)
     op = TransposedConvolution(window, FloatArithmetic.of(weights, bias, out, 0, "NONE"))
-    result = out.shaped((x.shape[0], *image, weights.shape[0]))
+    result = out.shaped((x.shape[0], *output_size, weights.shape[0]))
     return Prepared(TransposedConvolutionWithBias(op), [result], work=prod(x.shape[:-1]) * weights.size)
+
+
+def _output_extent(size: int, taps: int, stride: int, padding: str) -> int:
+    """How many outputs an axis of `size` inputs has."""
+    if padding == "SAME":
+        taps = min(taps, (size - 1) % stride + 1)
+    return stride * (size - 1) + taps

@@ -1,4 +1,4 @@
-"""DECAY_L1, from PaddlePaddle."""
+"""DECAY_L1, from PaddlePaddle: the soft threshold of L1 regularisation."""
 
 from typing import NamedTuple
 
@@ -10,13 +10,18 @@ from flatlite.ops.registry import built_in
 
 
 class DecayL1(NamedTuple):
-    """The soft threshold at `strength`, times each element's learning rate if there is one."""
+    """The record of a soft threshold: `x` moves towards 0 by `strength × rates`, and stops there.
+
+    `rates` has each element's learning rate. Without it, they are all 1.
+    """
 
     strength: float
 
     def run(self, x: Array, rates: Array | None = None) -> Array:
-        threshold = np.float32(self.strength) if rates is None else rates * np.float32(self.strength)
-        return np.where(np.abs(x) <= threshold, np.float32(0), np.where(x > 0, x - threshold, x + threshold))
+        strength = np.float32(self.strength)
+        threshold = strength if rates is None else rates * strength
+        shrunk = np.where(x > 0, x - threshold, x + threshold)
+        return np.where(np.abs(x) <= threshold, np.float32(0), shrunk)
 
 
 @built_in("DECAY_L1", types="float32")

@@ -1,4 +1,4 @@
-"""TFLite_Detection_PostProcess: decodes an SSD's boxes, and keeps the best that do not overlap."""
+"""TFLite_Detection_PostProcess: decodes an SSD's boxes, and applies non-maximum suppression (NMS) to them."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from flatlite.ops.registry import built_in
 
 
 class Affine(NamedTuple):
-    """How an input's values become real numbers."""
+    """How an input's values become real numbers: `(x − zero_point) × scale`. Floats stay as they are."""
 
     scale: float
     zero_point: int
@@ -20,14 +20,30 @@ class Affine(NamedTuple):
     @classmethod
     def of(cls, spec: Spec) -> "Affine":
         require(spec.dtype in (np.float32, np.uint8, np.int8), f"an input is {spec}, expected float32, uint8 or int8")
-        return cls(1.0, 0) if spec.dtype == np.float32 else cls(spec.scale, spec.zero_point)
+        if spec.dtype == np.float32:
+            return cls(1.0, 0)
+        return cls(spec.scale, spec.zero_point)
 
     def real(self, x: Array) -> Array:
-        return x if x.dtype == np.float32 else (x.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+        if x.dtype == np.float32:
+            return x
+        return (x.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+
+
+class Selection(NamedTuple):
+    """The results that suppression keeps. The three arrays broadcast against each other, to an element for each."""
+
+    slots: Array  # its place in the outputs
+    rows: Array  # its box, as a row of the inputs
+    classes: Array
+    detections: int  # the op's last output. A box that has several classes may count once
 
 
 class DetectionPostProcess(NamedTuple):
-    """Gives boxes, classes and scores, best first and padded with zeros, and the number of detections."""
+    """The record of an SSD's last step: decode each box from its anchor, and keep the best that do not overlap.
+
+    It gives boxes, classes and scores, best first and padded with zeros, and the number of detections.
+    """
 
     encodings: Affine
     scores: Affine
@@ -44,45 +60,62 @@ class DetectionPostProcess(NamedTuple):
         boxes = self.decode(self.encodings.real(encodings[0, :, :4]), self.anchors.real(anchors))
         require(not (boxes[:, :2] > boxes[:, 2:]).any(), "a box has a negative size; check the anchors")
         scores = self.scores.real(scores[0, :, -self.classes :])
-        choose = self.by_best_class if self.detections_per_class is None else self.by_each_class
-        slots, rows, classes, count = choose(boxes, scores)
+        if self.detections_per_class is None:
+            kept = self.by_best_class(boxes, scores)
+        else:
+            kept = self.by_each_class(boxes, scores, self.detections_per_class)
+
         size = self.max_detections * self.classes_per_detection
-        results = [np.zeros((1, size, *shape), np.float32) for shape in ((4,), (), ())]
-        for result, found in zip(results, (boxes[rows], classes, scores[rows, classes]), strict=True):
-            result[0, slots] = found
-        return [*results, np.array([count], np.float32)]
+        out_boxes = np.zeros((1, size, 4), np.float32)
+        out_classes = np.zeros((1, size), np.float32)
+        out_scores = np.zeros((1, size), np.float32)
+        out_boxes[0, kept.slots] = boxes[kept.rows]
+        out_classes[0, kept.slots] = kept.classes
+        out_scores[0, kept.slots] = scores[kept.rows, kept.classes]
+        return [out_boxes, out_classes, out_scores, np.array([kept.detections], np.float32)]
 
     def decode(self, encodings: Array, anchors: Array) -> Array:
-        """Both hold (y, x, height, width): an anchor's own, and the changes to them."""
-        changes = encodings / np.array(self.divisors)
-        centres = (changes[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
-        halves = (0.5 * np.exp(changes[:, 2:]) * anchors[:, 2:]).astype(np.float32)
-        return np.concatenate([centres - halves, centres + halves], axis=1)
+        """Each box as (top, left, bottom, right).
 
-    def by_best_class(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array, int]:
-        """The place in the outputs, the box and the class of each result, and how many detections there are."""
+        Both arguments hold (y, x, height, width): `anchors` an anchor's own, and `encodings` the changes to them.
+        """
+        changes = encodings / np.array(self.divisors)
+        anchor_centres = anchors[:, :2]
+        anchor_sizes = anchors[:, 2:]
+        centres = (changes[:, :2] * anchor_sizes + anchor_centres).astype(np.float32)
+        half_sizes = (0.5 * np.exp(changes[:, 2:]) * anchor_sizes).astype(np.float32)
+        return np.concatenate([centres - half_sizes, centres + half_sizes], axis=1)
+
+    def by_best_class(self, boxes: Array, scores: Array) -> Selection:
+        """Fast NMS: suppress once, by each box's best score, and give the best classes of each box that is left."""
         rows = self.suppress(boxes, scores.max(axis=1), self.max_detections)
         classes = _best_first(scores[rows])[:, : self.classes_per_detection]
-        slots = np.arange(len(rows))[:, None] * self.classes_per_detection + np.arange(classes.shape[1])
-        return slots, rows[:, None], classes, len(rows)
+        first_slots = np.arange(len(rows))[:, None] * self.classes_per_detection
+        slots = first_slots + np.arange(classes.shape[1])
+        return Selection(slots, rows[:, None], classes, len(rows))
 
-    def by_each_class(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array, int]:
-        most = min(self.detections_per_class or 0, self.max_detections)
-        kept = [self.suppress(boxes, column, most) for column in scores.T]
-        rows, classes = np.concatenate(kept), np.repeat(np.arange(self.classes), [len(rows) for rows in kept])
+    def by_each_class(self, boxes: Array, scores: Array, detections_per_class: int) -> Selection:
+        """Regular NMS: suppress within each class on its own, and then keep the best of all that are left."""
+        max_kept = min(detections_per_class, self.max_detections)
+        rows_by_class = [self.suppress(boxes, column, max_kept) for column in scores.T]
+        rows = np.concatenate(rows_by_class)
+        classes = np.repeat(np.arange(self.classes), [len(kept) for kept in rows_by_class])
         best = _best_first(scores[rows, classes])[: self.max_detections]
-        return np.arange(len(best)), rows[best], classes[best], len(best)
+        return Selection(np.arange(len(best)), rows[best], classes[best], len(best))
 
-    def suppress(self, boxes: Array, scores: Array, most: int) -> Array:
-        """The rows of the best boxes that overlap no better one too much."""
+    def suppress(self, boxes: Array, scores: Array, max_kept: int) -> Array:
+        """Greedy NMS: the rows of the best boxes that do not overlap a better kept one too much, best first."""
         check_time()
-        waiting = np.flatnonzero(scores >= self.score_threshold)
-        waiting = waiting[_best_first(scores[waiting])]
+        candidates = np.flatnonzero(scores >= self.score_threshold)
+        candidates = candidates[_best_first(scores[candidates])]
         kept: list[int] = []
-        while len(waiting) and len(kept) < most:
+        while len(candidates) and len(kept) < max_kept:
             check_time()
-            kept.append(waiting[0])
-            waiting = waiting[1:][~(overlaps(boxes[waiting[0]], boxes[waiting[1:]]) > self.iou_threshold)]
+            best = candidates[0]
+            others = candidates[1:]
+            kept.append(best)
+            is_suppressed = overlaps(boxes[best], boxes[others]) > self.iou_threshold
+            candidates = others[~is_suppressed]
         return np.array(kept, np.intp)
 
 
@@ -130,7 +163,8 @@ def detection_post_process(
     detections_per_class: How many boxes to keep of each class, with `use_regular_nms`
     use_regular_nms: Suppress each class on its own, and not each box by its best class
     """
-    count, classes = anchors.shape[0] if anchors.shape else 0, int(num_classes)
+    count = anchors.shape[0] if anchors.shape else 0
+    classes = int(num_classes)
     require(anchors.shape == (count, 4), f"its anchors are {anchors}, expected [boxes, 4]")
     require(
         encodings.ndim == 3 and encodings.shape[:2] == (1, count) and encodings.shape[2] >= 4,
@@ -146,20 +180,21 @@ def detection_post_process(
         "max_detections must be 0 or more, and max_classes_per_detection and detections_per_class 1 or more",
     )
     op = DetectionPostProcess(
-        Affine.of(encodings),
-        Affine.of(scores),
-        Affine.of(anchors),
-        tuple(np.array([y_scale, x_scale, h_scale, w_scale], np.float32).tolist()),
-        classes,
-        float(np.float32(nms_score_threshold)),
-        float(np.float32(nms_iou_threshold)),
-        int(max_detections),
-        int(max_classes_per_detection),
-        int(detections_per_class) if use_regular_nms else None,
+        encodings=Affine.of(encodings),
+        scores=Affine.of(scores),
+        anchors=Affine.of(anchors),
+        divisors=tuple(np.array([y_scale, x_scale, h_scale, w_scale], np.float32).tolist()),
+        classes=classes,
+        score_threshold=float(np.float32(nms_score_threshold)),
+        iou_threshold=float(np.float32(nms_iou_threshold)),
+        max_detections=int(max_detections),
+        classes_per_detection=int(max_classes_per_detection),
+        detections_per_class=int(detections_per_class) if use_regular_nms else None,
     )
     size = op.max_detections * op.classes_per_detection
     return Prepared(op, [Spec((1, size, 4)), Spec((1, size)), Spec((1, size)), Spec((1,))])
 
 
 def _best_first(scores: Array) -> Array:
+    """The indices that sort the last axis from the highest score down. Equal scores keep their order."""
     return np.argsort(-scores, axis=-1, kind="stable")

@@ -1,4 +1,4 @@
-"""FLATTEN_FULLY_CONNECTED, from Paddle-Lite."""
+"""FLATTEN_FULLY_CONNECTED, from Paddle-Lite: a dense layer that flattens its input."""
 
 from math import prod
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from flatlite.ops.registry import built_in
 
 
 class FlattenFullyConnected(NamedTuple):
-    """Weights are [depth, channels]."""
+    """The record of `x.reshape(rows, depth) @ weights + bias`: FULLY_CONNECTED, with weights as [depth, channels]."""
 
     dense: FullyConnected
 
@@ -37,8 +37,9 @@ def flatten_fully_connected(
         isinstance(in_num_col_dims, int) and 0 <= in_num_col_dims < x.ndim,
         f"its in_num_col_dims is {in_num_col_dims!r}, expected a whole number under the rank of its input {x}",
     )
-    outer, depth = x.shape[:in_num_col_dims], prod(x.shape[in_num_col_dims:])
+    row_axes = x.shape[:in_num_col_dims]
+    depth = prod(x.shape[in_num_col_dims:])
     require(weights.ndim == 2 and weights.shape[0] == depth, f"its weights are {weights}, expected [{depth}, channels]")
-    shape = (*outer, weights.shape[1])
-    dense = FullyConnected(prod(outer), depth, shape, FloatArithmetic.of(weights, bias, out, 1, "NONE"))
+    shape = (*row_axes, weights.shape[1])
+    dense = FullyConnected(prod(row_axes), depth, shape, FloatArithmetic.of(weights, bias, out, 1, "NONE"))
     return Prepared(FlattenFullyConnected(dense), [out.shaped(shape)])

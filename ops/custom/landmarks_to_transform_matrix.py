@@ -1,4 +1,4 @@
-"""MediaPipe's Landmarks2TransformMatrix: the frame around some landmarks."""
+"""MediaPipe's Landmarks2TransformMatrix: the frame (see `mediapipe`) of a crop around some landmarks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,12 +13,18 @@ Point = tuple[float, float]  # (x, y)
 
 
 class FrameLandmarks(NamedTuple):
-    """The box around `subset`, turned so that the line from `left` to `right` lies at `target_angle` in it."""
+    """The record that finds a crop's frame: a rotated box around the landmarks in `subset`.
+
+    The box is rotated so that the line from landmark `left` to landmark `right` lies at `target_angle` in it.
+    With its centre and size measured along its own axes, a crop's pixel `p` is the image's
+
+        image_scale × rotation @ (centre + size × zoom × (p − crop_centre))
+    """
 
     subset: tuple[int, ...]
     left: int
     right: int
-    target_angle: float | None  # None for level, by the smaller turn
+    target_angle: float | None  # None for level, by the smaller rotation
     zoom: Point  # a crop pixel's size as a share of the box's
     crop_centre: Point
     image_scale: Point  # from the landmarks' units to the image's pixels
@@ -27,14 +33,19 @@ class FrameLandmarks(NamedTuple):
         points = landmarks.reshape(len(landmarks), -1, 3)[..., :2].astype(np.float64)
         dx, dy = (points[:, self.right] - points[:, self.left]).T
         angle = np.arctan(dy / dx) if self.target_angle is None else np.arctan2(dy, dx) - self.target_angle
-        turn = np.stack([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=1).reshape(-1, 2, 2)
-        upright = points[:, self.subset] @ turn
-        low, high = upright.min(axis=1, keepdims=True), upright.max(axis=1, keepdims=True)
-        turn *= np.array(self.image_scale)[:, None]
-        linear = turn * (high - low) * self.zoom
+        rotation = np.stack([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=1).reshape(-1, 2, 2)
+
+        # Multiplying rows from the right applies the inverse rotation, which gives points along the box's own axes.
+        upright = points[:, self.subset] @ rotation
+        low = upright.min(axis=1, keepdims=True)
+        high = upright.max(axis=1, keepdims=True)
+
+        to_image = rotation * np.array(self.image_scale)[:, None]
+        linear = to_image * (high - low) * self.zoom
+        translation = (to_image * (low + high) / 2 - linear * self.crop_centre).sum(axis=-1)
         frames = np.tile(np.eye(4, dtype=np.float32), (len(points), 1, 1))
         frames[:, :2, :2] = linear
-        frames[:, :2, 3] = (turn * (low + high) / 2 - linear * self.crop_centre).sum(axis=-1)
+        frames[:, :2, 3] = translation
         return frames
 
 
@@ -81,25 +92,43 @@ def landmarks_to_transform_matrix(
     bbox_size_multiplier: Version 1: multiplies the box's size
     dimensions: Must be 3
     """
-    line = int(left_rotation_idx), int(right_rotation_idx)
+    left = int(left_rotation_idx)
+    right = int(right_rotation_idx)
     if subset_idxs is not None:
         require(min(output_width, output_height, scale_x, scale_y) > 0, "its output size and scales must be positive")
-        zoom, centre = (scale_x / output_width, scale_y / output_height), (output_width / 2, output_height / 2)
-        op = FrameLandmarks(tuple(map(int, subset_idxs)), *line, float(target_rotation_radians), zoom, centre, (1, 1))
+        op = FrameLandmarks(
+            subset=tuple(map(int, subset_idxs)),
+            left=left,
+            right=right,
+            target_angle=float(target_rotation_radians),
+            zoom=(scale_x / output_width, scale_y / output_height),
+            crop_centre=(output_width / 2, output_height / 2),
+            image_scale=(1, 1),
+        )
     else:
-        (image_y, image_x), (crop_y, crop_x) = ([size - 1 for size in sizes] for sizes in (input_hw, output_hw))
+        # Version 1 measures the image and the crop from their first pixel to their last.
+        image_y, image_x = (size - 1 for size in input_hw)
+        crop_y, crop_x = (size - 1 for size in output_hw)
         require(
             min(image_y + 1, image_x + 1, crop_y, crop_x, landmarks_range, abs(bbox_size_multiplier)) > 0,
             "it needs subset_idxs, or else an input_hw, output_hw, landmarks_range and bbox_size_multiplier",
         )
-        zoom, centre = (bbox_size_multiplier / crop_x, bbox_size_multiplier / crop_y), (crop_x / 2, crop_y / 2)
-        image_scale = image_x / landmarks_range, image_y / landmarks_range
-        op = FrameLandmarks(tuple(map(int, subset)), *line, None, zoom, centre, image_scale)
+        op = FrameLandmarks(
+            subset=tuple(map(int, subset)),
+            left=left,
+            right=right,
+            target_angle=None,
+            zoom=(bbox_size_multiplier / crop_x, bbox_size_multiplier / crop_y),
+            crop_centre=(crop_x / 2, crop_y / 2),
+            image_scale=(image_x / landmarks_range, image_y / landmarks_range),
+        )
     require(
         landmarks.ndim in (3, 4) and landmarks.size and landmarks.shape[-1] % 3 == 0 and dimensions == 3,
         f"its input is {landmarks}, expected a batch of landmarks in 3 dimensions",
     )
-    count = landmarks.size // landmarks.shape[0] // 3
+    batch = landmarks.shape[0]
+    count = landmarks.size // batch // 3
     require(op.subset, "its subset of landmarks is empty")
-    require(all(0 <= i < count for i in (*op.subset, *line)), f"it names a landmark outside 0..{count - 1}")
-    return Prepared(op, [Spec((landmarks.shape[0], 4, 4))])
+    named = (*op.subset, left, right)
+    require(all(0 <= index < count for index in named), f"it names a landmark outside 0..{count - 1}")
+    return Prepared(op, [Spec((batch, 4, 4))])

@@ -1,4 +1,4 @@
-"""MediaPipe's MaxPoolingWithArgmax2D."""
+"""MediaPipe's MaxPoolingWithArgmax2D: max pooling that also says where in its window each maximum was."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.custom.mediapipe import fields, padding_and_strides
+from flatlite.ops.custom.mediapipe import int32_fields, padding_and_strides
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.quantization import Bounds
 from flatlite.ops.registry import built_in
@@ -16,7 +16,10 @@ TAP_OFFSET = 0.1  # added to a tap's number, so that truncating the float gives 
 
 
 class MaxPoolWithArgmax(NamedTuple):
-    """The second output numbers the first tap that holds the maximum, row by row in the window."""
+    """The record of each window's maximum, and the number of the first tap that holds it or a NaN.
+
+    A tap is a position within the window. They are numbered row by row.
+    """
 
     window: Window
     bounds: Bounds
@@ -25,8 +28,9 @@ class MaxPoolWithArgmax(NamedTuple):
         largest = self.window.pool(np.maximum, x)
         numbers = np.full(largest.shape, np.inf, np.float32)
         for (row, column), outputs, cells in self.window.taps():
-            found = (x[cells] == largest[outputs]) | np.isnan(x[cells])
-            np.minimum(numbers[outputs], row * self.window.kernel[1] + column, out=numbers[outputs], where=found)
+            is_match = (x[cells] == largest[outputs]) | np.isnan(x[cells])
+            number = row * self.window.kernel[1] + column
+            np.minimum(numbers[outputs], number, out=numbers[outputs], where=is_match)
         return self.bounds.apply(largest), numbers + TAP_OFFSET
 
 
@@ -43,7 +47,8 @@ def max_pooling_with_argmax_2d(x: Spec, *, raw_options: bytes) -> Prepared:
     """
     require(x.ndim == 4, f"its input is {x}, expected rank 4")
     padding, strides = padding_and_strides(raw_options)
-    *_, width, height, activation = fields(raw_options, 6)
+    *_, width, height, activation = int32_fields(raw_options, 6)
     window = Window.of(x.shape[1:3], (height, width), strides, padding)
     bounds = Bounds.of(ACTIVATIONS.get(activation, str(activation)), x)
-    return Prepared(MaxPoolWithArgmax(window, bounds), [x.shaped((x.shape[0], *window.output, x.shape[3]))] * 2)
+    pooled = x.shaped((x.shape[0], *window.output, x.shape[3]))
+    return Prepared(MaxPoolWithArgmax(window, bounds), [pooled, pooled])

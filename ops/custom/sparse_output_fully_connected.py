@@ -1,4 +1,4 @@
-"""SPARSE_OUTPUT_FULLY_CONNECTED, from TensorFlow's contrib."""
+"""SPARSE_OUTPUT_FULLY_CONNECTED, from TensorFlow's contrib: one chosen output of a dense layer."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from flatlite.ops.registry import built_in
 
 
 class SparseOutputFullyConnected(NamedTuple):
-    """One output channel of a dense layer. The other rows of the weights are never read."""
+    """The record of `x @ weights[row] + bias[row]`, where `lookup` holds the row. Other rows are never read."""
 
     def run(self, x: Array, lookup: Array, weights: Array, bias: Array) -> Array:
         row = _checked_row(lookup, weights)
@@ -21,17 +21,24 @@ class SparseOutputFullyConnected(NamedTuple):
 
 
 class HybridSparseOutputFullyConnected(NamedTuple):
+    """The record of `(codes @ weights[row]) × scales × weight_scale + bias[row]`, for int8 weights.
+
+    `codes` and `scales` come from quantising each row of the float input symmetrically, at run time.
+    """
+
     weight_scale: float
 
     def run(self, x: Array, lookup: Array, weights: Array, bias: Array, *, scratch: Sequence[Array]) -> Array:
         row = _checked_row(lookup, weights)
         codes, scales = scratch
         codes[...], scales[:, None] = quantize_symmetric(x)
-        sums = np.matmul(codes, weights[row].view(np.int8), dtype=exact_type(x.shape[1] * 127 * 128))
+        largest_sum = x.shape[1] * 127 * 128
+        sums = np.matmul(codes, weights[row].view(np.int8), dtype=exact_type(largest_sum))
         return np.asarray(sums.astype(np.float32) * (scales * self.weight_scale) + bias.flat[row])
 
 
 def _checked_row(lookup: Array, weights: Array) -> int:
+    """The row that `lookup` holds, which must be one of the weights'."""
     row = int(lookup.item())
     require(0 <= row < len(weights), f"row {row} is outside 0..{len(weights) - 1}")
     return row

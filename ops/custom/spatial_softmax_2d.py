@@ -1,4 +1,4 @@
-"""SPATIAL_SOFTMAX_2D, from Poplibs."""
+"""SPATIAL_SOFTMAX_2D, from Poplibs: a soft argmax over each 2-D field."""
 
 from typing import NamedTuple
 
@@ -10,13 +10,14 @@ from flatlite.ops.registry import built_in
 
 
 class SpatialSoftmax(NamedTuple):
-    """Each field's expected position, as (y, x) from −1 to 1."""
+    """The record of each field's expected position: `Σ softmax(field / temperature) × (y, x)`, each from −1 to 1."""
 
-    normalised_axes: Shape  # none to leave out the softmax
+    normalised_axes: Shape  # those of the softmax; none to leave it out
 
     def run(self, fields: Array, temperature: Array) -> Array:
         mass = fields * (1 / temperature.reshape(()))
-        if axes := self.normalised_axes:
+        axes = self.normalised_axes
+        if axes:
             mass = np.exp(mass - mass.max(axis=axes, keepdims=True, initial=-np.inf))
             mass /= mass.sum(axis=axes, keepdims=True)
         ys, xs = (np.linspace(-1, 1, size, dtype=np.float32) for size in fields.shape[1:])
@@ -42,5 +43,11 @@ def spatial_softmax_2d(
     is_scalar = temperature.dtype == np.float32 and temperature.size == 1
     require(is_scalar, f"its temperature is {temperature}, expected one float32")
     require(disable_softmax in (0, 1) and joint in (0, 1), "its options disable_softmax and joint must be booleans")
-    axes = () if disable_softmax else (0, 1, 2) if joint else (1, 2)
+    axes: Shape
+    if disable_softmax:
+        axes = ()
+    elif joint:
+        axes = (0, 1, 2)
+    else:
+        axes = (1, 2)
     return Prepared(SpatialSoftmax(axes), [Spec((fields.shape[0], 2))])

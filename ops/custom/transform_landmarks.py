@@ -1,4 +1,4 @@
-"""MediaPipe's TransformLandmarks: from a crop's coordinates back to the image's."""
+"""MediaPipe's TransformLandmarks, which maps landmarks from a crop's coordinates back to the image's."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from flatlite.ops.registry import built_in
 
 
 class TransformLandmarks(NamedTuple):
-    """Maps each landmark's x and y, and keeps its z."""
+    """The record of `frame[:2, :2] @ (x, y) + shift_scale × frame[:2, 3]` for each landmark. Any z is kept."""
 
     dimensions: int
     shift_scale: float
@@ -17,8 +17,9 @@ class TransformLandmarks(NamedTuple):
     def run(self, landmarks: Array, frames: Array) -> Array:
         frames = frames.reshape(-1, 4, 4)
         points = landmarks.reshape(len(frames), -1, self.dimensions).copy()
-        turns = frames[:, :2, :2].swapaxes(1, 2)
-        points[..., :2] = points[..., :2] @ turns + frames[:, None, :2, 3] * self.shift_scale
+        linear = frames[:, :2, :2].swapaxes(1, 2)  # transposed, since the points are rows
+        shift = frames[:, None, :2, 3] * self.shift_scale
+        points[..., :2] = points[..., :2] @ linear + shift
         return points.reshape(landmarks.shape)
 
 
@@ -36,7 +37,10 @@ def transform_landmarks(landmarks: Spec, frames: Spec, *, dimensions: int = 3, s
     """
     require(landmarks.ndim in (3, 4) and landmarks.shape[0], f"its input is {landmarks}, expected 3 or 4 dimensions")
     depth = landmarks.shape[-1]
-    op = TransformLandmarks(depth, 1) if landmarks.ndim == 3 else TransformLandmarks(int(dimensions), float(scale))
+    if landmarks.ndim == 3:
+        op = TransformLandmarks(dimensions=depth, shift_scale=1)
+    else:
+        op = TransformLandmarks(dimensions=int(dimensions), shift_scale=float(scale))
     require(
         op.dimensions in (2, 3) and depth % op.dimensions == 0,
         f"its input {landmarks} does not hold landmarks in 2 or 3 dimensions",

@@ -1,4 +1,4 @@
-"""MediaPipe's TransformTensor, later named TransformTensorBilinear: a frame's crop of an image."""
+"""MediaPipe's TransformTensor, later named TransformTensorBilinear: an affine crop of an image, given by a frame."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,10 @@ from flatlite.ops.registry import built_in
 
 
 class TransformTensor(NamedTuple):
-    """Samples the image bilinearly at each of the crop's pixels; those that fall outside it are 0."""
+    """The record of an affine warp: the crop's pixel (x, y) is the image at `frame[:2, :2] @ (x, y) + frame[:2, 3]`.
+
+    The image is sampled bilinearly. A pixel that falls outside it is 0.
+    """
 
     height: int
     width: int
@@ -20,18 +23,20 @@ class TransformTensor(NamedTuple):
 
     def run(self, image: Array, frames: Array) -> Array:
         batch, rows, columns, _ = image.shape
-        across, down, _, shift = frames.reshape(batch, 4, 4)[:, :2].T[..., None, None]  # each is [x or y, batch, 1, 1]
+        # The frame's columns, each as [x or y, batch, 1, 1]: a step across the crop, a step down it, and its origin.
+        across, down, _, origin = frames.reshape(batch, 4, 4)[:, :2].T[..., None, None]
         if self.half_pixel:
-            shift = shift + (across + down - 1) / 2
+            origin = origin + (across + down - 1) / 2
         crop_y, crop_x = np.indices((self.height, self.width), np.float32, sparse=True)
-        x, y = across * crop_x + down * crop_y + shift
-        outside = (x < 0) | (x > columns - 1) | (y < 0) | (y > rows - 1)
-        (left, right, rightness), (top, bottom, lowness) = _neighbours(x, columns), _neighbours(y, rows)
-        sample = np.arange(batch)[:, None, None]
-        upper, lower = (
-            (1 - rightness) * image[sample, row, left] + rightness * image[sample, row, right] for row in (top, bottom)
-        )
-        return np.where(outside[..., None], 0, (1 - lowness) * upper + lowness * lower)
+        x, y = across * crop_x + down * crop_y + origin
+        is_outside = (x < 0) | (x > columns - 1) | (y < 0) | (y > rows - 1)
+
+        left, right, right_weight = _neighbours(x, columns)
+        top, bottom, bottom_weight = _neighbours(y, rows)
+        item = np.arange(batch)[:, None, None]
+        upper = (1 - right_weight) * image[item, top, left] + right_weight * image[item, top, right]
+        lower = (1 - right_weight) * image[item, bottom, left] + right_weight * image[item, bottom, right]
+        return np.where(is_outside[..., None], 0, (1 - bottom_weight) * upper + bottom_weight * lower)
 
 
 @built_in("TransformTensor", version=1, types="float32")
@@ -49,7 +54,7 @@ def transform_tensor(image: Spec, frames: Spec, *, output_size: Sequence[int], m
     """
     require(mode == "bilinear", f"its mode is {mode!r}, expected 'bilinear'")
     height, width = output_size
-    return _crop(image, frames, TransformTensor(int(height), int(width), half_pixel=False))
+    return _prepare_crop(image, frames, TransformTensor(int(height), int(width), half_pixel=False))
 
 
 @built_in("TransformTensorBilinear", version=2, types="float32")
@@ -70,10 +75,11 @@ def transform_tensor_bilinear(
     """
     if len(output_size):  # version 1
         return transform_tensor(image, frames, output_size=output_size)
-    return _crop(image, frames, TransformTensor(int(output_height), int(output_width), half_pixel=True))
+    return _prepare_crop(image, frames, TransformTensor(int(output_height), int(output_width), half_pixel=True))
 
 
-def _crop(image: Spec, frames: Spec, op: TransformTensor) -> Prepared:
+def _prepare_crop(image: Spec, frames: Spec, op: TransformTensor) -> Prepared:
+    """The checks and the output that both ops share."""
     require(image.ndim == 4 and image.size, f"its input is {image}, expected [batch, height, width, channels]")
     require(op.height > 0 and op.width > 0, f"its output size is {op.height}×{op.width}, expected positive numbers")
     check_frames(frames, image.shape[0])
@@ -81,7 +87,8 @@ def _crop(image: Spec, frames: Spec, op: TransformTensor) -> Prepared:
 
 
 def _neighbours(position: Array, size: int) -> tuple[Array, Array, Array]:
-    """The indices on either side of each position, and the weight of the second."""
+    """The indices on either side of each position, clamped to an axis of `size`, and the weight of the second."""
     floor = np.floor(position)
     first = np.clip(floor.astype(np.intp), 0, size - 1)
-    return first, np.minimum(first + 1, size - 1), (position - floor)[..., None]
+    second = np.minimum(first + 1, size - 1)
+    return first, second, (position - floor)[..., None]

@@ -1,4 +1,4 @@
-"""The memory of a streaming convolution."""
+"""TFLite Micro's CIRCULAR_BUFFER: the memory of a streaming convolution."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,29 +9,41 @@ from flatlite.base.arrays import Array
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.indexing import require_same_coding
 from flatlite.ops.graph import Context
-from flatlite.ops.micro.checks import LARGEST, whole_number
+from flatlite.ops.micro.checks import MAX_INT32, whole_number
 from flatlite.ops.registry import foreign_op
 from flatlite.schema.model import Operator, Subgraph
 
 NAME = "CIRCULAR_BUFFER"
-MAX_BUFFERS = 256
-KEEPING_STATE = """ASSIGN_VARIABLE SignalDelay SignalFramer SignalOverlapAdd SignalStacker
-    SignalFilterBankSpectralSubtraction"""
+MAX_BUFFERS = 256  # in one model
+SLOT_COUNTS_WITH_STRIDE_1 = 5, 13, 25  # where no stride is given
+STATEFUL_OPS = {
+    "ASSIGN_VARIABLE",
+    "SignalDelay",
+    "SignalFramer",
+    "SignalOverlapAdd",
+    "SignalStacker",
+    "SignalFilterBankSpectralSubtraction",
+}
 
 
 class CircularBuffer(NamedTuple):
-    """A device skips the rest of the graph in most runs. Here it all runs, and buffers count runs to stand still."""
+    """The record of a queue of the last inputs: the oldest slot drops out, and `x` becomes the newest.
 
-    periods: tuple[int, int]  # the runs between taking one input and the next, and between showing the slots
+    With a stride, a device skips the rest of the graph in most runs. Here the whole graph always runs, so a buffer
+    counts runs, and stands still in those that a device would skip.
+    """
+
+    periods: tuple[int, int]  # the runs from taking one input to the next, and from one new output to the next
 
     def run(self, x: Array, *, state: list[Array]) -> Array:
-        slots, shown, counts = state
-        counts[...] = (counts + 1) % self.periods
-        if not counts[0]:
-            slots[:, :-1], slots[:, -1:] = slots[:, 1:], x
-        if not counts[1]:
-            shown[...] = slots
-        return shown.copy()
+        slots, output, counters = state
+        counters[...] = (counters + 1) % self.periods
+        if counters[0] == 0:
+            slots[:, :-1] = slots[:, 1:]
+            slots[:, -1:] = x
+        if counters[1] == 0:
+            output[...] = slots
+        return output.copy()
 
 
 @foreign_op(NAME, types="int8")
@@ -54,37 +66,56 @@ def circular_buffer(
     require(out.ndim == 4 and out.shape[1] and out.shape[2:] == x.shape[2:], f"its output {out} does not fit {x}")
     require_same_coding(x, out)
     slots = out.shaped((x.shape[0], *out.shape[1:]))
-    graph, own = _place(context, all_options)
-    reached = _runs_to_reach(graph, own)
-    shown = reached if own.outputs[0] in graph.outputs else reached * _stride(cycles_max, out.shape)
-    require(shown <= LARGEST, "its stride, with those of the buffers before it, is too long")
-    return Prepared(CircularBuffer((reached, shown)), [slots], state=[slots, slots, Spec((2,), np.int32)])
+    graph, operator = _find_operator(context, all_options)
+    input_period = _input_period(graph, operator)
+    is_graph_output = operator.outputs[0] in graph.outputs
+    output_period = input_period if is_graph_output else input_period * _stride(cycles_max, out.shape)
+    require(output_period <= MAX_INT32, "its stride, with those of the buffers before it, is too long")
+    counters = Spec((2,), np.int32)
+    return Prepared(CircularBuffer((input_period, output_period)), [slots], state=[slots, slots, counters])
 
 
-def _stride(cycles_max: int, shape: tuple[int, ...]) -> int:
-    return max(whole_number("cycles_max", cycles_max, -LARGEST), 0) or (1 if shape[1:2] in ((5,), (13,), (25,)) else 2)
+def _stride(cycles_max: int, output_shape: tuple[int, ...]) -> int:
+    """A buffer's stride in time: its option if that is positive, or else a device's default for its number of slots."""
+    stride = whole_number("cycles_max", cycles_max, -MAX_INT32)
+    if stride > 0:
+        return stride
+    # The shape may be another buffer's, which has not been checked yet.
+    if len(output_shape) > 1 and output_shape[1] in SLOT_COUNTS_WITH_STRIDE_1:
+        return 1
+    return 2
 
 
-def _place(context: Context, options: Mapping[str, Any]) -> tuple[Subgraph, Operator]:
-    """No two operators share their mapping of options."""
+def _find_operator(context: Context, options: Mapping[str, Any]) -> tuple[Subgraph, Operator]:
+    """The model's operator that is being prepared, and its subgraph.
+
+    It is known by the identity of its mapping of options, which no two operators share.
+    """
     buffers = [(graph, op) for graph in context.model.subgraphs for op in graph.operators if op.name == NAME]
     require(len(buffers) <= MAX_BUFFERS, f"the model has over {MAX_BUFFERS} circular buffers")
     return next((graph, op) for graph, op in buffers if op.options is options)
 
 
-def _runs_to_reach(graph: Subgraph, own: Operator) -> int:
-    """The product of the strides of the buffers before this one."""
-    runs, reached, written = 1, 1, set[int]()
+def _input_period(graph: Subgraph, buffer: Operator) -> int:
+    """Once in how many runs a device gets as far as `buffer`: the product of the strides of the buffers before it.
+
+    It also refuses any other op with state that follows a strided buffer, since that would not stand still.
+    """
+    period = 1  # of the operator at hand
+    buffer_period = 1
+    written: set[int] = set()
     for op in graph.operators:
+        if op is buffer:
+            buffer_period = period
         if op.name == NAME:
-            reached = runs if op is own else reached
-            runs *= _stride(op.options.get("cycles_max", 0), graph.tensors[op.outputs[0]].shape)
-        elif runs > 1:
+            period *= _stride(op.options.get("cycles_max", 0), graph.tensors[op.outputs[0]].shape)
+        elif period > 1:
             require(not _has_state(op, graph, written), f"{op.name} has state, so it cannot follow a strided buffer")
         written.update(op.outputs)
-    return reached
+    return buffer_period
 
 
 def _has_state(op: Operator, graph: Subgraph, written: set[int]) -> bool:
+    """Whether an op keeps state between runs: of its own, or in a variable input that no earlier op has `written`."""
     variables = (index for index in op.inputs if index >= 0 and graph.tensors[index].is_variable)
-    return op.name in KEEPING_STATE.split() or not written.issuperset(variables)
+    return op.name in STATEFUL_OPS or not written.issuperset(variables)

@@ -1,4 +1,7 @@
-"""The signal library's way from a power spectrum to features. As on a device, what overflows 32 bits wraps."""
+"""The signal library's ops from a power spectrum to features: filter bank, root, noise reduction, gain control, log.
+
+All are in fixed point, where Qn means n fractional bits. As on a device, what overflows 32 bits wraps.
+"""
 
 from typing import NamedTuple
 
@@ -10,10 +13,12 @@ from flatlite.ops.graph import Context
 from flatlite.ops.micro.checks import vector_length, whole_number
 from flatlite.ops.registry import foreign_op
 
-LOW_32 = 2**32 - 1
-LN_2 = round(np.log(2) * 2**16)
+MAX_UINT32 = 2**32 - 1
+BYTES_PER_BAND_ENTRY = 128  # charged against the limit on tensors, for the filter bank's tables and sums
+PCAN_GAINS = 125
+LN_2 = round(np.log(2) * 2**16)  # Q16
 # How far log2(1 + f) lies above f, in Q16, at each 128th.
-LOG_BULGE = np.round((np.log2(1 + np.arange(129) / 128) - np.arange(129) / 128) * 2**16).astype(np.int64)
+LOG_CORRECTION = np.round((np.log2(1 + np.arange(129) / 128) - np.arange(129) / 128) * 2**16).astype(np.int64)
 
 
 @foreign_op("SignalFilterBank", types="uint32")
@@ -41,24 +46,32 @@ def filter_bank(
     -> channels: uint64 `[num_channels]`
     num_channels: The number of triangles
     """
-    bins, bands = vector_length("input", energy, np.uint32), whole_number("num_channels", num_channels, 1) + 1
-    known = min(vector_length("weights", spec, np.int16) for spec in (weights, unweights))
+    bins = vector_length("input", energy, np.uint32)
+    bands = whole_number("num_channels", num_channels, 1) + 1
+    weight_count = min(vector_length("weights", spec, np.int16) for spec in (weights, unweights))
     tables = bin_starts, weight_starts, widths
     require(all(vector_length("bands", spec, np.int16) >= bands for spec in tables), f"it needs {bands} bands")
     first_bin, first_weight, width = (spec.constant()[:bands].astype(np.int64) for spec in tables)
-    edges = np.append(0, np.cumsum(width := np.maximum(width, 0)))
-    context.limits.check("tensor_bytes", 128 * int(edges[-1]), "its bands")
-    in_band = np.arange(edges[-1]) - edges[:-1].repeat(width)
-    taken, weighed = first_bin.repeat(width) + in_band, first_weight.repeat(width) + in_band
-    require(((weighed >= 0) & (weighed < known)).all(), f"a band lies outside its {known} weights")
-    sides = np.array([unweights.constant()[weighed], weights.constant()[weighed]]).astype(np.uint64)
+    width = np.maximum(width, 0)
+
+    # Lay the bands end to end, with an entry for each bin of each. Band b has those from edges[b] to edges[b + 1].
+    edges = np.append(0, np.cumsum(width))
+    context.limits.check("tensor_bytes", BYTES_PER_BAND_ENTRY * int(edges[-1]), "its bands")
+    place_in_band = np.arange(edges[-1]) - edges[:-1].repeat(width)
+    bin_indices = first_bin.repeat(width) + place_in_band
+    weight_indices = first_weight.repeat(width) + place_in_band
+    has_weight = (weight_indices >= 0) & (weight_indices < weight_count)
+    require(has_weight.all(), f"a band lies outside its {weight_count} weights")
+    sides = np.array([unweights.constant()[weight_indices], weights.constant()[weight_indices]]).astype(np.uint64)
     # Bands are padded with zeros to whole blocks, which may reach past the spectrum.
-    require(bins and not sides[:, (taken < 0) | (taken >= bins)].any(), f"a band lies outside its {bins} bins")
+    is_past_spectrum = (bin_indices < 0) | (bin_indices >= bins)
+    require(bins and not sides[:, is_past_spectrum].any(), f"a band lies outside its {bins} bins")
 
     def run(energy: Array, *_: Array) -> Array:
-        totals = np.zeros((2, len(taken) + 1), np.uint64)
-        np.cumsum(sides * energy.take(taken, mode="clip"), axis=1, out=totals[:, 1:])
-        rising, falling = totals[:, edges[1:]] - totals[:, edges[:-1]]
+        # Each band's sum is the difference of two prefix sums.
+        prefix_sums = np.zeros((2, len(bin_indices) + 1), np.uint64)
+        np.cumsum(sides * energy.take(bin_indices, mode="clip"), axis=1, out=prefix_sums[:, 1:])
+        rising, falling = prefix_sums[:, edges[1:]] - prefix_sums[:, edges[:-1]]
         return np.asarray(rising[:-1] + falling[1:])
 
     return Prepared(Formula(run), [Spec((bands - 1,), np.uint64)], work=sides.size)
@@ -76,30 +89,46 @@ def square_root(x: Spec, scale_bits: Spec) -> Prepared:
     require(scale_bits.size == 1 and scale_bits.dtype == np.int32, f"its shift is {scale_bits}, expected one int32")
 
     def run(x: Array, scale_bits: Array) -> Array:
-        root = np.minimum(np.sqrt(x), LOW_32).astype(np.uint64)
-        root -= root * root > x  # float64 rounds a number just under a square up to it
-        root += x - root * root > root
-        held = np.minimum(root.astype(np.int64), np.where(x > LOW_32, LOW_32, 2**16 - 1))
-        return np.asarray(held >> whole_number("shift", scale_bits.item(), 0, 31)).astype(np.uint32)
+        max_root = np.where(x > MAX_UINT32, MAX_UINT32, 2**16 - 1)
+        root = np.minimum(_rounded_root(x).astype(np.int64), max_root)
+        shift = whole_number("shift", scale_bits.item(), 0, 31)
+        return np.asarray(root >> shift).astype(np.uint32)
 
     return Prepared(Formula(run), [Spec((channels,), np.uint32)])
 
 
+def _rounded_root(x: Array) -> Array:
+    """The integer nearest to the square root of each uint64, exactly."""
+    root: Array = np.minimum(np.sqrt(x), MAX_UINT32).astype(np.uint64)
+    root[root * root > x] -= 1  # float64 rounds a number just under a square up to it
+    root[x - root * root > root] += 1  # x is then past (root + ½)², which is root² + root + ¼
+    return root
+
+
 class SpectralSubtraction(NamedTuple):
-    smoothing: Array  # uint64 [new or old, even or odd channel]
-    least_share: np.uint64
-    share_bits: np.uint64
-    extra_bits: np.uint32
-    clamps: bool
+    """The record of noise reduction by spectral subtraction, where each channel's noise is a moving average.
+
+    noise = x × new share + noise × old share
+    y     = max(x − noise, x × min_share)
+    """
+
+    smoothing: Array  # the shares, as uint64 [new or old, even or odd channel]
+    min_share: np.uint64
+    share_bits: np.uint64  # the fractional bits of all shares
+    noise_bits: np.uint32  # and those of the noise
+    clamps: bool  # the noise is kept at or below x
 
     def run(self, x: Array, *, state: list[Array]) -> list[Array]:
-        (noise,), signal, (new, old) = state, x << self.extra_bits, self.smoothing[:, np.arange(len(x)) & 1]
-        noise[...] = (signal * new + noise * old) >> self.share_bits
+        (noise,) = state
+        signal = x << self.noise_bits
+        parity = np.arange(len(x)) & 1
+        new_share, old_share = self.smoothing[:, parity]
+        noise[...] = (signal * new_share + noise * old_share) >> self.share_bits
         removed = np.minimum(noise, signal)
         if self.clamps:
             noise[...] = removed
-        floor = (x.astype(np.uint64) * self.least_share >> self.share_bits).astype(np.uint32)
-        return [np.maximum((signal - removed) >> self.extra_bits, floor), noise.copy()]
+        floor = ((x.astype(np.uint64) * self.min_share) >> self.share_bits).astype(np.uint32)
+        return [np.maximum((signal - removed) >> self.noise_bits, floor), noise.copy()]
 
 
 @foreign_op("SignalFilterBankSpectralSubtraction", types="uint32")
@@ -134,11 +163,11 @@ def spectral_subtraction(
     require(vector_length("input", x, np.uint32) == num_channels, f"its input {x} is not its num_channels long")
     shares = smoothing, alternate_smoothing, one_minus_smoothing, alternate_one_minus_smoothing
     op = SpectralSubtraction(
-        np.array([whole_number("smoothing", share, 0) for share in shares], np.uint64).reshape(2, 2),
-        np.uint64(whole_number("min_signal_remaining", min_signal_remaining, 0)),
-        np.uint64(whole_number("spectral_subtraction_bits", spectral_subtraction_bits, 0, 63)),
-        np.uint32(whole_number("smoothing_bits", smoothing_bits, 0, 31)),
-        bool(clamping),
+        smoothing=np.array([whole_number("smoothing", share, 0) for share in shares], np.uint64).reshape(2, 2),
+        min_share=np.uint64(whole_number("min_signal_remaining", min_signal_remaining, 0)),
+        share_bits=np.uint64(whole_number("spectral_subtraction_bits", spectral_subtraction_bits, 0, 63)),
+        noise_bits=np.uint32(whole_number("smoothing_bits", smoothing_bits, 0, 31)),
+        clamps=bool(clamping),
     )
     return Prepared(op, [x, x], state=[Spec(x.shape, np.uint32)])
 
@@ -155,20 +184,30 @@ def pcan(x: Spec, noise: Spec, gains: Spec, *, snr_shift: int) -> Prepared:
     -> y: uint32 `[channels]`
     snr_shift: From 0 to 63
     """
-    channels, shift = vector_length("input", x, np.uint32), np.uint64(whole_number("snr_shift", snr_shift, 0, 63))
+    channels = vector_length("input", x, np.uint32)
+    shift = np.uint64(whole_number("snr_shift", snr_shift, 0, 63))
     require(vector_length("noise", noise, np.uint32) == channels, f"its noise {noise} does not fit its input {x}")
-    require(vector_length("gains", gains, np.int16) >= 125, f"its gains are {gains}, expected 125")
+    require(vector_length("gains", gains, np.int16) >= PCAN_GAINS, f"its gains are {gains}, expected {PCAN_GAINS}")
 
     def run(x: Array, noise: Array, gains: Array) -> Array:
-        octave, place = _octave_and_fraction(noise, 10)
-        start, slope, bend = gains[4 * octave + np.arange(-2, 1)[:, None]].astype(np.int32)
-        place = place.astype(np.int32)
-        curve = start + ((((bend * place >> 5) + (slope << 5)) * place + 2**14) >> 15)
-        gain = np.where(noise < 2, gains[noise & 1], curve).astype(np.int16).astype(np.uint32)
-        snr = (x.astype(np.uint64) * gain >> shift).astype(np.uint32)
-        return np.asarray(np.where(snr < 2 << 12, snr * snr >> 20, (snr >> 6) - 64))
+        snr = ((x.astype(np.uint64) * _pcan_gain(noise, gains)) >> shift).astype(np.uint32)  # Q12
+        quarter_square = (snr * snr) >> 20  # from Q24 to Q6, and two bits more
+        less_one = (snr >> 6) - (1 << 6)
+        return np.asarray(np.where(snr < (2 << 12), quarter_square, less_one))
 
     return Prepared(Formula(run), [x])
+
+
+def _pcan_gain(noise: Array, gains: Array) -> Array:
+    """The gain for each level of noise, from a table with the gains for 0 and 1, and a parabola for each octave."""
+    octave, fraction = _octave_and_fraction(noise, 10)
+    fraction = fraction.astype(np.int32)
+    first_coefficient = 4 * octave - 2
+    constant, linear, quadratic = gains[first_coefficient + np.arange(3)[:, None]].astype(np.int32)
+    slope = ((quadratic * fraction) >> 5) + (linear << 5)  # by Horner's rule, with 5 fractional bits
+    parabola = constant + ((slope * fraction + 2**14) >> 15)
+    gain: Array = np.where(noise < 2, gains[noise & 1], parabola)
+    return gain.astype(np.int16).astype(np.uint32)
 
 
 @foreign_op("SignalFilterBankLog", types="uint32")
@@ -180,20 +219,32 @@ def log(x: Spec, *, output_scale: int, input_correction_bits: int) -> Prepared:
     output_scale: Multiplies the logarithm
     input_correction_bits: From 0 to 31
     """
-    channels, scale = vector_length("input", x, np.uint32), whole_number("output_scale", output_scale, 0)
+    channels = vector_length("input", x, np.uint32)
+    scale = whole_number("output_scale", output_scale, 0)
     correction = np.uint32(whole_number("input_correction_bits", input_correction_bits, 0, 31))
 
     def run(x: Array) -> Array:
-        octave, fraction = _octave_and_fraction(x << correction, 16)
-        left, right = LOG_BULGE[fraction >> 9], LOG_BULGE[(fraction >> 9) + 1]
-        log2 = (octave << 16) + fraction + left + ((right - left) * (fraction & 511) >> 16)
-        scaled = (scale * ((LN_2 * log2 + 2**15) >> 16) + 2**15) & LOW_32
+        natural_log = (LN_2 * _log2(x << correction) + 2**15) >> 16  # Q16
+        scaled = (scale * natural_log + 2**15) & MAX_UINT32
         return np.asarray(np.minimum(scaled >> 16, 2**15 - 1), np.int16)
 
     return Prepared(Formula(run), [Spec((channels,), np.int16)])
 
 
+def _log2(x: Array) -> Array:
+    """log2(x) in Q16: its octave, plus its fraction, plus a correction that is interpolated from a table."""
+    octave, fraction = _octave_and_fraction(x, 16)
+    segment = fraction >> 9  # which of the table's 128 it is in
+    place_in_segment = fraction & (2**9 - 1)
+    left = LOG_CORRECTION[segment]
+    right = LOG_CORRECTION[segment + 1]
+    # A device shifts by 16 here, and not by the segment's 9 bits.
+    return np.asarray((octave << 16) + fraction + left + (((right - left) * place_in_segment) >> 16))
+
+
 def _octave_and_fraction(x: Array, bits: int) -> tuple[Array, Array]:
-    """x = 2^octave × (1 + fraction / 2^bits), rounded down. 0 counts as 1."""
+    """The integers for which x = 2^octave × (1 + fraction / 2^bits), rounded down. 0 counts as 1."""
     mantissa, exponent = np.frexp(np.maximum(x, 1).astype(np.float64))
-    return exponent.astype(np.int64) - 1, ((2 * mantissa - 1) * 2**bits).astype(np.int64)
+    octave = exponent.astype(np.int64) - 1
+    fraction = ((2 * mantissa - 1) * 2**bits).astype(np.int64)
+    return octave, fraction

@@ -1,4 +1,4 @@
-"""The signal library's way from a frame of samples to its power spectrum, and back from a spectrum."""
+"""The signal library's ops from a frame of samples to its power spectrum, and back from a spectrum."""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from flatlite.ops.micro.mixed_radix import RealTransform
 from flatlite.ops.numerics.quantization import clip16
 from flatlite.ops.registry import foreign_op
 
-LONGEST = 2**20
+MIN_FFT_LENGTH = 4
+MAX_FFT_LENGTH = 2**20
 
 
 @foreign_op("SignalWindow", types="int16")
@@ -21,11 +22,13 @@ def window(x: Spec, weights: Spec, *, shift: int) -> Prepared:
     -> y: int16, in the shape of `x`
     shift: The weights' fractional bits
     """
-    size, shift = vector_length("weights", weights, np.int16), whole_number("shift", shift, 0, 31)
+    size = vector_length("weights", weights, np.int16)
+    shift = whole_number("shift", shift, 0, 31)
     require(size and x.size % size == 0, f"its input {x} is not whole frames of {size}")
 
     def run(x: Array, weights: Array) -> Array:
-        return clip16(x.reshape(-1, size).astype(np.int32) * weights >> shift).astype(np.int16).reshape(x.shape)
+        products = x.reshape(-1, size).astype(np.int32) * weights
+        return clip16(products >> shift).astype(np.int16).reshape(x.shape)
 
     return Prepared(Formula(run), [x])
 
@@ -51,10 +54,18 @@ def fft_auto_scale(x: Spec) -> Prepared:
 
 
 def _peak(x: Array) -> int:
-    """The device's running peak wraps to −32768 there, and then follows negative samples for as long as they rise."""
-    if (wrapped := np.flatnonzero(x == -(2**15))).size:
-        before, x = x[wrapped[-1] : -1], x[wrapped[-1] + 1 :]
-        x = x[np.logical_or.accumulate((x >= 0) | (x <= before))]
+    """The largest magnitude among int16 samples, as a device finds it.
+
+    Its running peak wraps to −32768 at a sample of that value, and forgets all before it. The peak then follows
+    negative samples for as long as they rise, so those do not count either.
+    """
+    wraps = np.flatnonzero(x == -(2**15))
+    if wraps.size:
+        last_wrap = wraps[-1]
+        previous = x[last_wrap:-1]
+        x = x[last_wrap + 1 :]
+        has_recovered = np.logical_or.accumulate((x >= 0) | (x <= previous))
+        x = x[has_recovered]
     return int(np.abs(x).max(initial=0))
 
 
@@ -66,16 +77,18 @@ def rfft(x: Spec, *, fft_length: int) -> Prepared:
     -> spectrum: `[..., fft_length + 2]` of the same type: each bin's real part, then its imaginary part
     fft_length: Even, from 4 to 2^20, with no prime factor over 5
     """
-    length, size = whole_number("fft_length", fft_length, 4, LONGEST), row_length(x)
+    length = whole_number("fft_length", fft_length, MIN_FFT_LENGTH, MAX_FFT_LENGTH)
+    size = row_length(x)
     require(size <= length, f"its input {x} is longer than its fft_length {length}")
-    transform, out = RealTransform(length, x.dtype, is_inverse=False), x.shaped((*x.shape[:-1], length + 2))
+    transform = RealTransform(length, x.dtype, is_inverse=False)
+    out = x.shaped((*x.shape[:-1], length + 2))
 
     def run(x: Array) -> Array:
         rows = np.zeros((x.size // size, length), x.dtype)
         rows[:, :size] = x.reshape(-1, size)
         return transform(rows).reshape(out.shape)
 
-    return Prepared(Formula(run), [out], work=100 * out.size * length.bit_length())
+    return Prepared(Formula(run), [out], work=_fft_work(out, length))
 
 
 @foreign_op("SignalIrfft", types="int16 int32 float32")
@@ -86,16 +99,22 @@ def irfft(spectrum: Spec, *, fft_length: int) -> Prepared:
     -> x: `[..., fft_length]` of the same type
     fft_length: Even, from 4 to 2^20, with no prime factor over 5
     """
-    length = whole_number("fft_length", fft_length, 4, LONGEST)
+    length = whole_number("fft_length", fft_length, MIN_FFT_LENGTH, MAX_FFT_LENGTH)
     require(row_length(spectrum) == length + 2, f"its input is {spectrum}, expected rows of {length + 2}")
     transform = RealTransform(length, spectrum.dtype, is_inverse=True)
     out = spectrum.shaped((*spectrum.shape[:-1], length))
 
     def run(spectrum: Array) -> Array:
         x = transform(spectrum.reshape(-1, length + 2)).reshape(out.shape)
+        # In integers, the transform's stages have already divided.
         return x / np.float32(length) if out.is_float else x
 
-    return Prepared(Formula(run), [out], work=100 * out.size * length.bit_length())
+    return Prepared(Formula(run), [out], work=_fft_work(out, length))
+
+
+def _fft_work(out: Spec, length: int) -> int:
+    """An estimate of a transform's work, which grows as n log n."""
+    return 100 * out.size * length.bit_length()
 
 
 @foreign_op("SignalEnergy", types="int16")
@@ -108,10 +127,12 @@ def energy(spectrum: Spec, *, start_index: int, end_index: int) -> Prepared:
     end_index: The bin after the last
     """
     bins = vector_length("input", spectrum, np.int16) // 2
-    start, end = whole_number("start_index", start_index, 0, bins), whole_number("end_index", end_index, 0, bins)
+    start = whole_number("start_index", start_index, 0, bins)
+    end = whole_number("end_index", end_index, 0, bins)
 
     def run(spectrum: Array) -> Array:
-        squares, energy = spectrum[2 * start : 2 * end].astype(np.int64) ** 2, np.zeros(bins, np.uint32)
+        squares = spectrum[2 * start : 2 * end].astype(np.int64) ** 2
+        energy = np.zeros(bins, np.uint32)
         energy[start:end] = squares[::2] + squares[1::2]
         return energy
 

@@ -1,4 +1,4 @@
-"""The signal library's ops that carry samples from one run to the next."""
+"""The signal library's ops that carry samples from one run to the next: delay, framer, overlap-add and stacker."""
 
 from typing import NamedTuple
 
@@ -13,8 +13,8 @@ from flatlite.ops.numerics.quantization import clip16
 from flatlite.ops.registry import foreign_op
 
 
-def _after(history: Array, x: Array) -> Array:
-    """`history` and then `x`, along the last axis. The end of that is the next history."""
+def _continue_stream(history: Array, x: Array) -> Array:
+    """Join `history` and then `x` along the last axis, and leave the end of that in `history` for the next run."""
     samples = np.concatenate([history, x], axis=-1)
     history[...] = samples[..., x.shape[-1] :]
     return samples
@@ -28,10 +28,12 @@ def delay(x: Spec, *, delay_length: int) -> Prepared:
     -> y: int16, in the shape of `x`
     delay_length: In samples
     """
-    size, length = row_length(x), whole_number("delay_length", delay_length, 0)
+    size = row_length(x)
+    length = whole_number("delay_length", delay_length, 0)
 
     def run(x: Array, *, state: list[Array]) -> Array:
-        return _after(state[0], x)[..., :size]
+        (history,) = state
+        return _continue_stream(history, x)[..., :size]
 
     return Prepared(Formula(run), [x], state=[Spec((*x.shape[:-1], length), np.int16)])
 
@@ -47,22 +49,31 @@ def framer(x: Spec, *, frame_size: int, frame_step: int, prefill: bool) -> Prepa
     frame_step: From the start of one frame to the next
     prefill: Start with zeros, so that the first frame is whole
     """
-    size, step = whole_number("frame_size", frame_size, 1), whole_number("frame_step", frame_step, 1)
-    count, rest = divmod(row_length(x), step)
-    require(not rest, f"its input {x} is not whole steps of {step}")
+    size = whole_number("frame_size", frame_size, 1)
+    step = whole_number("frame_step", frame_step, 1)
+    count, remainder = divmod(row_length(x), step)
+    require(not remainder, f"its input {x} is not whole steps of {step}")
     require(size >= step or not prefill, f"it cannot prefill frames of {size} that are {step} apart")
-    wanting = 0 if prefill else (size - 1) // step
+    # How many frames, at the start of the stream, reach back to before its first sample and so are not valid.
+    if prefill:
+        incomplete_frames = 0
+        history_length = size - step
+    else:
+        incomplete_frames = (size - 1) // step
+        history_length = incomplete_frames * step
 
     def run(x: Array, *, state: list[Array]) -> list[Array]:
-        history, lacking = state
-        frames = sliding_window_view(_after(history, x), size, axis=-1)[..., ::step, :].copy()
-        frames[..., :lacking, :], is_valid = 0, np.array(lacking == 0)
-        lacking[...] = max(int(lacking) - count, 0)
+        history, incomplete_left = state
+        samples = _continue_stream(history, x)
+        frames = sliding_window_view(samples, size, axis=-1)[..., ::step, :].copy()
+        frames[..., :incomplete_left, :] = 0
+        is_valid = np.array(incomplete_left == 0)
+        incomplete_left[...] = max(int(incomplete_left) - count, 0)
         return [frames, is_valid]
 
-    history = Spec((*x.shape[:-1], size - step if prefill else wanting * step), np.int16)
     outputs = [x.shaped((*x.shape[:-1], count, size)), Spec((), bool)]
-    return Prepared(Formula(run), outputs, state=[history, Spec((), np.int32, value=np.array(wanting))])
+    state = [Spec((*x.shape[:-1], history_length), np.int16), Spec((), np.int32, value=np.array(incomplete_frames))]
+    return Prepared(Formula(run), outputs, state=state)
 
 
 @foreign_op("SignalOverlapAdd", types="int16 float32")
@@ -75,34 +86,46 @@ def overlap_add(frames: Spec, *, frame_step: int) -> Prepared:
     """
     require(frames.ndim >= 2, f"its input is {frames}, expected [..., count, size]")
     *outer, count, size = frames.shape
-    step, is_float = whole_number("frame_step", frame_step, 1, size), frames.is_float
+    step = whole_number("frame_step", frame_step, 1, size)
+    is_float = frames.is_float
+    finished = count * step  # the samples of a run that no later frame overlaps
 
     def run(frames: Array, *, state: list[Array]) -> Array:
-        sums = np.concatenate([state[0], np.zeros((*outer, count * step), frames.dtype)], axis=-1)
+        (pending,) = state
+        sums = np.concatenate([pending, np.zeros((*outer, finished), frames.dtype)], axis=-1)
         for number in range(count if frames.size else 0):
             check_time()
-            part, frame = sums[..., number * step : number * step + size], frames[..., number, :]
+            frame = frames[..., number, :]
+            part = sums[..., number * step : number * step + size]
             part[...] = part + frame if is_float else clip16(part.astype(np.int32) + frame)
-        state[0][...] = sums[..., count * step :]
-        return sums[..., : count * step]
+        pending[...] = sums[..., finished:]
+        return sums[..., :finished]
 
-    pending = Spec((*outer, size - step), frames.dtype)
-    return Prepared(Formula(run), [frames.shaped((*outer, count * step))], state=[pending], work=10_000 * count)
+    state = [Spec((*outer, size - step), frames.dtype)]
+    return Prepared(Formula(run), [frames.shaped((*outer, finished))], state=state, work=10_000 * count)
 
 
 class Stacker(NamedTuple):
+    """The record of a queue of the last frames, which is copied to the output once in every `step` runs."""
+
     first_wait: int  # runs before the first stack
     step: int
 
     def run(self, x: Array, *, state: list[Array]) -> list[Array]:
-        recent, stack, due_in = state  # which is 0 only before the first run
-        if not due_in:
-            recent[...], due_in[...] = x, self.first_wait + 1
-        recent[:-1], recent[-1] = recent[1:], x
-        is_due = np.array(due_in == 1)
+        recent, stack, runs_until_due = state
+        is_first_run = runs_until_due == 0
+        if is_first_run:
+            recent[...] = x
+            runs_until_due[...] = self.first_wait + 1
+        recent[:-1] = recent[1:]
+        recent[-1] = x
+
+        is_due = np.array(runs_until_due == 1)
         if is_due:
             stack[...] = recent
-        due_in[...] = self.step if is_due else due_in - 1
+            runs_until_due[...] = self.step
+        else:
+            runs_until_due[...] = runs_until_due - 1
         return [stack.flatten(), is_due]
 
 
@@ -122,6 +145,8 @@ def stacker(
     """
     require(vector_length("input", x, np.int16) == num_channels, f"its input {x} is not its num_channels long")
     right = whole_number("stacker_right_context", stacker_right_context, 0)
-    frames = whole_number("stacker_left_context", stacker_left_context, 0) + 1 + right
-    op, stack = Stacker(right, whole_number("stacker_step", stacker_step, 1, frames)), Spec((frames, x.size), np.int16)
+    left = whole_number("stacker_left_context", stacker_left_context, 0)
+    frames = left + 1 + right
+    op = Stacker(first_wait=right, step=whole_number("stacker_step", stacker_step, 1, frames))
+    stack = Spec((frames, x.size), np.int16)
     return Prepared(op, [x.shaped((stack.size,)), Spec((), bool)], state=[stack, stack, Spec((), np.int64)])

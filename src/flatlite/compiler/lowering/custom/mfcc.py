@@ -1,4 +1,4 @@
-"""Mfcc."""
+"""The rule for Mfcc."""
 
 from collections.abc import Iterator
 
@@ -19,17 +19,29 @@ from flatlite.ops.graph import Node
 
 @rule("Mfcc")
 def mfcc(node: Node) -> Iterator[Task]:
-    (power, rate), op = inputs(node, 2), node.op
+    """Lower to the bins' square roots and two float64 matrix products: the mel filter bank with a log, and the DCT.
+
+    The filter bank is a constant, so it declines a sample rate that is variable, or that gives no valid filters.
+    """
+    op = node.op
+    power, rate = inputs(node, 2)
     need(rate.value is not None, "its sample rate is not constant")
     try:
-        first, triangles = op.triangles(int(rate.constant().item()), power.shape[-1])
+        first_bin, filter_bank = op.filter_bank(int(rate.constant().item()), power.shape[-1])
     except OpError as error:
         raise Unsupported(str(error)) from None
-    need(len(triangles), "no bin is in its range")
-    bins = whole(power).reshape(-1, power.shape[-1]).cut(1, first, len(triangles))
-    roots, logs = (temporary((bins.shape[0], width), np.float64) for width in triangles.shape)
-    yield assign(roots, apply(formulas.standard, converted(bins, np.float64), name="sqrt"))
-    energies, zero = apply(formulas.clip, result(), low=ENERGY_FLOOR, high=np.inf), constant(0, np.float64)
-    yield matmul(DOUBLE_DOT, roots, constant(triangles.T), zero, logs, apply(log64, energies))
+    bin_count, channels = filter_bank.shape
+    need(bin_count, "no bin is in its range")
+
+    bins = whole(power).reshape(-1, power.shape[-1]).cut(1, first_bin, bin_count)
+    frames = bins.shape[0]
+    magnitudes = temporary((frames, bin_count), np.float64)
+    yield assign(magnitudes, apply(formulas.standard, converted(bins, np.float64), name="sqrt"))
+
+    zero = constant(0, np.float64)
+    energy = apply(formulas.clip, result(), low=ENERGY_FLOOR, high=np.inf)
+    log_energies = temporary((frames, channels), np.float64)
+    yield matmul(DOUBLE_DOT, magnitudes, constant(filter_bank.T), zero, log_energies, apply(log64, energy))
+
     out = whole(node.outputs[0]).reshape(-1, op.coefficients)
-    yield matmul(DOUBLE_DOT, logs, constant(op.cosines().T), zero, out, converted(result(), np.float32))
+    yield matmul(DOUBLE_DOT, log_energies, constant(op.dct_matrix().T), zero, out, converted(result(), np.float32))
