@@ -1,4 +1,4 @@
-"""The common activation functions."""
+"""The common activation functions: the ReLU family, LOGISTIC, TANH and HARD_SWISH."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from flatlite.ops.registry import built_in
 
 
 class Clamp(NamedTuple):
+    """A float input, limited to a range."""
+
     bounds: Bounds
 
     def run(self, x: Array) -> Array:
@@ -22,33 +24,41 @@ class Clamp(NamedTuple):
 
 @built_in("RELU", version=3, types="float32 int8 uint8 int16")
 def relu(x: Spec, *, out: Spec) -> Prepared:
+    """max(x, 0)."""
     return _clamp(x, out, Bounds(0.0, np.inf))
 
 
 @built_in("RELU6", version=3, types="float32 int8 uint8 int16")
 def relu6(x: Spec, *, out: Spec) -> Prepared:
+    """x, clamped to the range from 0 to 6."""
     return _clamp(x, out, Bounds(0.0, 6.0))
 
 
 @built_in("RELU_0_TO_1", version=1, types="float32 int8 uint8 int16")
 def relu_0_to_1(x: Spec, *, out: Spec) -> Prepared:
+    """x, clamped to the range from 0 to 1."""
     return _clamp(x, out, Bounds(0.0, 1.0))
 
 
 @built_in("RELU_N1_TO_1", version=1, types="float32 int8 uint8 int16")
 def relu_n1_to_1(x: Spec, *, out: Spec) -> Prepared:
+    """x, clamped to the range from −1 to 1."""
     return _clamp(x, out, Bounds(-1.0, 1.0))
 
 
 def _clamp(x: Spec, out: Spec, bounds: Bounds) -> Prepared:
+    """Prepare a clamp to real bounds. Codes are requantised, and clamped to the output's codes for those bounds."""
     if x.dtype == np.float32:
         return Prepared(Clamp(bounds), [x])
-    output = Encoder.of(x.scale / out.scale, out)._replace(bounds=Bounds(*quantize(bounds, out).tolist()))
+    output = Encoder.of(x.scale / out.scale, out)
+    lowest_code, highest_code = quantize(bounds, out).tolist()
+    output = output._replace(bounds=Bounds(lowest_code, highest_code))
     return Prepared(Requantize(zero_point(x), output), [x])
 
 
 @built_in("LOGISTIC", version=3, types="float32 float16 bfloat16 int8 uint8 int16")
 def logistic(x: Spec, *, out: Spec) -> Prepared:
+    """The sigmoid 1 / (1 + e^−x). Codes go through a lookup table."""
     if x.is_float:
         return Prepared(Formula(_logistic), [x])
     if x.dtype == np.int16:
@@ -62,6 +72,7 @@ def _logistic(x: Array) -> Array:
 
 @built_in("TANH", version=3, types="float32 float16 bfloat16 int8 uint8 int16")
 def tanh(x: Spec, *, out: Spec) -> Prepared:
+    """The hyperbolic tangent. Codes go through a lookup table."""
     if x.is_float:
         return Prepared(Formula(np.tanh), [x])
     if x.dtype == np.int16:
@@ -70,18 +81,24 @@ def tanh(x: Spec, *, out: Spec) -> Prepared:
 
 
 class QuantizedPrelu(NamedTuple):
+    """PRELU of codes, with one multiplier for each side of zero."""
+
     zero_point: int
     alpha_zero_point: int
     negative: Multiplier  # for x × alpha, where x < 0
     output: Encoder  # its multiplier is for x ≥ 0
 
     def run(self, x: Array, alpha: Array) -> Array:
-        x, alpha = centred(x, self.zero_point), centred(alpha, self.alpha_zero_point)
-        return self.output.store(np.where(x >= 0, self.output.multiplier.apply(x), self.negative.apply(x * alpha)))
+        x = centred(x, self.zero_point)
+        alpha = centred(alpha, self.alpha_zero_point)
+        kept = self.output.multiplier.apply(x)
+        leaked = self.negative.apply(x * alpha)
+        return self.output.store(np.where(x >= 0, kept, leaked))
 
 
 @built_in("PRELU", version=1, types="float32 int8 uint8 int16")
 def prelu(x: Spec, alpha: Spec, *, out: Spec) -> Prepared:
+    """x where it is not negative, and x × alpha elsewhere. alpha is a tensor that broadcasts to x."""
     expected = np.dtype(np.int8) if x.dtype == np.int16 else x.dtype
     require(alpha.dtype == expected, f"its alpha is {alpha.dtype}, expected {expected}")
     require(broadcast_shape(x, alpha) == x.shape, f"its alpha {alpha} does not broadcast to its input {x}")
@@ -97,6 +114,8 @@ def _prelu(x: Array, alpha: Array | float) -> Array:
 
 
 class LeakyRelu(NamedTuple):
+    """LEAKY_RELU of floats: negative values are multiplied by `alpha`."""
+
     alpha: float
 
     def run(self, x: Array) -> Array:
@@ -104,6 +123,8 @@ class LeakyRelu(NamedTuple):
 
 
 class QuantizedLeakyRelu(NamedTuple):
+    """LEAKY_RELU of codes, with one multiplier for each side of zero."""
+
     zero_point: int
     alpha_sign: int
     negative: Multiplier  # for x < 0, without alpha's sign
@@ -111,22 +132,28 @@ class QuantizedLeakyRelu(NamedTuple):
 
     def run(self, x: Array) -> Array:
         x = centred(x, self.zero_point)
-        leak = self.alpha_sign * self.negative.apply(x)
-        return self.output.store(np.where(x >= 0, self.output.multiplier.apply(x), leak))
+        kept = self.output.multiplier.apply(x)
+        leaked = self.alpha_sign * self.negative.apply(x)
+        return self.output.store(np.where(x >= 0, kept, leaked))
 
 
 @built_in("LEAKY_RELU", version=2, types="float32 int8 uint8 int16")
 def leaky_relu(x: Spec, *, out: Spec, alpha: float) -> Prepared:
+    """x where it is not negative, and x × alpha elsewhere. alpha is an option."""
     if x.dtype == np.float32:
         return Prepared(LeakyRelu(alpha), [x])
     negative = Multiplier.of(x.scale * abs(alpha) / out.scale)
     output = Encoder.of(x.scale / out.scale, out)
-    return Prepared(QuantizedLeakyRelu(zero_point(x), -1 if alpha < 0 else 1, negative, output), [x])
+    alpha_sign = -1 if alpha < 0 else 1
+    return Prepared(QuantizedLeakyRelu(zero_point(x), alpha_sign, negative, output), [x])
 
 
 @built_in("HARD_SWISH", version=1, types="float32 int8 uint8")
 def hard_swish(x: Spec, *, out: Spec) -> Prepared:
-    return Prepared(Formula(_hard_swish) if x.dtype == np.float32 else _hard_swish_table(x, out), [x])
+    """x × relu6(x + 3) / 6. Codes go through a lookup table."""
+    if x.dtype == np.float32:
+        return Prepared(Formula(_hard_swish), [x])
+    return Prepared(_hard_swish_table(x, out), [x])
 
 
 def _hard_swish(x: Array) -> Array:
@@ -134,21 +161,32 @@ def _hard_swish(x: Array) -> Array:
 
 
 def _hard_swish_table(x: Spec, out: Spec) -> ByteTable:
-    """x × gate in LiteRT's 16-bit arithmetic, where the gate rises from 0 at x = −3 to 1 at x = 3."""
-    fine, fine_scale = byte_codes(x) << 7, scale32(x) / np.float32(128)
-    to_output, to_thirds = (Multiplier.of(fine_scale / scale) for scale in (scale32(out), np.float32(3 / 2**15)))
+    """Tabulate x × gate for each 8-bit code, in LiteRT's 16-bit arithmetic.
+
+    The gate rises from 0 at x = −3 to 1 at x = 3. It is (x / 3 + 1) / 2, where x / 3 is held with 15 fraction bits, so
+    that saturating to int16 is what clamps it.
+    """
+    # Seven more bits of precision make a code, less its zero point, fill an int16.
+    fine = byte_codes(x) << 7
+    fine_scale = scale32(x) / np.float32(2**7)
+    to_output = Multiplier.of(fine_scale / scale32(out))
+    to_thirds = Multiplier.of(fine_scale / np.float32(3 / 2**15))
     require(to_output.shift <= 0, f"its input's scale {x.scale} is 128 times its output's {out.scale}, or more")
 
-    # The last doubling comes after the multiplication, so that only it decides what saturates.
-    left = max(int(to_thirds.shift), 0)
-    thirds = _times_mantissa(clip16(fine << max(left - 1, 0)), to_thirds)
-    thirds = clip16(thirds * 2) if left else rounding_shift(thirds, -to_thirds.shift)
+    if to_thirds.shift > 0:
+        # The last doubling comes after the multiplication, so that only it decides what saturates.
+        raised = clip16(fine << (int(to_thirds.shift) - 1))
+        thirds = clip16(_times_mantissa(raised, to_thirds) * 2)
+    else:
+        thirds = rounding_shift(_times_mantissa(clip16(fine), to_thirds), -to_thirds.shift)
     gate = (thirds + 2**15) >> 1
 
     product = np.trunc(gate * _times_mantissa(fine, to_output) / 2**15)
-    return ByteTable(saturate(rounding_shift(product, -to_output.shift) + zero_point(out), out.dtype))
+    steps = rounding_shift(product, -to_output.shift)
+    return ByteTable(saturate(steps + zero_point(out), out.dtype))
 
 
 def _times_mantissa(x: Array, factor: Multiplier) -> Array:
-    """The Q15 product with a mantissa that is cut to 15 bits."""
-    return np.asarray((x * clip16((factor.mantissa + 2**15) >> 16) + 2**14) >> 15)
+    """x times the factor's mantissa, which is first rounded to 15 bits. The factor's shift is not applied."""
+    short_mantissa = clip16((factor.mantissa + 2**15) >> 16)
+    return np.asarray((x * short_mantissa + 2**14) >> 15)

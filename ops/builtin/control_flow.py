@@ -1,4 +1,4 @@
-"""Ops that call other subgraphs."""
+"""Ops that call other subgraphs: loops, branches, composites and one-time initialisers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,10 @@ from flatlite.schema.model import Subgraph
 
 
 class While(NamedTuple):
-    """An input that is a constant in `body.graph` is the same on every turn."""
+    """A WHILE loop, which replaces the carried values with the body's results for as long as `cond` holds.
+
+    An input that is a constant in `body.graph` is the same in every iteration.
+    """
 
     cond: Callee
     body: Callee
@@ -23,7 +26,8 @@ class While(NamedTuple):
         return True
 
     def run(self, *inputs: Array) -> list[Array]:
-        carried, held = list(inputs), dict[Spec, Array]()
+        carried = list(inputs)
+        held: dict[Spec, Array] = {}  # the callees' memory of the arrays that they were given: see `Callee`
         while self.cond(*carried, held=held)[0].item():
             self.context.check_time()
             carried = self.body(*carried, held=held)
@@ -31,7 +35,10 @@ class While(NamedTuple):
 
 
 class Switch(NamedTuple):
-    """IF and CASE. The first input picks a branch, and the rest are its inputs. An IF's branches are (else, then)."""
+    """IF and CASE: the first input picks a branch, and the rest are that branch's inputs.
+
+    An IF's branches are (else, then), so that the condition is the branch's number.
+    """
 
     branches: tuple[Callee, ...]
 
@@ -44,7 +51,7 @@ class Switch(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One subgraph, given the node's inputs from number `first_input` on."""
+    """A call of one subgraph, which is given the node's inputs from number `first_input` on."""
 
     callee: Callee
     first_input: int
@@ -59,14 +66,22 @@ class Call(NamedTuple):
 
 @built_in("WHILE", version=1)
 def while_(*inputs: Spec, context: Context, cond_subgraph_index: int, body_subgraph_index: int) -> Prepared:
+    """Run the body subgraph on the inputs, and then on its own results, while the condition subgraph gives true.
+
+    The outputs' shapes are dynamic unless the body is known to give back the shapes that it takes.
+    """
     _require_present(inputs)
     in_file = _subgraph(context, body_subgraph_index)
-    counts = len(in_file.inputs), len(in_file.outputs)
-    require(counts == (len(inputs),) * 2, f"it has {len(inputs)} inputs, but its body maps {counts[0]} to {counts[1]}")
-    carried = [
-        spec.shaped(spec.shape, spec.value if read == written else None)
-        for spec, read, written in zip(inputs, in_file.inputs, in_file.outputs, strict=True)
-    ]
+    taken = len(in_file.inputs)
+    given = len(in_file.outputs)
+    require(taken == given == len(inputs), f"it has {len(inputs)} inputs, but its body maps {taken} to {given}")
+
+    # A constant stays one inside the loop only if the body hands that very tensor on.
+    carried = []
+    for spec, body_input, body_output in zip(inputs, in_file.inputs, in_file.outputs, strict=True):
+        is_loop_invariant = body_input == body_output
+        carried.append(spec.shaped(spec.shape, spec.value if is_loop_invariant else None))
+
     cond = context.subgraph(cond_subgraph_index, carried)
     answers = list(cond.graph.outputs)
     is_flag = len(answers) == 1 and answers[0].dtype == bool
@@ -74,62 +89,71 @@ def while_(*inputs: Spec, context: Context, cond_subgraph_index: int, body_subgr
         is_flag and (answers[0].size == 1 or not cond.graph.has_static_outputs),
         f"its condition gives {answers}, expected one bool",
     )
-    body = _prepare_in_case(context, body_subgraph_index, carried)
+    body = _prepare_speculatively(context, body_subgraph_index, carried)
     _require_same_types(body.graph.outputs, inputs)
-    return Prepared(While(cond, body, context), carried, dynamic=not _maps(body, inputs, inputs))
+    keeps_shapes = _maps_shapes(body, inputs, inputs)
+    return Prepared(While(cond, body, context), carried, dynamic=not keeps_shapes)
 
 
 @built_in("IF", version=1, types="bool")
 def if_(
     condition: Spec, *inputs: Spec, context: Context, then_subgraph_index: int, else_subgraph_index: int
 ) -> Prepared:
+    """Run the `then` subgraph on the inputs if the condition is true, and the `else` subgraph if it is not."""
     return _switch(context, condition, inputs, (else_subgraph_index, then_subgraph_index))
 
 
 @built_in("STABLEHLO_CASE", version=1, types="int32")
 def case(index: Spec, *inputs: Spec, context: Context, branch_subgraph_indices: Sequence[int]) -> Prepared:
+    """Run the branch that `index` picks on the inputs. An index out of range picks the last."""
     require(branch_subgraph_indices, "it has no branches")
     return _switch(context, index, inputs, branch_subgraph_indices)
 
 
 @built_in("STABLEHLO_COMPOSITE", version=1)
 def composite(*inputs: Spec, context: Context, decomposition_subgraph_index: int) -> Prepared:
+    """Run the subgraph that holds a composite op's decomposition."""
     _require_present(inputs)
     return _call(context.subgraph(decomposition_subgraph_index, inputs), first_input=0)
 
 
 @built_in("CALL_ONCE", version=1)
 def call_once(*, context: Context, init_subgraph_index: int) -> Prepared:
+    """Run an initialising subgraph once. That happens while preparing, so the node has nothing left to run."""
     context.initialise_with(init_subgraph_index)
     return Prepared(None, [])
 
 
 def _switch(context: Context, selector: Spec, inputs: Sequence[Spec], indices: Sequence[int]) -> Prepared:
+    """Prepare a choice among the subgraphs `indices`. A constant selector makes it a plain call of one of them."""
     _require_present([selector, *inputs])
     require(selector.size == 1, f"a branch is chosen by one value, not by {selector}")
     if selector.value is not None:
-        return _call(context.subgraph(indices[_branch_number(selector.value, len(indices))], inputs), first_input=1)
-    branches = tuple(_prepare_in_case(context, index, inputs) for index in indices)
+        chosen = indices[_branch_number(selector.value, len(indices))]
+        return _call(context.subgraph(chosen, inputs), first_input=1)
+    branches = tuple(_prepare_speculatively(context, index, inputs) for index in indices)
     outputs = branches[0].graph.outputs
     for branch in branches:
         _require_same_types(branch.graph.outputs, outputs)
-    return Prepared(Switch(branches), outputs, dynamic=not all(_maps(branch, inputs, outputs) for branch in branches))
+    shapes_agree = all(_maps_shapes(branch, inputs, outputs) for branch in branches)
+    return Prepared(Switch(branches), outputs, dynamic=not shapes_agree)
 
 
 def _branch_number(selector: Array, count: int) -> int:
-    """Any number out of range means the last branch."""
+    """Which of `count` branches the selector picks. Any number out of range means the last."""
     number = int(selector.item())
     return number if 0 <= number < count else count - 1
 
 
 def _call(callee: Callee, first_input: int) -> Prepared:
+    """Prepare a call of one subgraph. If all of that folded to constants, so does the call."""
     graph = callee.graph
     if all(node.is_folded for node in graph.nodes) and all(spec.value is not None for spec in graph.outputs):
         return Prepared(None, graph.outputs)
     return Prepared(Call(callee, first_input), graph.outputs, dynamic=not graph.has_static_outputs)
 
 
-def _prepare_in_case(context: Context, index: int, inputs: Sequence[Spec]) -> Callee:
+def _prepare_speculatively(context: Context, index: int, inputs: Sequence[Spec]) -> Callee:
     """Prepare a subgraph that may never run.
 
     If it refuses these inputs but not those that the file declares, its error waits until it is called with them.
@@ -147,11 +171,12 @@ def _prepare_in_case(context: Context, index: int, inputs: Sequence[Spec]) -> Ca
 
 
 def _subgraph(context: Context, index: int) -> Subgraph:
+    """A subgraph as the file declares it, unprepared."""
     require(0 <= index < len(context.model.subgraphs), f"there is no subgraph {index}")
     return context.model.subgraphs[index]
 
 
-def _maps(callee: Callee, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
+def _maps_shapes(callee: Callee, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
     """Whether the subgraph is prepared for inputs of these shapes, and always gives outputs of those."""
     graph = callee.graph
     pairs = zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True)
@@ -163,5 +188,7 @@ def _require_present(inputs: Sequence[Spec | None]) -> None:
 
 
 def _require_same_types(found: Sequence[Spec], expected: Sequence[Spec]) -> None:
-    given, wanted = ([spec.dtype.name for spec in specs] for specs in (found, expected))
+    """Refuse a subgraph's outputs unless their number and dtypes are those expected."""
+    given = [spec.dtype.name for spec in found]
+    wanted = [spec.dtype.name for spec in expected]
     require(given == wanted, f"a subgraph gives {given}, expected {wanted}")

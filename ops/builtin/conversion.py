@@ -1,4 +1,4 @@
-"""Ops that change how numbers are stored."""
+"""Ops that change how numbers are stored: QUANTIZE, DEQUANTIZE, CAST and DENSIFY."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ CAST_TYPES = f"float32 float16 {SHORT_FLOATS} float64 int8 uint8 int16 uint16 in
 
 
 class Quantize(NamedTuple):
-    """A NaN becomes the zero point."""
+    """Floats to codes: round(x / scale) + zero point, clamped. A NaN becomes the zero point."""
 
     scale: Array  # float32: a scalar, or one per channel, shaped to broadcast against the tensor
     zero_point: Array  # int64, shaped like `scale`
@@ -31,6 +31,8 @@ class Quantize(NamedTuple):
 
 
 class Dequantize(NamedTuple):
+    """Codes to float32: (x − zero point) × scale."""
+
     scale: Array  # as in Quantize
     zero_point: Array
 
@@ -41,7 +43,10 @@ class Dequantize(NamedTuple):
 
 
 class Cast(NamedTuple):
-    """As in C: integers wrap, and floats lose their fraction. A float saturates, and NaN becomes `bounds.high`."""
+    """A change of dtype as in C: integers wrap, and floats lose their fraction.
+
+    A float that is outside an integer type's range saturates, and NaN becomes `bounds.high`.
+    """
 
     dtype: np.dtype[Any]
     bounds: Bounds | None = None  # set where a float becomes an integer
@@ -53,11 +58,14 @@ class Cast(NamedTuple):
             return x.astype(self.dtype)
         low, high = self.bounds
         # high + 1 is a power of two, so unlike `high` it is exact as a float.
-        return np.where(x < np.float64(high + 1), np.maximum(x, np.float64(low)).astype(self.dtype), high)
+        is_under_limit = x < np.float64(high + 1)
+        truncated = np.maximum(x, np.float64(low)).astype(self.dtype)
+        return np.where(is_under_limit, truncated, high)
 
 
 @built_in("QUANTIZE", version=6, types="float32 int8 uint8 int16 int32")
 def quantize(x: Spec, *, out: Spec) -> Prepared:
+    """Turn floats into codes, or requantise codes to the output's scale and zero point."""
     result = out.shaped(x.shape)
     allowed = ("int8", "uint8", "int16", "uint16" if x.dtype == np.float32 else "int32")
     require(out.dtype.name in allowed, f"it cannot quantise {x.dtype} to {out.dtype}, only to {', '.join(allowed)}")
@@ -71,8 +79,12 @@ def quantize(x: Spec, *, out: Spec) -> Prepared:
 
 @built_in("DEQUANTIZE", version=9, types=f"float16 {SHORT_FLOATS} int8 uint8 int16 uint16")
 def dequantize(x: Spec) -> Prepared:
+    """Turn codes into the float32 values that they stand for, or widen shorter floats to float32."""
     result = Spec(x.shape, np.float32)
-    return Prepared(Cast(result.dtype) if x.is_float else Dequantize(*_per_channel(x)), [result])
+    if x.is_float:
+        return Prepared(Cast(result.dtype), [result])
+    scale, zero = _per_channel(x)
+    return Prepared(Dequantize(scale, zero), [result])
 
 
 def _per_channel(spec: Spec) -> tuple[Array, Array]:
@@ -81,7 +93,8 @@ def _per_channel(spec: Spec) -> tuple[Array, Array]:
     if table is None or table.block_size:
         raise OpError(f"the {spec} tensor must be quantised as a whole or per channel")
     shape: tuple[int, ...] = ()
-    if (channels := table.scales.size) != 1:
+    channels = table.scales.size
+    if channels != 1:
         fits = 0 <= table.axis < spec.ndim and spec.shape[table.axis] == channels
         require(fits, f"the {spec} tensor has {channels} scales, expected one for each index of axis {table.axis}")
         shape = (channels,) + (1,) * (spec.ndim - 1 - table.axis)
@@ -89,21 +102,25 @@ def _per_channel(spec: Spec) -> tuple[Array, Array]:
 
 
 def _code_range(spec: Spec) -> Bounds:
+    """The lowest and highest integer of the tensor's type in the file, which may be narrower than a byte."""
     return SUB_BYTE_RANGES.get(spec.stored_type) or Bounds.of("NONE", spec)
 
 
 @built_in("CAST", version=9, types=CAST_TYPES)
 def cast(x: Spec, *, out: Spec) -> Prepared:
+    """Convert the stored numbers to the output's type. Scales and zero points are ignored."""
     require(out.dtype != object, f"it cannot cast numbers to {out.stored_type}")
     truncates = (x.is_float or x.dtype.kind == "c") and out.dtype.kind in "iu"
     require(truncates or out.stored_type not in SUB_BYTE_RANGES, f"only floats can be cast to {out.stored_type}")
-    return Prepared(Cast(out.dtype, _code_range(out) if truncates else None), [out.shaped(x.shape)])
+    bounds = _code_range(out) if truncates else None
+    return Prepared(Cast(out.dtype, bounds), [out.shaped(x.shape)])
 
 
 @built_in("DENSIFY", version=1, types="float32 float16 int8")
 def densify(x: Spec, *, out: Spec) -> Prepared:
-    """The reader has already expanded the sparse constant."""
-    given, wanted = x.quantization, out.quantization
+    """Give a sparse constant as a dense tensor. The reader has already expanded it, so this is a copy."""
+    given = x.quantization
+    wanted = out.quantization
     if given and wanted:
         is_same = np.array_equal(given.scales, wanted.scales) and np.array_equal(given.zero_points, wanted.zero_points)
         has_same_axis = given.scales.size == 1 or given.axis == wanted.axis

@@ -1,4 +1,9 @@
-"""Two-dimensional convolutions: plain or grouped, depthwise, and transposed."""
+"""Two-dimensional convolutions: plain or grouped, depthwise, and transposed.
+
+Each is a direct convolution that loops over the kernel's taps (its spatial positions), so there is no im2col buffer,
+and padding is never stored. A record's `product` gives only the sums of products. Its `arithmetic` calls that, and
+deals with zero points, the bias, requantisation and the activation. Images are [batch, *spatial axes, channels].
+"""
 
 from collections.abc import Mapping
 from math import prod
@@ -14,10 +19,12 @@ from flatlite.ops.numerics.arithmetic import (
     FloatArithmetic,
     HybridArithmetic,
     IntegerArithmetic,
+    Rounding,
     check_types,
 )
 from flatlite.ops.registry import built_in
 
+# The types of the input, the weights and the output that may go together.
 FORMATS = (
     "float32 float32 float32",
     "float32 int8 float32",
@@ -28,7 +35,7 @@ FORMATS = (
 
 
 class Convolution(NamedTuple):
-    """Weights are [output channels, *kernel, input channels / groups]."""
+    """A plain or grouped convolution. Weights are [output channels, *kernel, input channels / groups]."""
 
     window: Window
     groups: int
@@ -38,18 +45,23 @@ class Convolution(NamedTuple):
         return self.arithmetic.apply(self.product, x, weights, bias)
 
     def product(self, x: Array, weights: Array) -> Array:
-        channels, depth = weights.shape[0], weights.shape[-1]
+        """The sums of products, as one matrix product for each tap and group."""
+        channels = weights.shape[0]
+        depth = weights.shape[-1]
         sums = np.zeros((len(x), *self.window.output, channels), x.dtype)
-        by_tap = np.moveaxis(weights, 0, -2)
+        by_tap = np.moveaxis(weights, 0, -2)  # [*kernel, channels, depth]
         for tap, outputs, cells in self.window.taps():
-            pixels = x[cells].reshape(-1, self.groups, depth).swapaxes(0, 1)
-            filters = by_tap[tap].reshape(self.groups, -1, depth).swapaxes(1, 2)
+            pixels = x[cells].reshape(-1, self.groups, depth).swapaxes(0, 1)  # [groups, pixels, depth]
+            filters = by_tap[tap].reshape(self.groups, -1, depth).swapaxes(1, 2)  # [groups, depth, a group's channels]
             sums[outputs] += (pixels @ filters).swapaxes(0, 1).reshape(sums[outputs].shape)
         return sums
 
 
 class DepthwiseConvolution(NamedTuple):
-    """Weights are [1, *kernel, output channels]. Output channel c reads input channel c // depth_multiplier."""
+    """A convolution in which output channel c reads only input channel c // depth_multiplier.
+
+    Weights are [1, *kernel, output channels].
+    """
 
     window: Window
     depth_multiplier: int
@@ -59,17 +71,21 @@ class DepthwiseConvolution(NamedTuple):
         return self.arithmetic.apply(self.product, x, weights, bias)
 
     def product(self, x: Array, weights: Array) -> Array:
+        """The sums of products, as one elementwise product for each tap."""
         sums = np.zeros((len(x), *self.window.output, weights.shape[-1]), x.dtype)
         for tap, outputs, cells in self.window.taps():
-            pixels = x[cells] if self.depth_multiplier == 1 else np.repeat(x[cells], self.depth_multiplier, axis=-1)
+            pixels = x[cells]
+            if self.depth_multiplier != 1:
+                pixels = np.repeat(pixels, self.depth_multiplier, axis=-1)
             sums[outputs] += pixels * weights[0][tap]
         return sums
 
 
 class TransposedConvolution(NamedTuple):
-    """Weights are [output channels, *kernel, input channels].
+    """A transposed convolution (deconvolution): each input pixel adds to a window of the output.
 
-    The window is that of the convolution that this reverses: its `image` is the output, and its `output` the input.
+    Weights are [output channels, *kernel, input channels]. The window is that of the convolution that this reverses:
+    its `image` is the output, and its `output` the input.
     """
 
     window: Window
@@ -79,6 +95,7 @@ class TransposedConvolution(NamedTuple):
         return self.arithmetic.apply(self.product, x, weights, bias)
 
     def product(self, x: Array, weights: Array) -> Array:
+        """The sums of products, as one matrix product for each tap."""
         sums = np.zeros((len(x), *self.window.image, len(weights)), x.dtype)
         by_tap = np.moveaxis(weights, 0, -2)
         for tap, inputs, cells in self.window.taps():
@@ -89,6 +106,7 @@ class TransposedConvolution(NamedTuple):
 
 @built_in("CONV_2D", version=8, types="float32 int8 uint8 int16")
 def conv_2d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
+    """Convolve an image with filters, and add a bias. Filters with fewer channels than the image make groups."""
     check_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS, "float32 uint8 float32")
     groups, leftover = divmod(x.shape[3], weights.shape[3])
@@ -98,41 +116,45 @@ def conv_2d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_
     scales = weights.quantization.scales if weights.quantization else np.ones(1)
     asymmetric = groups > 1 or (weights.dtype == np.int8 and scales.min() != scales.max())
     window = Window.from_options(x.shape[1:3], weights.shape[1:3], all_options)
-    op = Convolution(window, groups, _arithmetic(x, weights, bias, out, 0, all_options, bool(asymmetric)))
-    return Prepared(
-        op, [out.shaped((x.shape[0], *window.output, channels))], work=x.shape[0] * prod(window.output) * weights.size
-    )
+    arithmetic = _arithmetic(x, weights, bias, out, all_options, channel_axis=0, asymmetric=bool(asymmetric))
+    result = out.shaped((x.shape[0], *window.output, channels))
+    work = x.shape[0] * prod(window.output) * weights.size
+    return Prepared(Convolution(window, groups, arithmetic), [result], work=work)
 
 
 @built_in("DEPTHWISE_CONV_2D", version=7, types="float32 int8 uint8 int16")
 def depthwise_conv_2d(
     x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
+    """Convolve each channel of an image with filters of its own, and add a bias."""
     check_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS)
     channels = weights.shape[3]
     require(weights.shape[0] == 1 and channels % x.shape[3] == 0, f"its input {x} does not fit its weights {weights}")
     window = Window.from_options(x.shape[1:3], weights.shape[1:3], all_options)
-    op = DepthwiseConvolution(window, channels // x.shape[3], _arithmetic(x, weights, bias, out, 3, all_options))
-    return Prepared(
-        op, [out.shaped((x.shape[0], *window.output, channels))], work=x.shape[0] * prod(window.output) * weights.size
-    )
+    depth_multiplier = channels // x.shape[3]
+    arithmetic = _arithmetic(x, weights, bias, out, all_options, channel_axis=3)
+    result = out.shaped((x.shape[0], *window.output, channels))
+    work = x.shape[0] * prod(window.output) * weights.size
+    return Prepared(DepthwiseConvolution(window, depth_multiplier, arithmetic), [result], work=work)
 
 
 @built_in("TRANSPOSE_CONV", version=5, types="float32 int8 uint8 int16", typed=2)
 def transpose_conv(
     shape: Spec, weights: Spec, x: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
+    """Apply the transpose of a convolution, which gives an image of the given shape, and add a bias."""
     check_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS)
     require(x.shape[3] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
-    arithmetic = _arithmetic(x, weights, bias, out, 0, all_options)
+    arithmetic = _arithmetic(x, weights, bias, out, all_options, channel_axis=0)
     window = reversed_window(shape, x, weights.shape[1:3], weights.shape[0], all_options)
     work = prod(x.shape[:-1]) * weights.size
     return Prepared(TransposedConvolution(window, arithmetic), [out.shaped(shape.constant().tolist())], work=work)
 
 
 def check_shapes(x: Spec, weights: Spec, rank: int) -> None:
+    """Refuse a convolution's input and weights unless both have this rank, some channels and a kernel."""
     require(x.ndim == weights.ndim == rank, f"its input is {x} and its weights {weights}, expected rank {rank}")
     require(x.shape[-1] and weights.size, f"its input is {x} and its weights {weights}, expected channels and a kernel")
 
@@ -151,22 +173,29 @@ def reversed_window(shape: Spec, x: Spec, kernel: Shape, channels: int, options:
 
 
 def _arithmetic(
-    x: Spec, weights: Spec, bias: Spec | None, out: Spec, axis: int, options: Mapping[str, Any], asymmetric: bool = True
+    x: Spec,
+    weights: Spec,
+    bias: Spec | None,
+    out: Spec,
+    options: Mapping[str, Any],
+    *,
+    channel_axis: int,
+    asymmetric: bool = True,
 ) -> Arithmetic:
+    """The float, hybrid or integer arithmetic that the types of a convolution's tensors call for.
+
+    `channel_axis` is that of the weights' output channels. `asymmetric` says whether a hybrid op quantises its float
+    input with a zero point.
+    """
     activation = options["fused_activation_function"]
-    depth = weights.size // weights.shape[axis]
+    depth = weights.size // weights.shape[channel_axis]
     if weights.dtype == np.float32:
-        return FloatArithmetic.of(weights, bias, out, axis, activation)
+        return FloatArithmetic.of(weights, bias, out, channel_axis, activation)
     if x.dtype == np.float32:
-        return HybridArithmetic.of(weights, bias, out, axis, activation, depth=depth, asymmetric=asymmetric, row_axes=3)
-    has_narrow_bias = bias.dtype == np.int32 if bias else options.get("quantized_bias_type") == "INT32"
-    return IntegerArithmetic.of(
-        x,
-        weights,
-        bias,
-        out,
-        axis,
-        activation,
-        depth=depth,
-        rounding="once" if x.dtype == np.int16 and not has_narrow_bias else "twice",
-    )
+        return HybridArithmetic.of(
+            weights, bias, out, channel_axis, activation, depth=depth, asymmetric=asymmetric, row_axes=3
+        )
+    has_int32_bias = bias.dtype == np.int32 if bias else options.get("quantized_bias_type") == "INT32"
+    has_64_bit_sums = x.dtype == np.int16 and not has_int32_bias
+    rounding: Rounding = "once" if has_64_bit_sums else "twice"
+    return IntegerArithmetic.of(x, weights, bias, out, channel_axis, activation, depth=depth, rounding=rounding)

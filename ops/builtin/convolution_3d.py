@@ -15,7 +15,7 @@ from flatlite.ops.registry import built_in
 
 
 class Convolution3D(NamedTuple):
-    """Weights are [*kernel, input channels, output channels]."""
+    """A `Convolution` whose weights are [*kernel, input channels, output channels]."""
 
     convolution: Convolution
 
@@ -24,7 +24,7 @@ class Convolution3D(NamedTuple):
 
 
 class TransposedConvolution3D(NamedTuple):
-    """Weights are [*kernel, output channels, input channels]."""
+    """A `TransposedConvolution` whose weights are [*kernel, output channels, input channels]."""
 
     convolution: TransposedConvolution
 
@@ -34,11 +34,12 @@ class TransposedConvolution3D(NamedTuple):
 
 @built_in("CONV_3D", version=1, types="float32")
 def conv_3d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
+    """Convolve a volume, [batch, depth, height, width, channels], with filters, and add a bias."""
     check_shapes(x, weights, 5)
     require(x.shape[4] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
     arithmetic = FloatArithmetic.of(weights, bias, out, 4, all_options["fused_activation_function"])
     window = Window.from_options(x.shape[1:4], weights.shape[:3], all_options)
-    op = Convolution3D(Convolution(window, 1, arithmetic))
+    op = Convolution3D(Convolution(window, groups=1, arithmetic=arithmetic))
     pixels = x.shape[0], *window.output
     return Prepared(op, [out.shaped((*pixels, weights.shape[4]))], work=prod(pixels) * weights.size)
 
@@ -47,6 +48,7 @@ def conv_3d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_
 def conv_3d_transpose(
     shape: Spec, weights: Spec, x: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
+    """Apply the transpose of a 3D convolution, which gives a volume of the given shape, and add a bias."""
     check_shapes(x, weights, 5)
     require(x.shape[4] == weights.shape[4], f"its input {x} does not fit its weights {weights}")
     arithmetic = FloatArithmetic.of(weights, bias, out, 3, all_options["fused_activation_function"])

@@ -10,19 +10,23 @@ from flatlite.ops.registry import built_in
 
 
 class Rfft2d(NamedTuple):
-    """The last two axes are cut or padded with zeros to these lengths, and transformed in float64."""
+    """The FFT of real values over the last two axes, in float64, once they are cut or zero-padded to these lengths."""
 
     height: int
     width: int
 
     def run(self, x: Array, lengths: Array) -> Array:
         kept = x[..., : self.height, : self.width].astype(np.float64)
-        rows = np.fft.rfft(kept, self.width)
-        return (rows if self.height == 1 == x.shape[-2] else np.fft.fft(rows, self.height, -2)).astype(np.complex64)
+        spectrum = np.fft.rfft(kept, self.width)
+        is_one_row = self.height == 1 == x.shape[-2]  # a transform of length 1 changes nothing
+        if not is_one_row:
+            spectrum = np.fft.fft(spectrum, self.height, axis=-2)
+        return spectrum.astype(np.complex64)
 
 
 @built_in("RFFT2D", version=1, types="float32")
 def rfft2d(x: Spec, lengths: Spec) -> Prepared:
+    """The 2D Fourier transform of a real input. The last axis keeps its width // 2 + 1 non-redundant bins."""
     require(x.ndim >= 2, f"its input is {x}, expected at least 2 dimensions")
     require(lengths.shape == (2,) and lengths.dtype == np.int32, f"its lengths are {lengths}, expected int32[2]")
     height, width = lengths.constant().tolist()

@@ -1,4 +1,4 @@
-"""Ops that collapse some axes of a tensor."""
+"""Reductions: ops that collapse some axes of a tensor to their sum, mean, product or extreme."""
 
 from collections.abc import Callable
 from math import prod
@@ -18,7 +18,7 @@ NUMBERS = "float32 int8 uint8 int16 int32 int64"
 
 
 class Reduction(NamedTuple):
-    """Which elements go into each result."""
+    """The axes that a reduction collapses, and so which elements go into each result."""
 
     axes: Shape  # ascending, distinct and not negative; there may be none
     keep_dims: bool
@@ -26,6 +26,7 @@ class Reduction(NamedTuple):
 
     @classmethod
     def of(cls, x: Spec, axes: Spec, keep_dims: bool) -> "Reduction":
+        """The reduction of `x` over a constant tensor of axes, which may repeat or count from the end."""
         require(axes.dtype.kind == "i", f"its axes are {axes.dtype}, expected integers")
         given = set(axes.constant().ravel().tolist()) if x.ndim else set()
         for axis in given:
@@ -34,14 +35,18 @@ class Reduction(NamedTuple):
         return cls(chosen, keep_dims, prod(x.shape[axis] for axis in chosen))
 
     def shape(self, of: Shape) -> Shape:
-        return tuple(1 if i in self.axes else n for i, n in enumerate(of) if self.keep_dims or i not in self.axes)
+        """The result's shape, for an input of shape `of`."""
+        if self.keep_dims:
+            return tuple(1 if axis in self.axes else length for axis, length in enumerate(of))
+        return tuple(length for axis, length in enumerate(of) if axis not in self.axes)
 
     def apply(self, function: np.ufunc, x: Array, dtype: Any) -> Array:
+        """Reduce `x` with `function`, accumulating in `dtype`."""
         return np.asarray(function.reduce(x, self.axes, dtype, keepdims=self.keep_dims))
 
 
 class Reducer(NamedTuple):
-    """In the input's own type, so integers wrap."""
+    """A reduction by one NumPy function, in the input's own type, so that integers wrap."""
 
     function: np.ufunc
     over: Reduction
@@ -51,7 +56,7 @@ class Reducer(NamedTuple):
 
 
 class Mean(NamedTuple):
-    """Integers are summed in 64 bits, and the quotient rounds towards zero."""
+    """The mean of floats or plain integers. Integers are summed in 64 bits, and the quotient rounds towards zero."""
 
     over: Reduction
 
@@ -63,7 +68,7 @@ class Mean(NamedTuple):
 
 
 class QuantizedSum(NamedTuple):
-    """SUM, and MEAN too, whose division is part of the multiplier."""
+    """SUM or MEAN of codes: an integer sum, requantised. A mean's division is part of the multiplier."""
 
     over: Reduction
     zero_point: int
@@ -73,26 +78,41 @@ class QuantizedSum(NamedTuple):
     def factor(self) -> tuple[int, int]:
         """The mantissa and the shift of the output's multiplier over the divisor. They vary if the divisor does."""
         mantissa, shift = map(int, self.output.multiplier)
-        return derived(_divided_mantissa, self.divisor, mantissa, shift), derived(_divided_shift, self.divisor, shift)
+        divided_mantissa = derived(_divided_mantissa, self.divisor, mantissa, shift)
+        divided_shift = derived(_divided_shift, self.divisor, shift)
+        return divided_mantissa, divided_shift
 
     def run(self, x: Array, axes: Array) -> Array:
         total = self.over.apply(np.add, x, np.int64) - self.zero_point * self.over.terms
-        factor = Multiplier(*(np.array(part, np.int64) for part in self.factor()))
-        wide = round_half_away(total * np.ldexp(float(factor.mantissa), int(factor.shift) - 31))
-        return self.output.store(np.where(np.abs(total) < 2**31, factor.apply(total), wide))
+        mantissa, shift = self.factor()
+        factor = Multiplier(np.array(mantissa, np.int64), np.array(shift, np.int64))
+        # The fixed-point product takes only 32 bits, so a larger total is scaled in float64.
+        real_factor = np.ldexp(float(factor.mantissa), int(factor.shift) - 31)
+        scaled_in_float = round_half_away(total * real_factor)
+        return self.output.store(np.where(np.abs(total) < 2**31, factor.apply(total), scaled_in_float))
 
 
 def _divided_shift(divisor: int, shift: int) -> int:
-    """The mantissa is raised by as many bits as the division takes from it, while the shift stays in range."""
-    return shift - min(divisor.bit_length() - 1, 32, 31 + shift)
+    """The shift of a fixed-point multiplier, once it is divided by `divisor`.
+
+    To keep its precision, the mantissa is raised by as many bits as the division takes from it, and the shift falls by
+    as many. That is by 32 at most, and never to under −31.
+    """
+    raised_bits = min(divisor.bit_length() - 1, 32, 31 + shift)
+    return shift - raised_bits
 
 
 def _divided_mantissa(divisor: int, mantissa: int, shift: int) -> int:
-    return (mantissa << shift - _divided_shift(divisor, shift)) // divisor
+    """The mantissa that goes with `_divided_shift`."""
+    raised_bits = shift - _divided_shift(divisor, shift)
+    return (mantissa << raised_bits) // divisor
 
 
 class QuantizedProduct(NamedTuple):
-    """Rescales after each factor, to stay within 32 bits. Those roundings fix the order, so this loops over factors."""
+    """REDUCE_PROD of codes, rescaled after each factor to stay within 32 bits.
+
+    Those roundings fix the order, so this loops over the factors. The multiplier is applied once for each of them.
+    """
 
     over: Reduction
     zero_point: int
@@ -101,81 +121,101 @@ class QuantizedProduct(NamedTuple):
     def run(self, x: Array, axes: Array) -> Array:
         gathered = np.moveaxis(centred(x, self.zero_point), self.over.axes, range(len(self.over.axes)))
         factors = gathered.reshape(self.over.terms, *self.over.shape(x.shape))
-        rescale, product = self.output.multiplier.apply_wide, factors[0]
+        rescale = self.output.multiplier.apply_wide
+        product = factors[0]
         for factor in factors[1:]:
             check_time()
             product = np.clip(rescale(product * factor), -(2**31), 2**31 - 1)
         return self.output.store(rescale(product))
 
 
-def _prepared(x: Spec, over: Reduction, empty: Any, op: Callable[[], Op]) -> Prepared:
-    """`empty` is the result where there are no terms, so the records above always have some."""
+def _prepared(x: Spec, over: Reduction, make_record: Callable[[], Op], *, empty: Any) -> Prepared:
+    """Prepare a reduction, whose every result is `empty` if it has no terms.
+
+    `make_record` is called only otherwise, so the records above always have some.
+    """
     result = x.shaped(over.shape(x.shape))
-    return Prepared(op() if over.terms else Formula(lambda *_: np.full(result.shape, empty, x.dtype)), [result])
+    if over.terms:
+        return Prepared(make_record(), [result])
+    return Prepared(Formula(lambda *_: np.full(result.shape, empty, x.dtype)), [result])
 
 
 @built_in("MEAN", version=3, types=NUMBERS)
 def mean(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """The mean along some axes. That of no elements is NaN for floats, and the integer 0 otherwise."""
     over = Reduction.of(x, axes, keep_dims)
     if is_quantized(x):
-        return _prepared(x, over, 0, lambda: _quantized_sum(x, out, over, divisor=over.terms))
-    return _prepared(x, over, np.nan if x.dtype.kind == "f" else 0, lambda: Mean(over))
+        return _prepared(x, over, lambda: _quantized_sum(x, out, over, divisor=over.terms), empty=0)
+    return _prepared(x, over, lambda: Mean(over), empty=np.nan if x.dtype.kind == "f" else 0)
 
 
 @built_in("SUM", version=2, types=f"{NUMBERS} bool")
 def reduce_sum(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """The sum along some axes."""
     over = Reduction.of(x, axes, keep_dims)
     if is_quantized(x):
-        return _prepared(x, over, zero_point(out), lambda: _quantized_sum(x, out, over, divisor=1))
-    return _prepared(x, over, 0, lambda: Reducer(np.add, over))
+        return _prepared(x, over, lambda: _quantized_sum(x, out, over, divisor=1), empty=zero_point(out))
+    return _prepared(x, over, lambda: Reducer(np.add, over), empty=0)
 
 
 def _quantized_sum(x: Spec, out: Spec, over: Reduction, divisor: int) -> QuantizedSum:
+    """The record that sums the codes of `x`, divides by `divisor`, and requantises for `out`."""
     require_symmetric_int16(x, out)
     return QuantizedSum(over, zero_point(x), Encoder.of(x.scale / out.scale, out), divisor)
 
 
 @built_in("REDUCE_PROD", version=2, types=f"{NUMBERS} bool")
 def reduce_prod(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """The product along some axes."""
     over = Reduction.of(x, axes, keep_dims)
     if x.quantization is None or not is_quantized(x):
-        return _prepared(x, over, 1, lambda: Reducer(np.multiply, over))
+        return _prepared(x, over, lambda: Reducer(np.multiply, over), empty=1)
     require_symmetric_int16(x, out)
-    output = Encoder.of(x.scale / out.scale ** (1 / max(over.terms, 1)), out)
+    # A product of n codes must be scaled by x.scale^n / out.scale, so each of its n rescalings takes the n-th root.
+    factor_per_term = x.scale / out.scale ** (1 / max(over.terms, 1))
+    output = Encoder.of(factor_per_term, out)
     require(output.multiplier.shift < 15, f"its scales {x.scale} and {out.scale} are too far apart")
-    one = output.store(round_half_away(1 / out.scale))
-    return _prepared(x, over, one, lambda: QuantizedProduct(over, zero_point(x), output))
+    code_of_one = output.store(round_half_away(1 / out.scale))
+    return _prepared(x, over, lambda: QuantizedProduct(over, zero_point(x), output), empty=code_of_one)
 
 
 @built_in("REDUCE_MAX", version=3, types=f"{NUMBERS} bool")
 def reduce_max(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """The largest element along some axes."""
     return _extreme(np.maximum, x, out, Reduction.of(x, axes, keep_dims))
 
 
 @built_in("REDUCE_MIN", version=3, types=f"{NUMBERS} bool")
 def reduce_min(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """The smallest element along some axes."""
     return _extreme(np.minimum, x, out, Reduction.of(x, axes, keep_dims))
 
 
 @built_in("REDUCE_ANY", version=1, types="bool")
 def reduce_any(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """Whether any element along some axes is true, which is their maximum."""
     return _extreme(np.maximum, x, out, Reduction.of(x, axes, keep_dims))
 
 
 @built_in("REDUCE_ALL", version=1, types="bool")
 def reduce_all(x: Spec, axes: Spec, *, out: Spec, keep_dims: bool) -> Prepared:
+    """Whether every element along some axes is true, which is their minimum."""
     return _extreme(np.minimum, x, out, Reduction.of(x, axes, keep_dims))
 
 
 def _extreme(function: np.ufunc, x: Spec, out: Spec, over: Reduction) -> Prepared:
+    """Prepare a reduction by `np.maximum` or `np.minimum`. Codes are not rescaled, so both codings must be equal."""
     if is_quantized(x) and (x.quantization or out.quantization):
-        given, wanted = (x.scale, x.zero_point), (out.scale, out.zero_point)
+        given = (x.scale, x.zero_point)
+        wanted = (out.scale, out.zero_point)
         require(given == wanted, f"its output has scale and zero point {wanted}, expected its input's {given}")
-    lowest, highest = _range(x.dtype)
-    return _prepared(x, over, lowest if function is np.maximum else highest, lambda: Reducer(function, over))
+    lowest, highest = finite_range(x.dtype)
+    identity = lowest if function is np.maximum else highest
+    return _prepared(x, over, lambda: Reducer(function, over), empty=identity)
 
 
-def _range(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+def finite_range(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The lowest and the highest finite value of a type."""
     if dtype.kind == "b":
         return False, True
     info = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)

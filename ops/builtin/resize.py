@@ -1,4 +1,4 @@
-"""Resizing images, [batch, height, width, channels]."""
+"""Resizing images, [batch, height, width, channels], by nearest neighbour or bilinear interpolation."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,14 @@ from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.numerics.quantization import round_half_away, rounding_shift
 from flatlite.ops.registry import built_in
 
-WEIGHT_BITS = 10
+WEIGHT_BITS = 10  # the fraction bits of positions and weights in fixed-point interpolation
 
 
 class Taps(NamedTuple):
-    """For each output position, the two source indices, both in range, and the weight of the upper one."""
+    """Linear interpolation along one axis.
+
+    For each output position it has the two source indices, both in range, and the weight of the upper one.
+    """
 
     lower: Array
     upper: Array
@@ -24,43 +27,59 @@ class Taps(NamedTuple):
 class Sampling(NamedTuple):
     """Where the positions along one axis of the output lie in the source."""
 
-    source: int
-    target: int
-    align_corners: bool
-    half_pixel_centers: bool
+    source: int  # the axis's length in the input
+    target: int  # and in the output
+    align_corners: bool  # the first and the last pixels of the two coincide
+    half_pixel_centers: bool  # pixel i lies at i + 0.5, and not at i
 
     def nearest(self) -> Array:
+        """The source index that each output position copies."""
         position = self._positions()
         index = round_half_away(position) if self.align_corners else np.floor(position)
         return self._in_range(index)
 
     def taps(self) -> Taps:
-        """With float32 weights. Where both indices are the first, the weight may be negative."""
-        position = self._positions() - (0.5 if self.half_pixel_centers else 0)
-        lower, upper = self._in_range(np.floor(position)), self._in_range(np.ceil(position))
+        """The interpolation, with float32 weights. Where both indices are the first, the weight may be negative."""
+        position = self._positions() - self._centre_offset()
+        lower = self._in_range(np.floor(position))
+        upper = self._in_range(np.ceil(position))
         return Taps(lower, upper, position - lower.astype(np.float32))
 
     def fixed_point_taps(self) -> Taps:
-        """With weights from 0 to just under 2^WEIGHT_BITS."""
-        one, (source, target) = 1 << WEIGHT_BITS, self._spans()
-        step = (one * source + target // 2) // target
-        position = np.arange(self.target) * step + (step // 2 - one // 2 if self.half_pixel_centers else 0)
-        return Taps(self._in_range(position // one), self._in_range(ceil_div(position, one)), position % one)
+        """The interpolation, with integer weights from 0 to just under 2^WEIGHT_BITS."""
+        one = 1 << WEIGHT_BITS
+        source, target = self._spans()
+        step = (one * source + target // 2) // target  # source / target, rounded to nearest
+        first_position = step // 2 - one // 2 if self.half_pixel_centers else 0
+        position = np.arange(self.target) * step + first_position
+        lower = self._in_range(position // one)
+        upper = self._in_range(ceil_div(position, one))
+        return Taps(lower, upper, position % one)
 
     def _spans(self) -> tuple[int, int]:
-        trim = self.align_corners and self.target > 1
-        return self.source - trim, self.target - trim
+        """The lengths in the source and in the output that map onto each other."""
+        if self.align_corners and self.target > 1:
+            return self.source - 1, self.target - 1
+        return self.source, self.target
+
+    def _centre_offset(self) -> float:
+        """How far past its index a pixel's centre lies."""
+        return 0.5 if self.half_pixel_centers else 0
 
     def _positions(self) -> Array:
+        """The float32 coordinate in the source of each output pixel's centre."""
         source, target = self._spans()
-        centres = np.arange(self.target, dtype=np.float32) + (0.5 if self.half_pixel_centers else 0)
+        centres = np.arange(self.target, dtype=np.float32) + self._centre_offset()
         return np.asarray(centres * (np.float32(source) / np.float32(target)))
 
     def _in_range(self, index: Array) -> Array:
+        """Whole numbers as indices, clamped to the source."""
         return np.asarray(np.clip(index.astype(np.intp), 0, self.source - 1))
 
 
 class ResizeNearest(NamedTuple):
+    """Nearest-neighbour resizing: each output pixel is a copy of one source pixel."""
+
     rows: Sampling
     columns: Sampling
 
@@ -69,7 +88,10 @@ class ResizeNearest(NamedTuple):
 
 
 class ResizeBilinear(NamedTuple):
-    """In float32. For uint8 too, which adds a half and truncates, so that the order in `_blend` matters."""
+    """Bilinear resizing in float32, of floats and of uint8 codes.
+
+    For uint8 it adds a half and truncates, so the order of the operations in `_blend` matters.
+    """
 
     rows: Sampling
     columns: Sampling
@@ -80,7 +102,7 @@ class ResizeBilinear(NamedTuple):
 
 
 class FixedPointResizeBilinear(NamedTuple):
-    """For int8 and int16: an exact weighted sum of the codes, rounded once, ties away from zero."""
+    """Bilinear resizing of int8 and int16: an exact weighted sum, rounded once, ties away from zero."""
 
     rows: Sampling
     columns: Sampling
@@ -91,8 +113,14 @@ class FixedPointResizeBilinear(NamedTuple):
 
 
 def _blend(x: Array, rows: Taps, columns: Taps, one: int) -> Array:
-    top, bottom, down = rows.lower[:, None], rows.upper[:, None], rows.weight[:, None, None]
-    left, right, across = columns.lower, columns.upper, columns.weight[:, None]
+    """The weighted sum of the four source pixels around each output pixel. `one` is the weight that stands for 1."""
+    # The indices broadcast to [height, width], and the weights to [height, width, channels].
+    top = rows.lower[:, None]
+    bottom = rows.upper[:, None]
+    down = rows.weight[:, None, None]
+    left = columns.lower
+    right = columns.upper
+    across = columns.weight[:, None]
     total: Array = x[:, top, left] * (one - down) * (one - across)
     total += x[:, bottom, left] * down * (one - across)
     total += x[:, top, right] * (one - down) * across
@@ -102,12 +130,14 @@ def _blend(x: Array, rows: Taps, columns: Taps, one: int) -> Array:
 
 @built_in("RESIZE_NEAREST_NEIGHBOR", version=4, types="float32 float16 int8 uint8 int16 uint16 int32 uint32 bool")
 def resize_nearest_neighbor(x: Spec, size: Spec, *, align_corners: bool, half_pixel_centers: bool) -> Prepared:
+    """Resize images to `size`, a height and a width, by copying the nearest pixel."""
     rows, columns, result = _geometry(x, size, align_corners, half_pixel_centers)
     return Prepared(ResizeNearest(rows, columns), [result]) if result.size else _empty(result)
 
 
 @built_in("RESIZE_BILINEAR", version=4, types="float32 int8 uint8 int16")
 def resize_bilinear(x: Spec, size: Spec, *, align_corners: bool, half_pixel_centers: bool) -> Prepared:
+    """Resize images to `size`, a height and a width, by interpolating among the four nearest pixels."""
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers cannot both be set")
     rows, columns, result = _geometry(x, size, align_corners, half_pixel_centers)
     record = FixedPointResizeBilinear if x.dtype.kind == "i" else ResizeBilinear
@@ -115,6 +145,7 @@ def resize_bilinear(x: Spec, size: Spec, *, align_corners: bool, half_pixel_cent
 
 
 def _geometry(x: Spec, size: Spec, align_corners: bool, half_pixel_centers: bool) -> tuple[Sampling, Sampling, Spec]:
+    """Check a resize's inputs, and give the sampling of its rows, that of its columns, and its output."""
     require(x.ndim == 4, f"its input is {x}, expected four dimensions")
     require(size.shape == (2,) and size.dtype == np.int32, f"its size is {size}, expected int32[2]")
     height, width = size.constant().tolist()
@@ -122,8 +153,10 @@ def _geometry(x: Spec, size: Spec, align_corners: bool, half_pixel_centers: bool
     result = x.shaped((x.shape[0], height, width, x.shape[3]))
     require(x.size or not result.size, f"its input {x} has no pixels to resize")
     rows = Sampling(x.shape[1], height, align_corners, half_pixel_centers)
-    return rows, rows._replace(source=x.shape[2], target=width), result
+    columns = Sampling(x.shape[2], width, align_corners, half_pixel_centers)
+    return rows, columns, result
 
 
 def _empty(result: Spec) -> Prepared:
+    """Prepare a result that has no elements, as a constant."""
     return Prepared(None, [result.shaped(result.shape, np.empty(result.shape, result.dtype))])

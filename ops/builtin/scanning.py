@@ -1,4 +1,4 @@
-"""Ops that walk along one axis."""
+"""Ops that walk along one axis: ARG_MAX, ARG_MIN and CUMSUM."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,10 @@ from flatlite.ops.registry import built_in
 
 
 class ArgExtreme(NamedTuple):
-    """The index of the first extreme. NaNs are passed over, and where there is nothing else the index is 0."""
+    """The index of the first largest or smallest element along an axis.
+
+    NaNs are passed over, and where there is nothing else the index is 0.
+    """
 
     function: np.ufunc  # np.fmax or np.fmin
     axis: int
@@ -24,15 +27,18 @@ class ArgExtreme(NamedTuple):
 
 @built_in("ARG_MAX", version=3, types="float32 int8 uint8 int32 bool")
 def arg_max(x: Spec, axis: Spec, *, out: Spec) -> Prepared:
+    """The index of the largest element along an axis."""
     return _arg_extreme(np.fmax, x, axis, out)
 
 
 @built_in("ARG_MIN", version=3, types="float32 int8 uint8 int32 bool")
 def arg_min(x: Spec, axis: Spec, *, out: Spec) -> Prepared:
+    """The index of the smallest element along an axis."""
     return _arg_extreme(np.fmin, x, axis, out)
 
 
 def _arg_extreme(function: np.ufunc, x: Spec, axis: Spec, out: Spec) -> Prepared:
+    """Prepare ARG_MAX or ARG_MIN, given `np.fmax` or `np.fmin`."""
     require(out.dtype in (np.int32, np.int64), f"its output is {out.dtype}, expected int32 or int64")
     along = axis_of(integer(axis, "axis"), x.ndim)
     require(x.shape[along], f"axis {along} of its input {x} is empty")
@@ -40,24 +46,32 @@ def _arg_extreme(function: np.ufunc, x: Spec, axis: Spec, out: Spec) -> Prepared
 
 
 class CumulativeSum(NamedTuple):
-    """The axis does not affect the shape, so it is read in the run."""
+    """A running sum (prefix sum) along an axis. The axis does not affect the shape, so it is read in the run."""
 
-    exclusive: bool
-    reverse: bool
+    exclusive: bool  # each sum leaves out the element in its own place
+    reverse: bool  # the sums run from the end
 
     def run(self, x: Array, axis: Array) -> Array:
-        along, sums = axis_of(axis.item(), x.ndim), np.zeros_like(x)
-        terms, target = (array.swapaxes(0, along)[:: -1 if self.reverse else 1] for array in (x, sums))
+        along = axis_of(axis.item(), x.ndim)
+        sums = np.zeros_like(x)
+        # These are views, so writing to `target` fills `sums`.
+        terms = x.swapaxes(0, along)
+        target = sums.swapaxes(0, along)
+        if self.reverse:
+            terms = terms[::-1]
+            target = target[::-1]
         if self.exclusive:
-            terms, target = terms[:-1], target[1:]
+            terms = terms[:-1]
+            target = target[1:]
         np.cumsum(terms, axis=0, dtype=x.dtype, out=target)
         return sums
 
 
 @built_in("CUMSUM", version=1, types="float32 int32 int64")
 def cumsum(x: Spec, axis: Spec, *, exclusive: bool, reverse: bool) -> Prepared:
+    """The cumulative sum along an axis."""
     require_integers(axis, "axis")
     require_single(axis, "axis")
     if axis.value is not None:
-        axis_of(axis.value.item(), x.ndim)
+        axis_of(axis.value.item(), x.ndim)  # refuses a wrong constant now, and not in the first run
     return Prepared(CumulativeSum(exclusive, reverse), [x])

@@ -13,75 +13,118 @@ from flatlite.ops.registry import built_in
 
 
 class Candidate(float):
-    """A box's negated score. Nothing else is compared, so equal scores leave the heap in the reference's order."""
+    """A box in the priority queue. As a float it is the box's negated score, since `heapq` pops the smallest.
 
-    __slots__ = ("row", "weighed")
+    Nothing else is compared, so equal scores leave the heap in the same order as in LiteRT's reference kernel.
+    """
+
+    __slots__ = ("picks_applied", "row")
     row: int
-    weighed: int  # how many of the picked boxes have already demoted it
+    picks_applied: int  # how many of the picked boxes have already demoted it
 
     @classmethod
-    def of(cls, score: float, row: int, weighed: int) -> "Candidate":
+    def of(cls, score: float, row: int, picks_applied: int) -> "Candidate":
         candidate = cls(-score)
-        candidate.row, candidate.weighed = row, weighed
+        candidate.row = row
+        candidate.picks_applied = picks_applied
         return candidate
+
+    @property
+    def score(self) -> float:
+        return -self
 
 
 class NonMaxSuppression(NamedTuple):
-    """Gives the picked rows, their scores if there is a `sigma`, and their count; zeros fill the rest."""
+    """Greedy non-maximum suppression (NMS), which is Soft-NMS if there is a positive `sigma`.
 
-    most: int
+    It gives the picked rows, their scores if there is a `sigma`, and their count. Zeros fill the rest of the outputs.
+    """
+
+    max_boxes: int  # the length of the outputs
 
     def run(
-        self, boxes: Array, scores: Array, most: Array, iou_limit: Array, least: Array, sigma: Array | None = None
+        self,
+        boxes: Array,
+        scores: Array,
+        max_boxes: Array,
+        iou_limit: Array,
+        score_limit: Array,
+        sigma: Array | None = None,
     ) -> list[Array]:
         require(sigma is None or sigma >= 0, f"its sigma is {sigma}, expected 0 or more")
         boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)  # any two opposite corners may be given
-        picked = self.pick(boxes, scores, float(iou_limit), float(least), 0 if sigma is None else float(sigma))
-        rows, best = np.zeros(self.most, np.int32), np.zeros(self.most, np.float32)
-        rows[: len(picked)], best[: len(picked)] = [c.row for c in picked], [-c for c in picked]
-        return [rows, *([] if sigma is None else [best]), np.array(len(picked), np.int32)]
+        softness = 0 if sigma is None else float(sigma)
+        picked = self.pick(boxes, scores, float(iou_limit), float(score_limit), softness)
 
-    def pick(self, boxes: Array, scores: Array, iou_limit: float, least: float, sigma: float) -> list[Candidate]:
-        """A picked box goes back in the queue as a dropped one, which leaves equal scores in the reference's order."""
-        rows = np.flatnonzero(scores > least)
+        count = np.array(len(picked), np.int32)
+        rows = np.zeros(self.max_boxes, np.int32)
+        rows[: len(picked)] = [candidate.row for candidate in picked]
+        if sigma is None:
+            return [rows, count]
+        picked_scores = np.zeros(self.max_boxes, np.float32)
+        picked_scores[: len(picked)] = [candidate.score for candidate in picked]
+        return [rows, picked_scores, count]
+
+    def pick(self, boxes: Array, scores: Array, iou_limit: float, score_limit: float, sigma: float) -> list[Candidate]:
+        """Pick boxes that score over `score_limit`, best first.
+
+        Each pick drops the boxes whose intersection over union (IoU) with it is `iou_limit` or more. Soft-NMS also
+        lowers the scores of the rest, lazily: a box meets the newer picks only when it reaches the head of the queue,
+        and is picked if they leave its score as it is. Otherwise it queues again with the lower score.
+
+        A picked box goes back in the queue as a dropped one, which leaves equal scores in the reference's order.
+        """
+        rows = np.flatnonzero(scores > score_limit)
         queue: list[Candidate] = []
         for row, score in zip(rows.tolist(), scores[rows].tolist(), strict=True):
             check_time()
-            heapq.heappush(queue, Candidate.of(score, row, 0))
+            heapq.heappush(queue, Candidate.of(score, row, picks_applied=0))
         picked: list[Candidate] = []
         dropped = np.zeros(len(boxes), bool)
-        while queue and len(picked) < min(self.most, len(rows)):
+        while queue and len(picked) < min(self.max_boxes, len(rows)):
             check_time()
             best = heapq.heappop(queue)
             if dropped[best.row]:
                 continue
-            score, weighed = -best, len(picked)
+            score = best.score
+            picks_applied = len(picked)
             if sigma:
-                rivals = overlaps(boxes[best.row], boxes[[c.row for c in reversed(picked[best.weighed :])]])
-                decays = np.exp(np.float32(-0.5 / sigma) * rivals * rivals, dtype=np.float64)
-                score = float(np.cumprod([score, *decays], dtype=np.float32)[-1])
-            if score == -best:
+                newer_rows = [pick.row for pick in reversed(picked[best.picks_applied :])]
+                score = _demoted(score, overlaps(boxes[best.row], boxes[newer_rows]), sigma)
+            if score == best.score:
                 picked.append(best)
                 dropped |= overlaps(boxes[best.row], boxes) >= iou_limit
                 dropped[best.row] = True  # a box of no area does not even overlap itself
-            if score > least:
-                heapq.heappush(queue, Candidate.of(score, best.row, weighed))
+            if score > score_limit:
+                heapq.heappush(queue, Candidate.of(score, best.row, picks_applied))
         return picked
+
+
+def _demoted(score: float, ious: Array, sigma: float) -> float:
+    """Soft-NMS's Gaussian decay: the score times e^(−IoU² / 2 sigma) for each overlap, in order and in float32."""
+    decays = np.exp(np.float32(-0.5 / sigma) * ious * ious, dtype=np.float64)
+    return float(np.cumprod([score, *decays], dtype=np.float32)[-1])
 
 
 @built_in("NON_MAX_SUPPRESSION_V4", version=1, types="float32")
 @built_in("NON_MAX_SUPPRESSION_V5", version=1, types="float32")
 def non_max_suppression(
-    boxes: Spec, scores: Spec, most: Spec, iou_limit: Spec, least: Spec, sigma: Spec | None = None
+    boxes: Spec, scores: Spec, max_boxes: Spec, iou_limit: Spec, score_limit: Spec, sigma: Spec | None = None
 ) -> Prepared:
+    """Pick up to `max_boxes` of the best boxes that overlap little. V5 adds Soft-NMS's `sigma`."""
     require(
         scores.ndim == 1 and scores.dtype == np.float32 and boxes.shape == (scores.size, 4),
         f"its boxes and scores are {boxes} and {scores}, expected float32[n, 4] and float32[n]",
     )
-    for spec in filter(None, (iou_limit, least, sigma)):
+    for spec in filter(None, (iou_limit, score_limit, sigma)):
         require(spec.shape == () and spec.dtype == np.float32, f"a threshold is {spec}, expected a float32 scalar")
-    require(most.shape == () and most.dtype == np.int32, f"its output size is {most}, expected an int32 scalar")
-    size = int(most.constant())
+    is_int32_scalar = max_boxes.shape == () and max_boxes.dtype == np.int32
+    require(is_int32_scalar, f"its output size is {max_boxes}, expected an int32 scalar")
+    size = int(max_boxes.constant())
     require(size >= 0, f"its output size is {size}, expected 0 or more")
-    best = [Spec([size])] if sigma else []
-    return Prepared(NonMaxSuppression(size), [Spec([size], np.int32), *best, Spec([], np.int32)])
+    rows = Spec([size], np.int32)
+    count = Spec([], np.int32)
+    if sigma is None:
+        return Prepared(NonMaxSuppression(size), [rows, count])
+    picked_scores = Spec([size], np.float32)
+    return Prepared(NonMaxSuppression(size), [rows, picked_scores, count])

@@ -16,15 +16,15 @@ def prepared(builder):
 
 
 def loop(step, increment=1):
-    """x = step(body, x, weights), as many times as the input `turns` says."""
+    """x = step(body, x, weights), as many times as the input `iterations` says."""
     b = ModelBuilder()
     cond, body = b.subgraph(), b.subgraph()
     kinds = [((), np.int32), ((), np.int32), (X.shape, np.float32), ((3,), np.float32)]
-    count, turns, _, _ = (cond.input(f"c{n}", *kind) for n, kind in enumerate(kinds))
-    cond.output(cond.op("LESS", [count, turns], cond.tensor((), bool)))
-    count, turns, x, weights = (body.input(f"b{n}", *kind) for n, kind in enumerate(kinds))
-    body.output(body.op("ADD", [count, np.int32(increment)]), turns, step(body, x, weights), weights)
-    inputs = [np.int32(0), b.input("turns", (), np.int32), b.input("x", X.shape), np.float32([1, 2, 3])]
+    count, iterations, _, _ = (cond.input(f"c{n}", *kind) for n, kind in enumerate(kinds))
+    cond.output(cond.op("LESS", [count, iterations], cond.tensor((), bool)))
+    count, iterations, x, weights = (body.input(f"b{n}", *kind) for n, kind in enumerate(kinds))
+    body.output(body.op("ADD", [count, np.int32(increment)]), iterations, step(body, x, weights), weights)
+    inputs = [np.int32(0), b.input("iterations", (), np.int32), b.input("x", X.shape), np.float32([1, 2, 3])]
     outputs = [b.tensor(*kind) for kind in kinds]
     b.op("WHILE", inputs, outputs, cond_subgraph_index=cond.index, body_subgraph_index=body.index)
     b.output(outputs[0], outputs[2])
@@ -48,9 +48,9 @@ def square(body, x):
 
 
 @pytest.mark.parametrize("step", [scale, double])
-@pytest.mark.parametrize("turns", [0, 1, 4])
-def test_while(step, turns):
-    assert_matches_litert(loop(step), [np.int32(turns), X], runs=2)
+@pytest.mark.parametrize("iterations", [0, 1, 4])
+def test_while(step, iterations):
+    assert_matches_litert(loop(step), [np.int32(iterations), X], runs=2)
 
 
 def test_a_loop_that_keeps_its_shapes_is_static_and_keeps_only_unchanged_constants():
@@ -64,15 +64,15 @@ def test_a_loop_copies_in_only_the_arrays_that_are_new():
     (node,) = prepared(loop(scale)).nodes
     count, x, held = np.array(0, np.int32), X.copy(), {}
 
-    def turn(x, held):
+    def iterate(x, held):
         return node.op.body(count, count, x, X[1], held=held)[2]
 
-    first = turn(x, held)
+    first = iterate(x, held)
     x += 1  # which no loop does, and so it shows whether x is copied
-    assert_same([turn(x, held), turn(x, {})], [first, x * np.float32([1, 2, 3])])
-    assert_same([turn(X, held)], [first])
+    assert_same([iterate(x, held), iterate(x, {})], [first, x * np.float32([1, 2, 3])])
+    assert_same([iterate(X, held)], [first])
     for rows in range(3, 9):  # a loop that grows a tensor must not keep each size of it
-        turn(np.ones((rows, 3), np.float32), held)
+        iterate(np.ones((rows, 3), np.float32), held)
     assert [array.shape for array in held.values() if array.ndim == 2] == [X.shape]
 
 
@@ -80,9 +80,10 @@ def test_a_loop_copies_in_only_the_arrays_that_are_new():
 def test_what_a_loop_passes_on_is_read_anew_in_each_run(resolver):
     kind = flatlite.OpResolverType[resolver]
     interpreter = flatlite.Interpreter(model_content=loop(scale).build(), experimental_op_resolver_type=kind)
-    for turns in 2, 0, 3:
+    for iterations in 2, 0, 3:
         assert_same(
-            list(interpreter.run(np.int32(turns), X).values()), [np.int32(turns), X * np.float32([1, 2, 3]) ** turns]
+            list(interpreter.run(np.int32(iterations), X).values()),
+            [np.int32(iterations), X * np.float32([1, 2, 3]) ** iterations],
         )
 
 

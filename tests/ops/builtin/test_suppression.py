@@ -10,9 +10,9 @@ from tests.support.operands import RNGS
 from tests.support.oracle import assert_matches_litert, run
 
 
-def suppression(count, most, *thresholds):
+def suppression(count, max_boxes, *thresholds):
     b = ModelBuilder()
-    inputs = [b.input("boxes", (count, 4)), b.input("scores", (count,)), np.int32(most), *np.float32(thresholds)]
+    inputs = [b.input("boxes", (count, 4)), b.input("scores", (count,)), np.int32(max_boxes), *np.float32(thresholds)]
     is_soft = len(thresholds) == 3
     outputs = [b.tensor((), dtype) for dtype in (np.int32, *[np.float32] * is_soft, np.int32)]
     b.output(*b.op(f"NON_MAX_SUPPRESSION_V{4 + is_soft}", inputs, outputs))
@@ -37,7 +37,7 @@ def test_a_box_of_no_area_is_picked_once(sigma):
     assert (rows.tolist(), count) == ([0, 1, 2], 3)
 
 
-@pytest.mark.parametrize(("most", "sigma", "problem"), [(-1, 0, "output size is -1"), (1, -1, "sigma is -1")])
-def test_negative_settings_are_refused(most, sigma, problem):
+@pytest.mark.parametrize(("max_boxes", "sigma", "problem"), [(-1, 0, "output size is -1"), (1, -1, "sigma is -1")])
+def test_negative_settings_are_refused(max_boxes, sigma, problem):
     with pytest.raises(OpError, match=problem):
-        run(flatlite, suppression(1, most, 0.5, 0, sigma).build(), [np.ones((1, 4), np.float32), np.float32([1])])
+        run(flatlite, suppression(1, max_boxes, 0.5, 0, sigma).build(), [np.ones((1, 4), np.float32), np.float32([1])])
