@@ -35,6 +35,9 @@ BUILT_IN_OPS = {
     "flatlite.ops.builtin.gathering": """
         EMBEDDING_LOOKUP GATHER GATHER_ND
     """,
+    "flatlite.ops.builtin.indexed_windows": """
+        STABLEHLO_GATHER STABLEHLO_SCATTER
+    """,
     "flatlite.ops.builtin.joining": """
         CONCATENATION PACK
     """,
@@ -110,7 +113,7 @@ BUILT_IN_OPS = {
         SQUARE
     """,
     "flatlite.ops.builtin.windows": """
-        DILATE REDUCE_WINDOW STABLEHLO_GATHER STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW STABLEHLO_SCATTER
+        DILATE REDUCE_WINDOW STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW
     """,
     "flatlite.ops.custom.audio_spectrogram": """
         AudioSpectrogram

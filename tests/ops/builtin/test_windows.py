@@ -1,3 +1,5 @@
+"""The ops of `windows.py` and `indexed_windows.py`, and the bodies that both take."""
+
 import numpy as np
 import pytest
 from hypothesis import given
