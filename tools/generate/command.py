@@ -1,7 +1,6 @@
 """`flatlite generate`: what does the language model answer?"""
 
 import gc
-import math
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.integers import ceil_div
 from flatlite.base.text import decode_lines
 from flatlite.tools import options
 from flatlite.tools.io.writing import to_json
@@ -20,7 +20,10 @@ from flatlite.tools.terminal import prose, report, time_text
 if TYPE_CHECKING:
     from flatlite.generation import Reply
 
-Turns = list[dict[str, str]]
+Messages = list[dict[str, str]]
+
+GC_THRESHOLD = 100_000  # loading makes many objects, and no garbage worth the collector's time
+CUT_SHORT = {"max_tokens": "; cut short by --max-tokens", "cache_full": "; cut short, as the model's cache is full"}
 
 
 def generate(
@@ -63,23 +66,26 @@ def generate(
         prompt = "\n".join(_piped_lines())
     elif prompt is not None:
         prompt = re.sub(r"^ (?=-\.?\d)", "", prompt)  # the blank that kept a number from being an option
-    gc.set_threshold(100_000)  # loading makes many objects, and no garbage worth the collector's time
+    gc.set_threshold(GC_THRESHOLD)
     generator = TextGenerator(model, tokenizer, num_threads=threads)
 
-    def answer(turns: Turns) -> str:
+    def answer(messages: Messages) -> str:
+        """Generate a reply, print it, and return its text."""
         reply = generator.generate(
-            turns[0]["content"] if raw else turns,
+            messages[0]["content"] if raw else messages,
             max_tokens=max_tokens,
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
             seed=seed,
             raw=raw,
-            on_text=None if json else lambda piece: print(prose(piece), end="", flush=True),
+            on_text=None if json else _print_piece,
         )
-        print(to_json(asdict(reply)) if json else "", flush=True)
-        if not json:
-            report(_summary(reply))
+        if json:
+            print(to_json(asdict(reply)), flush=True)
+        else:
+            print(flush=True)
+            report(_speed_line(reply))
         return reply.text
 
     opening = [] if system is None else [{"role": "system", "content": system}]
@@ -90,44 +96,62 @@ def generate(
     return 0
 
 
-def _converse(answer: Callable[[Turns], str], opening: Turns) -> None:
+def _print_piece(piece: str) -> None:
+    print(prose(piece), end="", flush=True)
+
+
+def _converse(answer: Callable[[Messages], str], opening: Messages) -> None:
+    """Answer each line of standard input, in the light of the earlier ones. `opening` always comes first."""
     from flatlite.generation.generator import PromptTooLongError
 
-    history: Turns = []
-    for line in filter(str.strip, _typed_lines() if sys.stdin.isatty() else _piped_lines()):
+    history: Messages = []
+    lines = _typed_lines() if sys.stdin.isatty() else _piped_lines()
+    for line in filter(str.strip, lines):
         question = {"role": "user", "content": line}
         while True:
             try:
-                history += [question, {"role": "assistant", "content": answer([*opening, *history, question])}]
+                reply = answer([*opening, *history, question])
                 break
             except PromptTooLongError:
                 if not history:
                     raise
-            forgotten = 2 * math.ceil(len(history) / 4)  # half, since what remains must be prefilled again
-            report(f"the oldest {forgotten} messages are left out, as the model's cache is full")
-            del history[:forgotten]
+                _forget_older_half(history)
+        history += [question, {"role": "assistant", "content": reply}]
+
+
+def _forget_older_half(history: Messages) -> None:
+    """Make room in the KV cache. Half of the exchanges go at once, since what remains must be prefilled again."""
+    exchanges = len(history) // 2
+    forgotten = 2 * ceil_div(exchanges, 2)
+    report(f"the oldest {forgotten} messages are left out, as the model's cache is full")
+    del history[:forgotten]
 
 
 def _piped_lines() -> Iterator[str]:
-    """As they come, since another program may wait for each reply."""
+    """The lines of standard input as they come, since another program may wait for each reply."""
     with open(sys.stdin.fileno(), "rb", closefd=False) as source:
-        yield from (line.removesuffix("\n") for line in decode_lines(source))
+        for line in decode_lines(source):
+            yield line.removesuffix("\n")
 
 
 def _typed_lines() -> Iterator[str]:
+    """The lines that a person types at the terminal."""
     with suppress(ImportError):
         import readline  # noqa: F401  (gives `input` its editing keys)
-    report(f"Type a message, or Ctrl-{'Z' if sys.platform == 'win32' else 'D'} to end.")
+    end_key = "Ctrl-Z" if sys.platform == "win32" else "Ctrl-D"
+    report(f"Type a message, or {end_key} to end.")
     with suppress(EOFError):
         while True:
-            yield input("> " * sys.stdout.isatty())
+            yield input("> " if sys.stdout.isatty() else "")
     report("")
 
 
-def _summary(reply: "Reply") -> str:
+def _speed_line(reply: "Reply") -> str:
+    """How many tokens the prompt and the reply had, how long they took, and whether the reply was cut short."""
+    new_tokens = reply.prompt_tokens - reply.cached_tokens
+    noun = "token" if len(reply.tokens) == 1 else "tokens"
     rate = f", {reply.tokens_per_second:.1f} a second" if reply.tokens_per_second else ""
-    cut = {"max_tokens": "; cut short by --max-tokens", "cache_full": "; cut short, as the model's cache is full"}
     return (
-        f"prompt: {reply.prompt_tokens - reply.cached_tokens:,} new tokens in {time_text(reply.first_token_seconds)}; "
-        f"reply: {len(reply.tokens):,} token{'s' * (len(reply.tokens) != 1)}{rate}{cut.get(reply.stop_reason, '')}"
+        f"prompt: {new_tokens:,} new tokens in {time_text(reply.first_token_seconds)}; "
+        f"reply: {len(reply.tokens):,} {noun}{rate}{CUT_SHORT.get(reply.stop_reason, '')}"
     )

@@ -1,4 +1,4 @@
-"""From a prompt to a reply."""
+"""`TextGenerator`: from a prompt to a reply, by way of the chat template, the tokeniser, the decoder and a sampler."""
 
 import os
 import time
@@ -24,14 +24,17 @@ from flatlite.options import CpuOptions, Options
 from flatlite.schema.language_model import Phrase, read_language
 from flatlite.schema.source import open_file, split_path
 
-MAX_STOPS, MAX_STOP_LENGTH = 1000, 256
+MAX_STOPS = 1000
+MAX_STOP_LENGTH = 256  # characters, or tokens
 MAX_TOKEN_LENGTH = 256  # characters; a longer prompt than this allows is refused unread
+MAX_TOKEN_ID = 2**31 - 1  # that a tokeniser library is given; a file may name any number
 
 T = TypeVar("T")
+StopReason = Literal["stop_token", "max_tokens", "cache_full"]
 
 
 class PromptTooLongError(ArgumentError):
-    """The cache has no room for the prompt."""
+    """The KV cache has no room for the prompt."""
 
 
 class MissingExtraError(FlatliteError, ImportError):
@@ -40,9 +43,11 @@ class MissingExtraError(FlatliteError, ImportError):
 
 @dataclass(frozen=True)
 class Reply:
+    """What `TextGenerator.generate` wrote, why it stopped, and how fast it was."""
+
     text: str
     tokens: tuple[int, ...]  # without a last one that only says to stop
-    stop_reason: Literal["stop_token", "max_tokens", "cache_full"]
+    stop_reason: StopReason
     prompt_tokens: int
     cached_tokens: int  # those of the prompt that an earlier call had left in the cache
     first_token_seconds: float
@@ -73,27 +78,30 @@ class TextGenerator:
             options = Options(cpu_options=CpuOptions(num_threads or 1))
             return CompiledModel.from_file(os.path.join(file, name) if name else file, options=options, limits=limits)
 
+        def load_part(name: str) -> CompiledModel | None:
+            return load(models[name]) if name in models else None
+
         if tokenizer is not None:
             given = read_checkpoint(Path(tokenizer), limits)
-            language = replace(language, tokenizer=given.tokenizer) if any(language.stops) else given
+            has_own_settings = any(language.stops)
+            language = replace(language, tokenizer=given.tokenizer) if has_own_settings else given
         # A tokeniser takes as long to load as a model, and releases the GIL.
-        with _in_background(lambda: open_vocabulary(language)) as vocabulary:
-            self._decoder = CachedDecoder(load(member), lambda part: load(models[part]) if part in models else None)
+        with _in_background(lambda: open_vocabulary(language)) as await_vocabulary:
+            self._decoder = CachedDecoder(load(member), load_part)
         if not language.tokenizer:
             raise ArgumentError(
                 f"{file!r} holds no tokeniser: give --tokenizer (in Python, tokenizer=) "
                 "the checkpoint's folder, its tokenizer.json or its SentencePiece model"
             )
         with _needing_extra():
-            self._vocabulary = vocabulary()
-        self._start = self._tokens(language.start)
-        self._end_tokens, self._end_texts = self._stops([stop for stop in language.stops if stop])
-        # Of stops, those given as tokens are the checkpoint's own ends.
-        end = min(language.stops, key=lambda stop: isinstance(stop, str), default="")
-        variables = {"bos_token": self._text(language.start), "eos_token": self._text(end), **language.variables}
-        self._language = replace(language, variables=variables)
-        self._padding = next((t for t in self._tokens(language.padding) if 0 <= t < self._decoder.choices), 0)
-        self._suppressed = [token for token in language.suppressed if 0 <= token < self._decoder.choices]
+            self._vocabulary = await_vocabulary()
+
+        self._start_tokens = self._to_tokens(language.start)
+        self._stop_tokens, self._stop_texts = self._split_stops([stop for stop in language.stops if stop])
+        self._language = replace(language, variables=self._template_variables(language))
+        padding_tokens = [token for token in self._to_tokens(language.padding) if self._is_known(token)]
+        self._padding = padding_tokens[0] if padding_tokens else 0
+        self._suppressed = [token for token in language.suppressed if self._is_known(token)]
 
     @property
     def cache_length(self) -> int:
@@ -118,59 +126,85 @@ class TextGenerator:
         """
         began = time.perf_counter()
         check_count("max_tokens", max_tokens, 1)
-        choose = Sampler(temperature, top_k, top_p, seed)
-        asked = self._prompt_tokens(prompt, raw)
-        stream = TextStream(self._vocabulary, asked, self._end_texts)
-        tokens, pieces, steps = list[int](), list[str](), list[tuple[float, int]]()
+        sampler = Sampler(temperature, top_k, top_p, seed)
+        prompt_tokens = self._prompt_tokens(prompt, raw)
+        stream = TextStream(self._vocabulary, prompt_tokens, self._stop_texts)
+        tokens: list[int] = []
+        pieces: list[str] = []
+        step_times: list[float] = []  # when each token was chosen
+        cached_prompt_tokens = 0
 
         def write(piece: str) -> None:
             pieces.append(piece)
             if piece and on_text:
                 on_text(piece)
 
-        reason: Literal["stop_token", "max_tokens", "cache_full"] = "stop_token"
+        stop_reason: StopReason = "stop_token"
         while not stream.has_stopped:
-            if len(tokens) == max_tokens or len(asked) + len(tokens) == self.cache_length:
-                reason = "max_tokens" if len(tokens) == max_tokens else "cache_full"
+            if len(tokens) == max_tokens:
+                stop_reason = "max_tokens"
                 break
-            logits, cached = self._decoder.logits(asked + tokens, self._padding)
+            if len(prompt_tokens) + len(tokens) == self.cache_length:
+                stop_reason = "cache_full"
+                break
+            logits, cached_tokens = self._decoder.logits(prompt_tokens + tokens, self._padding)
+            if not tokens:
+                cached_prompt_tokens = cached_tokens
             logits[self._suppressed] = -np.inf
-            token = choose(logits)
-            steps.append((time.perf_counter(), cached))
-            if token in self._end_tokens:
+            token = sampler(logits)
+            step_times.append(time.perf_counter())
+            if token in self._stop_tokens:
                 break
             tokens.append(token)
             write(stream.add(token))
         write(stream.rest())
-        (first, cached), (last, _) = steps[0], steps[-1]
-        rate = (len(steps) - 1) / (last - first) if last > first else None
-        return Reply("".join(pieces), tuple(tokens), reason, len(asked), cached, first - began, rate)
 
-    def _prompt_tokens(self, prompt: str | Messages, raw: bool) -> list[int]:
+        decode_seconds = step_times[-1] - step_times[0]
+        return Reply(
+            text="".join(pieces),
+            tokens=tuple(tokens),
+            stop_reason=stop_reason,
+            prompt_tokens=len(prompt_tokens),
+            cached_tokens=cached_prompt_tokens,
+            first_token_seconds=step_times[0] - began,
+            tokens_per_second=(len(step_times) - 1) / decode_seconds if decode_seconds > 0 else None,
+        )
+
+    def _prompt_text(self, prompt: str | Messages, raw: bool) -> str:
+        """The prompt after the chat template, or as it is if `raw`. Meanwhile the first prefill is compiled."""
         if raw and not isinstance(prompt, str):
             raise ArgumentTypeError("with raw=True the prompt is a str, as no template joins messages")
-        messages, language = _messages(prompt), self._language
-        with (
-            _needing_extra(),
-            _in_background(lambda: messages[0]["content"] if raw else render(language, messages)) as rendered,
-        ):
+        messages = _checked_messages(prompt)
+
+        def text() -> str:
+            return messages[0]["content"] if raw else render(self._language, messages)
+
+        with _needing_extra(), _in_background(text) as await_text:
             self._decoder.prepare()  # while the template's process starts
-            text = rendered()
+            return await_text()
+
+    def _prompt_tokens(self, prompt: str | Messages, raw: bool) -> list[int]:
+        """The tokens of the prompt, which are checked to be the model's and to leave room for a reply."""
+        text = self._prompt_text(prompt, raw)
         if len(text) > MAX_TOKEN_LENGTH * self.cache_length:
             raise self._too_long(f"{len(text):,} characters")
+
         # A template writes the tokeniser's start token itself, if the model wants it.
-        tokens = self._vocabulary.encode(text, with_start=not self._start and (raw or not language.template))
-        if tokens[: len(self._start)] != self._start:
-            tokens = self._start + tokens
+        is_templated = bool(self._language.template) and not raw
+        tokens = self._vocabulary.encode(text, with_start=not self._start_tokens and not is_templated)
+        if tokens[: len(self._start_tokens)] != self._start_tokens:
+            tokens = self._start_tokens + tokens
+
         if not tokens:
             raise ArgumentError("the prompt is empty")
         if len(tokens) >= self.cache_length:
             raise self._too_long(f"{len(tokens):,} tokens")
-        if strange := [token for token in tokens if not 0 <= token < self._decoder.choices]:
-            raise ModelError(
-                f"the tokeniser is not this model's: it gave token {strange[0]:,}, "
-                f"and the model has {self._decoder.choices:,}"
-            )
+        for token in tokens:
+            if not self._is_known(token):
+                raise ModelError(
+                    f"the tokeniser is not this model's: it gave token {token:,}, "
+                    f"and the model has {self._decoder.vocabulary_size:,}"
+                )
         return tokens
 
     def _too_long(self, size: str) -> PromptTooLongError:
@@ -179,23 +213,46 @@ class TextGenerator:
             "shorten it, or convert the model with a longer cache"
         )
 
-    def _stops(self, stops: Sequence[Phrase]) -> tuple[set[int], list[str]]:
-        """The tokens that end a reply, and the texts of several tokens that do."""
+    def _split_stops(self, stops: Sequence[Phrase]) -> tuple[set[int], list[str]]:
+        """The single tokens that end a reply, and the texts that do, however many tokens spell them.
+
+        For a model that names no stops, the usual ones count, but only where they are single tokens.
+        """
         if len(stops) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
             raise ModelError(f"at most {MAX_STOPS:,} stop tokens are read, of up to {MAX_STOP_LENGTH} characters")
-        spelled = [(self._tokens(stop), self._text(stop)) for stop in stops or USUAL_ENDS]
-        # An unknown word is one token too, but has another text.
-        singles = {tokens[0] for tokens, text in spelled if len(tokens) == 1 and self._text(tuple(tokens)) == text}
-        return singles, [text for _, text in spelled if text and stops]
+        stop_tokens = set()
+        stop_texts = []
+        for stop in stops or USUAL_ENDS:
+            tokens = self._to_tokens(stop)
+            text = self._to_text(stop)
+            # An unknown word is one token too, but has another text.
+            if len(tokens) == 1 and self._to_text(tuple(tokens)) == text:
+                stop_tokens.add(tokens[0])
+            if stops and text:
+                stop_texts.append(text)
+        return stop_tokens, stop_texts
 
-    def _tokens(self, phrase: Phrase) -> list[int]:
+    def _template_variables(self, language: LanguageSpec) -> dict[str, str]:
+        """The variables for the chat template, with a `bos_token` and an `eos_token` even if none was named."""
+        # Of stops, those given as tokens are the checkpoint's own ends, so the first of those is preferred.
+        end = min(language.stops, key=lambda stop: isinstance(stop, str), default="")
+        return {"bos_token": self._to_text(language.start), "eos_token": self._to_text(end), **language.variables}
+
+    def _is_known(self, token: int) -> bool:
+        """Whether the model has a logit for this token."""
+        return 0 <= token < self._decoder.vocabulary_size
+
+    def _to_tokens(self, phrase: Phrase) -> list[int]:
         return self._vocabulary.encode(phrase) if isinstance(phrase, str) else list(phrase)
 
-    def _text(self, phrase: Phrase) -> str:
-        return phrase if isinstance(phrase, str) else self._vocabulary.decode([t for t in phrase if 0 <= t < 2**31])
+    def _to_text(self, phrase: Phrase) -> str:
+        if isinstance(phrase, str):
+            return phrase
+        return self._vocabulary.decode([token for token in phrase if 0 <= token <= MAX_TOKEN_ID])
 
 
-def _messages(prompt: Any) -> list[dict[str, str]]:
+def _checked_messages(prompt: Any) -> list[dict[str, str]]:
+    """The prompt as a list of messages that have only a role and a content. A plain text is the user's."""
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not (isinstance(messages, Sequence) and messages and all(map(_is_message, messages))):
         raise ArgumentTypeError('a prompt is a str, or a list of {"role": str, "content": str}')
@@ -224,6 +281,7 @@ def _in_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
 
 @contextmanager
 def _needing_extra() -> Iterator[None]:
+    """Turn a failed import into the advice to install the extra `generate`."""
     try:
         yield
     except ImportError as error:

@@ -1,6 +1,7 @@
 """A program that renders one chat template, from JSON to JSON. It imports nothing of flatlite's, to start quickly.
 
-MiniJinja gives a template no files, imports or private attributes. A process of its own bounds the rest.
+A template comes with the model, so it is not trusted. MiniJinja gives it no files, imports or private attributes. A
+process of its own bounds the rest. `template.py` starts this program, and writes its request.
 """
 
 import json
@@ -9,11 +10,11 @@ import sys
 import time
 from typing import Any, NoReturn
 
-MAX_QUOTED = 300
+MAX_QUOTED = 300  # characters of a template's own message
 
 
 class TemplateRefusal(Exception):
-    pass
+    """The template called `raise_exception`, as it does for messages that it does not accept."""
 
 
 def raise_exception(reason: object) -> NoReturn:
@@ -21,28 +22,40 @@ def raise_exception(reason: object) -> NoReturn:
 
 
 def tojson(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
-    """Chat templates expect Python's spelling, with no escapes for HTML."""
+    """The filter `tojson` as chat templates expect it: in Python's spelling, with no escapes for HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
 
 
+def limit_resources(memory_bytes: int, seconds: int) -> None:
+    """On Linux, bound this process's memory and CPU time, and forbid a core dump. A lower limit that is set stays."""
+    if sys.platform == "linux":
+        import resource
+
+        wanted_limits = {
+            resource.RLIMIT_AS: memory_bytes,
+            resource.RLIMIT_CORE: 0,
+            resource.RLIMIT_CPU: seconds + 1,  # ends this process even if its parent is gone
+        }
+        for kind, wanted in wanted_limits.items():
+            limit = min(bound for bound in (wanted, *resource.getrlimit(kind)) if bound >= 0)  # -1 is no limit
+            resource.setrlimit(kind, (limit, limit))
+
+
+def for_minijinja(template: str) -> str:
+    """Rewrite a template that was written for Jinja and `transformers`, so that MiniJinja reads it the same way."""
+    template = re.sub(r"\r\n?", "\n", template)  # as Jinja reads every line end
+    # A `generation` block only marks the answers for training, so it becomes a `with` block, which does nothing.
+    return re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", template)
+
+
 def answer(request: dict[str, Any]) -> dict[str, str]:
+    """Render the request's template. The answer has one key: "text", "refusal", "error" or "missing" (a module)."""
     sys.path[:] = request["path"]
     try:
         import minijinja
     except ImportError:
         return {"missing": "minijinja"}
-    if sys.platform == "linux":
-        import resource
-
-        # The last one ends this process even if its parent is gone.
-        bounds = {
-            resource.RLIMIT_AS: request["memory"],
-            resource.RLIMIT_CORE: 0,
-            resource.RLIMIT_CPU: request["seconds"] + 1,
-        }
-        for kind, most in bounds.items():
-            most = min(bound for bound in (most, *resource.getrlimit(kind)) if bound >= 0)
-            resource.setrlimit(kind, (most, most))
+    limit_resources(request["memory"], request["seconds"])
     environment = minijinja.Environment(
         filters={"tojson": tojson},
         globals={"raise_exception": raise_exception, "strftime_now": time.strftime},
@@ -51,18 +64,18 @@ def answer(request: dict[str, Any]) -> dict[str, str]:
         lstrip_blocks=True,
         debug=False,
     )
-    # `generation` marks the answers for training. Jinja reads every line end as "\n".
-    source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", re.sub(r"\r\n?", "\n", request["template"]))
+    source = for_minijinja(request["template"])
     try:
         text = environment.render_str(source, "template", **request["variables"])
     except TemplateRefusal as refusal:
         return {"refusal": str(refusal)[:MAX_QUOTED]}
     except Exception as error:
-        is_spent = getattr(error, "kind", "") == "OutOfFuel"
-        return {
-            "error": f"it takes over {request['steps']:,} steps" if is_spent else str(error)[:MAX_QUOTED] or repr(error)
-        }
-    return {"text": text} if len(text) <= request["length"] else {"error": f"it wrote {len(text):,} characters"}
+        if getattr(error, "kind", "") == "OutOfFuel":
+            return {"error": f"it takes over {request['steps']:,} steps"}
+        return {"error": str(error)[:MAX_QUOTED] or repr(error)}
+    if len(text) > request["length"]:
+        return {"error": f"it wrote {len(text):,} characters"}
+    return {"text": text}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A conversation as the text that the model was trained on."""
+"""Chat templates: a conversation as the text that the model was trained on."""
 
 import json
 import subprocess
@@ -9,25 +9,36 @@ from pathlib import Path
 from flatlite.base.errors import ArgumentError, LimitError, ModelError
 from flatlite.schema.language_model import LanguageSpec
 
+# The bounds of one rendering.
 MAX_SECONDS = 10
-MAX_MEMORY = 2**29
-MAX_STEPS = 10**7
+MAX_MEMORY = 2**29  # bytes
+MAX_STEPS = 10**7  # of MiniJinja's interpreter
 MAX_ADDED = 2**20  # characters, beyond twice those of the messages
 
 Messages = Sequence[Mapping[str, str]]
 
 
 def render(language: LanguageSpec, messages: Messages) -> str:
-    """It ends where the model's answer begins."""
+    """The prompt for these messages. It ends where the model's answer begins."""
     if language.template:
-        return _sandboxed(language, messages)
-    if not language.affixes:
-        return "\n".join(message["content"] for message in messages)
-    turns = (message["content"].join(language.affixes.get(message["role"], ("", "\n"))) for message in messages)
-    return language.preamble + "".join(turns) + language.affixes.get("assistant", ("", ""))[0]
+        return _render_in_sandbox(language, messages)
+    if language.affixes:
+        return _render_with_affixes(language, messages)
+    return "\n".join(message["content"] for message in messages)
 
 
-def _sandboxed(language: LanguageSpec, messages: Messages) -> str:
+def _render_with_affixes(language: LanguageSpec, messages: Messages) -> str:
+    """Put each message between its role's prefix and suffix, as containers with no template prescribe."""
+    text = language.preamble
+    for message in messages:
+        prefix, suffix = language.affixes.get(message["role"], ("", "\n"))
+        text += prefix + message["content"] + suffix
+    answer_prefix, _ = language.affixes.get("assistant", ("", ""))
+    return text + answer_prefix
+
+
+def _render_in_sandbox(language: LanguageSpec, messages: Messages) -> str:
+    """Render the Jinja template in a child process, `sandbox.py`, and turn each way that it can fail into an error."""
     request = {
         "template": language.template,
         "variables": {**language.variables, "messages": messages, "add_generation_prompt": True},
@@ -47,7 +58,8 @@ def _sandboxed(language: LanguageSpec, messages: Messages) -> str:
             f"a chat template runs in a process of its own, and none can start ({error}); "
             "a prompt with --raw (in Python, raw=True) needs no template"
         ) from None
-    match json.loads(child.stdout) if child.returncode == 0 else None:
+    answer = json.loads(child.stdout) if child.returncode == 0 else None
+    match answer:
         case {"text": str(text)}:
             return text
         case {"refusal": reason}:
@@ -56,5 +68,5 @@ def _sandboxed(language: LanguageSpec, messages: Messages) -> str:
             raise ImportError(f"No module named {name!r}")
         case {"error": problem}:
             raise ModelError(f"the chat template failed: {problem}")
-    said = child.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
-    raise ModelError(f"the chat template ran out of memory ({MAX_MEMORY >> 20} MiB) or stack: {said}")
+    first_log_line = child.stderr.decode(errors="replace").strip().partition("\n")[0]
+    raise ModelError(f"the chat template ran out of memory ({MAX_MEMORY >> 20} MiB) or stack: {first_log_line[:200]}")
