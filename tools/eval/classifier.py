@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.base.arrays import Array
+from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Settings
-from flatlite.tools.io.inputs import Given
+from flatlite.tools.io.inputs import Given, Media
 from flatlite.tools.io.sources import find_port
 from flatlite.tools.loading import Endpoint, Port
 from flatlite.tools.predict.job import Job
@@ -18,85 +18,129 @@ from flatlite.tools.predict.labels import Labels
 
 
 class Verdict(NamedTuple):
+    """One model's answer to one sample, held against the sample's true class."""
+
     predicted: int
     rank: int  # of the true class, from 0
-    score: np.float32
+    score: np.float32  # of the predicted class
     true_score: np.float32
+
+    @property
+    def is_right(self) -> bool:
+        return self.rank == 0
 
 
 @dataclass
 class Classifier:
+    """A model with one output that scores each class. A lone score stands for two classes, parted by `threshold`."""
+
     path: str
     endpoint: Endpoint
     output: Port
-    size: int  # of the output
-    names: Sequence[str] | None
+    score_count: int
+    names: Sequence[str] | None  # of the classes
     threshold: float = 0.5  # above which a lone score means the second class
-    is_logit: bool = False
+    is_logit: bool = False  # a lone score is not a probability
 
     @classmethod
     def of(
         cls, path: str, endpoint: Endpoint, labels: Labels | None, wanted: str | None, notes: list[str]
     ) -> "Classifier":
+        """Find the output with the scores: the one that `--scores` names (`wanted`), or that the labels fit.
+
+        With neither, the model must have just one output.
+        """
         endpoint.has_state()  # which works out the outputs' shapes
-        shapes = {port: endpoint.graph.shape(port.index) for port in endpoint.outputs}
-        sizes = {
-            port: prod(shape[-1:])
-            for port, shape in shapes.items()
-            if (port.dtype.kind == "f" or port.scale is not None or port.dtype.itemsize == 1)
-            and prod(shape[1:-1]) == 1
-            and 0 not in shape
-        }
+        score_counts = {}
+        for port in endpoint.outputs:
+            shape = endpoint.graph.shape(port.index)
+            if _could_hold_scores(port, shape):
+                score_counts[port] = prod(shape[-1:])
 
-        def names(port: Port) -> Sequence[str] | None:
-            known = labels or Labels(port.about.labels)
-            return (known.for_classes(2) if sizes[port] == 1 else None) or known.for_classes(sizes[port])
-
-        listed = ", ".join(map(str, endpoint.outputs))
-        found = [port for port in sizes if wanted is None or port is find_port(wanted, endpoint.outputs)]
-        if not found:
+        all_outputs = ", ".join(map(str, endpoint.outputs))
+        candidates = [port for port in score_counts if wanted is None or port is find_port(wanted, endpoint.outputs)]
+        if not candidates:
             which = "no output is" if wanted is None else f"--scores {wanted} is not"
-            raise ArgumentError(f"{which} a score for each class, as a classifier gives: the model has {listed}")
-        named = [port for port in found if names(port)]
+            raise ArgumentError(f"{which} a score for each class, as a classifier gives: the model has {all_outputs}")
+
+        names = {port: _class_names(labels or Labels(port.about.labels), score_counts[port]) for port in candidates}
+        named = [port for port in candidates if names[port]]
         if labels and not named:
-            counts = " or ".join(str(max(2, sizes[port])) for port in found)
+            label_count = sum(1 for line in labels.lines if line)
+            class_counts = " or ".join(str(max(2, score_counts[port])) for port in candidates)
+            raise ArgumentError(f"{labels.origin} has {label_count} labels, but the model {class_counts} classes")
+
+        candidates = named or candidates
+        has_several_outputs = len(endpoint.outputs) > 1
+        is_a_guess = has_several_outputs and not named and wanted is None
+        if len(candidates) > 1 or is_a_guess:
             raise ArgumentError(
-                f"{labels.origin} has {sum(map(bool, labels.lines))} labels, but the model {counts} classes"
+                f"say which output has the classes' scores with --scores NAME: the model has {all_outputs}"
             )
-        if len(named or found) > 1 or (len(shapes) > len(sizes) and not named and wanted is None):
-            raise ArgumentError(f"say which output has the classes' scores with --scores NAME: the model has {listed}")
-        (port,) = named or found
-        if len(shapes) > 1:
-            notes.append(f"the scores are the output {port.name!r}")
-        return cls(path, endpoint, port, sizes[port], names(port))
+        output = candidates[0]
+        if has_several_outputs:
+            notes.append(f"the scores are the output {output.name!r}")
+        return cls(path, endpoint, output, score_counts[output], names[output])
 
     @property
     def class_count(self) -> int:
-        return max(2, self.size)
+        return max(2, self.score_count)
 
     def scores(self, given: Mapping[Port, Given], settings: Settings, notes: list[str]) -> Array:
+        """Run one sample, and return its real scores. Those of a long clip are the mean over its windows."""
         if self.endpoint.has_state():  # no result may depend on the order of the samples
             self.endpoint.graph.reset()
-        array = Job(self.endpoint, settings, None, None)(given, notes).arrays[self.output.name]
-        if array.size > self.size and not any(getattr(value, "kind", "") == "sound" for _, value in given.values()):
-            raise ArgumentError(f"it gives {array.size // self.size} rows of scores, so it is not one sample")
-        if array.size > self.size:
+        result = Job(self.endpoint, settings, labels=None, top=None)(given, notes)
+        array = result.arrays[self.output.name]
+        if array.size > self.score_count:
+            is_sound = any(isinstance(each.value, Media) and each.value.kind == "sound" for each in given.values())
+            if not is_sound:
+                raise ArgumentError(
+                    f"it gives {array.size // self.score_count} rows of scores, so it is not one sample"
+                )
             notes.append("the classes are ranked by their mean over the windows")
-        if np.isnan(scores := array.reshape(-1, self.size).mean(axis=0, dtype=np.float32)).any():
+        scores = array.reshape(-1, self.score_count).mean(axis=0, dtype=np.float32)
+        if np.isnan(scores).any():
             raise ArgumentError("a score is NaN")
         return np.asarray(scores)
 
     def settle_threshold(self, first_scores: Sequence[Array], threshold: float | None, notes: list[str]) -> None:
+        """Tell from the first samples whether a lone score is a logit, and set the threshold, unless one is given."""
         self.is_logit = any(not 0 <= score <= 1 for (score,) in first_scores)
-        self.threshold = threshold if threshold is not None else 0 if self.is_logit else 0.5
+        if threshold is None:
+            self.threshold = 0 if self.is_logit else 0.5
+            advice = "; if not, give --threshold"
+        else:
+            self.threshold = threshold
+            advice = ""
         kind = "a logit, as it leaves 0..1" if self.is_logit else "a probability"
-        advice = "; if not, give --threshold" * (threshold is None)
         notes.append(f"{self.path} gives one score, taken for {kind}: above {self.threshold:g} means class 1{advice}")
 
     def verdict(self, scores: Array, truth: int) -> Verdict:
-        """Of equal scores the first wins, as in `argmax`."""
-        if self.size == 1:
-            predicted, both = int(scores[0] > self.threshold), [(not self.is_logit) - scores[0], scores[0]]
-            return Verdict(predicted, int(predicted != truth), both[predicted], both[truth])
-        rank = np.count_nonzero(scores > scores[truth]) + np.count_nonzero(scores[:truth] == scores[truth])
-        return Verdict(int(scores.argmax()), int(rank), scores.max(), scores[truth])
+        """Rank the true class among the scores. Of equal scores the first wins, as in `argmax`."""
+        if self.score_count == 1:
+            return self._binary_verdict(scores[0], truth)
+        higher = np.count_nonzero(scores > scores[truth])
+        equal_and_earlier = np.count_nonzero(scores[:truth] == scores[truth])
+        return Verdict(int(scores.argmax()), int(higher + equal_and_earlier), scores.max(), scores[truth])
+
+    def _binary_verdict(self, score: np.float32, truth: int) -> Verdict:
+        """The verdict for a lone score, which is that of class 1. Class 0 has its complement."""
+        complement = 0 - score if self.is_logit else 1 - score
+        class_scores = [complement, score]
+        predicted = 1 if score > self.threshold else 0
+        rank = 0 if predicted == truth else 1
+        return Verdict(predicted, rank, class_scores[predicted], class_scores[truth])
+
+
+def _could_hold_scores(port: Port, shape: Shape) -> bool:
+    """Whether an output has one row for each sample, of floats, quantised values or bytes, and not of indices."""
+    has_score_type = port.dtype.kind == "f" or port.scale is not None or port.dtype.itemsize == 1
+    return has_score_type and prod(shape[1:-1]) == 1 and 0 not in shape
+
+
+def _class_names(labels: Labels, score_count: int) -> Sequence[str] | None:
+    """The names for an output with so many scores, if the labels fit it. A lone score may have two, or one."""
+    if score_count == 1:
+        return labels.for_classes(2) or labels.for_classes(1)
+    return labels.for_classes(score_count)

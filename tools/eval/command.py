@@ -1,6 +1,7 @@
 """`flatlite eval`: how often is a classifier right?"""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Argument, Option
@@ -63,29 +64,42 @@ def evaluate(
       flatlite eval int8.tflite test.csv --vs float.tflite
     """
     from flatlite.tools.eval.classifier import Classifier
-    from flatlite.tools.eval.evaluation import EvalOptions, evaluated, read_data
+    from flatlite.tools.eval.evaluation import EvalOptions, evaluate_all, read_data
     from flatlite.tools.eval.summary import show_figures
 
-    if twin := next((path for path in (data, truth) if path and names_model(path)), None):
-        raise ArgumentError(f"{twin} is a model, not data: to evaluate it too, write --vs {twin}")
-    for option, path, suffixes in ("-o", output, (".csv", ".jsonl")), ("--confusion", confusion, (".png",)):
-        if path is not None and not path.lower().endswith(suffixes):
-            raise ArgumentError(f"{option} {path}: the name must end in {' or '.join(suffixes)}")
-        if path and os.path.realpath(path) in (os.path.realpath(given) for given in (data, truth, labels) if given):
-            raise ArgumentError(f"{option} {path} would overwrite what is to be read")
+    for path in data, truth:
+        if path and names_model(path):
+            raise ArgumentError(f"{path} is a model, not data: to evaluate it too, write --vs {path}")
+    files_read = [path for path in (data, truth, labels) if path]
+    if output is not None:
+        _check_destination("-o", output, (".csv", ".jsonl"), files_read)
+    if confusion is not None:
+        _check_destination("--confusion", confusion, (".png",), files_read)
+
     notes: list[str] = []
-    known, models = None if labels is None else read_labels(labels), []
-    for path in [model] if vs is None else [model, vs]:
-        endpoint = Endpoint(
-            open_interpreter(path, ops, delegate, threads, timeout, numerics=numerics), signature, notes
-        )
-        models.append(Classifier.of(path, endpoint, known, scores, notes))
-    if threshold is not None and all(classifier.size > 1 for classifier in models):
-        raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].size}")
-    request = EvalOptions(Settings.parse(False, mean, std, rate), threshold, top, ray, output, confusion)
-    figures = evaluated(models, read_data(data, truth, column, models[0], notes), request, notes)
+    given_labels = None if labels is None else read_labels(labels)
+    model_paths = [model] if vs is None else [model, vs]
+    models = []
+    for path in model_paths:
+        interpreter = open_interpreter(path, ops, delegate, threads, timeout, numerics=numerics)
+        endpoint = Endpoint(interpreter, signature, notes)
+        models.append(Classifier.of(path, endpoint, given_labels, scores, notes))
+    if threshold is not None and all(classifier.score_count > 1 for classifier in models):
+        raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].score_count}")
+
+    settings = Settings.parse(raw=False, mean=mean, std=std, rate=rate)
+    dataset = read_data(data, truth, column, models[0], notes)
+    figures = evaluate_all(models, dataset, EvalOptions(settings, threshold, top, ray, output, confusion), notes)
     if json:
         print(to_json(figures))
     else:
         show_figures(figures, models[0].class_count, top)
     return options.FOUND_A_PROBLEM if figures["failed"] else 0
+
+
+def _check_destination(option: str, path: str, suffixes: tuple[str, ...], files_read: Sequence[str]) -> None:
+    """Raise unless the file that `option` would write has one of the suffixes, and is none of the files to read."""
+    if not path.lower().endswith(suffixes):
+        raise ArgumentError(f"{option} {path}: the name must end in {' or '.join(suffixes)}")
+    if os.path.realpath(path) in map(os.path.realpath, files_read):
+        raise ArgumentError(f"{option} {path} would overwrite what is to be read")

@@ -1,9 +1,8 @@
-"""Giving a sample to each model, with the same real values for a float model and its quantised twin."""
+"""Running one sample on each model, with the same real values for a float model and its quantised twin."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -11,153 +10,130 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.tools.eval.classifier import Classifier, Verdict
+from flatlite.tools.eval.pixels import are_pixels, normalized, pixel_scale
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
-from flatlite.tools.io.conversion import Numbers, Settings, dequantized, real_range
+from flatlite.tools.io.conversion import Numbers, Settings, dequantized
 from flatlite.tools.io.inputs import Given, gather
 from flatlite.tools.io.sources import Source, find_port
 from flatlite.tools.loading import Port
 from flatlite.tools.terminal import describe
 
-FIRST = 32  # samples, which show whether arrays hold pixels and whether a lone score is a logit
-FAILURES = (FlatliteError, OSError, MemoryError)
+PREVIEW_SAMPLES = 32  # which show whether arrays hold pixels and whether a lone score is a logit
+SAMPLE_FAILURES = (FlatliteError, OSError, MemoryError)  # those that cost one sample, and not the whole evaluation
 
 
 class Judgement(NamedTuple):
-    key: str | int
-    truth: int
+    """What the models made of one sample, or the error that kept it from being run."""
+
+    key: str | int  # as in `Sample`
+    truth: int  # the index of its class
     verdicts: list[Verdict]  # of each model
     notes: list[str]
     error: str | None = None
 
 
-class PixelScale(NamedTuple):
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    origin: str
-
-
 class Judge:
-    """All that it takes to judge a sample, here or in another process."""
+    """A function from a `Sample` to its `Judgement`. It pickles with its models, so it can run in another process.
+
+    Inputs go by their positions in the first model. `classes` has the index of each label's class.
+    """
 
     def __init__(self, models: Sequence[Classifier], classes: Mapping[Truth, int], settings: Settings) -> None:
-        self._models, self._classes, self._settings = models, classes, settings
-        self._ports = [_in_order(model.endpoint.inputs, models[0].endpoint.inputs) for model in models]
-        firsts = [(model.path, ports[0]) for model, ports in zip(models, self._ports, strict=True)]
-        self._scales = [_pixel_scale(port, firsts) for _, port in firsts]
-        self._are_pixels = False
+        self._models = models
+        self._classes = classes
+        self._settings = settings
+        self._inputs = [_in_order_of(models[0].endpoint.inputs, model.endpoint.inputs) for model in models]
+        first_inputs = [(model.path, ports[0]) for model, ports in zip(models, self._inputs, strict=True)]
+        self._pixel_scales = [pixel_scale(port, first_inputs) for _, port in first_inputs]
+        self._arrays_are_pixels = False
 
-    def look_at(self, data: Dataset, threshold: float | None, notes: list[str]) -> None:
-        """Settle what the first samples tell, so that all are treated alike."""
-        first = []
-        for sample in islice(data.samples(), FIRST):
-            with suppress(*FAILURES):
-                first.append(self._read(sample, []))
-        arrays = [given[0].value.array for given in first if 0 in given and isinstance(given[0].value, Numbers)]
-        self._are_pixels = _are_pixels(arrays, [ports[0] for ports in self._ports])
-        for position, model in enumerate(self._models):
-            if model.size == 1:
+    def preview(self, data: Dataset, threshold: float | None, notes: list[str]) -> None:
+        """Decide once, from the first samples, whether arrays hold pixels and what a lone score means."""
+        previewed = []
+        for sample in islice(data.samples(), PREVIEW_SAMPLES):
+            with suppress(*SAMPLE_FAILURES):
+                previewed.append(self._read(sample, []))
+        first_values = [given[0].value for given in previewed if 0 in given]
+        arrays = [value.array for value in first_values if isinstance(value, Numbers)]
+        self._arrays_are_pixels = are_pixels(arrays, [ports[0] for ports in self._inputs])
+
+        for model_number, model in enumerate(self._models):
+            if model.score_count == 1:
                 scores = []
-                for given in first:
-                    with suppress(*FAILURES):
-                        scores.append(self._scores(position, given, []))
+                for given in previewed:
+                    with suppress(*SAMPLE_FAILURES):
+                        scores.append(self._scores(model_number, given, []))
                 model.settle_threshold(scores, threshold, notes)
 
     def __call__(self, sample: Sample) -> Judgement:
         notes: list[str] = []
         try:
-            given, truth = self._read(sample, notes), self._classes[sample.truth]
-            verdicts = [model.verdict(self._scores(i, given, notes), truth) for i, model in enumerate(self._models)]
-            return Judgement(sample.key, truth, verdicts, notes)
-        except FAILURES as error:
-            return Judgement(sample.key, -1, [], [], describe(error))
+            given = self._read(sample, notes)
+            truth = self._classes[sample.truth]
+            verdicts = []
+            for model_number, model in enumerate(self._models):
+                verdicts.append(model.verdict(self._scores(model_number, given, notes), truth))
+        except SAMPLE_FAILURES as error:
+            return Judgement(sample.key, truth=-1, verdicts=[], notes=[], error=describe(error))
+        return Judgement(sample.key, truth, verdicts, notes)
 
     def _read(self, sample: Sample, notes: list[str]) -> dict[int, Given]:
+        """What a sample gives each input, by the input's position."""
         if isinstance(sample.content, ArgumentError):
             raise sample.content
         if isinstance(sample.content, Source):
-            found = gather([(None, sample.content)], self._ports[0], notes)
-            return {self._ports[0].index(port): given for port, given in found.items()}
+            ports = self._inputs[0]
+            by_port = gather([(None, sample.content)], ports, notes)
+            return {ports.index(port): given for port, given in by_port.items()}
         return {position: Given(f"row {sample.key}", numbers) for position, numbers in sample.content.items()}
 
-    def _scores(self, model: int, given: Mapping[int, Given], notes: list[str]) -> Array:
-        settings, scale, own = self._settings, self._scales[model], {}
-        is_told = bool(settings.mean or settings.std)
+    def _scores(self, model_number: int, given: Mapping[int, Given], notes: list[str]) -> Array:
+        """Run one model on a sample, after scaling its pixels or turning its quantised codes into real values.
+
+        A picture is scaled as it is decoded, by the settings. An array is scaled here, and only for the first input.
+        """
+        model = self._models[model_number]
+        scale = self._pixel_scales[model_number]
+        settings = self._settings
+        user_gave_scale = bool(settings.mean or settings.std)
+        by_port = {}
         for position, (origin, value) in given.items():
-            port = self._ports[model][position]
+            port = self._inputs[model_number][position]
             if not isinstance(value, Numbers):
-                if value.kind == "picture" and scale and not is_told and len(self._models) > 1:
+                if value.kind == "picture" and scale and not user_gave_scale and len(self._models) > 1:
                     settings = settings._replace(mean=scale.mean, std=scale.std)
-                    whose = "both models get" if len(set(self._scales)) == 1 else f"{self._models[model].path} gets"
-                    notes.append(f"{whose} pixels scaled {scale.origin}; if that is wrong, give --mean and --std")
-            elif position == 0 and is_told:
-                value = _normalized(value, settings.mean or (0,), settings.std or (1,), port)
+                    who_gets = "both models get" if len(set(self._pixel_scales)) == 1 else f"{model.path} gets"
+                    notes.append(f"{who_gets} pixels scaled {scale.origin}; if that is wrong, give --mean and --std")
+            elif position == 0 and user_gave_scale:
+                value = normalized(value, settings.mean or (0,), settings.std or (1,), port)
                 settings = settings._replace(mean=(), std=())
-            elif position == 0 and scale and self._are_pixels:
-                value = _normalized(value, scale.mean, scale.std, port)
+            elif position == 0 and scale and self._arrays_are_pixels:
+                value = normalized(value, scale.mean, scale.std, port)
                 notes.append(f"the arrays are taken for pixels, scaled {scale.origin}; if not, give --mean and --std")
             else:
-                value = _real(value, port, [ports[position] for ports in self._ports], notes)
-            own[port] = Given(origin, value)
-        return self._models[model].scores(own, settings, notes)
+                twins = [ports[position] for ports in self._inputs]
+                value = _real_values(value, port, twins, notes)
+            by_port[port] = Given(origin, value)
+        return model.scores(by_port, settings, notes)
 
 
-def _in_order(ports: Sequence[Port], wanted: Sequence[Port]) -> list[Port]:
+def _in_order_of(wanted: Sequence[Port], ports: Sequence[Port]) -> list[Port]:
+    """A model's inputs `ports`, in the order of the first model's if the names match, or else as they are."""
     if len(ports) != len(wanted):
         raise ArgumentError(f"the model has {len(wanted)} inputs, but that of --vs has {len(ports)}")
-    named = [twin for port in wanted if (twin := find_port(port.name, ports))]
-    return named if len(set(named)) == len(ports) else list(ports)
+    namesakes = [find_port(port.name, ports) for port in wanted]
+    found = [port for port in namesakes if port]
+    return found if len(set(found)) == len(ports) else list(ports)
 
 
-def _pixel_scale(port: Port, inputs: Sequence[tuple[str, Port]]) -> PixelScale | None:
-    """By metadata, or else so that black and white are the ends of an 8-bit input's range. A port's own come first."""
-    if port.dtype.kind != "f" and port.scale is None:
-        return None
-    ordered = sorted((pair for pair in inputs if pair[1].shape == port.shape), key=lambda pair: pair[1] is not port)
-    for path, twin in ordered:
-        if (twin.about.mean or twin.about.std) and 0 not in twin.about.std:
-            return PixelScale(twin.about.mean or (0,), twin.about.std or (1,), f"by the metadata of {path}")
-    for path, twin in ordered:
-        if twin.scale is not None and twin.scale.size == twin.dtype.itemsize == 1:
-            black = twin.zero_point.item() - np.iinfo(twin.dtype).min
-            low, high = real_range(twin)
-            span = f"to {low:.4g}..{high:.4g}, the range of {path}'s quantised input"
-            return PixelScale((black,), (1 / twin.scale.item(),), span)
-    return None
-
-
-def _are_pixels(arrays: Sequence[Array], ports: Sequence[Port]) -> bool:
-    """Bytes, or whole numbers up to 255 in a picture's shape, that the model would not take for real values."""
-    if not arrays or any(array.dtype.kind not in "iu" or array.dtype == np.int8 or not array.size for array in arrays):
-        return False
-    low, high = min(array.min() for array in arrays), max(array.max() for array in arrays)
-    is_like_a_picture = arrays[0].dtype == np.uint8 or (len(ports[0].shape) > 2 and low >= 0 and high <= 255)
-    return is_like_a_picture and any(
-        port.about.mean or port.about.std or (port.scale is not None and high > 2 * real_range(port)[1])
-        for port in ports
-    )
-
-
-def _normalized(pixels: Numbers, mean: Sequence[float], std: Sequence[float], port: Port) -> Numbers:
-    array = (
-        pixels.array.reshape(port.shape) if pixels.is_text and pixels.array.size == prod(port.shape) else pixels.array
-    )
-    count = max(len(mean), len(std))
-    if array.dtype.kind not in "biuf":
-        raise ArgumentError(f"its {array.dtype} values cannot be normalised")
-    if not {len(mean), len(std)} <= {1, count} or count not in (1, *array.shape[-1:], *array.shape[-3:-2]):
-        raise ArgumentError(f"the mean and std have {len(mean)} and {len(std)} values, for {list(array.shape)}")
-    shape = (-1, 1, 1) if count not in (1, *array.shape[-1:]) else (-1,)  # channels may come first
-    shift, divisor = (np.array(values, np.float32).reshape(shape) for values in (mean, std))
-    return pixels._replace(array=(array.astype(np.float32) - shift) / divisor)
-
-
-def _real(numbers: Numbers, port: Port, twins: Iterable[Port], notes: list[str]) -> Numbers:
-    """An array of one model's own codes, as the values that they stand for."""
-    if not numbers.is_text and numbers.array.dtype != port.dtype:
-        for twin in twins:
-            if twin.scale is not None and numbers.array.dtype == twin.dtype:
-                notes.append(f"{port.name}: given the real values of the other model's {twin.dtype} codes")
-                return Numbers(dequantized(numbers.array, twin.scale, twin.zero_point))
-        if numbers.array.dtype == np.uint8:
-            notes.append(f"{port.name}: the bytes are taken for real values; to scale them, give --mean and --std")
+def _real_values(numbers: Numbers, port: Port, twins: Iterable[Port], notes: list[str]) -> Numbers:
+    """Dequantise an array that has the quantised type of the other model's input. Any other array stays as it is."""
+    if numbers.is_text or numbers.array.dtype == port.dtype:
+        return numbers
+    for twin in twins:
+        if twin.scale is not None and numbers.array.dtype == twin.dtype:
+            notes.append(f"{port.name}: given the real values of the other model's {twin.dtype} codes")
+            return Numbers(dequantized(numbers.array, twin.scale, twin.zero_point))
+    if numbers.array.dtype == np.uint8:
+        notes.append(f"{port.name}: the bytes are taken for real values; to scale them, give --mean and --std")
     return numbers

@@ -1,10 +1,8 @@
-"""Samples and their labels in a table, which is read a row at a time."""
+"""Reading samples and their labels from a table, a row at a time, and reading a table of labels alone."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from math import prod
 
 import numpy as np
 
@@ -12,183 +10,167 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import REPLACEMENT_CHARACTER, decode_lines
 from flatlite.tools.eval.classifier import Classifier
-from flatlite.tools.eval.samples import TRUTH, Dataset, Sample
+from flatlite.tools.eval.columns import (
+    ASK_FOR_COLUMN,
+    ROW_NUMBER_NAME,
+    input_columns,
+    likely_label_column,
+    named_label_column,
+    split_header,
+)
+from flatlite.tools.eval.samples import Dataset, Sample
 from flatlite.tools.io import text
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.pipes import MAX_HEADINGS
-from flatlite.tools.io.sources import Source, find_port, format_of, table_arrays
+from flatlite.tools.io.sources import Source, format_of, table_arrays
 from flatlite.tools.io.text import Row
-from flatlite.tools.loading import Port
 
-HEAD = 200  # lines, which settle the separator, the header and what each column holds
-ROW_NUMBER = re.compile(r"((row|sample)[ _]?)?(id|index|idx|no\.?|number)|row|unnamed: 0", re.I)
+HEAD_LINES = 200  # which settle the separator, the header and what each column holds
+
+
+class TableFile:
+    """A table on disk, whose rows are read afresh each time so that only its head is ever in memory."""
+
+    def __init__(self, path: str, label_column: str | None) -> None:
+        self._path = path
+        start = "".join(islice(self._lines(), HEAD_LINES))
+        self._separator = text.separator_of(start)
+        self.header, head = split_header(text.split_rows(start, self._separator), label_column)
+        self._first_line = head[0].line
+        self.width = max(len(self.header), *(len(row.cells) for row in head))
+        self.head = list(islice(self.rows(), len(head)))  # the first samples
+        untitled = range(len(self.header), self.width)
+        self.titles = [*self.header, *(f"column {column + 1}" for column in untitled)]
+
+    def rows(self) -> Iterator[Row]:
+        """The rows of samples, each padded with empty cells to at least `width`."""
+        for row in text.rows_of(self._lines(), self._separator):
+            if row.line >= self._first_line:
+                yield Row(row.line, row.cells + [""] * (self.width - len(row.cells)))
+
+    def filled_columns(self) -> list[int]:
+        """The columns that hold anything in the head."""
+        return [column for column in range(self.width) if any(row.cells[column] for row in self.head)]
+
+    def holds_files(self, column: int) -> bool:
+        """Whether most of a column's cells in the head are names of files."""
+        file_count = sum(1 for row in self.head if format_of(row.cells[column]))
+        return file_count > len(self.head) / 2
+
+    def check_encoding(self) -> None:
+        """Raise at the first line that is not text. Otherwise such bytes are replaced, as they may be in a heading."""
+        for _ in self._lines(lenient=False):
+            pass
+
+    def _lines(self, *, lenient: bool = True) -> Iterator[str]:
+        with open(self._path, "rb") as file:
+            yield from decode_lines(file, lenient=lenient)
 
 
 def from_table(path: str, folder: str | None, column: str | None, model: Classifier, notes: list[str]) -> Dataset:
-    """With a column of files, which are sought in `folder` or beside the table, or with columns of values."""
+    """The samples of a table that has a column of labels, and either columns of values or one column of files.
+
+    Files are sought in `folder`, if that is given. `column` is the user's `--column`.
+    """
     ports = model.endpoint.inputs
+    table = TableFile(path, column)
+    titles = table.titles
 
-    def lines(*, lenient: bool = True) -> Iterator[str]:
-        with open(path, "rb") as file:
-            yield from decode_lines(file, lenient=lenient)
+    filled = table.filled_columns()
+    file_columns = [at for at in filled if table.holds_files(at)]
+    value_columns = [at for at in text.columns_of_values(titles, table.head) if at not in file_columns]
+    word_columns = [at for at in filled if titles[at] and at not in value_columns and at not in file_columns]
+    label_column = named_label_column(titles, column, filled)
+    if label_column is None:
+        label_column = likely_label_column(word_columns, value_columns, file_columns, table.rows, model)
+    label_title = repr(titles[label_column]) if table.header else titles[label_column]
+    notes.append(f"the labels are in {label_title}")
 
-    start = "".join(islice(lines(), HEAD))
-    separator = text.separator_of(start)
-    header, head = _headed(text.split_rows(start, separator), column)
-    width = max(len(header), *(len(row.cells) for row in head))
-
-    def rows() -> Iterator[Row]:
-        for line, cells in text.rows_of(lines(), separator):
-            if line >= head[0].line:
-                yield Row(line, cells + [""] * (width - len(cells)))
-
-    head = list(islice(rows(), len(head)))
-    titles = [*header, *(f"column {i + 1}" for i in range(len(header), width))]
-    filled = [i for i in range(width) if any(row.cells[i] for row in head)]
-    files = [i for i in filled if 2 * sum(bool(format_of(row.cells[i])) for row in head) > len(head)]
-    values = [i for i in text.columns_of_values(titles, head) if i not in files]
-    words = [i for i in filled if titles[i] and i not in values and i not in files]
-    truth = _named_column(titles, column, filled)
-    if truth is None:
-        truth = _likely_column(words, values, files, rows, model)
-    notes.append(f"the labels are in {titles[truth]!r}" if header else f"the labels are in {titles[truth]}")
-    values, words = ([i for i in columns if i != truth] for columns in (values, words))
-
-    if len(files) > 1 or (folder and not files):
-        raise ArgumentError(f"it must have one column of files, such as cat.jpg, but has {len(files)}")
-    if files:
-        values, first = [], [row.cells[files[0]].replace("\\", "/") for row in head]
-        homes = [folder] if folder else [os.path.dirname(path), ""]
-        home = max(homes, key=lambda home: sum(os.path.exists(os.path.join(home, name)) for name in first))
+    if len(file_columns) > 1 or (folder and not file_columns):
+        raise ArgumentError(f"it must have one column of files, such as cat.jpg, but has {len(file_columns)}")
+    if file_columns:
+        value_columns = []
+        blank_columns = []
+        home = folder or _folder_of_files(path, [_path_in(row, file_columns[0]) for row in table.head])
     else:
-        values = _input_columns(titles, values, ports)
-        notes.append(text.columns_note(titles, values))
+        value_columns = input_columns(titles, [at for at in value_columns if at != label_column], ports)
+        blank_columns = [at for at in range(table.width) if at not in filled]
+        notes.append(text.columns_note(titles, value_columns))
 
-    count, truths, styles = 0, set[str](), set[str]()
-    for row in rows():
+    # A first pass over the whole table finds the classes, and whether a point or a comma marks decimals.
+    count = 0
+    labels: set[str] = set()
+    number_styles = text.number_styles(())
+    for row in table.rows():
         count += 1
-        truths.add(row.cells[truth])
-        styles |= text.number_styles(row.cells[i] for i in values)
-    if any(REPLACEMENT_CHARACTER in label for label in truths):
-        for _ in lines(lenient=False):  # raises at the first line that is not text
-            pass
-    marks = text.decimal_marks(styles, notes)
-    unread = [i for i in range(width) if i not in filled and not files]
+        labels.add(row.cells[label_column])
+        number_styles |= text.number_styles(row.cells[at] for at in value_columns)
+    if any(REPLACEMENT_CHARACTER in label for label in labels):  # two classes may have become one
+        table.check_encoding()
+    decimal_marks = text.decimal_marks(number_styles, notes)
 
-    def content(row: Row) -> Source | dict[int, Numbers]:
-        if not row.cells[truth]:
+    def content_of(row: Row) -> Source | dict[int, Numbers]:
+        if not row.cells[label_column]:
             raise ArgumentError(f"line {row.line} has no label")
-        if any(row.cells[len(header) or width :]) or any(text.number(row.cells[i]) is not None for i in unread):
+        cells_past_the_end = row.cells[len(table.header) or table.width :]
+        if any(cells_past_the_end) or any(text.number(row.cells[at]) is not None for at in blank_columns):
             raise ArgumentError(f"line {row.line} has more values than the first rows")
-        if files:
-            return Source(os.path.join(home, row.cells[files[0]].replace("\\", "/")))
-        table = text.as_array(list(text.row_values(row, values, marks)))[None]
-        return {ports.index(p): found for p, found in table_arrays([titles[i] for i in values], table, ports).items()}
+        if file_columns:
+            return Source(os.path.join(home, _path_in(row, file_columns[0])))
+        values = text.as_array(list(text.row_values(row, value_columns, decimal_marks)))
+        arrays = table_arrays([titles[at] for at in value_columns], values[None], ports)
+        return {ports.index(port): numbers for port, numbers in arrays.items()}
 
     def samples() -> Iterator[Sample]:
-        for number, row in enumerate(rows()):
+        for row_number, row in enumerate(table.rows()):
             try:
-                found = content(row)
-                yield Sample(found.name if isinstance(found, Source) else number, row.cells[truth], found)
+                content = content_of(row)
+                key = content.name if isinstance(content, Source) else row_number
+                yield Sample(key, row.cells[label_column], content)
             except ArgumentError as error:
-                yield Sample(number, "", error)
+                yield Sample(row_number, "", error)
 
-    return Dataset(count, sorted(truths - {""}), samples)
+    return Dataset(count, sorted(labels - {""}), samples)
+
+
+def _path_in(row: Row, column: int) -> str:
+    """The path in a cell, which may have been written on Windows."""
+    return row.cells[column].replace("\\", "/")
+
+
+def _folder_of_files(table_path: str, names: Sequence[str]) -> str:
+    """The table's own folder, or the current one if more of the named files are there."""
+
+    def files_found(folder: str) -> int:
+        return sum(1 for name in names if os.path.exists(os.path.join(folder, name)))
+
+    return max([os.path.dirname(table_path), ""], key=files_found)
 
 
 def listed_truths(content: str, column: str | None, count: int) -> Array:
-    """A label for each of `count` samples: on each line, in one column of a table, as one-hot rows, or all in a row."""
-    separator = text.separator_of(content) or (None if text.ONLY_NUMBERS.fullmatch(content[-200:]) else "\t")
-    header, rows = _headed(text.split_rows(content, separator), column)
-    filled = sorted({i for row in rows for i, cell in enumerate(row.cells) if cell})
-    table = np.array([[*cells, *[""] * filled[-1]][: filled[-1] + 1] for _, cells in rows])
-    if (truth := _named_column(header, column, filled)) is not None:
-        return table[:, truth]
-    table = table[:, [i for i in filled if i or not header or header[0]]]
+    """The labels of `count` samples, from a text: one a line, a column of a table, one-hot rows, or all in one row."""
+    separator = text.separator_of(content)
+    if not separator and not text.ONLY_NUMBERS.fullmatch(content[-200:]):
+        separator = "\t"  # blanks part numbers, but a class's name may have some
+    header, rows = split_header(text.split_rows(content, separator), column)
+    filled = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell})
+    width = filled[-1] + 1
+    table = np.array([(row.cells + [""] * width)[:width] for row in rows])
+
+    label_column = named_label_column(header, column, filled)
+    if label_column is not None:
+        return table[:, label_column]
+    if header and not header[0]:  # a first column with no title numbers the rows
+        filled = [at for at in filled if at != 0]
+    table = table[:, filled]
+
     if len(table) == 1 and count > 1:
         return table.reshape(-1)
-    if table.shape[1] == 1 and not any(map(ROW_NUMBER.fullmatch, header[:1])):
-        has_heading = not header and len(table) == count + 1 and table[0, 0] not in table[1:, 0]
-        return table[has_heading:, 0]
-    if not all(text.number(cell) in (0, 1) for cell in set(table.flat)):
-        raise ArgumentError("say which of its columns has the labels with --column NAME or --column NUMBER")
+    is_titled_as_row_numbers = bool(header and ROW_NUMBER_NAME.fullmatch(header[0]))
+    if table.shape[1] == 1 and not is_titled_as_row_numbers:
+        labels = table[:, 0]
+        has_unrecognised_title = not header and len(labels) == count + 1 and labels[0] not in labels[1:]
+        return labels[1:] if has_unrecognised_title else labels
+    is_one_hot = all(text.number(cell) in (0, 1) for cell in set(table.flat))
+    if not is_one_hot:
+        raise ArgumentError(ASK_FOR_COLUMN)
     return np.array([list(map(text.number, cells)) for cells in table])
-
-
-def _headed(rows: list[Row], column: str | None) -> tuple[list[str], list[Row]]:
-    """The header, if there is one, and the rows of samples."""
-    if not rows or (len(rows) == 1 and any(map(TRUTH.fullmatch, rows[0].cells))):
-        raise ArgumentError("it has no rows of samples")
-    width = int(np.median([sum(map(bool, cells)) for _, cells in rows[len(rows) // 2 :]]))
-    wanted = re.compile(re.escape(column), re.I) if column and not column.isdecimal() else TRUTH
-
-    def names_the_labels(position: int) -> bool:
-        later = {cell for row in rows[position + 1 :] for cell in row.cells}  # a class may be called "y"
-        return any(wanted.fullmatch(cell) and cell not in later for cell in rows[position].cells)
-
-    start = next((position for position, row in enumerate(rows) if any(map(format_of, row.cells))), None)
-    if start is None or not any(map(format_of, rows[-1].cells)):
-        try:
-            start = len(text.split_headings(rows)[0])
-        except ArgumentError:  # it has no numbers to show where the samples start
-            start = 0
-    wide = [
-        p for p in range(min(len(rows) - 1, MAX_HEADINGS)) if len(rows[p].cells) >= width and (p <= start or not start)
-    ]
-    if not (headers := list(filter(names_the_labels, wide))):
-        return text.header_among(rows[:start], width), rows[start:]
-    position = max(headers, key=lambda p: sum(map(bool, rows[p].cells)))
-    has_units = width > 1 and position + 2 < len(rows) and text.is_units(rows[position + 1].cells)
-    return rows[position].cells, rows[max(position + 1 + has_units, start if width > 1 else 0) :]
-
-
-def _named_column(titles: Sequence[str], wanted: str | None, filled: Sequence[int]) -> int | None:
-    known = [i for i in filled if i < len(titles)]
-    if wanted is None:
-        found = [i for i in known if TRUTH.fullmatch(titles[i])]
-        if any(title.lower() == "x" for title in titles):  # then y is an axis
-            found = [i for i in found if titles[i].lower() != "y"] or found * (len(known) == 2)
-        if len(found) > 1:
-            raise ArgumentError(f"{[titles[i] for i in found]} could each hold the labels: choose with --column NAME")
-        if not found and (empty := [title for title in titles if TRUTH.fullmatch(title) and title.lower() != "y"]):
-            raise ArgumentError(f"its column {empty[0]!r} is empty")
-        return found[0] if found else None
-    found = [i for i in known if titles[i].casefold() == wanted.casefold()] or [
-        i for i in filled if str(i + 1) == wanted
-    ]
-    if len(found) != 1:
-        raise ArgumentError(f"--column {wanted} must be one of its columns: {', '.join(titles)[:200]}")
-    return found[0]
-
-
-def _likely_column(
-    words: list[int], values: list[int], files: list[int], rows: Callable[[], Iterable[Row]], model: Classifier
-) -> int:
-    """The only column of words, or the one at an end that the input has no room for and that could number classes."""
-
-    def could_number_classes(column: int) -> bool:
-        seen = set[float]()
-        for row in rows():
-            if (value := text.number(row.cells[column])) is None or value % 1 or not -1 <= value <= model.class_count:
-                return False
-            seen.add(value)
-        return 1 < len(seen) <= model.class_count
-
-    has_spare = len(values) == prod(model.endpoint.inputs[0].shape) + 1 or bool(files)
-    found = words + [i for i in {*values[:1], *values[-1:]} if has_spare and could_number_classes(i)]
-    if files and len(words + values) == 1:
-        found = words + values
-    if len(found) != 1:
-        raise ArgumentError("say which of its columns has the labels with --column NAME or --column NUMBER")
-    return found[0]
-
-
-def _input_columns(titles: Sequence[str], values: list[int], ports: Sequence[Port]) -> list[int]:
-    named = [i for i in values if find_port(titles[i], ports)]
-    if len(named) == len(ports) > 1:
-        return named
-    if len(values) != (size := prod(ports[0].shape)):
-        values = [i for i in values if not ROW_NUMBER.fullmatch(titles[i])]
-    if not values or (len(values) != size and -1 not in ports[0].pattern[1:]):
-        raise ArgumentError(f"it has {len(values)} columns of values beside the labels, but the input is {ports[0]}")
-    return values

@@ -1,4 +1,4 @@
-"""The figures, in memory that does not grow with the samples."""
+"""Adding up the results of `eval` into its figures, in memory that does not grow with the samples."""
 
 import heapq
 from collections import Counter
@@ -8,77 +8,100 @@ from typing import Any
 from flatlite.tools.eval.classifier import Verdict
 from flatlite.tools.eval.judge import Judgement
 
-TOP = 5
+TOP_K = 5  # of the top-5 accuracy
 
 
-def answer(verdict: Verdict, names: Sequence[str]) -> dict[str, Any]:
-    index, _, score, true_score = verdict
-    return {"predicted": names[index], "predicted_index": index, "score": score, "true_score": true_score}
+def record(judgement: Judgement, names: Sequence[str], verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """One sample's result as plain data, for `-o` and `--json`. A second verdict goes under "vs"."""
+    fields: dict[str, Any] = {"input": judgement.key, "label": names[judgement.truth], "index": judgement.truth}
+    fields |= _prediction(verdicts[0], names)
+    if len(verdicts) > 1:
+        fields["vs"] = _prediction(verdicts[1], names)
+    return fields
 
 
-def record(judged: Judgement, names: Sequence[str], verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    found = {"input": judged.key, "label": names[judged.truth], "index": judged.truth} | answer(verdicts[0], names)
-    return found | ({"vs": answer(verdicts[1], names)} if len(verdicts) > 1 else {})
+def _prediction(verdict: Verdict, names: Sequence[str]) -> dict[str, Any]:
+    return {
+        "predicted": names[verdict.predicted],
+        "predicted_index": verdict.predicted,
+        "score": verdict.score,
+        "true_score": verdict.true_score,
+    }
 
 
 class Tally:
-    """One model's."""
+    """One model's running totals: its confusion matrix, its top-5 hits, and up to `max_kept` of its worst mistakes."""
 
-    def __init__(self, names: Sequence[str], most_kept: int) -> None:
-        self._names, self._most_kept, self._count, self._in_top = names, most_kept, 0, 0
+    def __init__(self, names: Sequence[str], max_kept: int) -> None:
+        self._names = names
+        self._max_kept = max_kept
+        self._count = 0
+        self._top_k_hits = 0
+        # A min-heap by how far the predicted class led the true one. Of equal mistakes the later one is dropped first.
         self._worst: list[tuple[float, int, dict[str, Any]]] = []
         self.confusion: Counter[tuple[int, int]] = Counter()  # by the true class and the predicted one
 
-    def add(self, judged: Judgement, verdict: Verdict) -> None:
+    def add(self, judgement: Judgement, verdict: Verdict) -> None:
         self._count += 1
-        self._in_top += verdict.rank < TOP
-        self.confusion[judged.truth, verdict.predicted] += 1
-        if verdict.rank:
-            margin = float(verdict.score) - float(verdict.true_score)
-            keep = heapq.heappush if len(self._worst) < self._most_kept else heapq.heappushpop
-            keep(self._worst, (margin, -self._count, record(judged, self._names, [verdict])))
+        if verdict.rank < TOP_K:
+            self._top_k_hits += 1
+        self.confusion[judgement.truth, verdict.predicted] += 1
+        if verdict.is_right:
+            return
+        margin = float(verdict.score) - float(verdict.true_score)
+        mistake = (margin, -self._count, record(judgement, self._names, [verdict]))
+        if len(self._worst) < self._max_kept:
+            heapq.heappush(self._worst, mistake)
+        else:
+            heapq.heappushpop(self._worst, mistake)
 
     def figures(self) -> dict[str, Any]:
-        given, chosen = Counter[int](), Counter[int]()
-        for (truth, predicted), count in self.confusion.items():
-            given[truth] += count
-            chosen[predicted] += count
+        """The accuracies, each class's recall, precision and F1, and the worst mistakes, as `--json` prints them."""
+        labelled: Counter[int] = Counter()
+        predicted: Counter[int] = Counter()
+        for (truth, prediction), count in self.confusion.items():
+            labelled[truth] += count
+            predicted[prediction] += count
 
         def of_class(index: int) -> dict[str, Any]:
             right = self.confusion[index, index]
             return {
                 "index": index,
                 "label": self._names[index],
-                "samples": given[index],
+                "samples": labelled[index],
                 "correct": right,
-                "recall": right / given[index] if given[index] else None,
-                "precision": right / chosen[index] if chosen[index] else None,
-                "f1": 2 * right / (given[index] + chosen[index]),
+                "recall": right / labelled[index] if labelled[index] else None,
+                "precision": right / predicted[index] if predicted[index] else None,
+                "f1": 2 * right / (labelled[index] + predicted[index]),
             }
 
-        correct = sum(self.confusion[index, index] for index in given)
+        correct = sum(self.confusion[index, index] for index in labelled)
         return {
             "correct": correct,
             "top1": correct / self._count,
-            "top5": self._in_top / self._count,
-            "classes": [of_class(index) for index in sorted(given | chosen)],
+            "top5": self._top_k_hits / self._count,
+            "classes": [of_class(index) for index in sorted(labelled | predicted)],
             "confusion": [[*pair, count] for pair, count in sorted(self.confusion.items())],
             "worst": [mistake for *_, mistake in sorted(self._worst, reverse=True)],
         }
 
 
 class Differences:
-    """The samples to which two models give different classes."""
+    """Counts the samples to which two models give different classes, and keeps the first `max_kept` of them."""
 
-    def __init__(self, names: Sequence[str], most_kept: int) -> None:
-        self._names, self._most_kept = names, most_kept
+    def __init__(self, names: Sequence[str], max_kept: int) -> None:
+        self._names = names
+        self._max_kept = max_kept
         self.figures: dict[str, Any] = {"count": 0, "only_model_right": 0, "only_vs_right": 0, "samples": []}
 
-    def add(self, judged: Judgement) -> None:
-        ours, theirs = judged.verdicts
-        if ours.predicted != theirs.predicted:
-            self.figures["count"] += 1
-            self.figures["only_model_right"] += not ours.rank
-            self.figures["only_vs_right"] += not theirs.rank
-            if self.figures["count"] <= self._most_kept:
-                self.figures["samples"].append(record(judged, self._names, judged.verdicts))
+    def add(self, judgement: Judgement) -> None:
+        ours, theirs = judgement.verdicts
+        if ours.predicted == theirs.predicted:
+            return
+        self.figures["count"] += 1
+        if ours.is_right:
+            self.figures["only_model_right"] += 1
+        if theirs.is_right:
+            self.figures["only_vs_right"] += 1
+        if self.figures["count"] <= self._max_kept:
+            self.figures["samples"].append(record(judgement, self._names, judgement.verdicts))

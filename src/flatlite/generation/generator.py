@@ -21,7 +21,7 @@ from flatlite.generation.streaming import TextStream
 from flatlite.generation.template import Messages, render
 from flatlite.generation.vocabulary import USUAL_ENDS, open_vocabulary
 from flatlite.options import CpuOptions, Options
-from flatlite.schema.language_model import Phrase, read_language
+from flatlite.schema.language_model import LanguageSpec, Phrase, read_language
 from flatlite.schema.source import open_file, split_path
 
 MAX_STOPS = 1000
