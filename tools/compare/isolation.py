@@ -1,4 +1,4 @@
-"""Running each op on the reference's inputs, all in one graph."""
+"""Running each op on the reference's inputs, all in one graph, to tell its own error from what it is fed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,54 +15,66 @@ from flatlite.schema.model import Operator, Subgraph
 from flatlite.tools.compare.layers import Layer
 
 CORRECT = "flatlite.compare.Correct"
-LAST_BITS = np.array([1 - 2**-23, 1, 1 + 2**-23], np.float32)
+LAST_BIT_FACTORS = np.array([1 - 2**-23, 1, 1 + 2**-23], np.float32)  # which move a float32 by a last bit or two
 
 
-class Isolated:
+class IsolatedGraph:
     """The tested graph, with an op after each layer that can hand its readers the reference's values instead.
 
-    Unlike new inputs, such ops leave constants, state, the batch and shapes that depend on data as they were.
+        x -> A -> a -> B -> b      becomes      x -> A -> a -> Correct -> a' -> B -> b -> Correct -> b'
+
+    So `b` holds what B makes of the reference's `a`. Unlike new inputs, such ops leave constants, state, the batch
+    and shapes that depend on data as they were. `reference` has each layer's right values, as its tensor stores them.
     """
 
-    def __init__(self, tested: GraphView, right: Mapping[Layer, Array]) -> None:
+    def __init__(self, tested: GraphView, reference: Mapping[Layer, Array]) -> None:
         self._feed = {index: tested.read(index) for index in tested.subgraph.inputs}
-        self._right, self._before, self._shaken = right, inf, set[Layer]()
-        layers = [layer for layer in right if not layer.tensor.is_variable]  # its readers also write it
+        self._reference = reference
+        self._correct_before: float = inf
+        self._perturbed: set[Layer] = set()
+        layers = [layer for layer in reference if not layer.tensor.is_variable]  # its readers also write it
 
         @custom_op(CORRECT)
         class Correct:
             @staticmethod
             def prepare(x: Spec, *, number: int) -> Prepared:
-                return Prepared(Formula(partial(self._handed_on, layers[number])), [x])
+                return Prepared(Formula(partial(self._value_for_readers, layers[number])), [x])
 
         self._graph = tested.rewritten(_with_corrections(tested.subgraph, layers), [Correct])
 
-    def _handed_on(self, layer: Layer, result: Array) -> Array:
-        if layer.position < self._before and result.shape == self._right[layer].shape:
-            return self._right[layer]
-        if layer in self._shaken:
-            return np.asarray(result * np.random.default_rng(layer.position).choice(LAST_BITS, result.shape))
-        return result
+    def run(self, correct_before: float = inf, perturbed: Iterable[Layer] = ()) -> GraphView:
+        """Run on the tested graph's inputs from a fresh state, and return the graph to read its tensors from.
 
-    def run(self, before: float = inf, shaken: Iterable[Layer] = ()) -> GraphView:
-        """From a fresh state. Results before that position are corrected, and the shaken ones get other last bits."""
-        self._before, self._shaken = before, {layer for layer in shaken if layer.tensor.type == "FLOAT32"}
+        The results of the ops before the position `correct_before` are corrected: by default all, and with 0 none.
+        Those float32 layers in `perturbed` that are not corrected get other last bits.
+        """
+        self._correct_before = correct_before
+        self._perturbed = {layer for layer in perturbed if layer.tensor.type == "FLOAT32"}
         self._graph.reset()
         self._graph.run(self._feed, (), resize_freely=True)
         return self._graph
 
+    def _value_for_readers(self, layer: Layer, result: Array) -> Array:
+        """What the op `Correct` gives for a layer's result in the present run."""
+        if layer.position < self._correct_before and result.shape == self._reference[layer].shape:
+            return self._reference[layer]
+        if layer in self._perturbed:
+            factors = np.random.default_rng(layer.position).choice(LAST_BIT_FACTORS, result.shape)
+            return np.asarray(result * factors)
+        return result
+
 
 def _with_corrections(subgraph: Subgraph, layers: Sequence[Layer]) -> Subgraph:
-    """The file's tensors keep their indices, and hold what each op itself gave."""
-    first = len(subgraph.tensors)
-    corrected = {layer.tensor_index: first + number for number, layer in enumerate(layers)}
+    """Put a `Correct` op after each layer. The file's tensors keep their indices, and hold what each op itself gave."""
+    first_new_index = len(subgraph.tensors)
+    corrected = {layer.tensor_index: first_new_index + number for number, layer in enumerate(layers)}
     operators = []
     for operator in subgraph.operators:
-        operators.append(replace(operator, inputs=tuple(corrected.get(index, index) for index in operator.inputs)))
-        operators += [
-            Operator(CORRECT, (index,), (corrected[index],), {"number": corrected[index] - first}, is_custom=True)
-            for index in operator.outputs
-            if index in corrected
-        ]
+        inputs = tuple(corrected.get(index, index) for index in operator.inputs)
+        operators.append(replace(operator, inputs=inputs))
+        for index in operator.outputs:
+            if index in corrected:
+                options = {"number": corrected[index] - first_new_index}
+                operators.append(Operator(CORRECT, (index,), (corrected[index],), options, is_custom=True))
     tensors = (*subgraph.tensors, *(layer.tensor for layer in layers))
     return replace(subgraph, tensors=tensors, operators=tuple(operators))

@@ -1,4 +1,4 @@
-"""A script that runs a model on another runtime and gives back its tensors. Only this child process imports that.
+"""A script that runs a model on another runtime and gives back its tensors. Only this process imports that runtime.
 
 It reads one pickle from its standard input, and writes one to its standard output.
 """
@@ -13,15 +13,17 @@ from typing import Any, NamedTuple
 
 
 class Request(NamedTuple):
-    content: bytes
+    """What to run, and which tensors to give back."""
+
+    content: bytes  # the model
     signature: str | None
     subgraph: int
     feed: dict[int, Any]  # by tensor index, in the order of the subgraph's inputs
-    wanted: list[int]
+    wanted: list[int]  # tensor indices
 
 
-def litert(api: Any, request: Request) -> Callable[[int], Any]:
-    """On the reference kernels, whose integers are ours."""
+def run_litert(api: Any, request: Request) -> Callable[[int], Any]:
+    """Run on LiteRT's reference kernels, whose integers are ours, and return a function that reads a tensor."""
     interpreter = api.Interpreter(
         model_content=request.content,
         experimental_op_resolver_type=api.OpResolverType.BUILTIN_REF,
@@ -29,7 +31,8 @@ def litert(api: Any, request: Request) -> Callable[[int], Any]:
     )
     if request.signature is None:
         for detail in interpreter.get_input_details():
-            if tuple(detail["shape"]) != (shape := request.feed[detail["index"]].shape):
+            shape = request.feed[detail["index"]].shape
+            if tuple(detail["shape"]) != shape:
                 interpreter.resize_tensor_input(detail["index"], shape)
         interpreter.allocate_tensors()
         for index, array in request.feed.items():
@@ -42,19 +45,24 @@ def litert(api: Any, request: Request) -> Callable[[int], Any]:
 
 
 class OtherRuntime(NamedTuple):
-    package: str
-    module: str
+    """A runtime that `--vs` can name."""
+
+    package: str  # to install
+    module: str  # to import
     run: Callable[[Any, Request], Callable[[int], Any]]  # takes the module, and gives a reader of tensors
 
 
-RUNTIMES = {"litert": OtherRuntime("ai-edge-litert", "ai_edge_litert.interpreter", litert)}
+RUNTIMES = {"litert": OtherRuntime("ai-edge-litert", "ai_edge_litert.interpreter", run_litert)}
 
 
 def serve() -> None:
+    """Answer one request with a dictionary of tensors by index. The command line's argument names the runtime."""
     with os.fdopen(os.dup(1), "wb") as reply:
-        os.dup2(2, 1)  # a runtime may print
-        runtime, request = RUNTIMES[sys.argv[1]], Request(*pickle.load(sys.stdin.buffer))
-        read, tensors = runtime.run(import_module(runtime.module), request), {}
+        os.dup2(2, 1)  # a runtime may print, which must not get into the reply
+        runtime = RUNTIMES[sys.argv[1]]
+        request = Request(*pickle.load(sys.stdin.buffer))
+        read = runtime.run(import_module(runtime.module), request)
+        tensors = {}
         for index in request.wanted:
             with suppress(ValueError):  # it is empty, or has a type that NumPy lacks
                 tensors[index] = read(index)
