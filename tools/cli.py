@@ -42,6 +42,7 @@ app.command("exec", context_settings={"allow_interspersed_args": False})(execute
 
 
 def show_version(is_wanted: bool) -> None:
+    """The callback of `--version`: print the version and the CPU target, and exit."""
     if is_wanted:
         from flatlite import __version__
         from flatlite.jit import obstacle
@@ -66,6 +67,7 @@ def program(
 
 
 def main() -> NoReturn:
+    """The program's entry point: set up the process, run the command line, and exit."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so no partial file is left
@@ -77,7 +79,10 @@ def main() -> NoReturn:
 
 
 def exit_code(arguments: Sequence[str]) -> int:
-    words = arguments if "exec" in arguments[:1] else _spelled_out(arguments or ["--help"])
+    """Run a command line and return its exit code. Any failure is reported in one line, with no traceback."""
+    arguments = arguments or ["--help"]
+    is_for_another_program = arguments[0] == "exec"
+    words = arguments if is_for_another_program else _spelled_out(arguments)
     try:
         return app(list(words), prog_name="flatlite", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -93,10 +98,13 @@ def exit_code(arguments: Sequence[str]) -> int:
 
 
 def _spelled_out(arguments: Sequence[str]) -> Iterator[str]:
+    """Rewrite what Typer cannot parse: an option whose value is left out, and a negative number."""
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        if argument in OPTIONAL_VALUES and (
-            names_model(following) or not re.fullmatch(OPTIONAL_VALUES[argument][0], following)
-        ):
-            yield f"{argument}={OPTIONAL_VALUES[argument][1]}"
+        if argument in OPTIONAL_VALUES:
+            value_pattern, default = OPTIONAL_VALUES[argument]
+            has_value = re.fullmatch(value_pattern, following) and not names_model(following)
+            yield argument if has_value else f"{argument}={default}"
+        elif re.match(r"-\.?\d", argument):
+            yield f" {argument}"  # the blank keeps it from being taken for an option
         else:
-            yield f" {argument}" if re.match(r"-\.?\d", argument) else argument  # a negative number is not an option
+            yield argument

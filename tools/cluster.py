@@ -10,15 +10,17 @@ from unittest import mock
 from flatlite.base.errors import ArgumentError
 from flatlite.base.integers import ceil_div
 
-Taken = TypeVar("Taken")
-Made = TypeVar("Made")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 MAX_CHUNK = 16  # items in one call
-CHUNKS_AHEAD = 2  # for each actor
-LOCAL_STORE_BYTES = 256 * 2**20
+CHUNKS_AHEAD = 2  # in flight for each actor, so that none waits for its next
+LOCAL_STORE_BYTES = 256 * 2**20  # the object store of a local cluster
 
 
 class Actor:
+    """A Ray worker that holds its own copy of the function, and so loads the model only once."""
+
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
@@ -27,14 +29,20 @@ class Actor:
 
 
 def map_on_ray(
-    function: Callable[[Taken], Made], items: Iterable[Taken], count: int, address: str
-) -> Generator[Made, None, None]:
+    function: Callable[[Item], Result], items: Iterable[Item], count: int, address: str
+) -> Generator[Result, None, None]:
+    """Yield `function(item)` for each of the `count` items, in order, computed by an actor on each free CPU.
+
+    Items go out in chunks, to the actors in rotation, and only a few chunks are in flight. `address` is that of a
+    cluster, or "local" to start one. Ray is shut down when the generator ends or is closed.
+    """
     ray = connect(address)
     try:
-        actor_count = max(1, min(count, int(ray.available_resources().get("CPU", 1))))
+        free_cpus = int(ray.available_resources().get("CPU", 1))
+        actor_count = max(1, min(count, free_cpus))
         chunk_size = min(MAX_CHUNK, ceil_div(count, actor_count))
-        stored = ray.put(function)
-        actors = cycle([ray.remote(num_cpus=1)(Actor).remote(stored) for _ in range(actor_count)])
+        stored_function = ray.put(function)
+        actors = cycle([ray.remote(num_cpus=1)(Actor).remote(stored_function) for _ in range(actor_count)])
         pending: deque[Any] = deque()
         remaining = iter(items)
         while chunk := list(islice(remaining, chunk_size)):
@@ -50,7 +58,7 @@ def map_on_ray(
 
 
 def connect(address: str) -> Any:
-    """The `ray` module, joined to a cluster. A local one speaks on loopback alone."""
+    """Import Ray, join or start a cluster, and return the module. A local cluster speaks on loopback alone."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system; Ray reads it when it is imported

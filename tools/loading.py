@@ -21,11 +21,11 @@ from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata
 from flatlite.schema.model import Model, Tensor
 from flatlite.schema.source import split_path
 
-BUILT_IN = ("numpy", "native")  # the back ends that need no delegate
+BUILT_IN_BACKENDS = ("numpy", "native")  # which need no delegate
 
 
 def names_model(argument: str) -> bool:
-    """For the places where a word could be a model or something else."""
+    """Whether a word of the command line is a model's path, by its suffix, where it could also be something else."""
     return split_path(argument)[0].lower().endswith(SUFFIXES)
 
 
@@ -38,30 +38,40 @@ def open_interpreter(
     keep_tensors: bool = False,
     numerics: str = "litert",
 ) -> Interpreter:
-    """Each of `ops` is an op, or the path of a file that defines some."""
-    found = []
+    """Load a model as the command line's options ask. Each of `ops` is an op, or the path of a file that defines some.
+
+    `delegates` are the names of back ends. "native" is there anyway, and "numpy" leaves it out.
+    """
+    found_delegates = []
+    resolver_type = OpResolverType.AUTO
     for name in delegates or ():
-        if name.lower() not in BUILT_IN:
+        if name.lower() == "numpy":
+            resolver_type = OpResolverType.BUILTIN_REF
+        elif name.lower() not in BUILT_IN_BACKENDS:
             from flatlite.interpreter.delegates import find_delegate
 
-            found.append(find_delegate(name))
-    is_numpy = "numpy" in map(str.lower, delegates or ())
+            found_delegates.append(find_delegate(name))
+    custom_ops = []
+    for given in ops or ():
+        custom_ops += load_ops(given) if isinstance(given, str) else [given]
     return Interpreter(
         path,
-        experimental_delegates=found,
+        experimental_delegates=found_delegates,
         num_threads=threads,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF if is_numpy else OpResolverType.AUTO,
+        experimental_op_resolver_type=resolver_type,
         experimental_preserve_all_tensors=keep_tensors,
-        ops=[op for given in ops or () for op in (load_ops(given) if isinstance(given, str) else [given])],
+        ops=custom_ops,
         limits=Limits(invoke_seconds=timeout),
         numerics=numerics,
     )
 
 
 def load_ops(path: str) -> list[Any]:
+    """Run a Python file, and return the custom ops that it defines or imports."""
     if not os.path.isfile(path):
         raise ArgumentError(f"--ops {path}: there is no such file")
-    if (folder := os.path.dirname(os.path.abspath(path))) not in sys.path:
+    folder = os.path.dirname(os.path.abspath(path))
+    if folder not in sys.path:
         sys.path.append(folder)  # it may import its neighbours, as a script can
     try:
         names = runpy.run_path(path, run_name="flatlite_ops")
@@ -69,42 +79,53 @@ def load_ops(path: str) -> list[Any]:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f", line {lines[-1]}" if lines else ""
         raise ArgumentError(f"--ops {path}{where}: {type(error).__name__}: {error}") from error
-    if not (ops := list(dict.fromkeys(filter(is_custom_op, names.values())))):
+    ops = list(dict.fromkeys(filter(is_custom_op, names.values())))  # an op may have several names
+    if not ops:
         raise ArgumentError(f'--ops {path} defines no op: mark each with @flatlite.custom_op("Name")')
     return ops
 
 
 @dataclass(frozen=True, eq=False)
 class Port:
-    """An input or an output."""
+    """An input or an output of a model. Ports compare by identity, so they can be keys."""
 
     names: tuple[str, ...]  # the one to show, then the others that it answers to
-    index: int
+    index: int  # of its tensor in the subgraph
     dtype: np.dtype[Any]
     shape: Shape
     pattern: Shape  # the shape, with -1 where the file allows any size
     scale: Array | None  # None unless it is quantised; broadcasts against the tensor
     zero_point: Array
-    about: TensorMetadata
+    about: TensorMetadata  # empty if the model's metadata says nothing of it
 
     @property
     def name(self) -> str:
         return self.names[0]
 
     def __str__(self) -> str:
-        return f"{self.name!r} ({'string' if self.dtype == object else self.dtype}{list(self.pattern)})"
+        type_name = "string" if self.dtype == object else self.dtype
+        return f"{self.name!r} ({type_name}{list(self.pattern)})"
 
 
 def affine(tensor: Tensor) -> tuple[Array | None, Array]:
-    """The scale and zero point, shaped to broadcast. A tensor that holds plain numbers has no scale."""
-    q = tensor.quantization
-    if q is None or tensor.dtype.kind not in "iu" or q.block_size or not (np.isfinite(q.scales) & (q.scales > 0)).all():
-        return None, np.zeros((), np.int64)
-    shape = () if q.scales.size == 1 else (-1, *[1] * (len(tensor.shape) - q.axis - 1))
-    return q.scales.reshape(shape), q.zero_points.reshape(shape)
+    """A tensor's scale and zero point, shaped to broadcast against it.
+
+    The scale is None for plain numbers, and also for blockwise quantisation and for scales that make no sense.
+    """
+    quantization = tensor.quantization
+    unquantized = None, np.zeros((), np.int64)
+    if quantization is None or tensor.dtype.kind not in "iu" or quantization.block_size:
+        return unquantized
+    scales = quantization.scales
+    if not (np.isfinite(scales) & (scales > 0)).all():
+        return unquantized
+    later_axes = len(tensor.shape) - quantization.axis - 1
+    shape = () if scales.size == 1 else (-1, *[1] * later_axes)
+    return scales.reshape(shape), quantization.zero_points.reshape(shape)
 
 
 def usable_metadata(model: Model, notes: list[str]) -> Metadata | None:
+    """The model's metadata, or None if it has none. Damaged metadata gets a note, and counts as none."""
     try:
         return read_metadata(model)
     except ModelError as error:  # the graph can run without it
@@ -113,31 +134,54 @@ def usable_metadata(model: Model, notes: list[str]) -> Metadata | None:
 
 
 class Endpoint:
-    """The main graph of a model, or one of its signatures. It pickles, as its interpreter does."""
+    """The main graph of a model or one of its signatures, as a function from input ports' arrays to output ports'.
+
+    It pickles, as its interpreter does.
+    """
 
     def __init__(self, interpreter: Interpreter, signature: str | None, notes: list[str]) -> None:
-        self.interpreter, self.signature = interpreter, signature
-        self.subgraph_index = self.graph.index
-        subgraph = self.graph.subgraph
-        signatures = [s for s in self.model.signatures if s.subgraph == self.subgraph_index]
-        signatures = [s for s in signatures if signature in (None, s.key)]
-        metadata = usable_metadata(self.model, notes) if self.subgraph_index == 0 else None
+        self.interpreter = interpreter
+        self.signature = signature
+        graph = self.graph
+        subgraph = graph.subgraph
+        metadata = usable_metadata(graph.model, notes) if graph.index == 0 else None  # it describes only the main graph
+        signatures = [
+            each
+            for each in graph.model.signatures
+            if each.subgraph == graph.index and (signature is None or each.key == signature)
+        ]
 
-        def ports(side: str, names: Sequence[str]) -> list[Port]:
-            indices = getattr(subgraph, side)
-            described = getattr(metadata, side) if metadata else [TensorMetadata()] * len(indices)
-            found = []
-            for index, name, about in zip(indices, names, described, strict=True):
-                aliases = [alias for s in signatures for alias, i in getattr(s, side).items() if i == index]
-                known = (name, *aliases) if signature is None else (*aliases, name)
-                tensor = subgraph.tensors[index]
-                free = tensor.shape_signature or ()
-                pattern = tuple(-1 if free[i : i + 1] == (-1,) else size for i, size in enumerate(tensor.shape))
-                found.append(Port(known, index, tensor.dtype, tensor.shape, pattern, *affine(tensor), about))
-            return found
+        tensors = subgraph.tensors
+        input_names = [tensors[index].name or f"input_{position}" for position, index in enumerate(subgraph.inputs)]
+        input_aliases = [each.inputs for each in signatures]
+        self.inputs = self._ports(subgraph.inputs, input_names, input_aliases, metadata.inputs if metadata else None)
+        output_aliases = [each.outputs for each in signatures]
+        self.outputs = self._ports(
+            subgraph.outputs, graph.output_names(), output_aliases, metadata.outputs if metadata else None
+        )
 
-        self.inputs = ports("inputs", [subgraph.tensors[i].name or f"input_{n}" for n, i in enumerate(subgraph.inputs)])
-        self.outputs = ports("outputs", self.graph.output_names())
+    def _ports(
+        self,
+        indices: Sequence[int],
+        names: Sequence[str],
+        alias_tables: Sequence[Mapping[str, int]],
+        metadata: Sequence[TensorMetadata] | None,
+    ) -> list[Port]:
+        """The inputs or the outputs. `alias_tables` has each signature's names for them, with their tensors' indices.
+
+        A port is shown by its name in the signature if one was asked for, or else by its tensor's name.
+        """
+        if metadata is None:
+            metadata = [TensorMetadata()] * len(indices)
+        tensors = self.graph.subgraph.tensors
+        ports = []
+        for index, name, about in zip(indices, names, metadata, strict=True):
+            aliases = [alias for table in alias_tables for alias, aliased in table.items() if aliased == index]
+            all_names = (name, *aliases) if self.signature is None else (*aliases, name)
+            tensor = tensors[index]
+            scale, zero_point = affine(tensor)
+            ports.append(Port(all_names, index, tensor.dtype, tensor.shape, _pattern(tensor), scale, zero_point, about))
+        return ports
 
     @property
     def model(self) -> Model:
@@ -145,12 +189,21 @@ class Endpoint:
 
     @property
     def graph(self) -> GraphView:
+        """The subgraph's tensors and state. The view is made each time, so that it is no part of a pickle."""
         return GraphView.of(self.interpreter, self.signature)
 
     def has_state(self) -> bool:
+        """Whether a run can depend on earlier runs. The graph is allocated, if it is not yet."""
         return self.graph.has_state()
 
     def __call__(self, feed: Mapping[Port, Array]) -> dict[Port, Array]:
+        """Run once, on arrays of the inputs' own types, and return a copy of each output."""
         arrays = {port.index: array for port, array in feed.items()}
         results = self.graph.run(arrays, [port.index for port in self.outputs])
         return {port: np.asarray(array, port.dtype) for port, array in zip(self.outputs, results, strict=True)}
+
+
+def _pattern(tensor: Tensor) -> Shape:
+    """A tensor's shape, with -1 on each axis where its shape signature has that."""
+    free_axes = {axis for axis, size in enumerate(tensor.shape_signature or ()) if size == -1}
+    return tuple(-1 if axis in free_axes else size for axis, size in enumerate(tensor.shape))

@@ -1,4 +1,4 @@
-"""The arguments that several commands share."""
+"""The arguments and options that several commands share, as types that Typer reads."""
 
 from typing import Annotated
 
@@ -10,12 +10,14 @@ FOUND_A_PROBLEM = 3  # the exit code of a command that ran to its end; 1 is a fa
 
 
 def positive(value: float | None) -> float | None:
+    """Typer's check of an option that must be above 0 and finite, if it is given."""
     if value is not None and not 0 < value < float("inf"):
         raise BadParameter(f"{value} is not a positive number")
     return value
 
 
 def known_numerics(value: str) -> str:
+    """Typer's check of `--numerics`, which also puts it in lower case."""
     if value.lower() not in NUMERICS:
         raise BadParameter(f"{value!r} is not {' or '.join(NUMERICS)}")
     return value.lower()

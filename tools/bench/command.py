@@ -2,7 +2,7 @@
 
 import os
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -14,6 +14,9 @@ from flatlite.tools.io.inputs import one_feed
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.terminal import print_table, report, say, size_text, time_text
+
+if TYPE_CHECKING:
+    from flatlite.tools.bench.race import Contender
 
 LITERT = "ai_edge_litert"
 MAX_PROFILED_RUNS = 200
@@ -46,23 +49,24 @@ def bench(
     """
     from flatlite.tools.bench.race import Contender, race
 
-    def ours(delegates: list[str] | None) -> Contender:
-        arguments = {"path": model, "ops": ops, "delegates": delegates, "threads": threads, "timeout": timeout}
-        return Contender(
-            f"{open_interpreter.__module__}:{open_interpreter.__name__}", arguments | {"numerics": numerics}
-        )
+    def flatlite_on(delegates: list[str] | None) -> Contender:
+        factory = f"{open_interpreter.__module__}:{open_interpreter.__name__}"
+        arguments = {
+            "path": model,
+            "ops": ops,
+            "delegates": delegates,
+            "threads": threads,
+            "timeout": timeout,
+            "numerics": numerics,
+        }
+        return Contender(factory, arguments)
 
-    contenders = {"flatlite": ours(delegate)}
+    contenders = {"flatlite": flatlite_on(delegate)}
     for rival in vs or ():
-        if rival.lower() != "litert":
-            contenders[rival] = ours([rival])
-        elif find_spec(LITERT):
-            content = ModelSource.from_path(model).data  # LiteRT opens no container
-            is_bare = os.path.isfile(model) and os.path.getsize(model) == len(content)
-            arguments = {"model_path": model} if is_bare else {"model_content": bytes(content)}
-            contenders["litert"] = Contender(f"{LITERT}.interpreter:Interpreter", {**arguments, "num_threads": threads})
+        if rival.lower() == "litert":
+            contenders["litert"] = _litert(model, threads)
         else:
-            raise ArgumentError("--vs litert needs pip install ai-edge-litert")
+            contenders[rival] = flatlite_on([rival])
 
     notes: list[str] = []
     endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout, numerics=numerics), signature, notes)
@@ -85,41 +89,57 @@ def bench(
         _show_profile(result["profile"])
 
 
+def _litert(model: str, threads: int) -> "Contender":
+    """LiteRT as a contender. It opens no container, so a model in one is handed over as bytes."""
+    from flatlite.tools.bench.race import Contender
+
+    if not find_spec(LITERT):
+        raise ArgumentError("--vs litert needs pip install ai-edge-litert")
+    content = ModelSource.from_path(model).data
+    is_bare = os.path.isfile(model) and os.path.getsize(model) == len(content)
+    source = {"model_path": model} if is_bare else {"model_content": bytes(content)}
+    return Contender(f"{LITERT}.interpreter:Interpreter", {**source, "num_threads": threads})
+
+
 def _show_runtimes(runtimes: list[dict[str, Any]]) -> None:
-    labels = ("median", "min", "p90", "p99")
-    print_table(
-        ("Runtime", *(f">{label.capitalize()}" for label in labels), ">Runs", ">Start-up", ">Memory"),
-        [
-            (
-                runtime["runtime"],
-                *(time_text(runtime["seconds"][label]) for label in labels),
-                f"{runtime['runs']:,}",
-                time_text(runtime["start_up_seconds"]),
-                runtime["peak_memory_bytes"] and size_text(runtime["peak_memory_bytes"]),
-            )
-            for runtime in runtimes
-        ],
-    )
-    for rival in runtimes[1:]:
-        ratio = rival["seconds"]["median"] / runtimes[0]["seconds"]["median"]
+    """Print a row for each runtime, and how flatlite, which is the first, compares with each of the others."""
+    statistics = ("median", "min", "p90", "p99")
+    rows = []
+    for runtime in runtimes:
+        times = [time_text(runtime["seconds"][statistic]) for statistic in statistics]
+        start_up = time_text(runtime["start_up_seconds"])
+        memory = size_text(runtime["peak_memory_bytes"]) if runtime["peak_memory_bytes"] else None
+        rows.append([runtime["runtime"], *times, f"{runtime['runs']:,}", start_up, memory])
+    time_columns = [f">{statistic.capitalize()}" for statistic in statistics]
+    print_table(("Runtime", *time_columns, ">Runs", ">Start-up", ">Memory"), rows)
+
+    ours, *rivals = runtimes
+    for rival in rivals:
+        ratio = rival["seconds"]["median"] / ours["seconds"]["median"]
         say(f"flatlite is {ratio:.2f} times as fast as {rival['runtime']}")
 
 
 def _show_profile(timings: list[dict[str, Any]]) -> None:
-    total = sum(timing["seconds"] for timing in timings) or 1
-    print_table(
-        (">#", "Ops", "Back end", ">Time", ">Share", ">Multiply-adds", ">Moved", ">Of peak"),
-        [
-            (
-                "-".join(map(str, dict.fromkeys([min(timing["positions"]), max(timing["positions"])]))),
-                " + ".join(timing["names"]),
-                timing["backend"],
-                time_text(timing["seconds"]),
-                f"{timing['seconds'] / total:.1%}",
-                f"{timing['multiply_adds']:,}" if timing["multiply_adds"] else None,
-                size_text(timing["bytes_moved"]) if timing["bytes_moved"] else None,
-                f"{timing['share_of_peak']:.0%}" if timing["share_of_peak"] else None,
-            )
-            for timing in timings
-        ],
-    )
+    """Print a row for each op, or group of fused ops."""
+    total_seconds = sum(timing["seconds"] for timing in timings) or 1
+    rows = [
+        (
+            _range_text(timing["positions"]),
+            " + ".join(timing["names"]),
+            timing["backend"],
+            time_text(timing["seconds"]),
+            f"{timing['seconds'] / total_seconds:.1%}",
+            f"{timing['multiply_adds']:,}" if timing["multiply_adds"] else None,
+            size_text(timing["bytes_moved"]) if timing["bytes_moved"] else None,
+            f"{timing['share_of_peak']:.0%}" if timing["share_of_peak"] else None,
+        )
+        for timing in timings
+    ]
+    print_table((">#", "Ops", "Back end", ">Time", ">Share", ">Multiply-adds", ">Moved", ">Of peak"), rows)
+
+
+def _range_text(positions: tuple[int, ...]) -> str:
+    """As "3" for one op, or "3-5" for several."""
+    first = min(positions)
+    last = max(positions)
+    return str(first) if first == last else f"{first}-{last}"

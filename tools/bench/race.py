@@ -1,4 +1,4 @@
-"""Timing runtimes side by side, each in its own process."""
+"""Timing runtimes side by side, each in its own process, which runs the script `timer.py`."""
 
 import pickle
 import subprocess
@@ -14,53 +14,78 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.tools.child_process import child_failure
 
-ROUNDS = 10  # the runtimes take turns, so that a busy moment of the machine hits them alike
+ROUNDS = 10  # the runtimes alternate, so that a busy spell of the machine hits them alike
 WARM_UP = 0.2  # as a share of the measured time
 PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99}
 
 
 class Contender(NamedTuple):
-    factory: str  # "module:name" of what makes its interpreter
+    """A runtime to time, as the call that makes its interpreter in the child process."""
+
+    factory: str  # "module:name"
     arguments: dict[str, Any]
 
 
 def race(
     contenders: Mapping[str, Contender], signature: str | None, feed: Mapping[int, Array], seconds: float
 ) -> list[dict[str, Any]]:
+    """Time each contender for `seconds` on the same inputs, and return its figures as `--json` prints them.
+
+    All processes live throughout, but only one works at a time.
+    """
     with ExitStack() as stack:
-        children = [_Child(name, stack) for name in contenders]
-        starts = [child.ask((*contenders[child.name], signature, feed)) for child in children]
-        warm_ups = [len(child.ask(seconds * WARM_UP)) for child in children]
-        rounds = [[child.ask(seconds / ROUNDS) for child in children] for _ in range(ROUNDS)]
-    results = []
-    for name, (start_up, memory), warm_up, parts in zip(
-        contenders, starts, warm_ups, zip(*rounds, strict=True), strict=True
-    ):
-        samples = np.concatenate(parts)
-        results.append(
-            {
-                "runtime": name,
-                "warm_up_runs": warm_up,
-                "runs": len(samples),
-                "seconds": {label: np.percentile(samples, share) for label, share in PERCENTILES.items()},
-                "start_up_seconds": start_up,
-                "peak_memory_bytes": memory,
-            }
-        )
-    return results
+        timers = [_Timer(name, stack) for name in contenders]
+        for timer in timers:
+            timer.load(contenders[timer.name], signature, feed)
+        for timer in timers:
+            timer.warm_up(seconds * WARM_UP)
+        for _ in range(ROUNDS):
+            for timer in timers:
+                timer.measure(seconds / ROUNDS)
+    return [timer.figures() for timer in timers]
 
 
-class _Child:
+class _Timer:
+    """A child process that times one runtime, and what it has measured so far. It is killed when `stack` closes."""
+
     def __init__(self, name: str, stack: ExitStack) -> None:
         self.name = name
+        self._start_up_seconds = 0.0
+        self._peak_memory_bytes: int | None = None
+        self._warm_up_runs = 0
+        self._rounds: list[Array] = []  # the time of each call
+
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         command = [sys.executable, "-P", str(Path(__file__).with_name("timer.py"))]
-        stack.enter_context(suppress(BrokenPipeError))
+        stack.enter_context(suppress(BrokenPipeError))  # from closing the pipe to a child that has died
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         stack.enter_context(self._process)
         stack.callback(self._process.kill)
 
-    def ask(self, request: object) -> Any:
+    def load(self, contender: Contender, signature: str | None, feed: Mapping[int, Array]) -> None:
+        """Have the child load the model and call it once, which is its start-up."""
+        request = (contender.factory, contender.arguments, signature, feed)
+        self._start_up_seconds, self._peak_memory_bytes = self._ask(request)
+
+    def warm_up(self, seconds: float) -> None:
+        self._warm_up_runs = len(self._ask(seconds))
+
+    def measure(self, seconds: float) -> None:
+        self._rounds.append(self._ask(seconds))
+
+    def figures(self) -> dict[str, Any]:
+        times = np.concatenate(self._rounds)
+        return {
+            "runtime": self.name,
+            "warm_up_runs": self._warm_up_runs,
+            "runs": len(times),
+            "seconds": {label: np.percentile(times, percent) for label, percent in PERCENTILES.items()},
+            "start_up_seconds": self._start_up_seconds,
+            "peak_memory_bytes": self._peak_memory_bytes,
+        }
+
+    def _ask(self, request: object) -> Any:
+        """Send a request and wait for the reply. If the child has ended instead, raise an error that says why."""
         assert self._process.stdin
         assert self._process.stdout
         try:
@@ -68,6 +93,6 @@ class _Child:
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
         except (EOFError, BrokenPipeError):
-            code = self._process.wait()
+            exit_code = self._process.wait()
             self._log.seek(0)
-            raise child_failure(self.name, code, self._log.read()) from None
+            raise child_failure(self.name, exit_code, self._log.read()) from None

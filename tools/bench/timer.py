@@ -1,6 +1,8 @@
 """A script that times one runtime in a fresh process, so that its start-up and memory are its own.
 
-It imports nothing that a runtime might, and speaks in pickles on its standard input and output.
+It imports nothing that a runtime might, and speaks in pickles on its standard input and output. The first
+request says how to load the model, and is answered with the start-up time and the peak memory. Each later one is a
+number of seconds, and is answered with the time of each call that was made in them.
 """
 
 import os
@@ -13,8 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 
-def prepared(interpreter: Any, signature: str | None, feed: dict[int, Any]) -> Callable[[], object]:
-    """One whole call: set the inputs, invoke, and copy the outputs."""
+def make_call(interpreter: Any, signature: str | None, feed: dict[int, Any]) -> Callable[[], object]:
+    """A function that makes one whole call by LiteRT's API: it sets the inputs, invokes, and copies the outputs."""
     if signature is not None:
         runner = interpreter.get_signature_runner(signature)
         named = {name: feed[detail["index"]] for name, detail in runner.get_input_details().items()}
@@ -23,7 +25,8 @@ def prepared(interpreter: Any, signature: str | None, feed: dict[int, Any]) -> C
         if tuple(detail["shape"]) != feed[detail["index"]].shape:
             interpreter.resize_tensor_input(detail["index"], feed[detail["index"]].shape)
     interpreter.allocate_tensors()
-    inputs = [(index, value.view(value.dtype.type)) for index, value in feed.items()]  # unpickling copies a dtype
+    # Unpickling copies a dtype. The view has NumPy's own again, as a user's arrays would.
+    inputs = [(index, value.view(value.dtype.type)) for index, value in feed.items()]
     outputs = [detail["index"] for detail in interpreter.get_output_details()]
 
     def call() -> None:
@@ -36,8 +39,10 @@ def prepared(interpreter: Any, signature: str | None, feed: dict[int, Any]) -> C
     return call
 
 
-def timed(call: Callable[[], object], seconds: float) -> "array[float]":
-    samples, clock = array("d"), time.perf_counter
+def time_calls(call: Callable[[], object], seconds: float) -> "array[float]":
+    """Call again and again for `seconds`, but at least once, and return the time of each call."""
+    samples = array("d")
+    clock = time.perf_counter
     end = clock() + seconds
     while not samples or clock() < end:
         start = clock()
@@ -47,6 +52,7 @@ def timed(call: Callable[[], object], seconds: float) -> "array[float]":
 
 
 def peak_bytes() -> int | None:
+    """The most memory that this process has had resident, or None on a system that does not tell."""
     if sys.platform == "linux":  # where getrusage would count the parent's memory
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
@@ -64,8 +70,10 @@ def peak_bytes() -> int | None:
 
 
 def serve() -> None:
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a runtime, or a custom op, may print
+    """Answer the parent's requests until it ends this process."""
+    requests = sys.stdin.buffer
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a runtime or a custom op may print, which must not get among the replies
 
     def reply(value: object) -> None:
         pickle.dump(value, replies)
@@ -73,11 +81,12 @@ def serve() -> None:
 
     start = time.perf_counter()
     factory, arguments, signature, feed = pickle.load(requests)
-    call = prepared(pkgutil.resolve_name(factory)(**arguments), signature, feed)
+    interpreter = pkgutil.resolve_name(factory)(**arguments)
+    call = make_call(interpreter, signature, feed)
     call()
     reply((time.perf_counter() - start, peak_bytes()))
     while seconds := pickle.load(requests):
-        reply(timed(call, seconds))
+        reply(time_calls(call, seconds))
 
 
 if __name__ == "__main__":

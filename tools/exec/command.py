@@ -28,7 +28,8 @@ def execute(
     from flatlite.compat.aliases import pass_to_children
 
     pass_to_children()
-    command = [sys.executable, *["-m"] * is_module, script, *(arguments or [])]
+    program = ["-m", script] if is_module else [script]
+    command = [sys.executable, *program, *(arguments or [])]
     if sys.platform == "win32":  # there, execv would return to the shell while the program runs
         import subprocess
 
