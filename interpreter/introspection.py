@@ -164,6 +164,13 @@ class GraphView:
             return Analysis(absent, None, str(error))
         return Analysis(absent, _plan_of(graph, program), None)
 
+    def dynamic_planning_note(self) -> str | None:
+        """Why the subgraph is planned anew for each size of the axes that its file marks -1.
+
+        None if it has no such axis, or if one plan serves all sizes. Finding out compiles it at sample sizes.
+        """
+        return self._session.dynamic_planning_note()
+
     def dump_compilations(self, form: str) -> list[list[str]] | None:
         """A list that gains the lines of each native partition that is compiled from now on.
 

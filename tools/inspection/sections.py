@@ -33,6 +33,8 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     if arena := summary["arena"]:
         yield "Multiply-adds", f"{summary['multiply_adds']:,}"
         yield "Arena", f"{size_text(arena['bytes'])}, for {size_text(arena['unshared_bytes'])} of buffers"
+    if summary["planning_note"]:
+        yield "Dynamic shapes", f"each new shape is planned anew: {summary['planning_note']}"
 
     # No one can write an op that holds an accelerator's code.
     writable_ops = [name for name in summary["missing_ops"] if name not in ACCELERATORS]

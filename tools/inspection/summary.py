@@ -22,6 +22,8 @@ def summarize(path: str, graph: GraphView, notes: list[str]) -> Summary:
     missing_ops = graph.missing_ops()  # before the analysis gives them stand-ins
     metadata = usable_metadata(model, notes)
     analysis = graph.analyze()
+    can_run = analysis.plan is not None and not analysis.absent_ops
+    planning_note = graph.dynamic_planning_note() if can_run else None
 
     shapes = {index: tensor.shape for index, tensor in enumerate(subgraph.tensors)}
     if analysis.plan:
@@ -46,6 +48,7 @@ def summarize(path: str, graph: GraphView, notes: list[str]) -> Summary:
         "signatures": {signature.key: _signature(model, signature) for signature in model.signatures},
         "missing_ops": missing_ops,
         "problem": analysis.problem,
+        "planning_note": planning_note,
         "weight_bytes": _weight_bytes(all_tensors),
         "multiply_adds": sum(op["multiply_adds"] or 0 for op in ops) if analysis.plan else None,
         "ops": ops,

@@ -51,6 +51,22 @@ def test_float16_products_are_counted(cli):
     assert cli("inspect", "m.tflite", "--json").json["multiply_adds"] == 24
 
 
+def test_it_says_why_a_graph_is_planned_for_each_shape(cli):
+    builder = ModelBuilder()
+    builder.output(builder.op("TANH", [builder.input("x", (-1, 4))]))
+    builder.save("traced.tflite")
+    assert cli("inspect", "traced.tflite", "--json").json["planning_note"] is None
+    assert "Dynamic shapes" not in cli("inspect", "traced.tflite").out
+
+    builder = ModelBuilder()
+    outputs = [builder.tensor((-1,)), builder.tensor((-1,), np.int32)]
+    builder.output(*builder.op("UNIQUE", [builder.input("x", (-1,))], outputs, idx_out_type="INT32"))
+    builder.save("unique.tflite")
+    note = cli("inspect", "unique.tflite", "--json").json["planning_note"]
+    assert "op 0 (UNIQUE) runs on NumPy" in note
+    assert f"Dynamic shapes each new shape is planned anew: {note}" in cli("inspect", "unique.tflite").out.splitlines()
+
+
 def test_missing_ops_are_listed(cli, custom):
     found = cli("inspect", custom, "--json").json
     assert found["missing_ops"] == ["Atan", "Total"]
