@@ -1,4 +1,7 @@
-"""Fitting a user's numbers to an input. Each change is noted, and one that would lose data is refused."""
+"""Fitting a user's numbers to an input's shape and type.
+
+Each change is noted, and one that would lose data is refused.
+"""
 
 from collections.abc import Callable, Iterator
 from math import prod
@@ -13,30 +16,37 @@ from flatlite.tools.loading import Port
 
 
 class Numbers(NamedTuple):
+    """An array as the user gave it, before it is fitted to an input."""
+
     array: Array
-    is_text: bool = False  # its dtype and shape are only how someone wrote it down
+    is_text: bool = False  # from CSV or JSON, so its dtype and shape are only how someone wrote it down
 
 
 class Settings(NamedTuple):
-    raw: bool = False
-    mean: tuple[float, ...] = ()
+    """The command-line options that say how inputs are converted."""
+
+    raw: bool = False  # numbers are a quantised tensor's own codes, and not real values
+    mean: tuple[float, ...] = ()  # of pixels: one value, or one for each channel
     std: tuple[float, ...] = ()
-    rate: int | None = None
-    front_end: Callable[..., Iterator[Any]] | None = None  # makes a clip's excerpts of features, not of samples
+    rate: int | None = None  # the sample rate that the model expects, in Hz
+    front_end: Callable[..., Iterator[Any]] | None = None  # makes a clip's windows of features, not of samples
 
     @classmethod
     def parse(cls, raw: bool, mean: str | None, std: str | None, rate: int | None) -> "Settings":
-        settings = cls(raw, _floats("--mean", mean), _floats("--std", std), rate)
+        """The settings for --raw, --mean, --std and --rate, as they were typed."""
+        settings = cls(raw, _parse_floats("--mean", mean), _parse_floats("--std", std), rate)
         if 0 in settings.std:
             raise ArgumentError("--std cannot be 0, as pixels are divided by it")
         return settings
 
 
-def _floats(option: str, text: str | None) -> tuple[float, ...]:
+def _parse_floats(option: str, text: str | None) -> tuple[float, ...]:
+    """The numbers in an option's value, which may have brackets around them, and commas or blanks between them."""
     if text is None:
         return ()
+    words = text.strip(" []()").replace(",", " ").split()
     try:
-        values = tuple(map(float, text.strip(" []()").replace(",", " ").split()))
+        values = tuple(map(float, words))
     except ValueError:
         values = ()
     if not values or not np.isfinite(values).all():
@@ -45,108 +55,158 @@ def _floats(option: str, text: str | None) -> tuple[float, ...]:
 
 
 def fit(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Array:
+    """The numbers in a shape that the input takes, and in its type."""
     array = numbers.array
-    shape = next((shape for shape in _readings(numbers, port) if _takes(port, shape)), None)
+    shape = next((shape for shape in _candidate_shapes(numbers, port) if _takes_shape(port, shape)), None)
     if shape is None:
-        columns = [f"; {note}" for note in notes if numbers.is_text and note.startswith("read ")]  # of a table
-        raise ArgumentError(f"input {port} was given the shape {list(array.shape)}{''.join(columns[-1:])}")
+        message = f"input {port} was given the shape {list(array.shape)}"
+        # A table may have the wrong shape because some columns were left out, so say which ones were read.
+        column_notes = [note for note in notes if note.startswith("read ")]
+        if numbers.is_text and column_notes:
+            message += f"; {column_notes[-1]}"
+        raise ArgumentError(message)
     if shape != array.shape:
         notes.append(f"{port.name}: reshaped {list(array.shape)} to {list(shape)}")
     return convert(numbers._replace(array=array.reshape(shape)), port, raw, notes)
 
 
-def _takes(port: Port, shape: Shape) -> bool:
-    pattern = (-1, *port.pattern[1:]) if port.pattern[:1] == (1,) and shape[:1] != (0,) else port.pattern  # a batch
-    return len(shape) == len(pattern) and all(want in (-1, size) for want, size in zip(pattern, shape, strict=True))
+def _takes_shape(port: Port, shape: Shape) -> bool:
+    """Whether an input can be given this shape. A first axis of 1 is taken for a batch, which may be larger."""
+    pattern = port.pattern
+    if pattern[:1] == (1,) and shape[:1] != (0,):
+        pattern = (-1, *pattern[1:])
+    if len(shape) != len(pattern):
+        return False
+    return all(wanted in (-1, size) for wanted, size in zip(pattern, shape, strict=True))
 
 
-def _readings(numbers: Numbers, port: Port) -> Iterator[Shape]:
-    """The shapes that the numbers could be meant to have. None of them could mix up two axes."""
-    shape, one_sample = numbers.array.shape, port.shape[1:]
-
-    def long_axes(sizes: Shape) -> Shape:
-        return tuple(size for size in sizes if size != 1)
-
-    def is_same(given: Shape, wanted: Shape) -> bool:
-        is_flat = numbers.is_text and min(len(long_axes(given)), len(long_axes(wanted))) <= 1
-        return long_axes(given) == long_axes(wanted) or (is_flat and prod(given) == prod(wanted))
-
+def _candidate_shapes(numbers: Numbers, port: Port) -> Iterator[Shape]:
+    """The shapes that the numbers could be meant to have, the likeliest first. None of them could mix up two axes."""
+    shape = numbers.array.shape
+    sample_shape = port.shape[1:]
     yield shape
-    if is_same(shape, port.shape):
+    if _can_reshape(shape, port.shape, numbers.is_text):
         yield port.shape
-    yield (1, *shape)
-    if shape and is_same(shape[1:], one_sample):
-        yield (shape[0], *one_sample)
-    yield from ((1, *shape, 1), long_axes(shape))
+    yield (1, *shape)  # one sample, without its batch axis
+    if shape and _can_reshape(shape[1:], sample_shape, numbers.is_text):
+        yield (shape[0], *sample_shape)  # a batch
+    yield (1, *shape, 1)  # one sample, without its single channel either
+    yield squeezed(shape)
+
+
+def _can_reshape(given: Shape, wanted: Shape, is_text: bool) -> bool:
+    """Whether two shapes differ only in axes of 1. For text, one may also be the other's values in a flat list."""
+    if squeezed(given) == squeezed(wanted):
+        return True
+    either_is_flat = len(squeezed(given)) <= 1 or len(squeezed(wanted)) <= 1
+    return is_text and either_is_flat and prod(given) == prod(wanted)
+
+
+def squeezed(shape: Shape) -> Shape:
+    """The shape without its axes of size 1."""
+    return tuple(size for size in shape if size != 1)
 
 
 def convert(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Array:
-    """An array of the input's own type goes in as it is. Any other numbers are real values."""
+    """The numbers in the input's type.
+
+    An array of the input's own type goes in as it is. Any other numbers are real values, which are quantised for a
+    quantised input, unless `raw` says that they are its codes.
+    """
     array = numbers.array
-    if port.dtype == object and array.dtype.kind in "SUO":
-        return np.asarray(np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
-    if port.dtype == object or array.dtype.kind not in ("biufc" if port.dtype.kind == "c" else "biuf"):
+    takes_strings = port.dtype == object
+    if takes_strings and array.dtype.kind in "SUO":
+        encoded = np.char.encode(array) if array.dtype.kind == "U" else array
+        return np.asarray(encoded).astype(object)
+
+    convertible_kinds = "biufc" if port.dtype.kind == "c" else "biuf"
+    if takes_strings or array.dtype.kind not in convertible_kinds:
         given = "text" if array.dtype.kind in "SU" else array.dtype
         raise ArgumentError(f"input {port} was given {given}, which cannot be converted to that")
+
     if array.dtype.newbyteorder("=") == port.dtype and not numbers.is_text:
         return np.asarray(array, port.dtype)
     if port.scale is not None and not raw:
         return _quantized(array, port, port.scale, notes)
+    return _cast(numbers, port, notes)
 
+
+def _cast(numbers: Numbers, port: Port, notes: list[str]) -> Array:
+    """The same values in the input's type. Refuses any that would change."""
+    array = numbers.array
     with np.errstate(all="ignore"):
         cast = array.astype(port.dtype)
         if port.dtype.kind in "fc" and (numbers.is_text or array.dtype.kind in "fc"):
-            lost = np.isfinite(array) & ~np.isfinite(cast)  # rounding to the nearest float is what anyone expects
+            # Rounding to the nearest float is what anyone expects, so only overflow counts.
+            lost = np.isfinite(array) & ~np.isfinite(cast)
         else:
-            lost = (cast != array) | (cast.real.astype(array.dtype) != array)
+            # Comparing may itself round a large integer to a float, so the values must also survive the way back.
+            round_trip = cast.real.astype(array.dtype)
+            lost = (cast != array) | (round_trip != array)
     if lost.any():
-        raise ArgumentError(f"input {port} cannot hold {_first(array, lost)} without losing data")
+        raise ArgumentError(f"input {port} cannot hold {_describe_first(array, lost)} without losing data")
     if not numbers.is_text:
         notes.append(f"{port.name}: converted {array.dtype} to {port.dtype}")
     return cast
 
 
 def _quantized(real: Array, port: Port, scale: Array, notes: list[str]) -> Array:
-    if not (finite := np.isfinite(real)).all():
-        raise ArgumentError(f"input {port} is quantised, so it cannot hold {_first(real, ~finite)}")
+    """Real values as a quantised input's codes. Those that are out of its range saturate."""
+    is_finite = np.isfinite(real)
+    if not is_finite.all():
+        raise ArgumentError(f"input {port} is quantised, so it cannot hold {_describe_first(real, ~is_finite)}")
     with np.errstate(all="ignore"):
-        steps = round_half_away(real.astype(np.float32) / scale).astype(np.float64) + port.zero_point
-    codes = saturate(steps, port.dtype)
+        unclipped = round_half_away(real.astype(np.float32) / scale).astype(np.float64) + port.zero_point
+    codes = saturate(unclipped, port.dtype)
+
     note = f"{port.name}: quantised to {port.dtype} ({affine_text(scale, port.zero_point)})"
-    if clipped := np.count_nonzero(np.abs(steps - codes) > 1):
-        note += "; clipped {} of {} values to {:.4g}..{:.4g}".format(clipped, real.size, *real_range(port))
+    clipped_count = np.count_nonzero(np.abs(unclipped - codes) > 1)  # one step past the end is not worth a note
+    if clipped_count:
+        low, high = real_range(port)
+        note += f"; clipped {clipped_count} of {real.size} values to {low:.4g}..{high:.4g}"
     notes.append(note)
     return codes
 
 
 def real_range(port: Port) -> tuple[float, float]:
-    low, high = (dequantized(np.array(end), port.scale, port.zero_point) for end in _range(port))
+    """The lowest and the highest real value that a tensor of integers can stand for, in any of its channels."""
+    codes = np.iinfo(port.dtype)
+    low = dequantized(np.array(codes.min), port.scale, port.zero_point)
+    high = dequantized(np.array(codes.max), port.scale, port.zero_point)
     return low.min(), high.max()
 
 
-def _range(port: Port) -> tuple[int, int]:
-    info = np.iinfo(port.dtype)
-    return info.min, info.max
-
-
-def _first(array: Array, where: Array) -> str:
-    place = np.argwhere(where)[0].tolist()
-    return f"{array[tuple(place)]} (at {place})"
+def _describe_first(array: Array, where: Array) -> str:
+    """The first value that `where` marks, with its position, for a message."""
+    position = np.argwhere(where)[0].tolist()
+    return f"{array[tuple(position)]} (at {position})"
 
 
 def dequantized(codes: Array, scale: Array | None, zero_point: Array) -> Array:
-    return codes if scale is None else np.asarray((codes.astype(np.int64) - zero_point).astype(np.float32) * scale)
+    """The real values that quantised codes stand for. With no scale, the array is returned as it is."""
+    if scale is None:
+        return codes
+    steps = codes.astype(np.int64) - zero_point
+    return np.asarray(steps.astype(np.float32) * scale)
 
 
 def affine_text(scale: Array, zero_point: Array) -> str:
-    return f"scale {scale.item():.6g}, zero point {zero_point.item()}" if scale.size == 1 else f"{scale.size} scales"
+    """Quantisation parameters in words: a single scale and zero point, or else how many scales there are."""
+    if scale.size == 1:
+        return f"scale {scale.item():.6g}, zero point {zero_point.item()}"
+    return f"{scale.size} scales"
 
 
 def made_up(port: Port) -> Array:
-    """Seeded noise for a signal. Other integers may be indices or sizes, for which 1 is the safest."""
+    """An array for an input that the user gave nothing for.
+
+    A signal gets seeded noise. Other integers may be indices or sizes, for which 1 is the safest.
+    """
     random = np.random.default_rng(port.index)
     if port.dtype.kind in "fc":
         return np.asarray(random.random(port.shape), port.dtype)
     if port.scale is not None or port.dtype == np.uint8:
-        return np.asarray(random.integers(*_range(port), port.shape, port.dtype, endpoint=True))
-    return np.full(port.shape, b"" if port.dtype == object else 1, port.dtype)
+        codes = np.iinfo(port.dtype)
+        return np.asarray(random.integers(codes.min, codes.max, port.shape, port.dtype, endpoint=True))
+    filler = b"" if port.dtype == object else 1
+    return np.full(port.shape, filler, port.dtype)

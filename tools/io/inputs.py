@@ -1,13 +1,17 @@
-"""From the INPUTs of a command line to the arrays of a run."""
+"""From the INPUTs of a command line to the arrays of a run.
+
+`read_arguments` reads each INPUT and assigns it to one of the model's inputs. `to_feeds` then converts what each was
+given. A feed is an array for every input, ready for one run of the model.
+"""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings, fit, made_up
-from flatlite.tools.io.sources import Source, about, find_port, is_literal, listing, no_such_input, read_arrays
+from flatlite.tools.io.sources import Source, about, describe_inputs, find_port, is_literal, read_arrays
 from flatlite.tools.loading import Endpoint, Port
 
 PortArrays = dict[Port, Array]
@@ -16,26 +20,52 @@ PortArrays = dict[Port, Array]
 class Media(NamedTuple):
     """A picture or a clip that is yet to be decoded."""
 
-    kind: str
+    kind: str  # "picture" or "sound"
     source: Source
 
 
 class Given(NamedTuple):
-    origin: str
+    """What the user gave for one input, before any conversion."""
+
+    origin: str  # what messages call it, such as its path
     value: Numbers | Media
 
 
+def splits_at_equals(text: str) -> Iterator[tuple[str, str]]:
+    """Each way of reading `text` as LEFT=RIGHT, since either side may have an equals sign of its own."""
+    for position, character in enumerate(text):
+        if character == "=":
+            yield text[:position], text[position + 1 :]
+
+
 def split_name(argument: str, ports: Sequence[Port]) -> tuple[Port | None, str]:
-    """NAME=INPUT. Either side may have an equals sign of its own."""
+    """Split NAME=INPUT into the input that it names, and the rest. An argument with no name gives None, and itself."""
     if os.path.exists(argument):
         return None, argument
-    for position in (position for position, character in enumerate(argument) if character == "="):
-        if port := find_port(argument[:position], ports):
-            return port, argument[position + 1 :]
-    name, is_named, _ = argument.partition("=")
-    if is_named and not is_literal(argument) and "*" not in argument:
-        raise no_such_input(name, ports)
+    for name, text in splits_at_equals(argument):
+        if port := find_port(name, ports):
+            return port, text
+    if "=" in argument and not is_literal(argument) and "*" not in argument:
+        name = argument.partition("=")[0]
+        raise ArgumentError(f"there is no input {name!r}: {describe_inputs(ports)}")
     return None, argument
+
+
+def split_names(arguments: Sequence[str], ports: Sequence[Port]) -> list[tuple[Port | None, str]]:
+    """`split_name` for all the INPUTs of a command, of which at most one may be standard input."""
+    pairs = [split_name(argument, ports) for argument in arguments]
+    texts = [text for _, text in pairs]
+    if texts.count("-") > 1:
+        raise ArgumentError("standard input can be read only once")
+    return pairs
+
+
+def read_arguments(
+    arguments: Sequence[str], ports: Sequence[Port], notes: list[str], advice: str = ". To run on many, add --each"
+) -> dict[Port, Given]:
+    """Read the INPUTs of a command, and assign them to inputs as `gather` does."""
+    sources = [(port, Source.of(text)) for port, text in split_names(arguments, ports)]
+    return gather(sources, ports, notes, advice=advice)
 
 
 def gather(
@@ -45,79 +75,97 @@ def gather(
     known: Mapping[Port, Given] | None = None,
     advice: str = "",
 ) -> dict[Port, Given]:
-    """Read each source, and share them out: named ones first, then the rest in the model's order.
+    """Read each source, and assign it to an input: named ones first, then the rest in the model's order.
 
-    `advice` ends the refusal of more inputs than one run takes.
+    Each source comes with the input that it was named for, or None. One with no name may fill several inputs, if it
+    holds arrays with their names. `known` has the inputs that are filled already, and `advice` ends the refusal of
+    more inputs than one run takes.
     """
     given = dict(known or {})
-    for named, source in sorted(sources, key=lambda pair: pair[0] is None):
+    named_first = sorted(sources, key=lambda pair: pair[0] is None)
+    for named_port, source in named_first:
         open_ports = [port for port in ports if port not in given]
-        if named in given:
-            raise ArgumentError(f"input {named} was given twice")
+        if named_port in given:
+            raise ArgumentError(f"input {named_port} was given twice")
         if not open_ports:
-            raise ArgumentError(f"too many inputs were given: {listing(ports)}{advice}")
+            raise ArgumentError(f"too many inputs were given: {describe_inputs(ports)}{advice}")
         if source.data is None and os.path.isdir(source.name):
             raise ArgumentError(f"{source.name} is a folder, not a file{advice}")
-        port = named or open_ports[0]
+
+        port = named_port or open_ports[0]
         with about(source.name):
             kind, source = source.identified()
             if kind in ("picture", "sound"):
                 given[port] = Given(source.name, Media(kind, source))
-            else:
-                arrays = read_arrays(kind, source, port, () if named else open_ports, notes)
-                given |= {port: Given(source.name, numbers) for port, numbers in arrays.items()}
+                continue
+            other_ports = () if named_port else open_ports
+            for filled_port, numbers in read_arrays(kind, source, port, other_ports, notes).items():
+                given[filled_port] = Given(source.name, numbers)
     return given
 
 
 def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
-    if missing := [port for port in ports if port not in given]:
+    """Refuse to go on if any input was given nothing."""
+    missing = [port for port in ports if port not in given]
+    if missing:
         raise ArgumentError(f"nothing was given for input {', '.join(map(str, missing))}")
 
 
 def to_feeds(given: Mapping[Port, Given], endpoint: Endpoint, settings: Settings, notes: list[str]) -> list[PortArrays]:
-    """One feed, or one for each window of a long clip."""
+    """Convert what each input was given. The result is one feed, or one for each window of a long clip."""
     require_all(given, endpoint.inputs)
     windows: dict[Port, list[Array]] = {}
     for port, (origin, value) in given.items():
         with about(origin):
-            if isinstance(value, Numbers):
-                windows[port] = [fit(value, port, settings.raw, notes)]
-            elif value.kind == "picture":
-                from flatlite.tools.io.pictures import read_picture
+            windows[port] = _converted(value, port, endpoint, settings, notes)
+    _refuse_unused_options(given, settings)
 
-                windows[port] = [read_picture(value.source.content(), port, settings, notes)]
-            else:
-                from flatlite.tools.io.sound import read_sound
+    count = max(map(len, windows.values()), default=1)
+    feeds: list[PortArrays] = [{} for _ in range(count)]
+    for port, arrays in windows.items():
+        if len(arrays) == 1:  # it goes with every window of the others
+            arrays = arrays * count
+        if len(arrays) != count:
+            raise ArgumentError("the clips have different lengths")
+        for feed, array in zip(feeds, arrays, strict=True):
+            feed[port] = array
+    return feeds
 
-                windows[port] = read_sound(value.source.content(), port, settings, endpoint.has_state(), notes)
+
+def _converted(
+    value: Numbers | Media, port: Port, endpoint: Endpoint, settings: Settings, notes: list[str]
+) -> list[Array]:
+    """The arrays for one input: a single one, but for a clip of several windows."""
+    if isinstance(value, Numbers):
+        return [fit(value, port, settings.raw, notes)]
+    if value.kind == "picture":
+        from flatlite.tools.io.pictures import read_picture
+
+        return [read_picture(value.source.content(), port, settings, notes)]
+
+    from flatlite.tools.io.sound import read_sound
+
+    return read_sound(value.source.content(), port, settings, endpoint.has_state(), notes)
+
+
+def _refuse_unused_options(given: Mapping[Port, Given], settings: Settings) -> None:
+    """Refuse the options for pictures or for sound, if no input is of that kind."""
     kinds = {value.kind for _, value in given.values() if isinstance(value, Media)}
     if (settings.mean or settings.std) and "picture" not in kinds:
         raise ArgumentError("--mean and --std are for pictures, and no input is one")
     if (settings.rate or settings.front_end) and "sound" not in kinds:
-        raise ArgumentError(f"{'--rate' if settings.rate else '--front-end'} is for sound, and no input is a clip")
-    count = max(map(len, windows.values()), default=1)
-    if any(len(arrays) not in (1, count) for arrays in windows.values()):
-        raise ArgumentError("the clips have different lengths")
-    return [{port: arrays[i % len(arrays)] for port, arrays in windows.items()} for i in range(count)]
-
-
-def read_arguments(
-    arguments: Sequence[str], ports: Sequence[Port], notes: list[str], advice: str = ". To run on many, add --each"
-) -> dict[Port, Given]:
-    pairs = [split_name(argument, ports) for argument in arguments]
-    if [text for _, text in pairs].count("-") > 1:
-        raise ArgumentError("standard input can be read only once")
-    return gather([(port, Source.of(text)) for port, text in pairs], ports, notes, advice=advice)
+        option = "--rate" if settings.rate else "--front-end"
+        raise ArgumentError(f"{option} is for sound, and no input is a clip")
 
 
 def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: Settings, notes: list[str]) -> PortArrays:
-    """For commands that can do without real data: whatever is not given is made up."""
-    given = read_arguments(arguments, endpoint.inputs, notes, ". This command takes one set of inputs")
+    """A single feed, for commands that can do without real data: whatever is not given is made up."""
+    given = read_arguments(arguments, endpoint.inputs, notes, advice=". This command takes one set of inputs")
     for port in endpoint.inputs:
         if port not in given:
             notes.append(f"{port.name}: made up, as no input was given")
             given[port] = Given("the made-up input", Numbers(made_up(port)))
-    first, *rest = to_feeds(given, endpoint, settings, notes)
-    if rest:
+    feeds = to_feeds(given, endpoint, settings, notes)
+    if len(feeds) > 1:
         notes.append("only the first window is used")
-    return first
+    return feeds[0]

@@ -1,8 +1,9 @@
-"""A picture as a model's input."""
+"""A picture as a model's input: decoded, rotated upright, converted in colour, resized and normalised."""
 
 import io
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -12,66 +13,97 @@ from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings, convert
 from flatlite.tools.loading import Port
 
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # Pillow's, by the number of channels
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # some of Pillow's others start programs
+EXIF_UPRIGHT = 1
+
+
+class Layout(NamedTuple):
+    """Which axes of an input are a picture's, counted from the end."""
+
+    height_axis: int
+    width_axis: int
+    channel_axis: int | None
+
+
+CHANNELS_LAST = Layout(-3, -2, -1)
+CHANNELS_FIRST = Layout(-2, -1, -3)
+NO_CHANNELS = Layout(-2, -1, None)
+
+
+class Opened(NamedTuple):
+    """A decoded picture, the right way up, but otherwise as its file has it."""
+
+    picture: Image.Image
+    format: str | None
+    was_rotated: bool  # or mirrored, as its EXIF orientation asked
 
 
 def read_picture(data: bytes, port: Port, settings: Settings, notes: list[str]) -> Array:
-    vertical, horizontal, channel_axis = _axes(port)
-    channels = 1 if channel_axis is None else port.shape[channel_axis]
+    """The array that an input takes for the content of a picture file."""
+    layout = _layout(port)
+    channels = 1 if layout.channel_axis is None else port.shape[layout.channel_axis]
     picture = _decoded(data, MODES[channels], port.name, notes)
-    shape = list(port.shape)
-    for axis, own in ((horizontal, picture.width), (vertical, picture.height)):
-        if port.pattern[axis] == -1 and shape[axis] == 1:  # the file has no size of its own
-            shape[axis] = own
-    if (size := (shape[horizontal], shape[vertical])) != picture.size:
-        notes.append(f"{port.name}: resized {picture.width}x{picture.height} to {size[0]}x{size[1]}")
-        picture = picture.resize(size, Image.Resampling.BILINEAR)
-    pixels = np.asarray(picture).reshape(size[1], size[0], -1)
-    if picture.mode == "F":
-        pixels = np.concatenate([pixels] * min(channels, 3) + [np.full_like(pixels, 255)] * (channels == 4), axis=-1)
 
+    shape = list(port.shape)
+    for axis, own_size in ((layout.width_axis, picture.width), (layout.height_axis, picture.height)):
+        if port.pattern[axis] == -1 and shape[axis] == 1:  # the model has no size of its own
+            shape[axis] = own_size
+    width = shape[layout.width_axis]
+    height = shape[layout.height_axis]
+    if (width, height) != picture.size:
+        notes.append(f"{port.name}: resized {picture.width}x{picture.height} to {width}x{height}")
+        picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+
+    pixels = np.asarray(picture).reshape(height, width, -1)
+    if picture.mode == "F":
+        pixels = _grey_as_channels(pixels, channels)
     values = _normalized(pixels, port, settings, notes)
-    values = values.transpose(2, 0, 1) if channel_axis == -3 else values
+    if layout == CHANNELS_FIRST:
+        values = values.transpose(2, 0, 1)
     return convert(Numbers(values.reshape(shape)), port, settings.raw, notes)
 
 
 def size_in(array: Array, port: Port) -> tuple[int, int]:
     """The width and the height of a picture that was read for the port."""
-    vertical, horizontal, _ = _axes(port)
-    return array.shape[horizontal], array.shape[vertical]
+    layout = _layout(port)
+    return array.shape[layout.width_axis], array.shape[layout.height_axis]
 
 
 def upright_size(data: bytes) -> tuple[int, int]:
-    return _upright(data)[0].size
+    """The width and the height of a picture file, once it is the right way up."""
+    return _open_upright(data).picture.size
 
 
 def in_colour(data: bytes) -> Image.Image:
-    """Upright, and as a model would see it but for its size."""
-    return _decoded(data, "RGB", "", []).convert("RGB")
+    """A picture file in RGB: upright, and as a model would see it but for its size."""
+    return _decoded(data, "RGB", name="", notes=[]).convert("RGB")
 
 
-def _axes(port: Port) -> tuple[int, int, int | None]:
-    """Of the height, the width and the channels."""
+def _layout(port: Port) -> Layout:
+    """Guess an input's layout from which axis has 1, 3 or 4 channels."""
     shape = port.shape
     if len(shape) == 3 or (len(shape) == 4 and shape[0] == 1):
-        if shape[-1] in MODES and not (port.pattern[-1] == -1 or (len(shape) == 3 and port.pattern[0] == 1)):
-            return -3, -2, -1
+        last_is_free = port.pattern[-1] == -1
+        is_one_plane = len(shape) == 3 and port.pattern[0] == 1  # [1, height, width]
+        if shape[-1] in MODES and not (last_is_free or is_one_plane):
+            return CHANNELS_LAST
         if shape[-3] in MODES:
-            return -2, -1, -3
+            return CHANNELS_FIRST
     if len(shape) == 2 and shape[0] > 1:
-        return -2, -1, None
+        return NO_CHANNELS
     raise ArgumentError(f"input {port} cannot take a picture, which has a height, a width and 1, 3 or 4 channels")
 
 
 @lru_cache(maxsize=1)  # an answer needs the picture again
-def _upright(data: bytes) -> tuple[Image.Image, str | None, bool]:
-    """The picture, its format, and whether it had to be turned."""
+def _open_upright(data: bytes) -> Opened:
+    """Decode a picture file, and apply its EXIF orientation."""
     try:
         picture = Image.open(io.BytesIO(data), formats=FORMATS)
-        is_turned = picture.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        needs_rotating = picture.getexif().get(ExifTags.Base.Orientation, EXIF_UPRIGHT) != EXIF_UPRIGHT
         picture.load()
-        return ImageOps.exif_transpose(picture) if is_turned else picture, picture.format, is_turned
+        upright = ImageOps.exif_transpose(picture) if needs_rotating else picture
+        return Opened(upright, picture.format, needs_rotating)
     except UnidentifiedImageError:
         raise ArgumentError(f"it is not a picture in one of the formats {', '.join(FORMATS)}") from None
     except Exception as error:  # each decoder has errors of its own
@@ -79,51 +111,89 @@ def _upright(data: bytes) -> tuple[Image.Image, str | None, bool]:
 
 
 def _decoded(data: bytes, mode: str, name: str, notes: list[str]) -> Image.Image:
-    picture, format, is_turned = _upright(data)
-    if is_turned:
+    """A picture file, upright and in Pillow's `mode`, for the input `name`.
+
+    What is transparent becomes white, unless the mode has alpha. A grey picture of over 8 bits is given in the mode
+    "F" instead, since Pillow's own conversion would clip it.
+    """
+    picture, format, was_rotated = _open_upright(data)
+    if was_rotated:
         notes.append(f"{name}: turned the picture upright")
     if picture.mode != mode:
         notes.append(f"{name}: converted the picture from {picture.mode} to {mode}")
-    if picture.mode[0] in "IF":  # Pillow's own conversion would clip these to 8 bits
-        return _deep(picture, format, name, notes)
+    if picture.mode.startswith(("I", "F")):
+        return _rescaled_to_255(picture, format, name, notes)
     try:
         if picture.has_transparency_data and mode != "RGBA":
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+            white = Image.new("RGBA", picture.size, "white")
+            picture = Image.alpha_composite(white, picture.convert("RGBA"))
         return picture.convert(mode)
     except (ValueError, TypeError) as error:
         raise ArgumentError(f"the picture cannot be converted to {mode}: {error}") from None
 
 
-def _deep(picture: Image.Image, format: str | None, name: str, notes: list[str]) -> Image.Image:
-    """A grey picture of over 8 bits, as floats from 0 to 255. Only one of 16 bits says which value is white."""
+def _rescaled_to_255(picture: Image.Image, format: str | None, name: str, notes: list[str]) -> Image.Image:
+    """A grey picture of over 8 bits, as floats from 0 to 255.
+
+    Only a picture of 16 bits says which value is white. For others it is the lowest usual one that no pixel exceeds.
+    """
+    if picture.mode == "F":
+        usual_whites = [1, 255, 65535]
+    elif format == "TIFF" and not picture.mode.startswith("I;16"):
+        usual_whites = [255, 65535]
+    else:
+        usual_whites = [65535]
+
     values = np.asarray(picture, np.float64)
-    whites = (1, 255, 65535) if picture.mode == "F" else (255, 65535) if format == "TIFF" else (65535,)
-    whites = (65535,) if picture.mode.startswith("I;16") else whites
-    low, high = values.min(), values.max()
-    if not (white := next((white for white in whites if low >= 0 and high <= white), None)):
+    low = values.min()
+    high = values.max()
+    possible_whites = [white for white in usual_whites if low >= 0 and high <= white]
+    if not possible_whites:
+        what = "floats" if picture.mode == "F" else "integers"
         raise ArgumentError(
-            f"its {'floats' if picture.mode == 'F' else 'integers'} run from {low:g} to {high:g}, so black and white "
-            f"are unknown: scale them to 0..{whites[0]}, or give the values that the model takes as a .npy file"
+            f"its {what} run from {low:g} to {high:g}, so black and white are unknown: "
+            f"scale them to 0..{usual_whites[0]}, or give the values that the model takes as a .npy file"
         )
-    if len(whites) > 1:
+    white = possible_whites[0]
+    if len(usual_whites) > 1:
         notes.append(f"{name}: took {white} for white, as the picture's values run from {low:g} to {high:g}")
     return Image.fromarray((values * (255 / white)).astype(np.float32))
 
 
+def _grey_as_channels(grey: Array, channels: int) -> Array:
+    """Pixels of one channel as L, RGB or opaque RGBA, which Pillow has no modes for in floats."""
+    planes = [grey] * min(channels, 3)
+    if channels == 4:
+        planes.append(np.full_like(grey, 255))
+    return np.concatenate(planes, axis=-1)
+
+
 def _normalized(pixels: Array, port: Port, settings: Settings, notes: list[str]) -> Array:
+    """Pixels of 0..255 in the range that the input expects.
+
+    That is (pixel − mean) / std if the user or the model's metadata gives either. Otherwise it is what is usual for
+    the input's type: −128..127 for int8, 0..1 for real values other than uint8, and else 0..255.
+    """
     takes_real_values = port.dtype.kind == "f" or (port.scale is not None and not settings.raw)
-    mean = settings.mean or (port.about.mean if takes_real_values else ())
-    std = settings.std or (port.about.std if takes_real_values else ())
+    mean = settings.mean
+    std = settings.std
+    if takes_real_values:
+        mean = mean or port.about.mean
+        std = std or port.about.std
+
     if mean or std:
-        mean, std = mean or (0.0,), std or (1.0,)
+        mean = mean or (0.0,)
+        std = std or (1.0,)
+        channels = pixels.shape[-1]
         for what, values in (("mean", mean), ("std", std)):
-            if len(values) not in (1, pixels.shape[-1]):
-                raise ArgumentError(f"the {what} has {len(values)} values, for {pixels.shape[-1]} channels in {port}")
-        if 0 in std:
+            if len(values) not in (1, channels):
+                raise ArgumentError(f"the {what} has {len(values)} values, for {channels} channels in {port}")
+        if 0 in std:  # the user's own was checked when it was parsed
             raise ArgumentError("the model's metadata has a std of 0: give --std")
         source = "" if settings.mean or settings.std else ", from the model's metadata"
         notes.append(f"{port.name}: normalised with mean {_listed(mean)} and std {_listed(std)}{source}")
         return np.asarray((pixels - np.array(mean, np.float32)) / np.array(std, np.float32))
+
     advice = "; if the model expects otherwise, give --mean and --std"
     if port.dtype == np.int8:
         notes.append(f"{port.name}: shifted pixels to -128..127{advice}")

@@ -1,4 +1,7 @@
-"""A sound clip as a model's input. It is decoded as it is needed, so it may be long, or still arriving."""
+"""A sound clip as a model's input: mixed to mono, resampled, and cut into windows of the input's length.
+
+It is decoded as it is needed, so it may be long, or still arriving.
+"""
 
 import io
 from collections.abc import Iterator
@@ -9,31 +12,39 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.integers import ceil_div
 from flatlite.ops.numerics.quantization import saturate
 from flatlite.tools.io.conversion import Numbers, Settings, convert, real_range
 from flatlite.tools.loading import Port
 
-# A quantised input with coarser steps than this, or that reaches no lower than that, was not calibrated on sound.
-COARSEST_STEP, HIGHEST_FLOOR = 1 / 32, -0.01
-FEATURES = "features, which `flatlite run --front-end FEATURES.tflite` can make"
+# Sound swings finely around 0. So a quantised input was not calibrated on it if it has 8 bits and a larger scale than
+# MAX_SOUND_SCALE, or if its lowest value is above MAX_SOUND_FLOOR.
+MAX_SOUND_SCALE = 1 / 32
+MAX_SOUND_FLOOR = -0.01
+PCM_FULL_SCALE = 32768
+WHOLE_CLIP_BLOCK = 2**22  # samples to decode at a time, for a clip that is wanted whole
+FEATURES_ADVICE = "features, which `flatlite run --front-end FEATURES.tflite` can make"
 
 
-class Excerpt(NamedTuple):
-    samples: Array  # in the input's shape
-    start: float  # seconds
+class Window(NamedTuple):
+    """A stretch of a clip, and when it starts and ends in seconds."""
+
+    values: Array  # its samples, or the features that a front end made of them
+    start: float
     end: float
 
 
 def read_sound(data: bytes, port: Port, settings: Settings, has_state: bool, notes: list[str]) -> list[Array]:
-    """The clip in windows of the input's length, or whole if that is free."""
-    windows = list(excerpts(io.BytesIO(data), port, settings, notes, may_overlap=not has_state, free_seconds=None))
+    """The arrays that an input takes for a sound file: windows of its length, or the whole clip if that is free."""
+    windows = list(clip_windows(io.BytesIO(data), port, settings, notes, may_overlap=not has_state, free_seconds=None))
     if len(windows) > 1:
         spans = f"{windows[0].end:.3f} s, the last from {windows[-1].start:.3f} s"
         notes.append(f"{port.name}: cut into {len(windows)} windows of {spans}")
-    return list(convert(Numbers(np.stack([window.samples for window in windows])), port, settings.raw, notes))
+    stacked = np.stack([window.values for window in windows])
+    return list(convert(Numbers(stacked), port, settings.raw, notes))
 
 
-def excerpts(
+def clip_windows(
     file: IO[bytes] | int,
     port: Port,
     settings: Settings,
@@ -41,61 +52,92 @@ def excerpts(
     *,
     may_overlap: bool,
     free_seconds: int | None = 1,
-) -> Iterator[Excerpt]:
-    """A last window of mostly padding would be heard as silence, so it overlaps the one before if it may."""
+) -> Iterator[Window]:
+    """Decode a clip, from a file or a descriptor, into successive windows in the input's shape.
+
+    A last window of mostly padding would be heard as silence, so it overlaps the one before if `may_overlap`.
+    An input whose length is free gets windows of `free_seconds`, or with None the whole clip.
+    """
     if settings.front_end:
         yield from settings.front_end(file, port, settings, notes, may_overlap, free_seconds)
         return
-    axis = _time_axis(port, notes)
+    time_axis = _time_axis(port, notes)
+    shape = [1] * len(port.shape)
+    shape[time_axis] = -1
     clip = Clip(file, port, settings.rate or port.about.sample_rate, notes)
-    length = prod(port.shape) if port.shape[axis] > 1 else free_seconds and free_seconds * clip.rate
-    start, previous = 0, None
+
+    length = None
+    if port.shape[time_axis] > 1:
+        length = prod(port.shape)
+    elif free_seconds:
+        length = free_seconds * clip.rate
+
+    start = 0
+    previous = None
     for samples in clip.pieces(length):
-        end, missing = start + len(samples), length - len(samples) if length else 0
+        end = start + len(samples)
+        missing = length - len(samples) if length else 0
         if missing and may_overlap and previous is not None:
-            start, samples = start - missing, np.concatenate([previous[-missing:], samples])
+            start -= missing
+            samples = np.concatenate([previous[-missing:], samples])
         elif missing:
             notes.append(f"{port.name}: padded the clip with {missing} samples of silence")
             samples = np.pad(samples, (0, missing))
+        values = encode_samples(samples, port, settings.raw).reshape(shape)
+        yield Window(values, start / clip.rate, end / clip.rate)
         previous = samples
-        shape = [-1 if position == axis else 1 for position in range(len(port.shape))]
-        yield Excerpt(as_taken(samples, port, settings.raw).reshape(shape), start / clip.rate, end / clip.rate)
         start = end
     if previous is None:
         raise ArgumentError("the clip has no samples")
 
 
-def as_taken(samples: Array, port: Port, raw: bool) -> Array:
-    """Plain int16 is PCM. Other inputs take real values."""
+def encode_samples(samples: Array, port: Port, raw: bool) -> Array:
+    """Samples of −1..1 as PCM, for an input of plain int16. Other inputs take them as real values."""
     is_pcm = port.dtype == np.int16 and (port.scale is None or raw)
-    return saturate(np.rint(samples * 32768), np.int16) if is_pcm else samples
+    if is_pcm:
+        return saturate(np.rint(samples * PCM_FULL_SCALE), np.int16)
+    return samples
 
 
 def is_quantised_for_sound(port: Port) -> bool:
+    """Whether an input is quantised, and either has a sample rate in the metadata or a range that suits samples."""
     if port.scale is None:
         return False
-    is_coarse = port.dtype.itemsize == 1 and port.scale.max() > COARSEST_STEP
-    return bool(port.about.sample_rate) or not (is_coarse or real_range(port)[0] > HIGHEST_FLOOR)
+    if port.about.sample_rate:
+        return True
+    if port.dtype.itemsize == 1 and port.scale.max() > MAX_SOUND_SCALE:
+        return False
+    lowest, _ = real_range(port)
+    return bool(lowest <= MAX_SOUND_FLOOR)
 
 
 def _time_axis(port: Port, notes: list[str]) -> int:
-    lengths = [axis for axis, size in enumerate(port.shape) if size > 1]
-    free = [axis for axis, size in enumerate(port.pattern) if size == -1]
-    if len(lengths) > 1 or not (lengths or free):
-        raise ArgumentError(f"input {port} cannot take sound, which is one run of samples; it may expect {FEATURES}")
+    """The axis that an input's samples lie along: its only one over 1, or else its last free one.
+
+    Refuses an input that cannot be meant for samples.
+    """
+    long_axes = [axis for axis, size in enumerate(port.shape) if size > 1]
+    free_axes = [axis for axis, size in enumerate(port.pattern) if size == -1]
+    if len(long_axes) > 1 or not (long_axes or free_axes):
+        raise ArgumentError(
+            f"input {port} cannot take sound, which is one run of samples; it may expect {FEATURES_ADVICE}"
+        )
     if port.scale is not None and not is_quantised_for_sound(port):
         low, high = real_range(port)
         raise ArgumentError(
             f"input {port} cannot take sound, which lies in -1..1: it holds {low:.4g}..{high:.4g} "
-            f"in steps of {port.scale.max():.3g}, so it expects {FEATURES}"
+            f"in steps of {port.scale.max():.3g}, so it expects {FEATURES_ADVICE}"
         )
     if port.scale is None and not port.about.sample_rate:
         notes.append(f"{port.name}: given the clip's samples, though the model does not say that it takes sound")
-    return (lengths or free)[-1]
+    return long_axes[0] if long_axes else free_axes[-1]
 
 
 class Clip:
-    """Mono, at the wanted rate if there is one."""
+    """A streaming decoder for one sound file, which gives mono float32 samples at `rate` Hz.
+
+    That is the wanted rate or, if that is 0, the file's own.
+    """
 
     def __init__(self, file: IO[bytes] | int, port: Port, wanted_rate: int, notes: list[str]) -> None:
         try:
@@ -103,12 +145,13 @@ class Clip:
             import soxr
         except (ImportError, OSError) as error:
             raise ArgumentError(f"sound needs pip install '.[audio]' in a clone of flatlite ({error})") from None
-        self._failure = soundfile.LibsndfileError
+        self._decoder_error = soundfile.LibsndfileError
         try:
             self._file = soundfile.SoundFile(file)
-        except self._failure as error:
+        except self._decoder_error as error:
             raise ArgumentError(f"the sound cannot be decoded: {error.error_string}") from None
         self._file.seekable = lambda: False  # or it seeks after each read, which garbles MP3
+
         own_rate = self._file.samplerate
         self.rate: int = wanted_rate or own_rate
         self._resampler = soxr.ResampleStream(own_rate, self.rate, 1) if own_rate != self.rate else None
@@ -120,20 +163,28 @@ class Clip:
             notes.append(f"{port.name}: resampled {own_rate} Hz to {wanted_rate} Hz")
 
     def pieces(self, length: int | None) -> Iterator[Array]:
-        """Of `length` samples, but for the last. With no length, one."""
-        frames = -(-length * self._file.samplerate // self.rate) if length else 2**22
-        pending, is_last = np.zeros(0, np.float32), False
+        """The clip in pieces of `length` samples, of which the last may be shorter. With no length, in one piece."""
+        # Asking for no more than one piece needs keeps a live stream from waiting.
+        block_length = ceil_div(length * self._file.samplerate, self.rate) if length else WHOLE_CLIP_BLOCK
+        pending = np.zeros(0, np.float32)
+        is_last = False
         with self._file:
             while not is_last:
-                try:
-                    block = self._file.read(frames, dtype="float32", always_2d=True).mean(axis=1)
-                except self._failure as error:
-                    raise ArgumentError(f"the sound cannot be decoded: {error.error_string}") from None
-                is_last = len(block) != frames
-                block = self._resampler.resample_chunk(block, is_last) if self._resampler else block
+                block = self._read_mono(block_length)
+                is_last = len(block) != block_length
+                if self._resampler:
+                    block = self._resampler.resample_chunk(block, is_last)
                 pending = np.append(pending, block)
                 while length and len(pending) >= length:
-                    piece, pending = np.split(pending, [length])
-                    yield piece
+                    yield pending[:length]
+                    pending = pending[length:]
         if len(pending):
             yield pending
+
+    def _read_mono(self, count: int) -> Array:
+        """Up to `count` more samples at the file's own rate, as the mean of its channels."""
+        try:
+            channels = self._file.read(count, dtype="float32", always_2d=True)
+        except self._decoder_error as error:
+            raise ArgumentError(f"the sound cannot be decoded: {error.error_string}") from None
+        return np.asarray(channels.mean(axis=1))

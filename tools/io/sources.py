@@ -1,4 +1,7 @@
-"""What an INPUT on the command line stands for, and reading the arrays in it."""
+"""What an INPUT on the command line stands for, and reading the arrays in it.
+
+An INPUT is a file, a folder, a glob, "-" for standard input, or a literal such as [1,2,3].
+"""
 
 import glob
 import io
@@ -15,39 +18,49 @@ import numpy as np
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_text
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.text import ONLY_NUMBERS, json_array, number, parse_json, read_table
+from flatlite.tools.io.text import is_only_numbers, json_array, number, parse_json, read_table
 from flatlite.tools.loading import Port
 
+# The formats, with the suffixes of their files.
 SUFFIXES = {
-    "npy": "npy",
-    "npz": "npz",
-    "bin": "bin raw",
-    "json": "json",
-    "jsonl": "jsonl ndjson",
-    "csv": "csv tsv",
-    "picture": "jpg jpeg png bmp gif webp avif tif tiff pgm ppm heic",
-    "sound": "wav flac ogg oga opus mp3 aif aiff m4a",
+    "npy": ("npy",),
+    "npz": ("npz",),
+    "bin": ("bin", "raw"),
+    "json": ("json",),
+    "jsonl": ("jsonl", "ndjson"),
+    "csv": ("csv", "tsv"),
+    "picture": ("jpg", "jpeg", "png", "bmp", "gif", "webp", "avif", "tif", "tiff", "pgm", "ppm", "heic"),
+    "sound": ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "m4a"),
 }
-# For standard input, and for files with other names.
+# How each format starts, for standard input and for files with other suffixes. The first match counts.
 MAGIC = {
     "npy": rb"\x93NUMPY",
     "npz": rb"PK[\3\5]",
     "picture": rb"\xff\xd8\xff|\x89PNG|BM....\0\0|GIF8|RIFF....WEBP|....ftypavif|II\*\0|MM\0\*|P[2356]\s",
     "sound": rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|FORM....AIF",
-    "json": rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*[\[{]",
-    "csv": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]*\Z",
+    "json": rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*[\[{]",  # a bracket, after any byte-order mark
+    "csv": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]*\Z",  # any other text: UTF-16, or free of control characters
 }
+MAGIC_LENGTH = 512  # how many bytes are matched
+
+STANDARD_INPUT = "standard input"
+LITERAL = "the literal"
 
 
 class Source(NamedTuple):
-    name: str  # a path, if there is no `data`
+    """The bytes of one INPUT: a file that is yet to be read, or data in memory."""
+
+    name: str  # what messages call it; a path, if there is no `data`
     data: bytes | None = None
 
     @classmethod
     def of(cls, argument: str) -> "Source":
+        """The source that a command-line argument stands for. Standard input is read to its end at once."""
         if argument == "-":
-            return cls("standard input", sys.stdin.buffer.read())
-        return cls("the literal", os.fsencode(argument)) if is_literal(argument) else cls(argument)
+            return cls(STANDARD_INPUT, sys.stdin.buffer.read())
+        if is_literal(argument):
+            return cls(LITERAL, os.fsencode(argument))
+        return cls(argument)
 
     def opened(self) -> IO[bytes]:
         return open(self.name, "rb") if self.data is None else io.BytesIO(self.data)
@@ -57,51 +70,67 @@ class Source(NamedTuple):
             return file.read()
 
     def loaded(self) -> "Source":
+        """The same source, with its data in memory."""
         return Source(self.name, self.content())
 
     def identified(self) -> tuple[str, "Source"]:
-        """Its format, and itself. A pipe can be read only once, so what had to be read is kept."""
+        """Its format, and the source to read from now on.
+
+        A pipe can be read only once, so whatever had to be read to find the format is kept in the new source.
+        """
         if kind := format_of(self.name):
             return kind, self
         data = self.content()
-        if self.name == "the literal" and re.match(rb'\s*"', data):
+        if self.name == LITERAL and re.match(rb'\s*"', data):
             return "json", self
         kind = format_of(self.name, data)
-        if kind is None and self.name != "standard input":
+        if kind is None and self.name != STANDARD_INPUT:
             raise ArgumentError("its format is unknown; if it holds a tensor's bytes, name it .bin")
         return kind or "bin", Source(self.name, data)
 
 
 def format_of(name: str, start: bytes | None = None) -> str | None:
-    suffix = os.path.splitext(name)[1][1:].lower()
-    named = (kind for kind, suffixes in SUFFIXES.items() if suffix in suffixes.split())
-    marked = (kind for kind, magic in MAGIC.items() if start is not None and re.match(magic, start[:512], re.S))
-    return next(named, None) or next(marked, None)
+    """A file's format, as a key of SUFFIXES: by its name, or else by its first bytes if they are given."""
+    suffix = os.path.splitext(name)[1].removeprefix(".").lower()
+    for kind, suffixes in SUFFIXES.items():
+        if suffix in suffixes:
+            return kind
+    if start is not None:
+        for kind, magic in MAGIC.items():
+            if re.match(magic, start[:MAGIC_LENGTH], re.S):
+                return kind
+    return None
 
 
 def is_literal(argument: str) -> bool:
-    is_like_one = re.match(r'\s*[\[{"]', argument) or ONLY_NUMBERS.fullmatch(argument[:200])
-    return bool(is_like_one or number(argument) is not None) and not os.path.exists(argument)
+    """Whether an argument is itself the data, as JSON or as numbers. A file of that name comes first."""
+    looks_like_json = re.match(r'\s*[\[{"]', argument) is not None
+    looks_like_data = looks_like_json or is_only_numbers(argument) or number(argument) is not None
+    return looks_like_data and not os.path.exists(argument)
 
 
 def is_collection(text: str) -> bool:
-    is_pattern = glob.escape(text) != text and not os.path.exists(text) and not is_literal(text)
-    return is_pattern or os.path.isdir(text)
+    """Whether an INPUT is a folder or a glob, and so may stand for many files."""
+    if os.path.exists(text):
+        return os.path.isdir(text)
+    has_wildcards = glob.escape(text) != text
+    return has_wildcards and not is_literal(text)
 
 
 def files_in(text: str) -> list[str]:
-    """In a fixed order, and without hidden ones."""
+    """The files of a folder or a glob, sorted and without hidden ones. Any other INPUT gives just itself."""
     if not is_collection(text):
         return [text]
     pattern = os.path.join(glob.escape(text), "**") if os.path.isdir(text) else text
-    if not (paths := sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path))):
+    paths = sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path))
+    if not paths:
         raise ArgumentError(f"there are no files in {text}")
     return paths
 
 
 @contextmanager
 def about(name: str) -> Iterator[None]:
-    """Say which file a complaint is about."""
+    """Put `name` before the message of any ArgumentError in the block, to say which file it is about."""
     try:
         yield
     except ArgumentError as error:
@@ -109,59 +138,84 @@ def about(name: str) -> Iterator[None]:
 
 
 def find_port(name: str, ports: Sequence[Port]) -> Port | None:
-    exact = [port for port in ports if name in port.names]
-    close = [port for port in ports if name.strip().casefold() in map(str.casefold, port.names)]
-    return exact[0] if exact else close[0] if len(close) == 1 else None
+    """The port with this name. Case and surrounding blanks are forgiven, if that leaves just one."""
+    for port in ports:
+        if name in port.names:
+            return port
+    folded = name.strip().casefold()
+    close = [port for port in ports if folded in map(str.casefold, port.names)]
+    return close[0] if len(close) == 1 else None
 
 
-def no_such_input(name: str, ports: Sequence[Port]) -> ArgumentError:
-    return ArgumentError(f"there is no input {name!r}: {listing(ports)}")
-
-
-def listing(ports: Sequence[Port]) -> str:
-    return f"the model takes {', '.join(map(str, ports)) or 'no inputs'}"
+def describe_inputs(ports: Sequence[Port]) -> str:
+    """The end of a message, which lists the model's inputs."""
+    listed = ", ".join(map(str, ports)) or "no inputs"
+    return f"the model takes {listed}"
 
 
 def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], notes: list[str]) -> dict[Port, Numbers]:
-    """The array for `port`. A file that names its arrays may fill `others` instead, or as well."""
+    """Read the array for `port` from a source in the format `kind`, which is any but a picture or sound.
+
+    A file that names its arrays may fill `others` instead, or as well.
+    """
     ports = [port, *(other for other in others if other is not port)]
     if kind == "bin":
         return {port: _from_bytes(source.content(), port)}
     if kind in ("npy", "npz"):
-        named = _load_numpy(source)
-        return {p: Numbers(named[key]) for p, key in matched(list(named), ports).items()}
+        arrays = _load_numpy(source)
+        keys = matched(list(arrays), ports)
+        return {target: Numbers(arrays[key]) for target, key in keys.items()}
     if kind == "csv" and port.dtype == object:  # a string for each line
-        return {port: Numbers(np.array(decode_text(source.content()).encode().splitlines(), object))}
+        lines = decode_text(source.content()).encode().splitlines()
+        return {port: Numbers(np.array(lines, object))}
     if kind == "csv":
         text = decode_text(source.content(), lenient=True)  # only headings can be text
-        return table_arrays(*read_table(text, notes), ports)
-    value = parse_json(decode_text(source.content()), lines=kind == "jsonl")
+        header, table = read_table(text, notes)
+        return table_arrays(header, table, ports)
+    return _from_json(decode_text(source.content()), ports, is_json_lines=kind == "jsonl")
+
+
+def _from_json(text: str, ports: Sequence[Port], is_json_lines: bool) -> dict[Port, Numbers]:
+    """The arrays in JSON, which is a single one, or an object with one for each name."""
+    value = parse_json(text, lines=is_json_lines)
     fields = value if isinstance(value, dict) else {"": value}
-    return {
-        p: Numbers(json_array(fields[key], as_strings=p.dtype == object), is_text=True)
-        for p, key in matched(list(fields), ports).items()
-    }
+    arrays = {}
+    for port, key in matched(list(fields), ports).items():
+        array = json_array(fields[key], as_strings=port.dtype == object)
+        arrays[port] = Numbers(array, is_text=True)
+    return arrays
 
 
 def table_arrays(header: Sequence[str], table: np.ndarray, ports: Sequence[Port]) -> dict[Port, Numbers]:
-    """A column for each input that the header names, or else all for the first."""
-    columns = [find_port(name, ports) for name in header]
-    if len(set(columns)) == len(columns) == table.shape[1] > 1 and None not in columns:
-        return {port: Numbers(column, is_text=True) for port, column in zip(columns, table.T, strict=True) if port}
-    return {ports[0]: Numbers(table.reshape(-1) if len(table) == 1 else table, is_text=True)}
+    """Assign a table to inputs: by column, if each of several columns names its own input, or else all to the first."""
+    column_count = table.shape[1]
+    named_ports = [port for name in header if (port := find_port(name, ports))]
+    if column_count > 1 and len(header) == len(set(named_ports)) == column_count:
+        return {port: Numbers(column, is_text=True) for port, column in zip(named_ports, table.T, strict=True)}
+    if len(table) == 1:
+        table = table.reshape(-1)
+    return {ports[0]: Numbers(table, is_text=True)}
 
 
 def matched(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
-    """Arrays go by their names. A lone one needs none, and those that `np.savez` numbered go in order."""
-    found = {port: key for key in keys if (port := find_port(key, ports))}
-    if not found and 0 < len(keys) <= len(ports) and (len(keys) == 1 or keys == [f"arr_{i}" for i in range(len(keys))]):
+    """For each input that a file's arrays fill, the key of its array.
+
+    Arrays go by their names. A lone one needs none, and those that `np.savez` numbered go in order.
+    """
+    by_name = {}
+    for key in keys:
+        if port := find_port(key, ports):
+            by_name[port] = key
+    if by_name:
+        return by_name
+    are_numbered = keys == [f"arr_{i}" for i in range(len(keys))]
+    if 0 < len(keys) <= len(ports) and (len(keys) == 1 or are_numbered):
         return dict(zip(ports, keys, strict=False))
-    if not found:
-        raise ArgumentError(f"it holds {keys or 'no arrays'}, but {listing(ports)}")
-    return found
+    raise ArgumentError(f"it holds {keys or 'no arrays'}, but {describe_inputs(ports)}")
 
 
 def _load_numpy(source: Source) -> dict[str, np.ndarray]:
+    """The arrays of an .npz by name, or that of an .npy under "". A plain .npy file is mapped into memory."""
     is_file = source.data is None and os.path.isfile(source.name)
     file = source.name if is_file else io.BytesIO(source.content())
     with reading_numpy():
@@ -174,6 +228,7 @@ def _load_numpy(source: Source) -> dict[str, np.ndarray]:
 
 @contextmanager
 def reading_numpy() -> Iterator[None]:
+    """Raise an ArgumentError in place of whatever a bad .npy or .npz file causes in the block."""
     try:
         yield
     except (MemoryError, PermissionError, FileNotFoundError):
@@ -187,16 +242,24 @@ def reading_numpy() -> Iterator[None]:
 
 
 def _from_bytes(data: bytes, port: Port) -> Numbers:
-    """Little-endian values of the input's own type, for one sample or several."""
+    """Raw bytes as little-endian values of the input's own type, for one sample or several.
+
+    Several samples lengthen the input's last free axis, or else its batch axis of 1, or else lie along a new axis.
+    """
     if port.dtype == object:
         return Numbers(np.array(data, object))
-    sample = prod(port.shape) * port.dtype.itemsize
-    if not data or not sample or len(data) % sample:
-        raise ArgumentError(f"it has {len(data):,} bytes, but input {port} takes {sample:,}")
-    array = np.frombuffer(data, port.dtype.newbyteorder("<"))
-    if len(data) == sample:
-        return Numbers(array.reshape(port.shape))
-    free = [axis for axis, size in enumerate(port.pattern) if size == -1]
-    if free or port.shape[:1] == (1,):
-        return Numbers(array.reshape([-1 if axis == max(free, default=0) else n for axis, n in enumerate(port.shape)]))
-    return Numbers(array.reshape(-1, *port.shape))
+    sample_bytes = prod(port.shape) * port.dtype.itemsize
+    if not data or not sample_bytes or len(data) % sample_bytes:
+        raise ArgumentError(f"it has {len(data):,} bytes, but input {port} takes {sample_bytes:,}")
+
+    shape = list(port.shape)
+    if len(data) > sample_bytes:
+        free_axes = [axis for axis, size in enumerate(port.pattern) if size == -1]
+        if free_axes:
+            shape[free_axes[-1]] = -1
+        elif shape[:1] == [1]:
+            shape[0] = -1
+        else:
+            shape.insert(0, -1)
+    values = np.frombuffer(data, port.dtype.newbyteorder("<"))
+    return Numbers(values.reshape(shape))

@@ -1,4 +1,4 @@
-"""Long INPUTs, cut into what a model takes in one run. A pipe is read as its data arrives."""
+"""Long INPUTs, cut into steps: what a model takes in one run of a stream. A pipe is read as its data arrives."""
 
 import io
 import os
@@ -12,11 +12,12 @@ from typing import IO, NamedTuple, cast
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers, Settings
-from flatlite.tools.io.inputs import Given, Media, gather, read_arguments, split_name
-from flatlite.tools.io.pipes import arrivals, relayed
-from flatlite.tools.io.sources import Source, about, files_in, format_of, is_collection
+from flatlite.tools.io.inputs import Given, Media, gather, read_arguments, split_names
+from flatlite.tools.io.pipes import arriving_arrays, relayed
+from flatlite.tools.io.sources import MAGIC_LENGTH, STANDARD_INPUT, Source, about, files_in, format_of, is_collection
 from flatlite.tools.loading import Port
 
 
@@ -24,99 +25,143 @@ class Portion(NamedTuple):
     """What one input gets in one step."""
 
     given: Given
-    seconds: tuple[float, float] | None = None
+    seconds: tuple[float, float] | None = None  # for a window of sound, its start and end
 
 
 class Steps:
-    """Each input's parts. One that was given a single part keeps it for all steps."""
+    """The inputs of a stream. After `read`, iterating gives the portions of each step.
+
+    An input that was given a folder, a pipe, a clip or more values than it holds is `changing`: it has a lazy series
+    of portions. Any other is `fixed`, keeps its value for all steps, and is left out of them.
+    """
 
     def __init__(self, ports: Sequence[Port], settings: Settings, notes: list[str], may_overlap: bool) -> None:
-        self._ports, self._settings, self._notes, self._may_overlap = ports, settings, notes, may_overlap
+        self._ports = ports
+        self._settings = settings
+        self._notes = notes
+        self._may_overlap = may_overlap  # a clip's last window, with the one before
         self.fixed: dict[Port, Given] = {}
         self.changing: dict[Port, Iterator[Portion]] = {}
 
-    def read(self, arguments: Sequence[str]) -> None:
-        named = [split_name(argument, self._ports) for argument in arguments]
-        if [text for _, text in named].count("-") > 1:
-            raise ArgumentError("standard input can be read only once")
-        for port, text in sorted(named, key=lambda pair: pair[0] is None):
-            free = [other for other in self._ports if other not in self.fixed and other not in self.changing]
-            if port and port not in free:
-                raise ArgumentError(f"input {port} was given twice")
-            if not free:
-                raise ArgumentError("too many inputs were given; for a series of files, give their folder")
-            ports = [port] if port else free
-            if is_collection(text):
-                self.changing[ports[0]] = self._files(text, ports[0])
-            elif text == "-":
-                self._pipe("standard input", cast(io.BufferedReader, sys.stdin.buffer), ports)
-            elif os.path.exists(text) and not os.path.isfile(text):
-                self._pipe(text, open(text, "rb"), ports)  # noqa: SIM115, as it is read to the program's end
-            else:
-                self.add(read_arguments([text], ports, self._notes))
+    def is_given(self, port: Port) -> bool:
+        return port in self.fixed or port in self.changing
 
-    def add(self, given: dict[Port, Given]) -> None:
+    def read(self, arguments: Sequence[str]) -> None:
+        """Open the command's INPUTs, and assign them to inputs: named ones first, then the rest in order."""
+        named_first = sorted(split_names(arguments, self._ports), key=lambda pair: pair[0] is None)
+        for named_port, text in named_first:
+            open_ports = [port for port in self._ports if not self.is_given(port)]
+            if named_port and named_port not in open_ports:
+                raise ArgumentError(f"input {named_port} was given twice")
+            if not open_ports:
+                raise ArgumentError("too many inputs were given; for a series of files, give their folder")
+
+            ports = [named_port] if named_port else open_ports
+            if is_collection(text):
+                self.changing[ports[0]] = self._file_portions(text, ports[0])
+            elif text == "-":
+                self._add_pipe(STANDARD_INPUT, cast(io.BufferedReader, sys.stdin.buffer), ports)
+            elif os.path.exists(text) and not os.path.isfile(text):  # a named pipe, or a device
+                self._add_pipe(text, open(text, "rb"), ports)  # noqa: SIM115, as it is read to the program's end
+            else:
+                self._add(read_arguments([text], ports, self._notes))
+
+    def __iter__(self) -> Iterator[dict[Port, Portion]]:
+        """The next portion of each changing input, until all end together. With none, there is one empty step."""
+        if not self.changing:
+            yield {}
+        for number, portions in enumerate(zip_longest(*self.changing.values())):
+            step = dict(zip(self.changing, portions, strict=True))
+            for port, portion in step.items():
+                if portion is None:
+                    raise ArgumentError(f"input {port} ends after {number} steps, but another goes on")
+            yield step
+
+    def _add(self, given: dict[Port, Given]) -> None:
+        """Add inputs whose data is all at hand, each as changing or as fixed."""
         for port, (origin, value) in given.items():
             if isinstance(value, Media) and value.kind == "sound":
-                self.changing[port] = self._sound(origin, value.source.opened(), port)
+                self.changing[port] = self._sound_portions(origin, value.source.opened(), port)
             elif isinstance(value, Numbers) and value.array.size > prod(port.shape):
-                self.changing[port] = self._filled(origin, [value], port)
+                self.changing[port] = self._row_portions(origin, [value], port)
             else:
                 self.fixed[port] = Given(origin, value)
 
-    def __iter__(self) -> Iterator[dict[Port, Portion]]:
-        if not self.changing:
-            yield {}
-        for number, parts in enumerate(zip_longest(*self.changing.values())):
-            step = dict(zip(self.changing, parts, strict=True))
-            if ended := next((port for port, part in step.items() if part is None), None):
-                raise ArgumentError(f"input {ended} ends after {number} steps, but another goes on")
-            yield step
-
-    def _files(self, pattern: str, port: Port) -> Iterator[Portion]:
-        for path in sorted(files_in(pattern), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path)):
-            yield Portion(gather([(port, Source(path))], [port], self._notes)[port])
-
-    def _pipe(self, name: str, pipe: io.BufferedReader, ports: Sequence[Port]) -> None:
-        if not (start := pipe.peek(512)):
+    def _add_pipe(self, name: str, pipe: io.BufferedReader, ports: Sequence[Port]) -> None:
+        """Add the inputs that a pipe fills. It is read as it arrives if its format allows, and else to its end."""
+        start = pipe.peek(MAGIC_LENGTH)
+        if not start:
             raise ArgumentError(f"{name} is empty")
         kind = format_of(name, start) or "bin"
-        if kind == "sound" and start.startswith(b"RIFF"):  # the decoders of other formats seek
-            self.changing[ports[0]] = self._sound(name, relayed(pipe), ports[0])
+        if kind == "sound" and start.startswith(b"RIFF"):  # WAV; the decoders of other formats seek
+            self.changing[ports[0]] = self._sound_portions(name, relayed(pipe), ports[0])
         elif kind in ("csv", "json", "jsonl", "bin"):
-            with about(name):
-                blocks = arrivals(kind, pipe, ports, self._notes)
-                if (first := next(blocks, None)) is None:
-                    raise ArgumentError("it has no values")
-            for port, copy in zip(first, tee(chain([first], blocks), len(first)), strict=True):
-                self.changing[port] = self._filled(name, map(itemgetter(port), copy), port)
+            self._add_records(name, arriving_arrays(kind, pipe, ports, self._notes))
         else:
-            self.add(gather([(None, Source(name, pipe.read()))], ports, self._notes))
+            self._add(gather([(None, Source(name, pipe.read()))], ports, self._notes))
 
-    def _sound(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Portion]:
-        from flatlite.tools.io.sound import excerpts
+    def _add_records(self, name: str, records: Iterator[dict[Port, Numbers]]) -> None:
+        """Add the inputs that a pipe's first record has arrays for. Each reads its own array from every record."""
+        with about(name):
+            first = next(records, None)
+            if first is None:
+                raise ArgumentError("it has no values")
+        copies = tee(chain([first], records), len(first))
+        for port, copy in zip(first, copies, strict=True):
+            self.changing[port] = self._row_portions(name, map(itemgetter(port), copy), port)
+
+    def _file_portions(self, pattern: str, port: Port) -> Iterator[Portion]:
+        """A portion for each file of a folder or a glob."""
+        for path in sorted(files_in(pattern), key=_natural_order):
+            given = gather([(port, Source(path))], [port], self._notes)
+            yield Portion(given[port])
+
+    def _sound_portions(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Portion]:
+        """A portion for each window of a clip."""
+        from flatlite.tools.io.sound import clip_windows
 
         with about(origin), file:
-            readable = file if file.seekable() else os.dup(file.fileno())
-            for window in excerpts(readable, port, self._settings, self._notes, may_overlap=self._may_overlap):
-                yield Portion(Given(origin, Numbers(window.samples)), (window.start, window.end))
+            readable = file if file.seekable() else os.dup(file.fileno())  # the decoder reads a pipe by descriptor
+            for window in clip_windows(readable, port, self._settings, self._notes, may_overlap=self._may_overlap):
+                yield Portion(Given(origin, Numbers(window.values)), (window.start, window.end))
 
-    def _filled(self, origin: str, blocks: Iterable[Numbers], port: Port) -> Iterator[Portion]:
-        """As many rows at a time as the input holds."""
-        size, rows = prod(port.shape), list[np.ndarray]()
+    def _row_portions(self, origin: str, blocks: Iterable[Numbers], port: Port) -> Iterator[Portion]:
+        """The rows of successive arrays, in portions of as many as the input holds.
+
+        Rows are gathered only if a whole number of them fills the input. Otherwise each is a portion by itself.
+        """
+        input_size = prod(port.shape)
+        pending: list[Array] = []
         with about(origin):
             for array, is_text in blocks:
-                while array.size > size and len(array) == 1:
-                    array = array[0]
-                for row in map(np.array, array if array.size > size else [array]):
-                    if rows and row.shape != rows[0].shape:
-                        raise ArgumentError(f"a row of {list(row.shape)} follows one of {list(rows[0].shape)}")
-                    rows.append(row)
-                    if len(rows) * row.size < size and row.size and size % row.size == 0:
+                for row in _rows_of(array, input_size):
+                    if pending and row.shape != pending[0].shape:
+                        raise ArgumentError(f"a row of {list(row.shape)} follows one of {list(pending[0].shape)}")
+                    pending.append(row)
+                    divides_input = row.size > 0 and input_size % row.size == 0
+                    if divides_input and len(pending) * row.size < input_size:
                         continue
-                    if len(rows) > 1:
-                        self._notes.append(f"{port.name}: each step takes {len(rows)} rows")
-                    yield Portion(Given(origin, Numbers(np.stack(rows) if len(rows) > 1 else row, is_text)))
-                    rows = []
-        if rows:
-            self._notes.append(f"{port.name}: left out the last {len(rows)} of its rows, which do not fill a step")
+                    values = row
+                    if len(pending) > 1:
+                        self._notes.append(f"{port.name}: each step takes {len(pending)} rows")
+                        values = np.stack(pending)
+                    yield Portion(Given(origin, Numbers(values, is_text)))
+                    pending = []
+        if pending:
+            self._notes.append(f"{port.name}: left out the last {len(pending)} of its rows, which do not fill a step")
+
+
+def _rows_of(array: Array, input_size: int) -> Iterator[Array]:
+    """Copies of an array's rows, along its first axis that is over 1. An array that fits the input is a single row."""
+    if array.size <= input_size:
+        yield np.array(array)
+        return
+    while len(array) == 1:
+        array = array[0]
+    for row in array:
+        yield np.array(row)
+
+
+def _natural_order(path: str) -> str:
+    """A sort key that pads numbers with zeros, so that frame9 comes before frame10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)

@@ -1,4 +1,8 @@
-"""Results as files: whole or not at all, and with a model's text kept as text."""
+"""Writing results as NumPy, JSON or CSV files.
+
+A file is written whole or not at all. Names and strings may come from an untrusted model, so they are kept from acting
+as paths or as spreadsheet formulas.
+"""
 
 import csv
 import json
@@ -21,7 +25,7 @@ from flatlite.tools.terminal import printable
 
 @contextmanager
 def whole_file(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
-    """Takes the place of `path` only if the block ends well."""
+    """Open a file to write atomically: it takes the place of `path` only if the block ends well."""
     target = Path(os.path.realpath(path))
     if os.path.exists(path) and not os.path.isfile(path):
         raise ArgumentError(f"cannot write {path}: it is not a plain file")
@@ -39,74 +43,97 @@ def whole_file(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
 
 
 def write_npy(file: IO[bytes], array: Array) -> None:
-    np.save(file, array.astype(bytes) if array.dtype == object else array, allow_pickle=False)
+    """Write an array as .npy. Strings become bytes of a fixed width, so that loading them needs no pickle."""
+    if array.dtype == object:
+        array = array.astype(bytes)
+    np.save(file, array, allow_pickle=False)
 
 
 def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
-    """`np.savez` would take an output named "file" for its own argument."""
+    """Write named arrays as .npz. `np.savez` would take an output named "file" for its own argument."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
-            inside = re.sub(r"^[/\\]|\.\.(?=[/\\])|\0", "_", name)  # unzipping it must not leave the folder
-            with archive.open(f"{inside}.npy", "w", force_zip64=True) as member:
+            safe_name = re.sub(r"^[/\\]|\.\.(?=[/\\])|\0", "_", name)  # unzipping it must not leave the folder
+            with archive.open(f"{safe_name}.npy", "w", force_zip64=True) as member:
                 write_npy(member, array)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(plain(value), indent=indent, allow_nan=False)
+    """Strict JSON for a value that may hold NumPy's arrays and scalars."""
+    return json.dumps(to_plain(value), indent=indent, allow_nan=False)
 
 
-def plain(value: Any) -> Any:
-    """In JSON's types. It has no NaN, infinity or complex number, so those become strings."""
+def to_plain(value: Any) -> Any:
+    """A value in JSON's types, at every depth. JSON has no NaN, infinity or complex number, so those become strings."""
     if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
-        if array.dtype.kind == "f":
-            array = array.astype(str).astype(float)  # the shortest digits that give the same value back
-        is_simple = array.dtype.kind in "biuf" and np.isfinite(array).all()
-        return array.tolist() if is_simple else plain(array.tolist())
+        return _array_to_plain(np.asarray(value))
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_plain(item) for item in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return str(value) if isinstance(value, complex) else value
+        return json.dumps(value)  # "NaN", "Infinity" or "-Infinity"
+    if isinstance(value, complex):
+        return str(value)
+    return value
+
+
+def _array_to_plain(array: Array) -> Any:
+    if array.dtype.kind == "f":
+        # The shortest digits that give the same value back: a float32 of 0.1 would otherwise be 0.10000000149...
+        array = array.astype(str).astype(float)
+    if array.dtype.kind in "biuf" and np.isfinite(array).all():
+        return array.tolist()
+    return to_plain(array.tolist())
 
 
 class CsvWriter:
-    """A row for each record, with a column for each value in it."""
+    """Writes records as CSV: a row for each record, with a column for each value in it, however deeply nested."""
 
     def __init__(self, file: IO[str]) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
         self._columns: list[str] | None = None
 
     def head(self, columns: list[str]) -> None:
+        """Write the header if there is none yet, and refuse columns that differ from it."""
         if self._columns is None:
             self._columns = columns
-            self._writer.writerow(map(_inert, columns))
+            self._writer.writerow(map(_escape_formulas, columns))
         if columns != self._columns:
             raise ArgumentError("its outputs have other shapes than the first row's, which CSV cannot hold: use JSON")
 
     def write(self, *parts: Mapping[str, Any]) -> None:
-        cells = [cell for part in parts for name, value in plain(part).items() for cell in _cells(name, value)]
-        self.head([column for column, _ in cells])
-        self._writer.writerow(_inert(value) if isinstance(value, str) else value for _, value in cells)
+        """Write one row, with the values of all the parts side by side."""
+        columns = []
+        cells = []
+        for part in parts:
+            for name, value in to_plain(part).items():
+                for column, cell in _flattened(name, value):
+                    columns.append(column)
+                    cells.append(_escape_formulas(cell) if isinstance(cell, str) else cell)
+        self.head(columns)
+        self._writer.writerow(cells)
 
 
-def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each scalar in a nested value, with a column name such as "out[2].score". A list of one item adds no index."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _cells(f"{name}.{key}", item)
+            yield from _flattened(f"{name}.{key}", item)
     elif isinstance(value, list) and len(value) == 1:
-        yield from _cells(name, value[0])
+        yield from _flattened(name, value[0])
     elif isinstance(value, list):
         for position, item in enumerate(value):
-            yield from _cells(f"{name}[{position}]", item)
+            yield from _flattened(f"{name}[{position}]", item)
     else:
         yield name, value
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and in some countries starts a cell at any semicolon."""
+def _escape_formulas(text: str) -> str:
+    """Guard against CSV injection, by putting an apostrophe before whatever starts like a formula.
+
+    A spreadsheet runs such a cell, and in some countries starts a cell at any semicolon.
+    """
     return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", printable(text))

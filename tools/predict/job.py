@@ -1,4 +1,4 @@
-"""One run, from what the user gave to the results that they asked for."""
+"""One prediction: convert what the user gave, run the model, and decode its outputs."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -9,47 +9,78 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Settings, affine_text, dequantized
-from flatlite.tools.io.inputs import Given, Media, to_feeds
+from flatlite.tools.io.inputs import Given, Media, PortArrays, to_feeds
 from flatlite.tools.loading import Endpoint, Port
 from flatlite.tools.predict.answers.answer import Answer, Question
-from flatlite.tools.predict.labels import Labels, rank_outputs
+from flatlite.tools.predict.labels import Labels
+from flatlite.tools.predict.ranking import rank_outputs
 
 
 class Result(NamedTuple):
-    arrays: dict[str, Array]
-    rankings: dict[str, Any]
+    """What one prediction gave: the model's outputs, and whatever was decoded from them."""
+
+    arrays: dict[str, Array]  # by the output's name
+    rankings: dict[str, Any]  # the best classes of those outputs that were ranked
     answer: Answer | None = None
-    picture: str = ""  # the one that the answer is about
-    files: Mapping[str, bytes] = {}  # those that the question asked for
+    picture: str = ""  # the name of the picture that the answer is about
+    files: Mapping[str, bytes] = {}  # the encoded pictures that the question asked for, by "--draw" or "--mask"
 
     def values(self) -> dict[str, Any]:
+        """What to show for each output: its ranking if it has one, or else its array."""
         return self.arrays | self.rankings
 
     def without(self, names: Set[str]) -> "Result":
-        arrays, rankings = (
-            {key: part[key] for key in part if key not in names} for part in (self.arrays, self.rankings)
-        )
+        """A copy that lacks the named outputs."""
+        arrays = {name: array for name, array in self.arrays.items() if name not in names}
+        rankings = {name: ranking for name, ranking in self.rankings.items() if name not in names}
         return self._replace(arrays=arrays, rankings=rankings)
 
 
 @dataclass(frozen=True)
 class Job:
+    """A model, with the options that say how to convert its inputs and decode its outputs.
+
+    Call it once for each set of inputs. A clip that is longer than its input is cut into windows, and the model runs
+    once for each.
+    """
+
     endpoint: Endpoint
     settings: Settings
-    labels: Labels | None
-    top: int | None
-    question: Question | None = None
+    labels: Labels | None  # the user's, which take the place of the model's own
+    top: int | None  # how many classes to rank; None for no ranking
+    question: Question | None = None  # None to look for no boxes, masks or key points
 
     def __call__(self, given: Mapping[Port, Given], notes: list[str]) -> Result:
-        pictures = {
-            port: Media(value.kind, value.source.loaded())  # a pipe can be read only once
-            for port, (_, value) in given.items()
-            if self.question and isinstance(value, Media) and value.kind == "picture"
-        }
+        pictures = _loaded_pictures(given) if self.question else {}
         given = {port: Given(origin, pictures.get(port, value)) for port, (origin, value) in given.items()}
         feeds = to_feeds(given, self.endpoint, self.settings, notes)
         runs = [self.endpoint(feed) for feed in feeds]
-        arrays, scores = {}, {}
+        arrays, scores = self._merge_windows(runs, notes)
+        result = Result({port.name: array for port, array in arrays.items()}, {})
+
+        if self.question and len(pictures) == 1 and len(runs) == 1:
+            ((port, picture),) = pictures.items()
+            content = picture.source.content()
+            answer, files = self._answer(self.question, content, port, feeds[0][port], runs[0], notes)
+            result = result._replace(answer=answer, picture=given[port].origin, files=files)
+        elif self.question and self.question.is_required:
+            raise ArgumentError("--draw, --mask, --answers and --kind need one input that is a picture")
+
+        rankings = self._rank(scores, result.answer)
+        if self._threshold is not None and not _uses_threshold(result.answer, rankings):
+            notes.append("--threshold is not used: it is for boxes, key points, maps of one class and --timeline")
+        if rankings and len(runs) > 1:
+            notes.append("the classes are ranked by their mean over the windows")
+        return result._replace(rankings={port.name: ranking for port, ranking in rankings.items()})
+
+    @property
+    def _threshold(self) -> float | None:
+        return self.question.threshold if self.question else None
+
+    def _merge_windows(self, runs: Sequence[PortArrays], notes: list[str]) -> tuple[PortArrays, PortArrays]:
+        """Each output over all windows, dequantised: joined as the user gets it, and averaged for ranking."""
+        arrays = {}
+        scores = {}
         for port in self.endpoint.outputs:
             windows = [run[port] for run in runs]
             if port.scale is not None and not self.settings.raw:
@@ -58,59 +89,79 @@ class Job:
             if len(windows) == 1:
                 arrays[port] = scores[port] = windows[0]
                 continue
-            arrays[port] = joined(port.name, windows)
-            is_score = port.dtype.kind == "f" or port.scale is not None
-            scores[port] = np.asarray(np.mean(windows, axis=0, dtype=np.float32)) if is_score else arrays[port]
-        result = Result({port.name: array for port, array in arrays.items()}, {})
-        if self.question and len(pictures) == len(runs) == 1:
-            ((port, picture),) = pictures.items()
-            answer, files = self._answered(
-                self.question, picture.source.content(), port, feeds[0][port], runs[0], notes
-            )
-            result = result._replace(answer=answer, picture=given[port].origin, files=files)
-        elif self.question and self.question.is_required:
-            raise ArgumentError("--draw, --mask, --answers and --kind need one input that is a picture")
-        rankings = self._ranked(scores, result.answer)
-        if self.question and self.question.threshold is not None and not _uses_threshold(result.answer, rankings):
-            notes.append("--threshold is not used: it is for boxes, key points, maps of one class and --timeline")
-        if rankings and len(runs) > 1:
-            notes.append("the classes are ranked by their mean over the windows")
-        return result._replace(rankings={port.name: best for port, best in rankings.items()})
+            arrays[port] = join_runs(port.name, windows)
+            if port.dtype.kind == "f" or port.scale is not None:
+                scores[port] = np.asarray(np.mean(windows, axis=0, dtype=np.float32))
+            else:  # plain integers may be class numbers, whose mean means nothing
+                scores[port] = arrays[port]
+        return arrays, scores
 
-    def _ranked(self, scores: Mapping[Port, Array], answer: Answer | None) -> dict[Port, Any]:
-        threshold = self.question.threshold if self.question else None
+    def _rank(self, scores: Mapping[Port, Array], answer: Answer | None) -> dict[Port, Any]:
+        """The best classes of the outputs, if any were asked for."""
+        if not self.top:
+            return {}
         try:
-            return rank_outputs(scores, self.labels, self.top, threshold) if self.top else {}
+            return rank_outputs(scores, self.labels, self.top, self._threshold)
         except ArgumentError:
             if answer:  # the labels are for its classes, which are no output's last axis
                 return {}
             raise
 
-    def _answered(
-        self, question: Question, picture: bytes, port: Port, fed: Array, run: Mapping[Port, Array], notes: list[str]
+    def _answer(
+        self, question: Question, picture: bytes, port: Port, fed: Array, outputs: PortArrays, notes: list[str]
     ) -> tuple[Answer | None, dict[str, bytes]]:
+        """Decode what the outputs say about a picture, and make the files that the question asks for.
+
+        `picture` is the content of its file, and `fed` is the array that the input `port` was given for it.
+        """
         from flatlite.tools.io.pictures import size_in, upright_size
         from flatlite.tools.predict.answers.evidence import Evidence
         from flatlite.tools.predict.answers.kinds import find_answer
 
-        numeric = {output: array for output, array in run.items() if array.size and array.dtype.kind in "biuf"}
-        real = {o: dequantized(a, o.scale, o.zero_point).astype(np.float32, copy=False) for o, a in numeric.items()}
-        sizes = upright_size(picture), size_in(fed, port)
+        real_outputs = {}
+        for output, array in outputs.items():
+            if array.size and array.dtype.kind in "biuf":
+                real = dequantized(array, output.scale, output.zero_point)
+                real_outputs[output] = real.astype(np.float32, copy=False)
+        evidence = Evidence(
+            endpoint=self.endpoint,
+            outputs=real_outputs,
+            picture_size=upright_size(picture),
+            input_size=size_in(fed, port),
+            labels=self.labels,
+            question=question,
+            notes=notes,
+        )
         with np.errstate(all="ignore"):
-            answer = find_answer(Evidence(self.endpoint, real, *sizes, self.labels, question, notes))
+            answer = find_answer(evidence)
         if not (answer and question.files):
             return answer, {}
+
         from flatlite.tools.predict.answers.drawing import picture_files
 
         return answer, picture_files(answer, picture, question.files)
 
 
+def _loaded_pictures(given: Mapping[Port, Given]) -> dict[Port, Media]:
+    """The inputs that are pictures, read into memory: an answer needs them again, and a pipe can be read only once."""
+    pictures = {}
+    for port, (_, value) in given.items():
+        if isinstance(value, Media) and value.kind == "picture":
+            pictures[port] = Media(value.kind, value.source.loaded())
+    return pictures
+
+
 def _uses_threshold(answer: Answer | None, rankings: Mapping[Port, Any]) -> bool:
-    return bool(answer) or any(port.shape[-1:] == (1,) and "share" in best[0] for port, best in rankings.items())
+    """Whether there is anything that --threshold could have affected: an answer, or a map of one class."""
+    if answer:
+        return True
+    return any(port.shape[-1:] == (1,) and "share" in ranking[0] for port, ranking in rankings.items())
 
 
-def joined(name: str, parts: Sequence[Array]) -> Array:
-    """An output of several runs, on a first axis."""
+def join_runs(name: str, parts: Sequence[Array]) -> Array:
+    """One output of several runs as one array: joined on its batch axis of 1 if it has one, or else on a new axis."""
     if len({part.shape for part in parts}) > 1:
         raise ArgumentError(f"output {name!r} has another shape for each window, so they cannot be joined")
-    return np.concatenate(parts) if parts[0].shape[:1] == (1,) else np.stack(parts)
+    if parts[0].shape[:1] == (1,):
+        return np.concatenate(parts)
+    return np.stack(parts)

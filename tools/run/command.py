@@ -1,4 +1,4 @@
-"""`flatlite run`: what does the model say about my data?"""
+"""The options of `flatlite run`, the checks on them, and the choice of its mode."""
 
 import math
 import os
@@ -16,17 +16,18 @@ from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.predict.answers.album import Album
 from flatlite.tools.predict.answers.answer import KINDS, Question, settle_multipose_size
 from flatlite.tools.predict.job import Job
-from flatlite.tools.predict.labels import DEFAULT_TOP, read_labels
-from flatlite.tools.run.records import Destination
+from flatlite.tools.predict.labels import read_labels
+from flatlite.tools.predict.ranking import DEFAULT_TOP
+from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination
 from flatlite.tools.run.single import write_result
 
-SUFFIXES = {
+# What -o can write, in each mode.
+OUTPUT_SUFFIXES = {
     None: (".npz", ".npy", ".json", ".csv"),
     "--each": (".jsonl", ".csv"),
     "--timeline": (".jsonl", ".csv"),
     "--stream": (".jsonl", ".csv", ".npz", ".npy"),
 }
-ARRAY_SUFFIXES = (".npz", ".npy")
 
 
 def run(
@@ -105,81 +106,109 @@ def run(
       flatlite run model.tflite yes.wav --front-end features.tflite
       sensor | flatlite run model.tflite - --stream --json
     """
-    mode = _mode(each, stream, timeline, bool(ray), bool(carry))
-    suffix, arguments, notes = _suffix(output, mode, answers), inputs or [], list[str]()
+    mode = _mode(each, stream, timeline, on_ray=bool(ray), carries=bool(carry))
+    suffix = _output_suffix(output, mode, answers)
     if hop and not front_end:
         raise ArgumentError("--hop spaces the frames of --front-end, so add that")
+    arguments = inputs or []
+    notes: list[str] = []
+
     load = partial(open_interpreter, ops=ops, delegates=delegate, threads=threads, timeout=timeout, numerics=numerics)
     endpoint = Endpoint(load(model), signature, notes)
     endpoint.graph.require_ops()
     settle_multipose_size(endpoint)
 
-    paths = (split_name(argument, endpoint.inputs)[1] for argument in arguments)
-    album = Album({"--draw": draw, "--mask": mask}, paths, is_many=bool(mode))
-    to = Destination(output, suffix == ".jsonl" if output else json, answers, album)
+    unnamed_inputs = (split_name(argument, endpoint.inputs)[1] for argument in arguments)
+    album = Album({"--draw": draw, "--mask": mask}, unnamed_inputs, is_many=mode is not None)
+    records_as_json = suffix == ".jsonl" if output else json
+    destination = Destination(output, records_as_json, answers, album)
     question = _question(kind, threshold, top, answers, album)
     if timeline and question.is_required:
         raise ArgumentError("--timeline is for sound, and --draw, --mask, --answers and --kind are for pictures")
+
+    # The model's own labels are reason enough to rank its outputs only in a summary for people.
     is_summary = not (json or output or mode)
-    is_named = labels or (is_summary and any(port.about.labels for port in endpoint.outputs))
-    top = top or _default_top(timeline, threshold, bool(is_named))
-    names = None if labels is None else read_labels(labels)
+    model_has_labels = any(port.about.labels for port in endpoint.outputs)
+    top = top or _default_top(timeline, threshold, uses_labels=bool(labels) or (is_summary and model_has_labels))
+    class_names = None if labels is None else read_labels(labels)
     settings = Settings.parse(raw, mean, std, rate)
     if front_end:
         from flatlite.tools.io.front_end import FrontEnd
 
-        settings = settings._replace(front_end=FrontEnd(Endpoint(load(front_end), None, notes), endpoint, hop))
-    job = Job(endpoint, settings, names, top, None if timeline else question)
+        feature_model = Endpoint(load(front_end), None, notes)
+        settings = settings._replace(front_end=FrontEnd(feature_model, endpoint, hop))
+    job = Job(endpoint, settings, class_names, top, None if timeline else question)
 
     if each:
         from flatlite.tools.run.each import run_each
 
-        return run_each(job, arguments, to, ray, notes)
-    if mode:
-        from flatlite.tools.run.stream import all_steps, run_steps, write_records
+        return run_each(job, arguments, destination, ray, notes)
+    if stream or timeline:
+        from flatlite.tools.run.stream import join_steps, run_steps, write_records
         from flatlite.tools.run.timeline import write_timeline
 
-        steps = run_steps(job, arguments, carry or [], stream, notes)
+        steps = run_steps(job, arguments, carry or [], is_live=stream, notes=notes)
         if timeline:
-            return write_timeline(steps, threshold, to, stream, notes)
+            return write_timeline(steps, threshold, destination, is_live=stream, notes=notes)
         if suffix in ARRAY_SUFFIXES:
-            return write_result(all_steps(steps, to), to, json, notes)
-        return write_records(steps, to, notes)
+            return write_result(join_steps(steps, destination), destination, json, notes)
+        return write_records(steps, destination, notes)
+
     result = job(read_arguments(arguments, endpoint.inputs, notes), notes)
     if top and not (result.rankings or result.answer or is_summary):
         notes.append("no output is a list of scores, so none is ranked")
-    return write_result(result, to, json, notes)
+    return write_result(result, destination, json, notes)
 
 
 def _mode(each: bool, stream: bool, timeline: bool, on_ray: bool, carries: bool) -> str | None:
+    """The option that asks for many runs, or None for a single one. Refuses options that do not go together."""
     if on_ray and not each:
         raise ArgumentError("--ray shares out the runs of --each, so add that")
     if each and (stream or timeline):
         raise ArgumentError("--each starts every run afresh, so it cannot go with --stream or --timeline")
     if carries and not (stream or timeline):
         raise ArgumentError("--carry joins the steps of --stream, so add that")
-    return "--each" if each else "--timeline" if timeline else "--stream" if stream else None
+    if each:
+        return "--each"
+    if timeline:
+        return "--timeline"
+    if stream:
+        return "--stream"
+    return None
 
 
-def _suffix(output: str | None, mode: str | None, answers: bool) -> str:
-    suffix = os.path.splitext(output or "")[1].lower()
-    allowed = [known for known in SUFFIXES[mode] if not (answers and known in ARRAY_SUFFIXES)]
-    if output is not None and suffix not in allowed:
-        reason = "with --answers, " if answers else f"with {mode}, " if mode else ""
+def _output_suffix(output: str | None, mode: str | None, answers: bool) -> str:
+    """The suffix of the file that -o names, or "" without -o. Refuses a format that cannot hold the results."""
+    if output is None:
+        return ""
+    suffix = os.path.splitext(output)[1].lower()
+    allowed = list(OUTPUT_SUFFIXES[mode])
+    reason = f"with {mode}, " if mode else ""
+    if answers:
+        allowed = [known for known in allowed if known not in ARRAY_SUFFIXES]
+        reason = "with --answers, "
+    if suffix not in allowed:
         raise ArgumentError(f"-o {output}: {reason}the name must end in one of {', '.join(allowed)}")
     return suffix
 
 
-def _default_top(timeline: bool, threshold: float | None, is_named: bool) -> int | None:
+def _default_top(timeline: bool, threshold: float | None, uses_labels: bool) -> int | None:
+    """How many classes to rank without --top, or None to rank none.
+
+    A timeline has the best class of each frame or, with --threshold, all that reach it.
+    """
     if timeline:
         return 1 if threshold is None else sys.maxsize
-    return DEFAULT_TOP if is_named else None
+    return DEFAULT_TOP if uses_labels else None
 
 
 def _question(kind: str | None, threshold: float | None, top: int | None, answers: bool, album: Album) -> Question:
-    kind = kind and kind.lower()
+    """Check and collect the options that are about a picture's answer."""
+    if kind is not None:
+        kind = kind.lower()
     if kind not in (None, "none", *KINDS):
         raise ArgumentError(f"--kind takes {', '.join(KINDS)} or none, not {kind!r}")
     if threshold is not None and math.isnan(threshold):
         raise ArgumentError("--threshold takes a number")
-    return Question(kind, threshold, top, bool(answers or album.suffixes or kind in KINDS), album.suffixes)
+    is_required = answers or bool(album.suffixes) or kind in KINDS
+    return Question(kind, threshold, top, is_required, album.suffixes)

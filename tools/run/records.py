@@ -10,37 +10,59 @@ from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
 from flatlite.tools.predict.answers.album import Album
 from flatlite.tools.predict.job import Result
 
+ARRAY_SUFFIXES = (".npz", ".npy")
+
 
 @dataclass(frozen=True)
 class Destination:
+    """Where results go, and in what form."""
+
     path: str | None  # None for standard output
-    as_json: bool
-    answers_only: bool
-    album: Album
+    as_json: bool  # whether records are lines of JSON, and not rows of CSV
+    answers_only: bool  # whether to leave out the model's outputs
+    album: Album  # for the pictures of --draw and --mask
 
     @contextmanager
     def opened(self) -> Iterator["Recorder"]:
-        with whole_file(self.path) if self.path else nullcontext(sys.stdout) as file:
+        """A recorder that writes here. A file appears only if the block ends well."""
+        opening = whole_file(self.path) if self.path else nullcontext(sys.stdout)
+        with opening as file:
             yield Recorder(file, self)
 
 
 class Recorder:
-    def __init__(self, file: IO[str], destination: Destination) -> None:
-        self.file, self._to, self._table = file, destination, CsvWriter(file)
+    """Writes a record for each result to an open file, and saves the result's pictures."""
 
-    def write(self, place: Mapping[str, Any], result: Result | None = None) -> None:
-        """In CSV, the outputs are columns beside the fields of `place`."""
-        answer = result and result.answer
-        outputs = result.values() if result and not self._to.answers_only else None
+    def __init__(self, file: IO[str], destination: Destination) -> None:
+        self.file = file
+        self._destination = destination
+        self._table = CsvWriter(file)
+
+    def write(self, fields: Mapping[str, Any], result: Result | None = None) -> None:
+        """Write and flush one record. It starts with `fields`, which say what it is about: an input, or a step.
+
+        In CSV, the outputs are columns beside those fields. An answer without them has a row for each of its entries.
+        """
+        answers_only = self._destination.answers_only
+        answer = None
+        outputs = None
         if result:
-            self._to.album.save(result.picture, result.files)
-        if self._to.as_json:
-            parts = {"outputs": outputs, "answer": answer and answer.fields()}
-            print(to_json({**place} | {key: part for key, part in parts.items() if part is not None}), file=self.file)
-        elif answer and self._to.answers_only:
-            self._table.head([*place, *answer.columns()])
+            answer = result.answer
+            if not answers_only:
+                outputs = result.values()
+            self._destination.album.save(result.picture, result.files)
+
+        if self._destination.as_json:
+            record = dict(fields)
+            if outputs is not None:
+                record["outputs"] = outputs
+            if answer:
+                record["answer"] = answer.fields()
+            print(to_json(record), file=self.file)
+        elif answer and answers_only:
+            self._table.head([*fields, *answer.columns()])  # even if the answer has no rows
             for row in answer.rows():
-                self._table.write(place, row)
+                self._table.write(fields, row)
         else:
-            self._table.write(place, outputs or {})
+            self._table.write(fields, outputs or {})
         self.file.flush()

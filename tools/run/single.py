@@ -1,98 +1,141 @@
 """The result of one run: as a file, as JSON, or in a few lines for people."""
 
 import os
-from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.writing import plain, to_json, whole_file, write_npy, write_npz
+from flatlite.tools.io.writing import to_json, to_plain, whole_file, write_npy, write_npz
+from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer
 from flatlite.tools.predict.job import Result
-from flatlite.tools.run.records import Destination, Recorder
+from flatlite.tools.predict.ranking import Entry, Ranking
+from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination, Recorder
 from flatlite.tools.terminal import Reporter, say
 
 MAX_SHOWN = 12  # values of an output
 
 
-def write_result(result: Result, to: Destination, print_json: bool, notes: list[str]) -> int:
-    suffix = os.path.splitext(to.path or "")[1].lower()
+def write_result(result: Result, destination: Destination, print_json: bool, notes: list[str]) -> int:
+    """Write a result's files, report the notes, and print what the options ask for. Returns the exit code."""
+    path = destination.path
+    suffix = os.path.splitext(path or "")[1].lower()
     if suffix == ".npy" and len(result.arrays) != 1:
-        raise ArgumentError(f"-o {to.path}: the model has {len(result.arrays)} outputs, so write an .npz")
-    files, result = result.files, result._replace(files={})
-    if to.path:
-        with whole_file(to.path, binary=suffix in (".npz", ".npy")) as file:
-            _write(file, suffix, result, to)
-            to.album.save(result.picture, files)
+        raise ArgumentError(f"-o {path}: the model has {len(result.arrays)} outputs, so write an .npz")
+
+    # The pictures are saved here, so a recorder must not save them again.
+    pictures = result.files
+    result = result._replace(files={})
+    if path:
+        with whole_file(path, binary=suffix in ARRAY_SUFFIXES) as file:
+            _write_file(file, suffix, result, destination)
+            destination.album.save(result.picture, pictures)  # within the block: if this fails, no file is left
     else:
-        to.album.save(result.picture, files)
+        destination.album.save(result.picture, pictures)
+
     Reporter()(notes)
     if print_json:
-        print(_as_json(result, to))
-    elif to.answers_only and not to.path:
-        with to.opened() as recorder:
+        print(_as_json(result, destination))
+    elif destination.answers_only and not path:
+        with destination.opened() as recorder:
             recorder.write({}, result)
-    elif not to.path or result.rankings:
-        _summarize(result)
+    elif not path or result.rankings:
+        _print_summary(result)
     return 0
 
 
-def _write(file: IO[Any], suffix: str, result: Result, to: Destination) -> None:
+def _write_file(file: IO[Any], suffix: str, result: Result, destination: Destination) -> None:
     if suffix == ".npz":
         write_npz(file, result.arrays)
     elif suffix == ".npy":
-        write_npy(file, *result.arrays.values())
+        (array,) = result.arrays.values()
+        write_npy(file, array)
     elif suffix == ".json":
-        print(_as_json(result, to), file=file)
+        print(_as_json(result, destination), file=file)
     else:
-        Recorder(file, to).write({}, result)
+        Recorder(file, destination).write({}, result)
 
 
-def _as_json(result: Result, to: Destination) -> str:
-    fields, key = {} if to.answers_only else result.values(), "answer"
-    while key in fields:  # an output keeps its name
-        key += "_"
-    return to_json(fields | ({key: result.answer.fields()} if result.answer else {}))
+def _as_json(result: Result, destination: Destination) -> str:
+    """One JSON object, with each output under its name and any answer under "answer"."""
+    fields = {} if destination.answers_only else result.values()
+    if result.answer:
+        key = "answer"
+        while key in fields:  # an output keeps its name
+            key += "_"
+        fields[key] = result.answer.fields()
+    return to_json(fields)
 
 
-def _summarize(result: Result) -> None:
+def _print_summary(result: Result) -> None:
+    """Print a few lines for each output, and then the answer, which stands in for the outputs that it was read from."""
     answer = result.answer
     for name, array in result.arrays.items():
-        if answer and name in answer.outputs:
-            continue
-        say(f"{name}: {'string' if array.dtype == object else array.dtype}{list(array.shape)}")
-        ranking = result.rankings.get(name)
-        if ranking is None:
-            say(f"  {_described(array)}")
-        elif isinstance(ranking[0], dict):
-            _show(ranking, "  ")
-        else:
-            for sample, entries in enumerate(ranking):
-                say(f"  sample {sample}")
-                _show(entries, "    ")
-    for title, entries in answer.lists.items() if answer else ():
+        if not (answer and name in answer.outputs):
+            _print_output(name, array, result.rankings.get(name))
+    if answer:
+        _print_answer(answer)
+
+
+def _print_output(name: str, array: Array, ranking: Any) -> None:
+    """Print an output's type, then its values or its ranking. For a batch, `ranking` is a list of rankings."""
+    type_name = "string" if array.dtype == object else array.dtype
+    say(f"{name}: {type_name}{list(array.shape)}")
+    if ranking is None:
+        say(f"  {_describe_array(array)}")
+    elif isinstance(ranking[0], dict):
+        _print_entries(ranking, indent="  ")
+    else:
+        for sample, entries in enumerate(ranking):
+            say(f"  sample {sample}")
+            _print_entries(entries, indent="    ")
+
+
+def _print_answer(answer: Answer) -> None:
+    for title, entries in answer.lists.items():
         say(f"{title}:" if entries else f"{title}: none; a lower --threshold lets more through")
-        _show(entries, "  ", numbered=any(entry.get("object") for entry in entries))
+        has_later_objects = any(entry.get("object") for entry in entries)  # the first is number 0
+        _print_entries(entries, indent="  ", show_object=has_later_objects)
 
 
-def _show(entries: Iterable[dict[str, Any]], indent: str, numbered: bool = False) -> None:
+def _print_entries(entries: Ranking, indent: str, show_object: bool = False) -> None:
     for entry in entries:
-        amount = (
-            f"{entry['share']:8.1%}  " if "share" in entry else f"{entry['score']:8.4g}  " if "score" in entry else ""
-        )
-        name = f"{entry['label']} ({entry['index']})" if entry["label"] else f"class {entry['index']}"
-        place = [f"{key} {entry[key]:.0f}" for key in ("left", "top", "right", "bottom", "x", "y") if key in entry]
-        place += [f"object {entry['object']}"] if numbered else []
-        say(f"{indent}{amount}{name}{'  ' * bool(place)}{', '.join(place)}")
+        say(indent + _describe_entry(entry, show_object))
 
 
-def _described(array: Array) -> str:
+def _describe_entry(entry: Entry, show_object: bool) -> str:
+    """A class, a box or a point in one line: its share or score, its name, and its position, as far as it has them."""
+    parts = []
+    if "share" in entry:
+        parts.append(f"{entry['share']:8.1%}")
+    elif "score" in entry:
+        parts.append(f"{entry['score']:8.4g}")
+
+    if entry["label"]:
+        parts.append(f"{entry['label']} ({entry['index']})")
+    else:
+        parts.append(f"class {entry['index']}")
+
+    position = [f"{key} {entry[key]:.0f}" for key in (*BOX_SIDES, "x", "y") if key in entry]
+    if show_object:
+        position.append(f"object {entry['object']}")
+    if position:
+        parts.append(", ".join(position))
+    return "  ".join(parts)
+
+
+def _describe_array(array: Array) -> str:
+    """An array's first values and, if it has several numbers, their minimum, mean and maximum."""
     values = array.reshape(-1)
-    text = " ".join(f"{v:.6g}" if isinstance(v, float) else repr(v) for v in plain(values[:MAX_SHOWN]))
-    text = f"[{text}{' ...' * (values.size > MAX_SHOWN)}]"
+    words = [f"{value:.6g}" if isinstance(value, float) else repr(value) for value in to_plain(values[:MAX_SHOWN])]
+    if values.size > MAX_SHOWN:
+        words.append("...")
+    shown = f"[{' '.join(words)}]"
     if array.dtype.kind not in "iuf" or values.size < 2:
-        return text
-    place = list(map(int, np.unravel_index(values.argmax(), array.shape)))
+        return shown
+
+    max_position = [int(index) for index in np.unravel_index(values.argmax(), array.shape)]
     with np.errstate(all="ignore"):
-        return f"{text}  min {values.min():.6g}, mean {values.mean(dtype=float):.6g}, max {values.max():.6g} at {place}"
+        statistics = f"min {values.min():.6g}, mean {values.mean(dtype=float):.6g}, max {values.max():.6g}"
+    return f"{shown}  {statistics} at {max_position}"

@@ -1,4 +1,8 @@
-"""`flatlite run --stream`: one run after another, each from the state that the last one left."""
+"""`flatlite run --stream`: one run after another, each from the state that the last one left.
+
+A model may keep its state inside, where the interpreter carries it on. Or it may take the state as inputs and give it
+back as outputs, which are "carried" here from each step to the next.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -7,89 +11,131 @@ from typing import Any
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.inputs import Given
+from flatlite.tools.io.inputs import Given, splits_at_equals
 from flatlite.tools.io.sources import about, find_port
 from flatlite.tools.io.steps import Steps
 from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.predict.job import Job, Result, joined
+from flatlite.tools.predict.job import Job, Result, join_runs
 from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter
 
-Place = dict[str, Any]  # a step's number, and for sound its start and end in seconds
+# What a step's record starts with: its number, for sound its start and end in seconds, and for an answer its picture.
+Fields = dict[str, Any]
+TIME_DIGITS = 6  # after the point, in seconds
 
 
 def run_steps(
     job: Job, arguments: Sequence[str], carry: Sequence[str], is_live: bool, notes: list[str]
-) -> Iterator[tuple[Place, Result]]:
+) -> Iterator[tuple[Fields, Result]]:
+    """Run the model on each step of the INPUTs, as it arrives. `carry` has the values of --carry."""
     endpoint = job.endpoint
-    has_state = len(endpoint.inputs) > 1 or endpoint.has_state()  # and so must hear no sample twice
-    steps = Steps(endpoint.inputs, job.settings, notes, may_overlap=not (is_live or has_state))
+    # A model with state must hear no sample twice, and any further input may be state.
+    may_have_state = len(endpoint.inputs) > 1 or endpoint.has_state()
+    steps = Steps(endpoint.inputs, job.settings, notes, may_overlap=not (is_live or may_have_state))
     steps.read(arguments)
-    carried = _carried(endpoint, steps, carry, notes)
-    zeros = {port: Given("zeros", Numbers(np.full(port.shape, port.zero_point, port.dtype))) for port in carried}
-    given, hidden = zeros | steps.fixed, {output.name for output in carried.values()}
-    if len(hidden) == len(endpoint.outputs):
-        hidden = set()
-    decoded = replace(job, settings=job.settings._replace(rate=None, front_end=None))
-    for number, parts in enumerate(steps):
-        seconds = next((part.seconds for part in parts.values() if part.seconds), ())
+
+    carried = _carried_inputs(endpoint, steps, carry, notes)
+    standing = {port: Given("zeros", Numbers(np.full(port.shape, port.zero_point, port.dtype))) for port in carried}
+    standing.update(steps.fixed)
+
+    # State is left out of the results, unless that would leave nothing.
+    hidden_outputs = {output.name for output in carried.values()}
+    if len(hidden_outputs) == len(endpoint.outputs):
+        hidden_outputs = set()
+
+    # `Steps` has already applied the options for sound, and a job would refuse them for the numbers that it gives.
+    job_for_windows = replace(job, settings=job.settings._replace(rate=None, front_end=None))
+
+    for number, portions in enumerate(steps):
+        given = standing | {port: portion.given for port, portion in portions.items()}
+        seconds = next((portion.seconds for portion in portions.values() if portion.seconds), None)
+        step_job = job_for_windows if seconds else job
         with about(f"step {number}") if number else nullcontext():
-            result = (decoded if seconds else job)(given | {port: part.given for port, part in parts.items()}, notes)
-        given |= {port: Given(output.name, Numbers(result.arrays[output.name])) for port, output in carried.items()}
-        notes[:] = dict.fromkeys(notes)
-        place = {"step": number} | {key: round(time, 6) for key, time in zip(("start", "end"), seconds, strict=False)}
-        picture = {"input": result.picture} if job.question and job.question.is_required else {}
-        yield place | picture, result.without(hidden)
+            result = step_job(given, notes)
+        for port, output in carried.items():
+            standing[port] = Given(output.name, Numbers(result.arrays[output.name]))
+        notes[:] = dict.fromkeys(notes)  # each step repeats its notes, and the stream may never end
+
+        fields: Fields = {"step": number}
+        if seconds:
+            start, end = seconds
+            fields["start"] = round(start, TIME_DIGITS)
+            fields["end"] = round(end, TIME_DIGITS)
+        if job.question and job.question.is_required:
+            fields["input"] = result.picture
+        yield fields, result.without(hidden_outputs)
 
 
-def _carried(endpoint: Endpoint, steps: Steps, requests: Sequence[str], notes: list[str]) -> dict[Port, Port]:
-    """The inputs that hold state, each with the output that gives its next value."""
-    carried = dict(_requested(request, endpoint) for request in requests)
-    if port := next((port for port in carried if port in steps.changing), None):
-        raise ArgumentError(f"--carry: input {port} is state, so it can be given only its first value")
-    for port in endpoint.inputs:
-        if port in carried or port in steps.fixed or port in steps.changing or not (steps.fixed or steps.changing):
-            continue
-        alike = [o for o in endpoint.outputs if (o.shape, o.dtype) == (port.shape, port.dtype)]
-        alike = [output for output in alike if output not in carried.values()]
-        # Converters shuffle outputs, so their order says nothing.
-        if len(found := [output for output in alike if set(output.names) & set(port.names)] or alike) > 1:
-            names = " or ".join(repr(output.name) for output in found)
-            raise ArgumentError(f"the next value of input {port} could be {names}: give --carry INPUT=OUTPUT")
-        if found:
-            carried[port] = found[0]
+def _carried_inputs(endpoint: Endpoint, steps: Steps, requests: Sequence[str], notes: list[str]) -> dict[Port, Port]:
+    """The inputs that hold state, each with the output that gives its next value.
+
+    They are those that --carry names, and any that was given nothing and has an output like it.
+    """
+    carried = dict(_parse_carry(request, endpoint) for request in requests)
+    for port in carried:
+        if port in steps.changing:
+            raise ArgumentError(f"--carry: input {port} is state, so it can be given only its first value")
+
+    if steps.fixed or steps.changing:  # with no INPUT at all, nothing tells the state from the data
+        for port in endpoint.inputs:
+            if port in carried or steps.is_given(port):
+                continue
+            unclaimed = [output for output in endpoint.outputs if output not in carried.values()]
+            if output := _output_like(port, unclaimed):
+                carried[port] = output
+
     for port, output in carried.items():
-        first = "" if port in steps.fixed else ", and zero at first"
-        notes.append(f"{port.name}: carried from output {output.name}{first}")
+        first_value = "" if port in steps.fixed else ", and zero at first"
+        notes.append(f"{port.name}: carried from output {output.name}{first_value}")
     return carried
 
 
-def _requested(request: str, endpoint: Endpoint) -> tuple[Port, Port]:
-    for position in (position for position, character in enumerate(request) if character == "="):
-        port = find_port(request[:position], endpoint.inputs)
-        output = find_port(request[position + 1 :], endpoint.outputs)
+def _output_like(port: Port, outputs: Sequence[Port]) -> Port | None:
+    """The only output with an input's shape and type or, of several, the only one that shares a name with it.
+
+    Converters shuffle outputs, so their order says nothing, and any other tie is refused.
+    """
+    alike = [output for output in outputs if output.shape == port.shape and output.dtype == port.dtype]
+    namesakes = [output for output in alike if set(output.names) & set(port.names)]
+    candidates = namesakes or alike
+    if len(candidates) > 1:
+        names = " or ".join(repr(output.name) for output in candidates)
+        raise ArgumentError(f"the next value of input {port} could be {names}: give --carry INPUT=OUTPUT")
+    return candidates[0] if candidates else None
+
+
+def _parse_carry(request: str, endpoint: Endpoint) -> tuple[Port, Port]:
+    """The input and the output that --carry INPUT=OUTPUT names."""
+    for input_name, output_name in splits_at_equals(request):
+        port = find_port(input_name, endpoint.inputs)
+        output = find_port(output_name, endpoint.outputs)
         if port and output:
             return port, output
-    inputs, outputs = (", ".join(map(str, ports)) for ports in (endpoint.inputs, endpoint.outputs))
+    inputs = ", ".join(map(str, endpoint.inputs))
+    outputs = ", ".join(map(str, endpoint.outputs))
     raise ArgumentError(f"--carry {request} is not INPUT=OUTPUT: the model takes {inputs}, and gives {outputs}")
 
 
-def write_records(records: Iterable[tuple[Place, Result | None]], to: Destination, notes: list[str]) -> int:
+def write_records(records: Iterable[tuple[Fields, Result | None]], destination: Destination, notes: list[str]) -> int:
+    """Write each record as it comes, after any notes that making it has added. Returns the exit code."""
     report_new = Reporter()
-    with to.opened() as recorder:
-        for place, result in records:
+    with destination.opened() as recorder:
+        for fields, result in records:
             report_new(notes)
-            recorder.write(place, result)
+            recorder.write(fields, result)
     report_new(notes)
     return 0
 
 
-def all_steps(steps: Iterable[tuple[Place, Result]], to: Destination) -> Result:
-    arrays: dict[str, list[Any]] = {}
+def join_steps(steps: Iterable[tuple[Fields, Result]], destination: Destination) -> Result:
+    """One result with each output of all steps along a first axis, for a NumPy file. Pictures are saved on the way."""
+    parts: dict[str, list[Array]] = {}
     for _, result in steps:
-        to.album.save(result.picture, result.files)
+        destination.album.save(result.picture, result.files)
         for name, array in result.arrays.items():
-            arrays.setdefault(name, []).append(array)
-    return Result({name: joined(name, parts) for name, parts in arrays.items()}, {})
+            parts.setdefault(name, []).append(array)
+    arrays = {name: join_runs(name, parts[name]) for name in parts}
+    return Result(arrays, rankings={})

@@ -1,85 +1,139 @@
-"""`flatlite run --timeline`: what is heard when."""
+"""`flatlite run --timeline`: what is heard when, or sound event detection.
+
+The model scores each window of a clip, or several frames within each. Successive frames that rank the same class are
+merged into one event.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.predict.job import Result
-from flatlite.tools.predict.labels import ONE_CLASS_THRESHOLD, Ranking
+from flatlite.tools.predict.ranking import ONE_CLASS_THRESHOLD, Entry, Ranking
 from flatlite.tools.run.records import Destination
-from flatlite.tools.run.stream import Place, write_records
+from flatlite.tools.run.stream import TIME_DIGITS, Fields, write_records
 from flatlite.tools.terminal import Reporter, print_table
 
 
-@dataclass
-class Hearing:
-    """A class that is among the best in successive windows."""
+class Frame(NamedTuple):
+    """A stretch of the clip, in seconds, with the best classes that reach the threshold in it."""
 
     start: float
     end: float
-    entry: dict[str, Any]
+    ranking: Ranking
+
+
+@dataclass
+class SoundEvent:
+    """A stretch of the clip, in seconds, throughout which a class is among the best."""
+
+    start: float
+    end: float
+    entry: Entry  # the class, with its highest score so far
 
     def record(self) -> dict[str, Any]:
         return {"start": self.start, "end": self.end} | self.entry
 
 
 def write_timeline(
-    steps: Iterable[tuple[Place, Result]], threshold: float | None, to: Destination, is_live: bool, notes: list[str]
+    steps: Iterable[tuple[Fields, Result]],
+    threshold: float | None,
+    destination: Destination,
+    is_live: bool,
+    notes: list[str],
 ) -> int:
-    found = _hearings(steps, threshold)
+    """Write the events in a clip: each as it ends if `is_live`, or else all by their start. Returns the exit code."""
+
+    def write(events: Iterable[SoundEvent]) -> int:
+        return write_records(((event.record(), None) for event in events), destination, notes)
+
+    found = _events(_frames(steps, threshold))
     if is_live:
-        return write_records(((record, None) for record in found), to, notes)
-    records = sorted(found, key=lambda record: (record["start"], -record["score"]))
-    if not records:
-        least = ONE_CLASS_THRESHOLD if threshold is None else threshold
-        notes.append(f"no class reaches {least}; a lower --threshold lets more through")
-    if to.path or to.as_json or not records:
-        return write_records(((record, None) for record in records), to, notes)
+        return write(found)
+
+    events = sorted(found, key=lambda event: (event.start, -event.entry["score"]))
+    if not events:
+        min_score = ONE_CLASS_THRESHOLD if threshold is None else threshold
+        notes.append(f"no class reaches {min_score}; a lower --threshold lets more through")
+    if destination.path or destination.as_json or not events:
+        return write(events)
     Reporter()(notes)
-    print_table([">Start", ">End", ">Score", "Heard"], (_row(**record) for record in records))
+    print_table([">Start", ">End", ">Score", "Heard"], map(_table_row, events))
     return 0
 
 
-def _hearings(steps: Iterable[tuple[Place, Result]], threshold: float | None) -> Iterator[dict[str, Any]]:
-    """Each hearing with its highest score, as soon as it has ended."""
-    going_on: dict[int, Hearing] = {}
-    for start, end, ranking in _moments(steps, threshold):
-        heard = {entry["index"]: entry for entry in ranking}
-        yield from (going_on.pop(index).record() for index in list(going_on) if index not in heard)
+def _events(frames: Iterable[Frame]) -> Iterator[SoundEvent]:
+    """Merge frames into events, and give each as soon as it has ended."""
+    ongoing: dict[int, SoundEvent] = {}  # by class
+    for frame in frames:
+        heard = {entry["index"]: entry for entry in frame.ranking}
+        for index in list(ongoing):
+            if index not in heard:
+                yield ongoing.pop(index)
         for index, entry in heard.items():
-            hearing = going_on.setdefault(index, Hearing(start, end, entry))
-            hearing.end, hearing.entry = end, max(hearing.entry, entry, key=lambda entry: entry["score"])
-    yield from map(Hearing.record, going_on.values())
+            event = ongoing.setdefault(index, SoundEvent(frame.start, frame.end, entry))
+            event.end = frame.end
+            if entry["score"] > event.entry["score"]:
+                event.entry = entry
+    yield from ongoing.values()
 
 
-def _moments(steps: Iterable[tuple[Place, Result]], threshold: float | None) -> Iterator[tuple[float, float, Ranking]]:
-    """A model may score several frames in a window. A last window counts only where it is new."""
-    reached = 0.0
-    for place, result in steps:
-        if "start" not in place:
+def _frames(steps: Iterable[tuple[Fields, Result]], threshold: float | None) -> Iterator[Frame]:
+    """The scored frames of all windows, end to end.
+
+    A model may score several frames in a window, which share its time equally. A last window that overlaps the one
+    before counts only where it is new.
+    """
+    covered_until = 0.0
+    for fields, result in steps:
+        if "start" not in fields:
             raise ArgumentError("--timeline is for sound, and no input is a clip")
-        ranked = {name: best if isinstance(best[0], list) else [best] for name, best in result.rankings.items() if best}
-        if not (scored := [name for name, frames in ranked.items() if "score" in frames[0][0]]):
-            raise ArgumentError("--timeline needs an output that scores classes, and the model has none")
-        if len(scored) > 1:
-            raise ArgumentError(f"{len(scored)} outputs could score the classes: give --labels, to tell which")
-        frames, is_alone = ranked[scored[0]], result.arrays[scored[0]].shape[-1] == 1  # and so always the best
-        least = ONE_CLASS_THRESHOLD if threshold is None and is_alone else threshold
-        ends = np.linspace(place["start"], place["end"], len(frames) + 1)[1:].round(6).tolist()
-        for end, ranking in zip(ends, frames, strict=True):
-            if end > reached:
-                yield reached, end, [entry for entry in ranking if least is None or entry["score"] >= least]
-                reached = end
+        name, rankings = _scored_output(result)
+        min_score = threshold
+        if min_score is None and result.arrays[name].shape[-1] == 1:  # a lone class is always the best
+            min_score = ONE_CLASS_THRESHOLD
+
+        boundaries = np.linspace(fields["start"], fields["end"], len(rankings) + 1)
+        ends = boundaries[1:].round(TIME_DIGITS).tolist()
+        for end, ranking in zip(ends, rankings, strict=True):
+            if end <= covered_until:
+                continue
+            if min_score is not None:
+                ranking = [entry for entry in ranking if entry["score"] >= min_score]
+            yield Frame(covered_until, end, ranking)
+            covered_until = end
 
 
-def _row(start: float, end: float, index: int, label: str | None, score: float) -> list[str]:
-    return [_clock(start), _clock(end), f"{score:.3g}", label or f"class {index}"]
+def _scored_output(result: Result) -> tuple[str, list[Ranking]]:
+    """The name of the one output that scores classes, and its ranking for each frame of the window."""
+    scored = []
+    for name, ranked in result.rankings.items():
+        if not ranked:
+            continue
+        rankings = ranked if isinstance(ranked[0], list) else [ranked]
+        first_entry = rankings[0][0]
+        if "score" in first_entry:
+            scored.append((name, rankings))
+    if not scored:
+        raise ArgumentError("--timeline needs an output that scores classes, and the model has none")
+    if len(scored) > 1:
+        raise ArgumentError(f"{len(scored)} outputs could score the classes: give --labels, to tell which")
+    return scored[0]
 
 
-def _clock(seconds: float) -> str:
+def _table_row(event: SoundEvent) -> list[str]:
+    entry = event.entry
+    name = entry["label"] or f"class {entry['index']}"
+    return [_clock_time(event.start), _clock_time(event.end), f"{entry['score']:.3g}", name]
+
+
+def _clock_time(seconds: float) -> str:
+    """Seconds as 1:05.25, or from an hour on as 1:01:05.25."""
     minutes, rest = divmod(round(seconds, 2), 60)
     hours, minutes = divmod(int(minutes), 60)
-    return f"{hours}:{minutes:02}:{rest:05.2f}" if hours else f"{minutes}:{rest:05.2f}"
+    if hours:
+        return f"{hours}:{minutes:02}:{rest:05.2f}"
+    return f"{minutes}:{rest:05.2f}"

@@ -8,7 +8,7 @@ import pytest
 
 from flatlite import ModelBuilder
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.pipes import _rows
+from flatlite.tools.io.pipes import _table_rows
 
 CLEAN = "1.5,2,-3\n4,0.25,6\n"
 LABELS = "cat\ndog, hound\nélan\n"
@@ -67,10 +67,10 @@ def test_grouped_digits(cli, echo, content):
 
 
 def test_a_pipe_remembers_its_decimal_mark():
-    rows = _rows(io.StringIO("1;2\n1,5;2\n1.204;3\n"), [])
+    rows = _table_rows(io.StringIO("1;2\n1,5;2\n1.204;3\n"), [])
     assert [row.tolist() for _, row in rows] == [[[1, 2]], [[1.5, 2]], [[1204, 3]]]
     with pytest.raises(ArgumentError, match="line 3 is written otherwise"):
-        list(_rows(io.StringIO("1;2\n1.204;3\n1,5;2\n"), []))
+        list(_table_rows(io.StringIO("1;2\n1.204;3\n1,5;2\n"), []))
 
 
 @pytest.mark.parametrize("units", ["cm,kg", "[mm],(none)", "m/s²,%", "-,-", "-,years"])

@@ -1,8 +1,8 @@
 """Where the pictures of --draw and --mask go."""
 
 import os
-from collections.abc import Iterable, Mapping
-from itertools import chain, count
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from pathlib import Path
 
 from flatlite.base.errors import ArgumentError
@@ -13,21 +13,28 @@ SUFFIXES = {"--draw": (".png", ".jpg", ".jpeg", ".webp"), "--mask": (".png",)}
 
 
 class Album:
-    """A file for each option or, for many runs, a folder that is laid out as the inputs are."""
+    """Names and saves the pictures that --draw and --mask make.
+
+    For one run, each option names a file. For many, each names a folder, which is laid out as the inputs are.
+    Names are checked before anything runs, so that no picture overwrites an input or one of the other option's.
+    """
 
     def __init__(self, places: Mapping[str, str | None], inputs: Iterable[str], is_many: bool) -> None:
+        """`places` has the value of each option, or None. `inputs` are the command's INPUTs, without NAME=."""
         self._places = {option: place for option, place in places.items() if place is not None}
         self._is_many = is_many
         self.suffixes = {option: self._suffix(option, place) for option, place in self._places.items()}
-        paths = [path for text in inputs for path in files_in(text) if os.path.isfile(path)] if self._places else []
-        self._names = _unique_names([path for path in paths if format_of(path) in ("picture", None)])
-        taken = dict.fromkeys(map(os.path.realpath, paths), "an input")
-        for option in self._places:
-            for target in {self._target(option, origin) for origin in self._names or [""]}:
-                if (owner := taken.setdefault(os.path.realpath(target), f"that of {option}")) != f"that of {option}":
-                    raise ArgumentError(f"{option} would write over {target}, which is {owner}: name another place")
+
+        input_paths: list[str] = []
+        if self._places:
+            for text in inputs:
+                input_paths.extend(filter(os.path.isfile, files_in(text)))
+        may_be_pictures = [path for path in input_paths if format_of(path) in ("picture", None)]
+        self._names = _unique_names(may_be_pictures)
+        self._refuse_overwriting(input_paths)
 
     def save(self, origin: str, files: Mapping[str, bytes]) -> None:
+        """Write the pictures that were made from the input `origin`. `files` has their content, by option."""
         for option, content in files.items():
             target = self._target(option, origin)
             if self._is_many:
@@ -36,14 +43,29 @@ class Album:
                 file.write(content)
 
     def _suffix(self, option: str, place: str) -> str:
+        """The suffix of an option's pictures. Refuses a file where a folder is needed, and an unknown format."""
         suffix = os.path.splitext(place)[1].lower()
-        if not self._is_many and suffix not in SUFFIXES[option]:
+        if self._is_many:
+            names_a_file = suffix in SUFFIXES["--draw"] or os.path.exists(place)
+            if names_a_file and not os.path.isdir(place):
+                raise ArgumentError(f"{option} {place}: there is a picture for each input, so name a folder")
+            return ".png"
+        if suffix not in SUFFIXES[option]:
             raise ArgumentError(f"{option} {place}: the name must end in {' or '.join(SUFFIXES[option])}")
-        if self._is_many and not os.path.isdir(place) and (suffix in SUFFIXES["--draw"] or os.path.exists(place)):
-            raise ArgumentError(f"{option} {place}: there is a picture for each input, so name a folder")
-        return ".png" if self._is_many else suffix
+        return suffix
+
+    def _refuse_overwriting(self, input_paths: Iterable[str]) -> None:
+        owners = {os.path.realpath(path): "an input" for path in input_paths}
+        origins = list(self._names) or [""]  # a picture from a pipe has no path
+        for option in self._places:
+            claim = f"that of {option}"
+            for target in {self._target(option, origin) for origin in origins}:
+                owner = owners.setdefault(os.path.realpath(target), claim)
+                if owner != claim:
+                    raise ArgumentError(f"{option} would write over {target}, which is {owner}: name another place")
 
     def _target(self, option: str, origin: str) -> Path:
+        """The path of an option's picture for the input `origin`."""
         place = Path(self._places[option])
         if not self._is_many:
             return place
@@ -53,14 +75,33 @@ class Album:
         return target
 
 
-def _unique_names(paths: list[str]) -> dict[str, Path]:
-    """Under the folder that they share. Some file systems ignore the case of letters."""
-    whole = {path: Path(os.path.abspath(path)) for path in paths}
-    root = os.path.commonpath([path.parent for path in whole.values()]) if paths else ""
-    relative = {origin: path.relative_to(root) for origin, path in whole.items()}
-    names, taken = {}, {str(folder).casefold() for path in relative.values() for folder in path.parents}
-    for origin, path in sorted(relative.items(), key=lambda pair: pair[1].suffix != ".png"):
-        stems = chain([path.with_suffix(""), path], (f"{path}-{number}" for number in count(2)))
-        names[origin] = next(Path(f"{stem}.png") for stem in stems if f"{stem}.png".casefold() not in taken)
-        taken.add(str(names[origin]).casefold())
+def _unique_names(origins: list[str]) -> dict[str, Path]:
+    """A distinct .png path for each input, relative to the folder that the inputs share.
+
+    Names must differ in more than the case of their letters, which some file systems ignore.
+    """
+    if not origins:
+        return {}
+    absolute = {origin: Path(os.path.abspath(origin)) for origin in origins}
+    root = os.path.commonpath([path.parent for path in absolute.values()])
+    relative = {origin: path.relative_to(root) for origin, path in absolute.items()}
+
+    taken: set[str] = set()
+    for path in relative.values():
+        taken.update(str(folder).casefold() for folder in path.parents)
+
+    names = {}
+    # The inputs that are .png files choose first, so that they keep their own names.
+    for origin in sorted(relative, key=lambda origin: relative[origin].suffix != ".png"):
+        name = next(name for name in _candidate_names(relative[origin]) if name.casefold() not in taken)
+        names[origin] = Path(name)
+        taken.add(name.casefold())
     return names
+
+
+def _candidate_names(path: Path) -> Iterator[str]:
+    """Endless names for an input's picture. For cat.jpg: cat.png, cat.jpg.png, cat.jpg-2.png, and so on."""
+    yield f"{path.with_suffix('')}.png"
+    yield f"{path}.png"
+    for number in count(2):
+        yield f"{path}-{number}.png"

@@ -8,8 +8,10 @@ from flatlite.base.arrays import Array
 from flatlite.tools.loading import Endpoint
 
 KINDS = ("ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes")
+BOX_SIDES = ("left", "top", "right", "bottom")
+# The lists that an answer may have, and the fields of their entries.
 COLUMNS = {
-    "boxes": ("index", "label", "score", "left", "top", "right", "bottom"),
+    "boxes": ("index", "label", "score", *BOX_SIDES),
     "points": ("object", "index", "label", "score", "x", "y"),
     "mask": ("index", "label", "share"),
     "classes": ("index", "label", "score"),
@@ -20,38 +22,59 @@ Entries = list[dict[str, Any]]
 
 
 class Question(NamedTuple):
-    kind: str | None = None  # None to work it out
-    threshold: float | None = None
+    """The user's options for decoding a model's outputs about a picture."""
+
+    kind: str | None = None  # one of KINDS, "none", or None to work it out
+    threshold: float | None = None  # None for the kind's own default
     top: int | None = None
     is_required: bool = False  # then to have no answer is an error
     files: Mapping[str, str] = {}  # the suffixes of the pictures to make, by "--draw" or "--mask"
 
 
 class Answer(NamedTuple):
-    kind: str
+    """What a model found in a picture: boxes, key points, a mask or classes. Positions are in the picture's pixels."""
+
+    kind: str  # one of KINDS
     size: tuple[int, int]  # the upright picture's width and height
-    outputs: Sequence[str]  # those that it was read from
+    outputs: Sequence[str]  # the names of those that it was read from
     lists: dict[str, Entries]  # by the keys of COLUMNS
     mask: Array | None = None  # class numbers, at the model's resolution
 
     def fields(self) -> dict[str, Any]:
-        return {"kind": self.kind, "width": self.size[0], "height": self.size[1]} | self.lists
+        """The answer as a JSON object."""
+        width, height = self.size
+        return {"kind": self.kind, "width": width, "height": height} | self.lists
 
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for name in COLUMNS if name in self.lists for column in COLUMNS[name]))
+        """The header of the answer as a table: the fields of all its lists, each once."""
+        columns: list[str] = []
+        for name, fields in COLUMNS.items():
+            if name in self.lists:
+                columns += [field for field in fields if field not in columns]
+        return columns
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """Where there are points too, a box has their `object`, which is its own place in the list."""
+        """The answer as a table: a row for each entry, with None in the columns that it lacks.
+
+        Where there are points too, a box has their `object`, which is its own place in the list.
+        """
         columns = self.columns()
         for entries in self.lists.values():
-            for number, entry in enumerate(entries):
-                yield {column: ({"object": number} | entry).get(column) for column in columns}
+            for position, entry in enumerate(entries):
+                cells = {"object": position} | entry
+                yield {column: cells.get(column) for column in columns}
 
 
 def settle_multipose_size(endpoint: Endpoint) -> None:
-    """MoveNet for several people leaves its size free, but needs multiples of 32, and is made for about 256."""
-    if [port.shape for port in endpoint.outputs] == [MULTIPOSE_SHAPE]:
-        endpoint.inputs = [
-            replace(port, shape=(1, 256, 256, 3)) if port.shape == (1, 1, 1, 3) and -1 in port.pattern[1:] else port
-            for port in endpoint.inputs
-        ]
+    """Give MoveNet MultiPose an input of 256 by 256, and leave other models as they are.
+
+    It leaves its size free, but needs multiples of 32, and is made for about 256.
+    """
+    if [port.shape for port in endpoint.outputs] != [MULTIPOSE_SHAPE]:
+        return
+    inputs = []
+    for port in endpoint.inputs:
+        if port.shape == (1, 1, 1, 3) and -1 in port.pattern[1:]:
+            port = replace(port, shape=(1, 256, 256, 3))
+        inputs.append(port)
+    endpoint.inputs = inputs

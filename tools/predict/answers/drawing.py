@@ -1,11 +1,11 @@
-"""An answer as a picture."""
+"""Rendering an answer: painted over the picture for --draw, or as a picture of class numbers for --mask."""
 
 import colorsys
 import io
 import unicodedata
 from collections.abc import Mapping
 from math import ceil, sqrt
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,122 +13,179 @@ from PIL import Image, ImageDraw, ImageFont
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.pictures import in_colour
-from flatlite.tools.predict.answers.answer import Answer, Entries
+from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer, Entries
 from flatlite.tools.predict.answers.poses import LIMBS
 from flatlite.tools.predict.labels import BACKGROUND
+from flatlite.tools.predict.ranking import Entry
 
-SMALLEST_SIDE = 200  # a picture with no side this long has no room for words, and is enlarged
+MIN_SIDE = 200  # a picture with no side this long has no room for words, and is enlarged
 MAX_NAME_LENGTH = 32
+MASK_OPACITY = 140  # out of 255
+PALETTE_SIZE = 256
+GOLDEN_RATIO = 0.618034
 
 Colour = tuple[int, ...]
 
 
 def picture_files(answer: Answer, picture: bytes, suffixes: Mapping[str, str]) -> dict[str, bytes]:
-    files = {option: io.BytesIO() for option in suffixes}
+    """The content of the file for each of "--draw" and "--mask" that `suffixes` gives a format for."""
+    files = {}
     for option, suffix in suffixes.items():
-        made = _mask_picture(answer) if option == "--mask" else _drawn(answer, in_colour(picture))
+        rendered = _mask_picture(answer) if option == "--mask" else _annotated(answer, in_colour(picture))
+        file = io.BytesIO()
         try:
-            made.save(files[option], Image.registered_extensions()[suffix], quality=85)
+            rendered.save(file, Image.registered_extensions()[suffix], quality=85)
         except (OSError, ValueError) as error:  # such as a limit on the size
             raise ArgumentError(f"{option}: the picture cannot be a {suffix} file ({error}), so use .png") from None
-    return {option: file.getvalue() for option, file in files.items()}
+        files[option] = file.getvalue()
+    return files
 
 
 def _mask_picture(answer: Answer) -> Image.Image:
-    """Each pixel's value is its class. A palette makes them visible, if there are few enough."""
+    """A picture in which each pixel's value is its class. A palette makes them visible, if there are few enough."""
     if answer.mask is None:
         raise ArgumentError(f"--mask is for a segmenter, and the model's kind is {answer.kind}")
-    classes = _enlarged(answer.mask, answer.size)
-    if answer.mask.max() > 255:
+    classes = _resized_mask(answer.mask, answer.size)
+    if answer.mask.max() >= PALETTE_SIZE:
         return Image.fromarray(classes)
+    palette = [0, 0, 0]  # class 0 is black
+    for index in range(1, PALETTE_SIZE):
+        palette.extend(_colour(index))
     picture = Image.fromarray(classes.astype(np.uint8))
-    picture.putpalette([0, 0, 0, *(part for index in range(1, 256) for part in _colour(index))])
+    picture.putpalette(palette)
     return picture
 
 
-def _drawn(answer: Answer, picture: Image.Image) -> Image.Image:
-    zoom = 1 if max(picture.size) >= SMALLEST_SIDE else ceil(2 * SMALLEST_SIDE / max(picture.size))
-    canvas = Canvas(picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST), zoom)
+def _annotated(answer: Answer, picture: Image.Image) -> Image.Image:
+    """A copy of the picture with the answer painted on it."""
+    longer_side = max(picture.size)
+    zoom = 1 if longer_side >= MIN_SIDE else ceil(2 * MIN_SIDE / longer_side)
+    enlarged = picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+    canvas = Canvas(enlarged, zoom)
     if answer.mask is not None:
-        canvas.mask(answer.mask, answer.lists["mask"])
-    canvas.boxes(answer.lists.get("boxes", []))
-    canvas.points(answer.lists.get("points", []))
-    canvas.legend(answer.lists.get("classes", []))
+        canvas.draw_mask(answer.mask, answer.lists["mask"])
+    canvas.draw_boxes(answer.lists.get("boxes", []))
+    canvas.draw_points(answer.lists.get("points", []))
+    canvas.draw_legend(answer.lists.get("classes", []))
     return canvas.picture
 
 
+class _Caption(NamedTuple):
+    """Where a caption has been drawn. All have the same height."""
+
+    left: float
+    top: float
+    right: float
+
+
 class Canvas:
-    """Lines and letters grow with the picture."""
+    """Paints an answer's entries on a picture, in place. Lines and letters grow with the picture.
+
+    The picture is `zoom` times as large as the one that the entries' positions refer to.
+    """
 
     def __init__(self, picture: Image.Image, zoom: int) -> None:
-        self.picture, self._zoom, self._pen = picture, zoom, ImageDraw.Draw(picture)
-        side = sqrt(picture.width * picture.height)
-        self._line, self._letter = max(2, round(side / 150)), max(12, round(side / 28))
-        self._font = ImageFont.load_default(self._letter)
-        self._tag_height = round(1.35 * self._letter)
-        self._tags: list[tuple[float, float, float]] = []  # left, top and right
+        self.picture = picture
+        self._zoom = zoom
+        self._pen = ImageDraw.Draw(picture)
+        mean_side = sqrt(picture.width * picture.height)
+        self._line_width = max(2, round(mean_side / 150))
+        self._font_size = max(12, round(mean_side / 28))
+        self._font = ImageFont.load_default(self._font_size)
+        self._caption_height = round(1.35 * self._font_size)
+        self._captions: list[_Caption] = []
 
-    def mask(self, mask: Array, entries: Entries) -> None:
-        classes = _enlarged(mask, self.picture.size)
+    def draw_mask(self, mask: Array, entries: Entries) -> None:
+        """Tint the pixels of each class but the background, and list those classes."""
+        classes = _resized_mask(mask, self.picture.size)
         shown = [entry for entry in entries if not _is_background(entry)]
         for entry in shown:
-            cover = Image.fromarray((classes == entry["index"]) * np.uint8(140))
-            self.picture.paste(_colour(entry["index"]), mask=cover)
-        self.legend(shown)
+            opacity = np.where(classes == entry["index"], np.uint8(MASK_OPACITY), np.uint8(0))
+            self.picture.paste(_colour(entry["index"]), mask=Image.fromarray(opacity))
+        self.draw_legend(shown)
 
-    def boxes(self, entries: Entries) -> None:
-        for entry in reversed(entries):
-            corners = [entry[side] * self._zoom for side in ("left", "top", "right", "bottom")]
-            self._pen.rectangle(corners, outline=_colour(entry["index"]), width=self._line)
+    def draw_boxes(self, entries: Entries) -> None:
+        """Outline each box, and put its caption above it."""
+        for entry in reversed(entries):  # so that the best lies on top
+            corners = [entry[side] * self._zoom for side in BOX_SIDES]
+            self._pen.rectangle(corners, outline=_colour(entry["index"]), width=self._line_width)
         for entry in entries:
-            self._tag(entry, entry["left"] * self._zoom, entry["top"] * self._zoom - self._tag_height)
+            self._draw_caption(entry, entry["left"] * self._zoom, entry["top"] * self._zoom - self._caption_height)
 
-    def points(self, entries: Entries) -> None:
-        places = [(entry["x"] * self._zoom, entry["y"] * self._zoom) for entry in entries]
-        named = {(entry["object"], entry["label"]): place for entry, place in zip(entries, places, strict=True)}
-        for (number, label), place in named.items():
-            for end in (end for start, end in LIMBS if start == label and (number, end) in named):
-                self._pen.line([place, named[number, end]], _colour(number), self._line)
-        for place in places:
-            self._pen.circle(place, 1.7 * self._line, "white", "black", max(1, self._line // 3))
+    def draw_points(self, entries: Entries) -> None:
+        """Mark each key point, and join those of a person into a skeleton, in a colour for each person."""
+        positions = [(entry["x"] * self._zoom, entry["y"] * self._zoom) for entry in entries]
+        joints = {}
+        for entry, position in zip(entries, positions, strict=True):
+            joints[entry["object"], entry["label"]] = position
+        for (person, joint), position in joints.items():
+            for start, end in LIMBS:
+                if start == joint and (person, end) in joints:
+                    self._pen.line([position, joints[person, end]], _colour(person), self._line_width)
 
-    def legend(self, entries: Entries) -> None:
-        for row, entry in enumerate(entries[: max(1, self.picture.height // self._tag_height // 2)]):
-            self._tag(entry, 0, row * self._tag_height)
+        radius = 1.7 * self._line_width
+        outline_width = max(1, self._line_width // 3)
+        for position in positions:
+            self._pen.circle(position, radius, fill="white", outline="black", width=outline_width)
 
-    def _tag(self, entry: dict[str, Any], left: float, top: float) -> None:
-        """Within the picture, and under any better one that it would hide."""
-        text = f"{_name(entry)}: " + (f"{entry['share']:.1%}" if "share" in entry else f"{entry['score']:.2f}")
-        width, height = self._font.getlength(text) + self._letter / 2, self._tag_height
-        left, top = max(0, min(left, self.picture.width - width)), max(0, top)
-        for other_left, other_top, other_right in sorted(self._tags, key=lambda tag: tag[1]):
-            if left < other_right and other_left < left + width and abs(top - other_top) < height:
-                top = other_top + height
-        self._tags.append((left, top, left + width))
-        self._pen.rectangle([left, top, left + width, top + height], _colour(entry["index"]))
+    def draw_legend(self, entries: Entries) -> None:
+        """List entries down the left edge, as many as fit in the upper half."""
+        max_rows = max(1, self.picture.height // self._caption_height // 2)
+        for row, entry in enumerate(entries[:max_rows]):
+            self._draw_caption(entry, 0, row * self._caption_height)
+
+    def _draw_caption(self, entry: Entry, left: float, top: float) -> None:
+        """Write an entry's name and score, moved into the picture, and below any earlier caption that it would hide."""
+        amount = f"{entry['share']:.1%}" if "share" in entry else f"{entry['score']:.2f}"
+        text = f"{_drawable_name(entry)}: {amount}"
+        width = self._font.getlength(text) + self._font_size / 2
+        height = self._caption_height
+        left = max(0, min(left, self.picture.width - width))
+        right = left + width
+        top = max(0, top)
+        for other in sorted(self._captions, key=lambda caption: caption.top):
+            overlaps_across = left < other.right and other.left < right
+            if overlaps_across and abs(top - other.top) < height:
+                top = other.top + height
+        self._captions.append(_Caption(left, top, right))
+        self._pen.rectangle([left, top, right, top + height], _colour(entry["index"]))
         self._pen.text((left + width / 2, top + height / 2), text, "black", self._font, anchor="mm")
 
 
-def _name(entry: dict[str, Any]) -> str:
-    """Pillow's own font has only ASCII."""
-    name = "".join(c for c in unicodedata.normalize("NFKD", entry["label"] or "") if not unicodedata.combining(c))
-    return name[:MAX_NAME_LENGTH] if name and name.isascii() and name.isprintable() else f"class {entry['index']}"
+def _drawable_name(entry: Entry) -> str:
+    """An entry's label without its accents, or else its class number: Pillow's own font has only ASCII."""
+    decomposed = unicodedata.normalize("NFKD", entry["label"] or "")
+    name = "".join(character for character in decomposed if not unicodedata.combining(character))
+    if name and name.isascii() and name.isprintable():
+        return name[:MAX_NAME_LENGTH]
+    return f"class {entry['index']}"
 
 
-def _is_background(entry: dict[str, Any]) -> bool:
-    return bool(BACKGROUND.fullmatch(entry["label"]) if entry["label"] else entry["index"] == 0)
+def _is_background(entry: Entry) -> bool:
+    """Whether a class is named as the background or, with no name, is class 0."""
+    if entry["label"]:
+        return bool(BACKGROUND.fullmatch(entry["label"]))
+    return bool(entry["index"] == 0)
 
 
 def _colour(index: int) -> Colour:
-    """Light enough for black letters. Steps of the golden ratio keep any few hues apart."""
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + 0.618034 * index) % 1, 0.65, 1))
+    """The RGB colour for a number, light enough for black letters. Steps of the golden ratio keep a few hues apart."""
+    hue = (0.3 + GOLDEN_RATIO * index) % 1
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.65, 1))
 
 
-def _enlarged(mask: Array, size: tuple[int, int]) -> Array:
-    """Each pixel gets the class that is most present around it, so edges are smooth and no class is made up."""
-    classes, most = np.zeros(size[::-1], np.uint16), np.zeros(size[::-1], np.uint8)
+def _resized_mask(mask: Array, size: tuple[int, int]) -> Array:
+    """A map of class numbers at another width and height.
+
+    Interpolating the numbers would make up classes. So each class's presence is interpolated by itself, and each pixel
+    gets the class that is most present around it, which also gives smooth edges.
+    """
+    width, height = size
+    classes = np.zeros((height, width), np.uint16)
+    max_presence = np.zeros((height, width), np.uint8)
     for index in np.unique(mask).tolist():
-        presence = np.asarray(Image.fromarray((mask == index) * np.uint8(255)).resize(size, Image.Resampling.BILINEAR))
-        classes[presence > most] = index
-        np.maximum(most, presence, out=most)
+        silhouette = Image.fromarray(np.where(mask == index, np.uint8(255), np.uint8(0)))
+        presence = np.asarray(silhouette.resize(size, Image.Resampling.BILINEAR))
+        classes[presence > max_presence] = index
+        np.maximum(max_presence, presence, out=max_presence)
     return classes

@@ -1,4 +1,4 @@
-"""All that can tell what a model's outputs mean."""
+"""All that can tell what a model's outputs mean, gathered for the readers of answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,65 +13,89 @@ from flatlite.tools.predict.answers.answer import Answer, Entries, Question
 from flatlite.tools.predict.labels import Labels
 
 # The ops that leave what a value means as it is.
-NEUTRAL = {"CAST", "DEQUANTIZE", "QUANTIZE", "EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"}
-NEUTRAL |= {"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
+NEUTRAL_OPS = {
+    *("CAST", "DEQUANTIZE", "QUANTIZE"),
+    *("EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"),
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+}
 
 
 @dataclass
 class Evidence:
+    """One run of a model on a picture, as a reader sees it: the outputs, the graph, the labels and the user's options.
+
+    A model's file seldom says whether an output holds boxes, a mask or key points, so readers judge that from these.
+    """
+
     endpoint: Endpoint
-    outputs: dict[Port, Array]  # real values
-    size: tuple[int, int]  # the picture's width and height
-    input_size: tuple[int, int]  # those that the model saw
-    labels: Labels | None
+    outputs: dict[Port, Array]  # real values in float32, of those outputs that hold any numbers
+    picture_size: tuple[int, int]  # the upright picture's width and height
+    input_size: tuple[int, int]  # the width and height that the model saw
+    labels: Labels | None  # the user's
     question: Question
     notes: list[str]
 
     @property
-    def is_told(self) -> bool:
-        """The user has named the kind, so outputs only have to fit it."""
+    def kind_is_given(self) -> bool:
+        """Whether the user has named the kind, so that the outputs only have to fit it, and not to suggest it."""
         return self.question.kind is not None
 
     def threshold(self, default: float) -> float:
+        """The user's threshold, or else the default for the kind."""
         return default if self.question.threshold is None else self.question.threshold
 
     @cached_property
-    def _makers(self) -> dict[int, Operator]:
+    def _producers(self) -> dict[int, Operator]:
+        """The op that writes each tensor, by the tensor's index."""
         return {index: op for op in self.endpoint.graph.subgraph.operators for index in op.outputs}
 
-    def origin(self, port: Port) -> tuple[Operator | None, int]:
-        """The op that computed an output's values, and which of its results they are."""
+    def producer(self, port: Port) -> tuple[Operator | None, int]:
+        """The op that computed an output's values, if any, and which of its results they are.
+
+        It looks back through neutral ops.
+        """
         index = port.index
-        for _ in self._makers:
-            if (op := self._makers.get(index)) is None:
+        for _ in range(len(self._producers)):  # bounded, in case the graph has a cycle
+            op = self._producers.get(index)
+            if op is None:
                 break
-            if op.name not in NEUTRAL:
+            if op.name not in NEUTRAL_OPS:
                 return op, op.outputs.index(index)
             index = op.inputs[0]
         return None, 0
 
     def last_op(self, port: Port) -> str | None:
-        op, _ = self.origin(port)
+        """The name of an output's `producer`."""
+        op, _ = self.producer(port)
         return op.name if op else None
 
-    def known(self, port: Port) -> Labels:
+    def labels_of(self, port: Port) -> Labels:
+        """The user's labels, or else those of an output in the model's metadata, which may be empty."""
         return self.labels or Labels(port.about.labels)
 
-    def names(self, known: Labels, count: int) -> Sequence[str]:
-        """A list of the user's that fits no output is refused, and a wrong one of the model's is left out."""
-        names, sizes = known.for_classes(count), [array.shape[-1] for array in self.outputs.values() if array.ndim]
-        if names is None and self.labels and not (len(sizes) > 1 and any(map(known.for_classes, sizes))):
-            raise self.labels.misfit(str(count))
+    def class_names(self, labels: Labels, count: int) -> Sequence[str]:
+        """The names of `count` classes, or none if the labels do not fit that many.
+
+        A list of the user's that fits no output is refused, and a wrong one of the model's is left out.
+        """
+        names = labels.for_classes(count)
+        if names is None and self.labels:
+            last_axes = [array.shape[-1] for array in self.outputs.values() if array.ndim]
+            fits_another_output = len(last_axes) > 1 and any(map(labels.for_classes, last_axes))
+            if not fits_another_output:
+                raise self.labels.misfit(str(count))
         return names or ()
 
-    def answer(
-        self, kind: str, ports: Sequence[Port], reading: str, mask: Array | None = None, /, **lists: Entries
+    def make_answer(
+        self, kind: str, ports: Sequence[Port], description: str, lists: dict[str, Entries], mask: Array | None = None
     ) -> Answer:
-        advice = "" if self.is_told else "; if it is something else, give --kind"
-        self.notes.append(f"{ports[0].name}: read as {reading}{advice}")
-        return Answer(kind, self.size, [port.name for port in ports], lists, mask)
+        """The answer that was read from the outputs `ports`. A note tells the user what they were read as."""
+        advice = "" if self.kind_is_given else "; if it is something else, give --kind"
+        self.notes.append(f"{ports[0].name}: read as {description}{advice}")
+        return Answer(kind, self.picture_size, [port.name for port in ports], lists, mask)
 
-    def pixels(self, fractions: Array) -> list[float]:
-        """Pairs of x and y, as fractions of the picture, in its pixels and within it."""
+    def to_pixels(self, fractions: Array) -> list[float]:
+        """Convert x, y, x, y... from fractions of the picture to its pixels, clamped to it and rounded to a tenth."""
         pairs = np.nan_to_num(fractions).astype(float).reshape(-1, 2)
-        return list(map(float, (pairs.clip(0, 1) * self.size).round(1).flat))
+        pixels = pairs.clip(0, 1) * self.picture_size
+        return [float(value) for value in pixels.round(1).flat]

@@ -1,41 +1,65 @@
-"""Which kind of answer a model gives."""
+"""Finding which kind of answer a model gives, by trying the reader of each kind in order."""
+
+import math
 
 from flatlite.base.errors import ArgumentError
+from flatlite.tools.loading import Port
 from flatlite.tools.predict.answers.answer import KINDS, Answer
 from flatlite.tools.predict.answers.boxes import read_ssd
 from flatlite.tools.predict.answers.evidence import Evidence
 from flatlite.tools.predict.answers.masks import read_mask
 from flatlite.tools.predict.answers.poses import read_pose
 from flatlite.tools.predict.answers.yolo import read_yolo
-from flatlite.tools.predict.labels import DEFAULT_TOP, best_of
+from flatlite.tools.predict.ranking import DEFAULT_TOP, top_classes
 
 
-def read_classes(seen: Evidence) -> Answer | None:
-    """Only on request, as a classifier's outputs are ranked anyway."""
-    question = seen.question
-    for port, array in seen.outputs.items() if question.is_required else ():
-        is_implied = seen.is_told or question.top or seen.last_op(port) in ("SOFTMAX", "LOGISTIC")
-        is_list = array.ndim and array.size == array.shape[-1]
-        is_only = len(seen.outputs) == 1
-        is_named = seen.known(port).for_classes(array.size)
-        if is_list and (is_named or (is_implied and is_only) or (seen.is_told and not seen.labels)):
-            best = best_of(array.reshape(-1), seen.names(seen.known(port), array.size), question.top or DEFAULT_TOP)
-            classes = [entry for entry in best if entry["score"] >= seen.threshold(-float("inf"))]
-            return seen.answer("classes", [port], "a score for each class", classes=classes)
+def read_classes(evidence: Evidence) -> Answer | None:
+    """The best classes of a classifier, or None if no output is a list of class scores.
+
+    This is an answer only when one is required, as a classifier's outputs are ranked anyway.
+    """
+    if not evidence.question.is_required:
+        return None
+    for port, array in evidence.outputs.items():
+        if _holds_class_scores(evidence, port):
+            names = evidence.class_names(evidence.labels_of(port), array.size)
+            best = top_classes(array.reshape(-1), names, evidence.question.top or DEFAULT_TOP)
+            threshold = evidence.threshold(-math.inf)
+            entries = [entry for entry in best if entry["score"] >= threshold]
+            return evidence.make_answer("classes", [port], "a score for each class", {"classes": entries})
     return None
 
 
+def _holds_class_scores(evidence: Evidence, port: Port) -> bool:
+    """Whether an output is one vector, and its labels, its last op or the user's options say that it scores classes."""
+    array = evidence.outputs[port]
+    if not array.ndim or array.size != array.shape[-1]:
+        return False
+    if evidence.labels_of(port).for_classes(array.size):
+        return True
+    if evidence.kind_is_given and not evidence.labels:
+        return True
+    if len(evidence.outputs) > 1:
+        return False
+    return evidence.kind_is_given or bool(evidence.question.top) or evidence.last_op(port) in ("SOFTMAX", "LOGISTIC")
+
+
+# By family, which is how the names of its kinds start. "--kind none" is of no family.
 READERS = {"ssd": read_ssd, "pose": read_pose, "yolo": read_yolo, "mask": read_mask, "classes": read_classes}
 
 
-def find_answer(seen: Evidence) -> Answer | None:
-    kind = seen.question.kind
-    for family, read in READERS.items():  # --kind none is of no family
-        if (kind is None or kind.startswith(family)) and (answer := read(seen)):
+def find_answer(evidence: Evidence) -> Answer | None:
+    """The answer of the first reader that recognises the outputs. None if none does, unless an answer is required."""
+    kind = evidence.question.kind
+    for family, read in READERS.items():
+        if kind is not None and not kind.startswith(family):
+            continue
+        if answer := read(evidence):
             return answer
-    if not seen.question.is_required:
+    if not evidence.question.is_required:
         return None
-    shapes = ", ".join(str(list(array.shape)) for array in seen.outputs.values()) or "none"
+
+    shapes = ", ".join(str(list(array.shape)) for array in evidence.outputs.values()) or "none"
     if kind:
         raise ArgumentError(f"--kind {kind} does not fit the shapes or the values of the model's outputs ({shapes})")
     raise ArgumentError(

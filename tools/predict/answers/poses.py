@@ -1,54 +1,101 @@
-"""Key points, and those of MoveNet."""
+"""Key points: the human skeleton, what all pose models share, and the reader for MoveNet."""
 
 from itertools import pairwise
+
+import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.tools.predict.answers.answer import MULTIPOSE_SHAPE, Answer, Entries
 from flatlite.tools.predict.answers.boxes import best_rows, box_entries
 from flatlite.tools.predict.answers.evidence import Evidence
-from flatlite.tools.predict.labels import are_probabilities, class_entry
+from flatlite.tools.predict.ranking import are_probabilities, class_entry
 
-PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
-JOINTS = ("nose", *(f"{side} {joint}" for joint in PAIRED for side in ("left", "right")))  # in COCO's order
-LIMBS = [(f"left {joint}", f"right {joint}") for joint in ("shoulder", "hip")] + [
-    (start if start == "nose" else f"{side} {start}", f"{side} {end}")
-    for side in ("left", "right")
-    for chain in (("nose", "eye", "ear"), ("wrist", "elbow", "shoulder", "hip", "knee", "ankle"))
-    for start, end in pairwise(chain)
-]
+SIDES = ("left", "right")
+PAIRED_JOINTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+JOINTS = ("nose", *(f"{side} {joint}" for joint in PAIRED_JOINTS for side in SIDES))  # in COCO's order
+SINGLE_POSE_SHAPE = (1, 1, len(JOINTS), 3)
 POINT_THRESHOLD = 0.3
 
 
-def point_entries(seen: Evidence, objects: Array) -> Entries:
-    """`objects` is [object, point, 3]: x and y as fractions of the picture, and a score."""
+def _limbs() -> list[tuple[str, str]]:
+    """The pairs of joints that the lines of a skeleton join."""
+    limbs = [("left shoulder", "right shoulder"), ("left hip", "right hip")]
+    for side in SIDES:
+        head = ["nose", f"{side} eye", f"{side} ear"]
+        body = [f"{side} {joint}" for joint in ("wrist", "elbow", "shoulder", "hip", "knee", "ankle")]
+        limbs.extend(pairwise(head))
+        limbs.extend(pairwise(body))
+    return limbs
+
+
+LIMBS = _limbs()
+
+
+def point_entries(evidence: Evidence, objects: Array) -> Entries:
+    """An entry for each key point that reaches the threshold, with its position in the picture's pixels.
+
+    `objects` is [object, point, 3]: x and y as fractions of the picture, and a score.
+    """
     names = JOINTS if objects.shape[1] == len(JOINTS) else ()
-    return [
-        {"object": number}
-        | class_entry(index, names)
-        | {"score": point[2]}
-        | dict(zip("xy", seen.pixels(point[:2]), strict=True))
-        for number, points in enumerate(objects)
-        for index, point in enumerate(points)
-        if point[2] >= seen.threshold(POINT_THRESHOLD)
-    ]
+    threshold = evidence.threshold(POINT_THRESHOLD)
+    entries = []
+    for number, points in enumerate(objects):
+        for index, point in enumerate(points):
+            score = point[2]
+            if score >= threshold:
+                x, y = evidence.to_pixels(point[:2])
+                entries.append({"object": number} | class_entry(index, names) | {"score": score, "x": x, "y": y})
+    return entries
 
 
-def read_pose(seen: Evidence) -> Answer | None:
-    """A point is y, x and a score. Where there are several people, each one's points are followed by a box."""
-    threshold = seen.threshold(POINT_THRESHOLD)
-    reading = f"MoveNet's key points, from a score of {threshold:g}"
-    for port, array in seen.outputs.items():
-        is_single = array.shape == (1, 1, len(JOINTS), 3)
-        if not (seen.is_told or (len(seen.outputs) == 1 and (is_single or array.shape == MULTIPOSE_SHAPE))):
+def read_pose(evidence: Evidence) -> Answer | None:
+    """The key points of MoveNet, or None if the outputs are not those of it.
+
+    Unless the user has named the kind, the model must have one output, of exactly one of MoveNet's shapes.
+    """
+    threshold = evidence.threshold(POINT_THRESHOLD)
+    for port, array in evidence.outputs.items():
+        is_movenet = len(evidence.outputs) == 1 and array.shape in (SINGLE_POSE_SHAPE, MULTIPOSE_SHAPE)
+        if not (is_movenet or evidence.kind_is_given):
             continue
-        if array.ndim in (3, 4) and array.shape[-1] == 3:
-            points = array.reshape(-1, *array.shape[-2:])[..., [1, 0, 2]]
-            if are_probabilities(points[..., 2]) and (seen.is_told or abs(points).max() < 2):
-                return seen.answer("pose", [port], reading, points=point_entries(seen, points))
-        if array.ndim == 3 and array.shape[-1] == MULTIPOSE_SHAPE[-1] and are_probabilities(array[0, :, -1]):
-            corners, scores = array[0][:, [-4, -5, -2, -3]], array[0, :, -1]
-            rows = best_rows(corners, scores, threshold)[: seen.question.top]
-            points = array[0, rows, :-5].reshape(len(rows), len(JOINTS), 3)[..., [1, 0, 2]]
-            boxes = box_entries(seen, corners[rows], 0 * rows, scores[rows], ["person"])
-            return seen.answer("pose", [port], reading, boxes=boxes, points=point_entries(seen, points))
+        lists = _read_points(evidence, array) or _read_people(evidence, array, threshold)
+        if lists:
+            return evidence.make_answer("pose", [port], f"MoveNet's key points, from a score of {threshold:g}", lists)
     return None
+
+
+def _read_points(evidence: Evidence, array: Array) -> dict[str, Entries] | None:
+    """The answer's lists for an output of [..., point, 3], as MoveNet SinglePose has. None for any other."""
+    if array.ndim not in (3, 4) or array.shape[-1] != 3:
+        return None
+    points = _with_x_first(array.reshape(-1, *array.shape[-2:]))
+    are_fractions = abs(points).max() < 2  # a point may lie a little outside the picture
+    if not are_probabilities(points[..., 2]) or not (are_fractions or evidence.kind_is_given):
+        return None
+    return {"points": point_entries(evidence, points)}
+
+
+def _read_people(evidence: Evidence, array: Array, threshold: float) -> dict[str, Entries] | None:
+    """The answer's lists for an output of [1, person, 56], as MoveNet MultiPose has. None for any other.
+
+    A person's row has 17 points, then the top, left, bottom and right of a box, then a score.
+    """
+    if array.ndim != 3 or array.shape[-1] != MULTIPOSE_SHAPE[-1]:
+        return None
+    people = array[0]
+    scores = people[:, -1]
+    if not are_probabilities(scores):
+        return None
+    box_start = 3 * len(JOINTS)
+    corners = people[:, box_start:-1][:, [1, 0, 3, 2]]
+    rows = best_rows(corners, scores, threshold)[: evidence.question.top]
+    points = _with_x_first(people[rows, :box_start].reshape(len(rows), len(JOINTS), 3))
+    return {
+        "boxes": box_entries(evidence, corners[rows], np.zeros_like(rows), scores[rows], ["person"]),
+        "points": point_entries(evidence, points),
+    }
+
+
+def _with_x_first(points: Array) -> Array:
+    """MoveNet's points, which are y, x and a score, as x, y and the score."""
+    return points[..., [1, 0, 2]]

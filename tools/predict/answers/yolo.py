@@ -1,15 +1,27 @@
-"""YOLO's table of candidates: a box, then scores, then maybe key points or the weights of masks."""
+"""The reader for YOLO detectors, whose output is a table with a row, or a column, for each candidate box.
+
+The kind of model decides what a candidate holds:
+
+    yolov5      centre x, centre y, width, height, objectness, a score for each class
+    yolov8      centre x, centre y, width, height, a score for each class
+    yolo-pose   as yolov8, then x, y and a score for each key point
+    yolo-nms    left, top, right, bottom, score, class; the model has done the non-maximum suppression itself
+
+A model that also segments adds the weights of its masks to each candidate, and has a second output of prototype masks.
+Those are left out of the answer.
+"""
 
 import ast
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.integers import ceil_div
 from flatlite.ops.geometry.boxes import overlaps
 from flatlite.schema.model import Model
 from flatlite.tools.loading import usable_metadata
@@ -17,112 +29,220 @@ from flatlite.tools.predict.answers.answer import Answer
 from flatlite.tools.predict.answers.boxes import best_rows, box_entries
 from flatlite.tools.predict.answers.evidence import Evidence
 from flatlite.tools.predict.answers.poses import JOINTS, point_entries
-from flatlite.tools.predict.labels import Labels, are_probabilities
+from flatlite.tools.predict.labels import Labels
+from flatlite.tools.predict.ranking import are_probabilities
 
+# A model lays a grid over its input for each stride of one of these sets, and has candidates for each cell.
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
-ANCHORS = 3  # for each cell, in the versions that have objectness
+ANCHORS = 3  # candidates for each cell, in the versions that have objectness
+BOX_COLUMNS = 4
+NMS_COLUMNS = 6
 MASK_WEIGHTS = 32
-MAX_OVERLAP = 0.45
+
+YOLO_THRESHOLD = 0.25
+MAX_OVERLAP = 0.45  # intersection over union (IoU)
 MAX_BOXES = 300
+
+MAX_EXPORT_FILES = 8
 MAX_EXPORT_NOTE_LENGTH = 2**18
 
 
-def read_yolo(seen: Evidence) -> Answer | None:
-    tables = [port for port, array in seen.outputs.items() if array.ndim == 3 and len(array) == 1]
-    others = [array.shape for port, array in seen.outputs.items() if port not in tables[:1]]
-    has_masks = len(others) == 1 and len(others[0]) == 4 and MASK_WEIGHTS in others[0][1::2]
-    if len(tables) != 1 or (others and not (has_masks or seen.is_told)):
+class Candidates(NamedTuple):
+    """The decoded table: each array has a row for each candidate. Positions are in the model's own units."""
+
+    corners: Array  # left, top, right and bottom
+    classes: Array
+    scores: Array
+    class_count: int = 0  # 0 if it is unknown
+    points: Array | None = None  # [candidate, point, 3]
+
+
+class ExportNote(NamedTuple):
+    """What Ultralytics' exporter says about a model, in a file that it attaches."""
+
+    task: Any = None  # such as "detect", "pose" or "obb"
+    names: Sequence[str] = ()  # of the classes
+
+
+def read_yolo(evidence: Evidence) -> Answer | None:
+    """The boxes, and maybe key points, of a YOLO detector, or None if the outputs are not those of one."""
+    tables = [port for port, array in evidence.outputs.items() if array.ndim == 3 and len(array) == 1]
+    if len(tables) != 1:
         return None
-    (port,), export = tables, _export_note(seen.endpoint.model)
-    if export.get("task") == "obb" and not seen.is_told:  # turned boxes, whose angle would pass for a class
+    port = tables[0]
+    others = [array for other, array in evidence.outputs.items() if other is not port]
+    has_masks = len(others) == 1 and _are_prototype_masks(others[0])
+    if others and not (has_masks or evidence.kind_is_given):
         return None
-    known = seen.known(port) if seen.known(port).lines else Labels(export.get("names", ()))
 
-    width, height = seen.input_size
-    cells = {sum(ceil(width / stride) * ceil(height / stride) for stride in strides) for strides in STRIDES}
-    anchored = {ANCHORS * count for count in cells}
-    # A row for each candidate: as many as the grids have, or else the more.
-    table = max(seen.outputs[port][0], seen.outputs[port][0].T, key=lambda t: (len(t) in cells | anchored, len(t)))
-    if seen.question.kind == "yolo-nms" or (not seen.is_told and len(table) not in cells | anchored):
-        table, kind = seen.outputs[port][0], "yolo-nms"
-    else:
-        kind = seen.question.kind or ""
-    table = table[:, :-MASK_WEIGHTS] if has_masks else table
-    if table.shape[1] < 5:
+    export = _export_note(evidence.endpoint.model)
+    if export.task == "obb" and not evidence.kind_is_given:  # oriented boxes, whose angle would pass for a class
         return None
-    kind = kind or _version(table, len(table) in anchored, known, export.get("task"))
-    if (parts := _parts(table, kind, known, seen.is_told)) is None:
+    labels = evidence.labels_of(port)
+    if not labels.lines:
+        labels = Labels(export.names)
+
+    cell_counts = _cell_counts(*evidence.input_size)
+    anchor_counts = {ANCHORS * count for count in cell_counts}
+    table, kind = _oriented_table(evidence.outputs[port][0], cell_counts | anchor_counts, evidence.question.kind)
+    if has_masks:
+        table = table[:, :-MASK_WEIGHTS]
+    if table.shape[1] <= BOX_COLUMNS:
         return None
-    corners, classes, scores, count, points = parts
+    if kind is None:
+        kind = _guess_kind(table, len(table) in anchor_counts, labels, export.task)
 
-    # Sizes can be several times the picture's, but no position is.
-    in_pixels = np.abs(table[:, : 4 if kind == "yolo-nms" else 2]).max() > 2
-    unit = np.array(seen.input_size if in_pixels else (1, 1))
-    corners, threshold = corners / np.tile(unit, 2), seen.threshold(0.25)
-    rows = best_rows(corners, scores, threshold)
-    rows = (rows if kind == "yolo-nms" else _suppressed(rows, corners, classes))[: seen.question.top]
-    names = seen.names(known, count) if count else known.lines
-    lists = {"boxes": box_entries(seen, corners[rows], classes[rows], scores[rows], names)}
-    if points is not None:
-        lists["points"] = point_entries(seen, points[rows] / [*unit, 1])
-    reading = f"{kind} boxes in {'pixels' if in_pixels else 'fractions'} of the input, from a score of {threshold:g}"
-    return seen.answer(kind, [port], reading + ", without their masks" * has_masks, **lists)
-
-
-def _version(table: Array, is_anchored: bool, known: Labels, task: Any) -> str:
-    columns = table.shape[1]
-    if is_anchored or (known.for_classes(columns - 5) and not known.for_classes(columns - 4)):
-        return "yolov5"
-    # Most candidates score near 0 for any class, while their points lie all over the picture.
-    has_joints = columns == 5 + 3 * len(JOINTS) and not known.for_classes(columns - 4) and table[:, 5::3].mean() > 0.2
-    return "yolo-pose" if task == "pose" or has_joints else "yolov8"
-
-
-def _parts(
-    table: Array, kind: str, known: Labels, is_told: bool
-) -> tuple[Array, Array, Array, int, Array | None] | None:
-    """Each row's corners, class and score, the number of classes if it is known, and the key points if any."""
     if kind == "yolo-nms":
-        corners, scores, classes = table[:, :4], table[:, 4], table[:, -1]
-        is_likely = not (classes % 1).any() and classes.min() >= 0 and (corners[:, 2:] >= corners[:, :2]).mean() > 0.9
-        fits = table.shape[1] == 6 and are_probabilities(scores) and (is_told or (is_likely and len(table) > 6))
-        return (corners, classes, scores, 0, None) if fits else None
-    scores, points = table[:, 4:], None
-    if kind == "yolo-pose":
-        count = max(1, sum(map(bool, known.lines)))
-        if scores.shape[1] <= count or (scores.shape[1] - count) % 3:
-            return None
-        scores, points = scores[:, :count], scores[:, count:].reshape(len(table), -1, 3)
-    # Logits, or many negative numbers in the boxes, are of a head that is yet to be decoded.
-    if not are_probabilities(scores) or (not is_told and (table[:, :4] < -0.02).mean() > 0.02):
+        candidates = _decode_suppressed(table, evidence.kind_is_given)
+    else:
+        candidates = _decode_grid(table, kind, labels, evidence.kind_is_given)
+    if candidates is None:
         return None
+
+    in_pixels = _is_in_pixels(table, kind)
+    width, height = evidence.input_size if in_pixels else (1, 1)
+    corners = candidates.corners / np.array([width, height, width, height])
+    threshold = evidence.threshold(YOLO_THRESHOLD)
+    rows = best_rows(corners, candidates.scores, threshold)
+    if kind != "yolo-nms":
+        rows = _non_max_suppression(rows, corners, candidates.classes)
+    rows = rows[: evidence.question.top]
+
+    names = evidence.class_names(labels, candidates.class_count) if candidates.class_count else labels.lines
+    lists = {"boxes": box_entries(evidence, corners[rows], candidates.classes[rows], candidates.scores[rows], names)}
+    if candidates.points is not None:
+        lists["points"] = point_entries(evidence, candidates.points[rows] / np.array([width, height, 1]))
+
+    units = "pixels" if in_pixels else "fractions"
+    description = f"{kind} boxes in {units} of the input, from a score of {threshold:g}"
+    if has_masks:
+        description += ", without their masks"
+    return evidence.make_answer(kind, [port], description, lists)
+
+
+def _are_prototype_masks(array: Array) -> bool:
+    """Whether an output has a channel for each mask weight, with its channels first or last."""
+    return array.ndim == 4 and MASK_WEIGHTS in (array.shape[1], array.shape[3])
+
+
+def _cell_counts(width: int, height: int) -> set[int]:
+    """How many cells all the grids over an input have together, for each usual set of strides."""
+    counts = set()
+    for strides in STRIDES:
+        counts.add(sum(ceil_div(width, stride) * ceil_div(height, stride) for stride in strides))
+    return counts
+
+
+def _oriented_table(output: Array, grid_counts: set[int], kind: str | None) -> tuple[Array, str | None]:
+    """The output with a row for each candidate, and its kind if the user or the number of rows has settled that.
+
+    The candidates lie along the axis whose length is one of `grid_counts`, or else along the longer one. A table that
+    fits no grid is taken to be what suppression has left, which is never transposed.
+    """
+    table = max(output, output.T, key=lambda table: (len(table) in grid_counts, len(table)))
+    if kind == "yolo-nms" or (kind is None and len(table) not in grid_counts):
+        return output, "yolo-nms"
+    return table, kind
+
+
+def _guess_kind(table: Array, has_anchors: bool, labels: Labels, task: Any) -> str:
+    """Which of yolov5, yolo-pose and yolov8 a table with rows for the cells of grids is."""
+    score_columns = table.shape[1] - BOX_COLUMNS
+    all_are_classes = labels.for_classes(score_columns)
+    has_objectness = labels.for_classes(score_columns - 1) and not all_are_classes
+    if has_anchors or has_objectness:
+        return "yolov5"
+    if task == "pose":
+        return "yolo-pose"
+    if score_columns == 1 + 3 * len(JOINTS) and not all_are_classes:
+        # Most candidates score near 0 for any class, while their points lie all over the picture.
+        x_of_points = table[:, BOX_COLUMNS + 1 :: 3]
+        if x_of_points.mean() > 0.2:
+            return "yolo-pose"
+    return "yolov8"
+
+
+def _decode_suppressed(table: Array, kind_is_given: bool) -> Candidates | None:
+    """Decode a table of the kind yolo-nms. None if it does not fit that."""
+    corners = table[:, :BOX_COLUMNS]
+    scores = table[:, BOX_COLUMNS]
+    classes = table[:, -1]
+    if table.shape[1] != NMS_COLUMNS or not are_probabilities(scores):
+        return None
+    if not kind_is_given:
+        are_class_numbers = not (classes % 1).any() and classes.min() >= 0
+        are_corners = (corners[:, 2:] >= corners[:, :2]).mean() > 0.9
+        if not (are_class_numbers and are_corners and len(table) > NMS_COLUMNS):
+            return None
+    return Candidates(corners, classes, scores)
+
+
+def _decode_grid(table: Array, kind: str, labels: Labels, kind_is_given: bool) -> Candidates | None:
+    """Decode a table of the kind yolov5, yolov8 or yolo-pose. None if it does not fit that kind."""
+    boxes = table[:, :BOX_COLUMNS]
+    scores = table[:, BOX_COLUMNS:]
+    points = None
+    if kind == "yolo-pose":
+        named_classes = [line for line in labels.lines if line]
+        class_count = max(1, len(named_classes))
+        point_columns = scores.shape[1] - class_count
+        if point_columns <= 0 or point_columns % 3:
+            return None
+        points = scores[:, class_count:].reshape(len(table), -1, 3)
+        scores = scores[:, :class_count]
+
+    # Logits, or many negative numbers in the boxes, are of a head that is yet to be decoded.
+    if not are_probabilities(scores):
+        return None
+    negative_share = (boxes < -0.02).mean()
+    if negative_share > 0.02 and not kind_is_given:
+        return None
+
     if kind == "yolov5" and scores.shape[1] > 1:
-        scores = scores[:, :1] * scores[:, 1:]
-    centres, halves = table[:, :2], table[:, 2:4] / 2
-    corners = np.hstack([centres - halves, centres + halves])
-    return corners, scores.argmax(axis=1), scores.max(axis=1), scores.shape[1], points
+        objectness = scores[:, :1]
+        scores = objectness * scores[:, 1:]
+    centres = boxes[:, :2]
+    half_sizes = boxes[:, 2:] / 2
+    corners = np.hstack([centres - half_sizes, centres + half_sizes])
+    return Candidates(corners, scores.argmax(axis=1), scores.max(axis=1), scores.shape[1], points)
 
 
-def _suppressed(rows: Array, corners: Array, classes: Array) -> Array:
-    """Without the rows that overlap a better one of their class too much."""
+def _is_in_pixels(table: Array, kind: str) -> bool:
+    """Whether the boxes are in the input's pixels, and not in fractions of it.
+
+    Only positions can tell, since a box's size can be several times the picture's.
+    """
+    positions = table[:, :BOX_COLUMNS] if kind == "yolo-nms" else table[:, :2]
+    return bool(np.abs(positions).max() > 2)
+
+
+def _non_max_suppression(rows: Array, corners: Array, classes: Array) -> Array:
+    """`rows`, which are best first, without those whose box overlaps a kept one of the same class too much."""
     kept: list[int] = []
     while len(rows) and len(kept) < MAX_BOXES:
-        best, rows = rows[0], rows[1:]
+        best = rows[0]
         kept.append(best)
-        rows = rows[(classes[rows] != classes[best]) | (overlaps(corners[best], corners[rows]) <= MAX_OVERLAP)]
+        rest = rows[1:]
+        is_other_class = classes[rest] != classes[best]
+        is_apart = overlaps(corners[best], corners[rest]) <= MAX_OVERLAP
+        rows = rest[is_other_class | is_apart]
     return np.array(kept, np.intp)
 
 
 @lru_cache(maxsize=1)
-def _export_note(model: Model) -> dict[str, Any]:
-    """The task and the names of the classes, which Ultralytics attaches as JSON, or earlier as a Python literal."""
+def _export_note(model: Model) -> ExportNote:
+    """Find the exporter's note among a model's attached files. It is JSON or, from older versions, a Python literal."""
     metadata = usable_metadata(model, [])
-    for content in list(metadata.files.values())[:8] if metadata else ():
-        for parse in (
-            (json.loads, ast.literal_eval) if content[:1] == b"{" and len(content) < MAX_EXPORT_NOTE_LENGTH else ()
-        ):
+    if not metadata:
+        return ExportNote()
+    for content in list(metadata.files.values())[:MAX_EXPORT_FILES]:
+        if content[:1] != b"{" or len(content) >= MAX_EXPORT_NOTE_LENGTH:
+            continue
+        for parse in json.loads, ast.literal_eval:
             with suppress(ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
                 note = parse(content.decode())
-                names = note["names"].values() if isinstance(note["names"], dict) else note["names"]
-                return {"task": note.get("task"), "names": [name for name in names if isinstance(name, str)]}
-    return {}
+                names = note["names"]
+                if isinstance(names, dict):
+                    names = names.values()
+                return ExportNote(note.get("task"), [name for name in names if isinstance(name, str)])
+    return ExportNote()
