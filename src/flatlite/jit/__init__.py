@@ -1,4 +1,10 @@
-"""A small vector language, and the means to compile, cache and run what is written in it. It knows no model."""
+"""The JIT: a small vector language, and the means to compile, cache and run what is written in it. It knows no model.
+
+writing kernels   language (start there), built on memref, operations, values and text; functions, half, narrow
+choosing a CPU    targets, host
+compiling         kernel_spec, library, codegen, linker, disk_cache
+running           dispatch, threads, cores, memory, guard
+"""
 
 import warnings
 from functools import cache
@@ -14,7 +20,10 @@ NUMBA_VERSION = "0.68"  # the one that requires the same llvmlite
 
 
 def obstacle() -> str | None:
-    """Why generated code cannot run in this process, if it cannot. A sandbox may close at any time."""
+    """Why generated code cannot run in this process, or None if it can.
+
+    The answer is not cached, since a sandbox may close at any time.
+    """
     if not MACHINE:
         return "generated code needs a 64-bit Python"
     try:
@@ -27,7 +36,7 @@ def obstacle() -> str | None:
                 f'and "numba=={NUMBA_VERSION}.*" if you use numba)'
             )
         check_executable_memory()
-        _load_llvm()
+        _check_llvm()
     except PermissionError:
         return "the system denies this process executable memory"
     except (ImportError, OSError) as error:
@@ -36,14 +45,15 @@ def obstacle() -> str | None:
 
 
 def is_usable() -> bool:
-    """Whether generated code can run. If not, it says so once."""
+    """Whether generated code can run. If not, a warning says why, once."""
     if why := obstacle():
         _warn_once(why)
     return not why
 
 
 @cache
-def _load_llvm() -> None:
+def _check_llvm() -> None:
+    """Raise an ImportError or an OSError if llvmlite's copy of LLVM does not load."""
     from flatlite.jit.host import runnable_targets
 
     if find_spec("llvmlite.binding") is None:

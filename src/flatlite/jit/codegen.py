@@ -1,4 +1,4 @@
-"""From IR to object code. Only a cold start imports this, and with it LLVM."""
+"""Compiling LLVM IR to object code, on several cores. Only a cold start imports this module, and with it LLVM."""
 
 import ctypes
 import os
@@ -17,7 +17,8 @@ from flatlite.jit.cores import usable_cores
 from flatlite.jit.errors import CompileError
 from flatlite.jit.targets import Target
 
-MAX_HELPERS = 7
+MAX_HELPERS = 7  # threads that compile beside the calling one
+_OBJECT_CODE = 1  # asks LLVM for an object file, and not for assembly
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -33,106 +34,128 @@ _emit_unlocked = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
 
 def target_machine(target: Target) -> binding.TargetMachine:
-    machine, system = binding.get_process_triple().split("-", 1)
-    if "windows" in system and (target.machine or machine) == "x86_64":
+    """A new LLVM code generator for `target` on this operating system. The generic target takes this process's CPU."""
+    own_machine, system = binding.get_process_triple().split("-", 1)
+    machine = target.machine or own_machine
+    if "windows" in system and machine == "x86_64":
         system += "-elf"  # COFF shares constants between objects, which LLVM's linker may then place out of reach
+    cpu = ""
     features = [f"+{feature}" for feature in target.features.split()]
-    if is_x86 := target.machine == "x86_64":
-        features[:0] = "-bmi", "-lzcnt", "-movbe"  # the CPU model is named for its timings alone
-    return binding.Target.from_triple(f"{target.machine or machine}-{system}").create_target_machine(
-        cpu="x86-64-v3" if is_x86 else "", features=",".join(features), reloc="pic", codemodel="small", jit=True
+    if target.machine == "x86_64":
+        # The CPU model is named for its timings alone, so turn off the extra instructions that it implies.
+        cpu = "x86-64-v3"
+        features = ["-bmi", "-lzcnt", "-movbe", *features]
+    return binding.Target.from_triple(f"{machine}-{system}").create_target_machine(
+        cpu=cpu, features=",".join(features), reloc="pic", codemodel="small", jit=True
     )
 
 
 def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] = lambda: None) -> list[bytes]:
-    """An object for each module of IR. Other cores compile the first ones while this thread still writes the rest.
+    """Compile each module of IR to an object file. `on_done` is called after each, from the thread that compiled it.
 
-    Kernels come tiled and vectorised, so LLVM's optimiser would only cost time: the IR goes straight to code.
+    `texts` may be lazy: helper threads compile the first modules while this thread still writes the rest, and it then
+    joins in. Kernels come tiled and vectorised, so LLVM's optimiser would only cost time: the IR goes straight to code.
     """
-    waiting: SimpleQueue[tuple[int, binding.ModuleRef] | None] = SimpleQueue()
-    buffers: dict[int, Any] = {}
+    waiting: SimpleQueue[tuple[int, binding.ModuleRef] | None] = SimpleQueue()  # a None tells one thread to stop
+    buffers: dict[int, Any] = {}  # LLVM's results, by their module's position
     failures: list[CompileError] = []
-    working: set[int] = set()
+    active_helpers: set[int] = set()
 
-    def work(machine: binding.TargetMachine) -> None:
+    def compile_waiting(machine: binding.TargetMachine) -> None:
         while job := waiting.get():
-            number, module = job
+            position, module = job
             message = ctypes.c_char_p()
-            if buffer := _emit_unlocked(machine, module, 1, ctypes.byref(message)):
-                buffers[number] = buffer
+            buffer = _emit_unlocked(machine, module, _OBJECT_CODE, ctypes.byref(message))
+            if buffer:
+                buffers[position] = buffer
             else:
-                failures.append(_failure((message.value or b"").decode(errors="replace"), number - 1))
+                reason = (message.value or b"").decode(errors="replace")
+                failures.append(_compile_error(reason, position))
             on_done()
 
-    def assist(number: int, machine: binding.TargetMachine) -> None:
-        working.add(number)
+    def run_helper(number: int, machine: binding.TargetMachine) -> None:
+        active_helpers.add(number)
         try:
-            work(machine)
+            compile_waiting(machine)
         finally:
-            working.discard(number)
+            active_helpers.discard(number)
 
     with LLVM_LOCK, ExitStack() as owned:
-        count, helpers = 0, min(usable_cores() - 1, MAX_HELPERS)
+        max_helpers = min(usable_cores() - 1, MAX_HELPERS)
+        count = 0
         try:
-            for count, text in enumerate(texts, 1):
-                if 0 < count - 1 <= helpers:
+            for position, text in enumerate(texts):
+                if 1 <= position <= max_helpers:  # each module after the first brings one more helper
                     with suppress(RuntimeError):  # where no thread can start, this one does it all
-                        threading.Thread(target=assist, args=[count, _machine(target, count)]).start()
-                waiting.put((count, _parsed(text, _machine(target, 0), owned, count - 1)))
-            for _ in range(helpers + 1):
+                        threading.Thread(target=run_helper, args=[position, _machine(target, position)]).start()
+                waiting.put((position, _parsed(text, _machine(target, 0), owned, position)))
+                count += 1
+            for _ in range(max_helpers + 1):
                 waiting.put(None)
-            work(_machine(target, 0))
+            compile_waiting(_machine(target, 0))
         finally:
-            _stop(working, waiting)
-            objects = {number: _taken(buffer) for number, buffer in buffers.items()}
+            _stop_helpers(active_helpers, waiting)
+            objects = {position: _take_bytes(buffer) for position, buffer in buffers.items()}
     if failures:
         raise failures[0]
-    return [objects[number] for number in range(1, count + 1)]
+    return [objects[position] for position in range(count)]
 
 
 def assembly(text: str, target: Target) -> str:
+    """Compile one module of IR to assembly language, for people to read."""
     with LLVM_LOCK, ExitStack() as owned:
-        return str(_machine(target, 0).emit_assembly(_parsed(text, _machine(target, 0), owned)))
+        machine = _machine(target, 0)
+        return str(machine.emit_assembly(_parsed(text, machine, owned)))
 
 
 @cache
 def _machine(target: Target, thread: int) -> binding.TargetMachine:
-    """Each thread needs its own, and setting one up takes as long as compiling a small kernel."""
+    """The code generator of the thread with this number, where the calling thread is 0.
+
+    Each thread needs its own. They are kept, since setting one up takes as long as compiling a small kernel.
+    """
     return target_machine(target)
 
 
 def _parsed(text: str, machine: binding.TargetMachine, owned: ExitStack, position: int = 0) -> binding.ModuleRef:
+    """Parse and verify a module, in a context of its own. `owned` frees both, and `position` is for the error."""
     head = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     context = owned.enter_context(binding.create_context())
     try:
         module = owned.enter_context(binding.parse_assembly(head + text, context))
         module.verify()
     except RuntimeError as error:
-        raise _failure(str(error), position) from None
+        raise _compile_error(str(error), position) from None
     return module
 
 
-def _failure(message: str, position: int) -> CompileError:
-    """LLVM goes on to print whole instructions, so only its first lines are kept."""
-    return CompileError(f"LLVM refused a kernel ({' '.join(' '.join(message.splitlines()[:2]).split())})", position)
+def _compile_error(message: str, position: int) -> CompileError:
+    """Our error for one of LLVM's. Its messages go on to print whole instructions, so only two lines are kept."""
+    first_lines = " ".join(message.splitlines()[:2])
+    reason = " ".join(first_lines.split())
+    return CompileError(f"LLVM refused a kernel ({reason})", position)
 
 
-def _stop(working: set[int], waiting: SimpleQueue[Any]) -> None:
-    """No more modules are begun, and not even Ctrl-C lets one be freed while LLVM is at work on it."""
+def _stop_helpers(active_helpers: set[int], waiting: SimpleQueue[Any]) -> None:
+    """Drop the modules that are still waiting, and wait for each helper to finish the one that it has begun.
+
+    Not even Ctrl-C may cut this short, or a module would be freed while LLVM is at work on it.
+    """
     try:
         with suppress(Empty):
             while True:
                 waiting.get_nowait()
         for _ in range(MAX_HELPERS):
             waiting.put(None)
-        while working:  # an interrupted `join` would take its thread for finished
+        while active_helpers:  # an interrupted `join` would take its thread for finished
             time.sleep(0.001)
     except BaseException:
-        _stop(working, waiting)
+        _stop_helpers(active_helpers, waiting)
         raise
 
 
-def _taken(buffer: Any) -> bytes:
+def _take_bytes(buffer: Any) -> bytes:
+    """Copy the contents of one of LLVM's memory buffers, and free it."""
     code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
     ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
     return code

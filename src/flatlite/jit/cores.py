@@ -15,11 +15,16 @@ PROCESS_FOLDER = Path("/proc/self")
 
 
 def usable_cores() -> int:
-    """At least one. Part of a core does not count, since a thread that spins takes a whole one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many threads may be busy at once, which is at least one.
+
+    Part of a core does not count, since a thread that spins takes a whole one.
+    """
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else (os.cpu_count() or 1)
     with suppress(OSError, ValueError):  # a system without cgroups, or with files in an unknown form
         for group in _cpu_groups():
-            if (quota := _quota(group)) is not None:
+            quota = _quota(group)
+            if quota is not None:
                 cores = min(cores, max(int(quota), 1))
     return cores
 
@@ -28,6 +33,7 @@ def _cpu_groups() -> Iterator[Path]:
     """The folder of this process's cgroup and of each visible one above it, since the quotas of all of them apply."""
     memberships = _memberships()
     for line in _lines(PROCESS_FOLDER / "mountinfo"):
+        # As in "35 24 0:30 / /sys/fs/cgroup rw,nosuid - cgroup2 cgroup2 rw,nsdelegate".
         mount, _, file_system = line.partition(" - ")
         kind, _, options = file_system.split(" ", 2)
         if kind not in memberships or (kind == "cgroup" and "cpu" not in options.split(",")):
@@ -37,7 +43,8 @@ def _cpu_groups() -> Iterator[Path]:
         group = memberships[kind]
         if group.is_relative_to(subtree) and ".." not in group.parts:
             inner = group.relative_to(subtree)
-            yield from (Path(mount_point, level) for level in (inner, *inner.parents))
+            for level in (inner, *inner.parents):
+                yield Path(mount_point, level)
 
 
 def _memberships() -> dict[str, PurePosixPath]:
@@ -53,11 +60,20 @@ def _memberships() -> dict[str, PurePosixPath]:
 
 
 def _quota(group: Path) -> float | None:
-    """One group's own quota, in cores. Version 2 of cgroups keeps it in one file, and version 1 in two."""
+    """One group's own quota in cores, or None if it has none.
+
+    It is the CPU time allowed in each period, over the period. Version 2 of cgroups keeps both numbers in one file, and
+    version 1 in two.
+    """
     for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
         with suppress(OSError):
-            quota, period = (word for name in names for word in (group / name).read_bytes().split())
-            return None if quota in (b"max", b"-1") else int(quota) / int(period)
+            words = []
+            for name in names:
+                words += (group / name).read_bytes().split()
+            quota, period = words
+            if quota in (b"max", b"-1"):
+                return None
+            return int(quota) / int(period)
     return None
 
 
@@ -66,5 +82,5 @@ def _lines(path: Path) -> list[str]:
 
 
 def _unescaped(path: str) -> str:
-    """The table of mounts writes white space and backslashes in octal."""
+    """A path from the table of mounts, which writes white space and backslashes in octal, as it really is."""
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)

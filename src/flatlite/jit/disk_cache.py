@@ -1,6 +1,7 @@
-"""The disk cache. It is only ever a shortcut: whatever goes wrong with it, what it held is made again.
+"""The disk cache: an LRU cache of bytes by key, with a file for each entry, which a user's processes share.
 
-An entry is its content and then a checksum.
+It is only ever a shortcut: whatever goes wrong with it, what it held is made again. An entry is its content and then a
+checksum. Its modification time is the time of its last use.
 """
 
 import hashlib
@@ -18,10 +19,10 @@ from flatlite.jit.memory import aligned_bytes
 DEFAULT_BYTES = 2**33
 MAPPED_BYTES = 2**24  # a smaller entry is read, since private memory can have huge pages
 SUFFIX = ".flatlite-code"
-_CHECK_BYTES = 32
+_CHECKSUM_BYTES = 32
 _PAGE = 4096
-_SUMMED_BYTES = 2**18
-_SWEEPS = 16  # while as many bytes are written as the cache holds
+_MIN_SUMMED_BYTES = 2**18  # from this size on, the checksum sums each page before hashing
+_SWEEPS = 16  # evictions, on average, while as many bytes are written as the cache holds
 
 
 def folder() -> Path | None:
@@ -37,7 +38,8 @@ def folder() -> Path | None:
     return usual if usual.is_absolute() else None  # older releases of platformdirs leave the "~" in place
 
 
-def most_bytes() -> int:
+def max_bytes() -> int:
+    """The bound on the cache's size, which FLATLITE_CACHE_BYTES may set."""
     text = os.environ.get("FLATLITE_CACHE_BYTES", "").strip() or str(DEFAULT_BYTES)
     if not (text.isascii() and text.isdigit()):
         raise ArgumentError(f"FLATLITE_CACHE_BYTES={text!r} cannot be used: it is a whole number of bytes, such as 0")
@@ -45,70 +47,101 @@ def most_bytes() -> int:
 
 
 def read(key: str) -> memoryview | None:
-    """The entry, aligned, if it is whole, is the one asked for, and could have been written by nobody else."""
-    if (directory := folder()) is None:
+    """An entry's content, in aligned memory.
+
+    It is None unless the entry is whole, is the one asked for, and could have been written by nobody else.
+    """
+    directory = folder()
+    if directory is None:
         return None
     path = directory / f"{key}{SUFFIX}"
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
-            if not _is_private(status) or status.st_size <= _CHECK_BYTES:
+            if not _is_private(status) or status.st_size <= _CHECKSUM_BYTES:
                 return None
             if status.st_size >= MAPPED_BYTES:
                 entry = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             else:
-                file.readinto(entry := aligned_bytes(status.st_size).data)
+                entry = aligned_bytes(status.st_size).data
+                file.readinto(entry)
     except (OSError, ValueError):  # the latter if it has just been emptied
         return None
     with suppress(OSError):
         os.utime(path)  # eviction goes by time of last use
-    return entry[:-_CHECK_BYTES] if entry[-_CHECK_BYTES:] == _check(key, entry[:-_CHECK_BYTES]) else None
+    content = entry[:-_CHECKSUM_BYTES]
+    if entry[-_CHECKSUM_BYTES:] != _checksum(key, content):
+        return None
+    return content
 
 
 def write(key: str, content: bytes | memoryview) -> bool:
-    """Whether the cache now has the entry."""
-    size = len(content) + _CHECK_BYTES
-    bound = most_bytes()
-    if size > bound or (directory := folder()) is None:
+    """Store an entry, if it fits and the disk allows. Return whether the cache now has it."""
+    size = len(content) + _CHECKSUM_BYTES
+    bound = max_bytes()
+    if size > bound:
+        return False
+    directory = folder()
+    if directory is None:
         return False
     path = directory / f"{key}{SUFFIX}"
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         # Another process may write a large entry meanwhile, and others map it. They all should share that one.
         with suppress(FileExistsError), atomic_write(path) as draft:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines([content, _check(key, memoryview(content))])
+            with open(draft, "xb", opener=_open_private) as file:
+                file.writelines([content, _checksum(key, memoryview(content))])
             if size >= MAPPED_BYTES and read(key) is not None:
                 raise FileExistsError(path)
     except OSError:
         return False
-    # Listing the folder takes long, so a write does it with a chance in proportion to its size.
-    if int.from_bytes(os.urandom(8)) % bound < _SWEEPS * max(size, _PAGE):
+    # Eviction lists the folder, which takes long, so a write does it with a chance in proportion to its size.
+    draw = int.from_bytes(os.urandom(8)) % bound
+    if draw < _SWEEPS * max(size, _PAGE):
         _evict(path.parent, bound)
     return True
 
 
-def _check(key: str, content: memoryview) -> bytes:
-    """A large entry is weights, and its pages are summed first: SHA-256 would take as long as packing them."""
-    whole = len(content) // _PAGE * _PAGE if len(content) >= _SUMMED_BYTES else 0
+def _checksum(key: str, content: memoryview) -> bytes:
+    """The SHA-256 of an entry's key and content, which shows both damage and a file under the wrong name.
+
+    A large entry is weights, and hashing it all would take as long as packing them. So each of its whole pages is first
+    reduced to the sum of its 64-bit words.
+    """
+    summed_bytes = 0
+    if len(content) >= _MIN_SUMMED_BYTES:
+        summed_bytes = len(content) // _PAGE * _PAGE
+    pages = np.frombuffer(content[:summed_bytes], np.uint64).reshape(-1, _PAGE // 8)
     digest = hashlib.sha256(key.encode())
-    digest.update(np.frombuffer(content[:whole], np.uint64).reshape(-1, _PAGE // 8).sum(axis=1).data)
-    digest.update(content[whole:])
+    digest.update(pages.sum(axis=1).data)
+    digest.update(content[summed_bytes:])
     return digest.digest()
 
 
+def _open_private(name: str, flags: int) -> int:
+    """An opener that creates a file for this user alone."""
+    return os.open(name, flags, 0o600)
+
+
 def _is_private(status: os.stat_result) -> bool:
-    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+    """Whether this user owns a file and nobody else may write it. Entries hold code that will be run."""
+    if os.name != "posix":
+        return True
+    others_may_write = status.st_mode & 0o022
+    return status.st_uid == os.geteuid() and not others_may_write
 
 
 def _evict(directory: Path, bound: int) -> None:
+    """Delete the least recently used entries, until the rest fit in `bound` bytes."""
     entries = []
     with suppress(OSError), os.scandir(directory) as listing:
         for entry in listing:
-            with suppress(OSError):  # another process may be doing the same
-                entries += [(entry.stat(), entry.path)] if entry.name.endswith(SUFFIX) else []
+            if entry.name.endswith(SUFFIX):
+                with suppress(OSError):  # another process may be doing the same
+                    entries.append((entry.stat(), entry.path))
+    newest_first = sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)
     total = 0
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+    for status, path in newest_first:
         total += status.st_size
         if total > bound:
             with suppress(OSError):

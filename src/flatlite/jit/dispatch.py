@@ -4,6 +4,10 @@ Its program is a table of 64-bit words, so the same code serves every model and 
 
     instruction   kind, subject, destination, cost
     call          the next call or 0, the kernel's address, the kernel's arguments…
+
+Threads work by fork and join. A FORK has one part, a chain of calls, for each thread. The entry function publishes the
+parts and raises the pool's epoch. A thread claims a part by moving that part's claim word up to the epoch, and adds 1
+to DONE once it has run it. No word is reset between forks: the join waits until DONE is the epoch times the threads.
 """
 
 from __future__ import annotations
@@ -19,72 +23,101 @@ if TYPE_CHECKING:
 
 # Kinds of instruction, and what their subject is the address of.
 END = 0
-RUN = 1  # a call
-FORK = 2  # one call for each thread
+RUN = 1  # a chain of calls
+FORK = 2  # a list with the address of one chain for each thread
 SKIP = 3  # a byte; if it is zero, go to the destination
 INSTRUCTION_WORDS = 4
+WORD_BYTES = 8
+
+# The words of an instruction, and those of a call.
+_KIND, _SUBJECT, _DESTINATION, _COST = range(INSTRUCTION_WORDS)
+_NEXT_CALL, _KERNEL, _FIRST_ARGUMENT = range(3)
 
 # What the entry function returns.
 FINISHED, PAUSED, FAILED = range(3)
 PAUSE_COST = 2**29  # about this many cycles pass between two looks at Ctrl-C and the clock
 
 # The words of a thread pool. Those that different threads write lie on different cache lines.
-LINE = 16
-EPOCH, JOB, BUSY, STOP, THREADS, YIELD = range(6)  # the last is the address of the system's sched_yield
-DONE, FAULT = LINE, LINE + 1
-CLAIMS = 2 * LINE
+LINE = 16  # words from one cache line to the next
+EPOCH = 0  # how many forks have begun
+JOB = 1  # the subject of the latest fork
+BUSY = 2  # 1 while a run holds the pool
+STOP = 3  # 1 once the workers are to end
+THREADS = 4  # how many there are, with the caller
+YIELD = 5  # the address of the system's sched_yield
+DONE = LINE  # how many parts have been run, over all forks
+FAULT = LINE + 1  # minus the address of a call that failed, or 0
+CLAIMS = 2 * LINE  # from here, a line for each part: the last epoch in which a thread claimed it
 IDLE_SPINS = 50_000  # a millisecond or two
 SPINS_PER_YIELD = 1024
 
 
 def entry(k: Builder) -> None:
-    """Arguments: a slot for the answer, the first instruction, the pool or 0, and a budget.
+    """The kernel that interprets a table of instructions, and returns FINISHED, PAUSED or FAILED.
 
-    Once the instructions' costs pass the budget it pauses, so that Python can see Ctrl-C and the clock, and answers
-    with the next instruction. If a kernel fails, it answers with that call.
+    Its arguments are a slot for the answer, the first instruction, the pool or 0, and a budget. Once the instructions'
+    costs pass the budget it pauses, so that Python can see Ctrl-C and the clock, and answers with the next instruction.
+    If a kernel fails, it answers with that call.
     """
-    here, budget = k.variable(k.arguments[1]), k.variable(k.arguments[3])
-    pool, status = k.words(k.arguments[2]), k.variable(k.constant(FINISHED, "int64"))
+    here = k.variable(k.arguments[1])
+    budget = k.variable(k.arguments[3])
+    pool = k.words(k.arguments[2])
+    status = k.variable(k.constant(FINISHED, "int64"))
     has_pool = k.variable(k.arguments[2] != 0)
     with k.when(has_pool.value):
         has_pool.value = k.atomic_replace(pool, BUSY, 0, 1)  # another thread's run may hold it
+
     with k.float_mode(FLUSH_RESULTS), k.repeat() as again:
         instruction = k.words(here.value)
-        kind, subject = instruction[0], instruction[1]
-        here.value += 8 * INSTRUCTION_WORDS
+        kind = instruction[_KIND]
+        subject = instruction[_SUBJECT]
+        here.value += WORD_BYTES * INSTRUCTION_WORDS
         fault = k.variable(k.constant(0, "int64"))
         with k.when(kind == RUN):
             fault.value = _run_calls(k, subject)
         with k.when((kind == FORK) & has_pool.value):
             fault.value = _fork(k, pool, subject)
         with k.when((kind == FORK) & ~has_pool.value), k.loop(pool[THREADS]) as part:
-            fault.value = k.select(fault.value != 0, fault.value, _run_calls(k, k.words(subject)[part]))
+            has_failed = fault.value != 0
+            fault.value = k.select(has_failed, fault.value, _run_calls(k, k.words(subject)[part]))
         with k.when(kind == SKIP):
-            here.value = k.select(k.array(k.pointer(subject), bool)[0], here.value, instruction[2])
-        budget.value -= instruction[3]
+            condition = k.array(k.pointer(subject), bool)[0]
+            here.value = k.select(condition, here.value, instruction[_DESTINATION])
+
+        budget.value -= instruction[_COST]
         with k.when(budget.value < 0):
-            status.value, k.arguments[0] = PAUSED, here.value
+            status.value = PAUSED
+            k.arguments[0] = here.value
         with k.when(fault.value != 0):
-            status.value, k.arguments[0] = FAILED, fault.value
+            status.value = FAILED
+            k.arguments[0] = fault.value
         again.value = (kind != END) & (status.value == FINISHED)
+
     with k.when(has_pool.value):
         k.atomic_store(pool, BUSY, 0)
     k.finish(status.value)
 
 
 def worker(k: Builder) -> None:
-    """Arguments: the pool, and this thread's number. It helps with each fork, and returns once idle for a while."""
-    pool, own = k.words(k.arguments[0]), k.arguments[1]
-    seen, idle = k.variable(k.constant(0, "int64")), k.variable(k.constant(0, "int64"))
+    """The kernel in which a pool's thread spins. It helps with each fork, and returns once idle for a while.
+
+    Its arguments are the pool, and this thread's number.
+    """
+    pool = k.words(k.arguments[0])
+    own_part = k.arguments[1]
+    seen_epoch = k.variable(k.constant(0, "int64"))
+    idle_spins = k.variable(k.constant(0, "int64"))
     spins = k.variable(k.constant(0, "int64"))
     with k.float_mode(FLUSH_RESULTS), k.repeat() as again:
         epoch = k.atomic_load(pool, EPOCH)
-        with k.when(epoch != seen.value):
-            seen.value, idle.value, spins.value = epoch, 0, 0
-            _take_parts(k, pool, epoch, own)
+        with k.when(epoch != seen_epoch.value):
+            seen_epoch.value = epoch
+            idle_spins.value = 0
+            spins.value = 0
+            _take_parts(k, pool, epoch, own_part)
         _wait(k, pool, spins)
-        idle.value += 1 - k.atomic_load(pool, BUSY)
-        again.value = (idle.value < IDLE_SPINS) & (k.atomic_load(pool, STOP) == 0)
+        idle_spins.value += 1 - k.atomic_load(pool, BUSY)  # waiting during a run does not count
+        again.value = (idle_spins.value < IDLE_SPINS) & (k.atomic_load(pool, STOP) == 0)
 
 
 def _wait(k: Builder, pool: MemRef, spins: Local) -> None:
@@ -96,18 +129,21 @@ def _wait(k: Builder, pool: MemRef, spins: Local) -> None:
 
 
 def _run_calls(k: Builder, first: Value) -> Value:
-    """The call that failed, or 0."""
+    """Run a chain of calls until one fails, and give that call's address, or else 0. A `first` of 0 runs none."""
     with k.scope():
         here = k.variable(first)
         with k.when(first != 0), k.repeat() as again:
             call = k.words(here.value)
-            succeeded = k.call_at(call[1], k.words(here.value + 16)) == 0
-            here.value = k.select(succeeded, call[0], here.value)
+            kernel = call[_KERNEL]
+            arguments = k.words(here.value + WORD_BYTES * _FIRST_ARGUMENT)
+            succeeded = k.call_at(kernel, arguments) == 0
+            here.value = k.select(succeeded, call[_NEXT_CALL], here.value)
             again.value = succeeded & (here.value != 0)
         return here.value
 
 
 def _fork(k: Builder, pool: MemRef, parts: Value) -> Value:
+    """Offer the parts to the pool, work on them too, and wait for them all. Give the call that failed, or 0."""
     epoch = pool[EPOCH] + 1
     pool[JOB] = parts
     k.atomic_store(pool, EPOCH, epoch)
@@ -122,15 +158,17 @@ def _fork(k: Builder, pool: MemRef, parts: Value) -> Value:
     return fault
 
 
-def _take_parts(k: Builder, pool: MemRef, epoch: Value, own: Value) -> None:
-    """Run this thread's part, then any that is still unclaimed: nobody waits for a thread that is asleep or gone."""
+def _take_parts(k: Builder, pool: MemRef, epoch: Value, own_part: Value) -> None:
+    """Run this thread's part, then steal any that is unclaimed: nobody waits for a thread that is asleep or gone."""
     threads = pool[THREADS]
-    with k.loop(threads) as turn:
-        ahead = own + k.number(turn)
+    with k.loop(threads) as iteration:
+        ahead = own_part + k.number(iteration)
         part = k.select(ahead < threads, ahead, ahead - threads)
         claim = part * LINE + CLAIMS
-        with k.when(k.atomic_load(pool, claim) < epoch), k.when(k.atomic_replace(pool, claim, epoch - 1, epoch)):
+        looks_free = k.atomic_load(pool, claim) < epoch
+        with k.when(looks_free), k.when(k.atomic_replace(pool, claim, epoch - 1, epoch)):
             fault = _run_calls(k, k.words(pool[JOB])[part])
             with k.when(fault != 0):
-                k.atomic_maximum(pool, FAULT, -fault)  # the earliest call, as on one thread
+                # Negated, the lowest address is the unsigned maximum. So the earliest call wins, as on one thread.
+                k.atomic_maximum(pool, FAULT, -fault)
             k.atomic_add(pool, DONE, 1)

@@ -1,4 +1,4 @@
-"""Which targets this CPU can run."""
+"""Detecting this CPU's features, and choosing a target that it can run."""
 
 from __future__ import annotations
 
@@ -17,21 +17,42 @@ from flatlite.jit.targets import GENERIC, MACHINE, TARGETS, Target
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
 
-# Where CPUID reports each feature: leaf, subleaf, register (from EAX to EDX) and bit.
+EAX, EBX, ECX, EDX, XCR0 = range(5)  # the words in which `_cpuid` answers
+
+# Where CPUID reports each feature: leaf, subleaf, register and bit.
 X86_FEATURES = {
-    "fma": (1, 0, 2, 12), "avx2": (7, 0, 1, 5), "bmi2": (7, 0, 1, 8), "avxvnni": (7, 1, 0, 4),
-    "avx512f": (7, 0, 1, 16), "avx512dq": (7, 0, 1, 17), "avx512bw": (7, 0, 1, 30), "avx512vl": (7, 0, 1, 31),
-    "avx512vnni": (7, 0, 2, 11), "f16c": (1, 0, 2, 29),
-}  # fmt: skip
-AVX_STATE, AVX512_STATE = 0x06, 0xE6  # the registers that the system must save, as bits of XCR0
-AT_HWCAP, HWCAP_ASIMDDP, PF_ARM_V82_DP = 16, 1 << 20, 43  # how Linux and Windows tell of the dot product
+    "fma": (1, 0, ECX, 12),
+    "f16c": (1, 0, ECX, 29),
+    "avx2": (7, 0, EBX, 5),
+    "bmi2": (7, 0, EBX, 8),
+    "avx512f": (7, 0, EBX, 16),
+    "avx512dq": (7, 0, EBX, 17),
+    "avx512bw": (7, 0, EBX, 30),
+    "avx512vl": (7, 0, EBX, 31),
+    "avx512vnni": (7, 0, ECX, 11),
+    "avxvnni": (7, 1, EAX, 4),
+}
+OSXSAVE_BIT = 27  # of ECX at leaf 1: the system has turned XGETBV on
+
+# The registers that the system must save when it switches threads, as bits of XCR0.
+AVX_STATE = 0x06
+AVX512_STATE = 0xE6
+
+# How Linux, and then Windows, tell of Arm's dot product.
+AT_HWCAP = 16
+HWCAP_ASIMDDP = 1 << 20
+PF_ARM_V82_DP = 43
 
 
 @cache
 def runnable_targets() -> tuple[Target, ...]:
-    """Best first."""
+    """The targets whose instructions this CPU has, best first."""
     present = _x86_features() if MACHINE == "x86_64" else _other_features()
-    return tuple(t for t in TARGETS if t.machine in ("", MACHINE) and present.issuperset(t.features.split()))
+    runnable = []
+    for target in TARGETS:
+        if target.machine in ("", MACHINE) and present.issuperset(target.features.split()):
+            runnable.append(target)
+    return tuple(runnable)
 
 
 def chosen_target() -> Target:
@@ -40,43 +61,62 @@ def chosen_target() -> Target:
     for target in runnable_targets():
         if wanted in ("", target.family, target.name):
             return target
-    known = any(wanted in (target.family, target.name) for target in TARGETS)
-    raise DelegateError(
-        f"FLATLITE_TARGET={wanted!r} {'needs instructions that this CPU lacks' if known else 'is not a target'}; "
-        f"unset it, or choose one of {', '.join(target.name for target in runnable_targets())}"
-    )
+    is_known = any(wanted in (target.family, target.name) for target in TARGETS)
+    problem = "needs instructions that this CPU lacks" if is_known else "is not a target"
+    choices = ", ".join(target.name for target in runnable_targets())
+    raise DelegateError(f"FLATLITE_TARGET={wanted!r} {problem}; unset it, or choose one of {choices}")
 
 
 def _x86_features() -> set[str]:
-    """Asked with a kernel of our own, so that a warm start need not load LLVM."""
-    kernel = function(bind(_identify), GENERIC)
+    """Those of `X86_FEATURES` that the CPU has and the system supports.
+
+    They are asked with a kernel of our own, which is cached, so that a warm start need not load LLVM.
+    """
+    kernel = function(bind(_cpuid), GENERIC)
 
     def ask(leaf: int, subleaf: int = 0) -> list[int]:
-        kernel(words := (ctypes.c_int64 * 5)(leaf, subleaf))
+        words = (ctypes.c_int64 * 5)(leaf, subleaf)
+        kernel(words)
         return list(words)
 
-    highest, saved = ask(0)[0], ask(1)[4]
-    if highest < 7 or saved & AVX_STATE != AVX_STATE:
+    max_leaf = ask(0)[EAX]
+    saved_state = ask(1)[XCR0]
+    if max_leaf < 7 or saved_state & AVX_STATE != AVX_STATE:
         return set()
-    answers = {(1, 0): ask(1), (7, 0): ask(7), (7, 1): ask(7, 1) if ask(7)[0] else [0] * 4}
-    found = {
-        name for name, (leaf, sub, register, bit) in X86_FEATURES.items() if answers[leaf, sub][register] >> bit & 1
-    }
-    return found if saved & AVX512_STATE == AVX512_STATE else found - {"avx512f"}
+    answers = {(1, 0): ask(1), (7, 0): ask(7)}
+    max_subleaf = answers[7, 0][EAX]
+    answers[7, 1] = ask(7, 1) if max_subleaf else [0, 0, 0, 0]
+
+    found = set()
+    for name, (leaf, subleaf, register, bit) in X86_FEATURES.items():
+        if (answers[leaf, subleaf][register] >> bit) & 1:
+            found.add(name)
+    if saved_state & AVX512_STATE != AVX512_STATE:
+        found.discard("avx512f")
+    return found
 
 
-def _identify(k: Builder) -> None:
-    """From a leaf and a subleaf to CPUID's four registers, and after leaf 1 the low half of XCR0."""
-    leaf, subleaf = (k.arguments[number].astype("int32") for number in range(2))
+def _cpuid(k: Builder) -> None:
+    """The kernel that runs CPUID on its arguments, a leaf and a subleaf.
+
+    It overwrites them with the four registers and then, for leaf 1, the low half of XCR0.
+    """
+    leaf = k.arguments[0].astype("int32")
+    subleaf = k.arguments[1].astype("int32")
     registers = k.assembly("cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}", leaf, subleaf)
     for number, register in enumerate(registers):
         k.arguments[number] = register.view("uint32").astype("int64")
-    with k.when((leaf == 1) & ((registers[2] >> 27 & 1) == 1)):  # the system has turned XGETBV on
-        k.arguments[4] = k.assembly("xgetbv", "={ax},={dx},{cx}", k.constant(0, "int32"))[0].astype("int64")
+    can_read_xcr0 = (leaf == 1) & (((registers[ECX] >> OSXSAVE_BIT) & 1) == 1)
+    with k.when(can_read_xcr0):
+        low_half, _ = k.assembly("xgetbv", "={ax},={dx},{cx}", k.constant(0, "int32"))
+        k.arguments[XCR0] = low_half.astype("int64")
 
 
 def _other_features() -> set[str]:
-    """The system is asked, since LLVM does not report Arm's dot product."""
+    """The features of a CPU that is not x86-64. They matter only if it is an Arm.
+
+    The system is asked, since LLVM does not report Arm's dot product.
+    """
     import_module(".codegen", __package__)  # LLVM links the code here, so it has to load
     if sys.platform == "win32":
         has_dot = ctypes.windll.kernel32.IsProcessorFeaturePresent(PF_ARM_V82_DP)
@@ -84,5 +124,6 @@ def _other_features() -> set[str]:
         has_dot = True  # every Apple Silicon Mac
     else:
         getauxval = getattr(ctypes.CDLL(None), "getauxval", None)
-        has_dot = getauxval and getauxval(ctypes.c_ulong(AT_HWCAP)) & HWCAP_ASIMDDP
+        capabilities = getauxval(ctypes.c_ulong(AT_HWCAP)) if getauxval else 0
+        has_dot = bool(capabilities & HWCAP_ASIMDDP)
     return {"neon", "dotprod"} if has_dot else {"neon"}

@@ -8,7 +8,10 @@ if TYPE_CHECKING:
 
 
 class KernelSpec(NamedTuple):
-    """A function of the kernel language with its constant parameters, which must be plain data with a full repr."""
+    """A function of the kernel language, bound to its compile-time parameters.
+
+    The spec's repr identifies its code in the cache, so the parameters must be plain data with a full repr.
+    """
 
     function: Callable[..., Any]
     parameters: dict[str, Any]
@@ -21,4 +24,5 @@ class KernelSpec(NamedTuple):
 
 
 def bind(function: Callable[..., Any], **parameters: Any) -> KernelSpec:
+    """Fix the compile-time parameters of a kernel, as `functools.partial` would."""
     return KernelSpec(function, parameters)

@@ -1,4 +1,8 @@
-"""Compiled kernels, loaded into this process."""
+"""Getting runnable code for kernels: from this process's memory, from the disk cache, or by compiling them.
+
+A kernel is known by its key, a hash of all that its code depends on: its spec, the target, the source that defines it,
+and the versions of the JIT and of LLVM. So a kernel that is cached is found without writing its IR.
+"""
 
 import ctypes
 import hashlib
@@ -19,22 +23,31 @@ from flatlite.jit.linker import link
 from flatlite.jit.progress import progress
 from flatlite.jit.targets import MACHINE, Target
 
+_UNNAMED = "unnamed_kernel"  # a function's name in its IR until its key, which may be a hash of that IR, is known
+
 
 class Library:
-    """The code of some kernels, by their keys. It is freed with this object."""
+    """Some kernels that were linked together into executable memory, which is freed with this object.
+
+    `objects` holds each one's object code, and `addresses` its entry point, by key. A pickle holds the object code,
+    which is linked again when it is loaded.
+    """
 
     def __init__(self, objects: dict[str, bytes], target: Target) -> None:
-        self._recipe = objects, target
-        self._memory, addresses = link(list(objects.values()), list(map(_symbol, objects)), target)
+        self._objects = objects
+        self._target = target
+        symbols = [_symbol(key) for key in objects]
+        self._memory, addresses = link(list(objects.values()), symbols, target)
         self.addresses = dict(zip(objects, addresses, strict=True))
-        _loaded.update(dict.fromkeys(objects, self))
+        for key in objects:
+            _loaded[key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Library, self._recipe
+        return Library, (self._objects, self._target)
 
 
 class Code(NamedTuple):
-    """One kernel, ready to call for as long as this lives."""
+    """A handle on one compiled kernel, which keeps it in memory and ready to call."""
 
     library: Library
     key: str
@@ -44,65 +57,97 @@ class Code(NamedTuple):
         return self.library.addresses[self.key]
 
 
+# The library that holds each kernel now in memory, by the kernel's key.
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
 
 def load(kernels: Mapping[str, KernelSpec], target: Target, opaque: Collection[str] = ()) -> list[Code]:
-    """Each of `kernels`, which are given under their reprs: already loaded, or from the disk cache, or compiled now.
+    """The code of each of `kernels`, which are given under their reprs: already loaded, cached, or compiled now.
 
-    A kernel may use only code that lies in the JIT or in the folder of its own function. Any other is named in
-    `opaque`, and is known by the IR that it writes.
+    A kernel may use only code that lies in the JIT or in the folder of its own function, since its key covers no more.
+    Any other is named in `opaque`, and is known by the IR that it writes.
     """
-    specs, version = {}, compiler_version() + repr(target)
+    version = compiler_version() + repr(target)
     keys = []
+    sources: dict[str, KernelSpec | str] = {}  # by key: a spec, or an opaque kernel's IR
     for name, kernel in kernels.items():
-        text = _written(kernel, target) if name in opaque else ""
-        keys.append(_digest([version, text] if text else [version, source_version(kernel.function.__module__), name]))
-        specs[keys[-1]] = text or kernel
-    libraries = {key: library for key in specs if (library := _loaded.get(key))}
-    objects = {key: disk_cache.read(key) for key in specs if key not in libraries}
-    if missing := [key for key, code in objects.items() if code is None]:
-        from flatlite.jit.codegen import generate
+        if name in opaque:
+            text = _ir_text(kernel, target)
+            key = _digest([version, text])
+            sources[key] = text
+        else:
+            key = _digest([version, source_version(kernel.function.__module__), name])
+            sources[key] = kernel
+        keys.append(key)
 
-        texts = (_written(specs[key], target).replace(_UNNAMED, _symbol(key), 1) for key in missing)
-        done, report = count(1), progress.get()
-        report(0, len(missing))
+    libraries = {}
+    objects = {}
+    missing = {}
+    for key, source in sources.items():
+        library = _loaded.get(key)
+        if library is not None:
+            libraries[key] = library
+            continue
+        cached = disk_cache.read(key)
+        if cached is None:
+            missing[key] = source
+        else:
+            objects[key] = bytes(cached)
+
+    if missing:
         try:
-            generated = generate(texts, target, lambda: report(next(done), len(missing)))
+            objects |= _compile(missing, target)
         except CompileError as error:
-            error.position = keys.index(missing[error.position])
+            culprit = list(missing)[error.position]
+            error.position = keys.index(culprit)
             raise
-        for key, code in zip(missing, generated, strict=True):
-            disk_cache.write(key, code)
-            objects[key] = memoryview(code)
     if objects:
-        libraries |= dict.fromkeys(objects, Library({key: bytes(code or b"") for key, code in objects.items()}, target))
+        in_given_order = {key: objects[key] for key in sources if key in objects}
+        libraries |= dict.fromkeys(objects, Library(in_given_order, target))
     return [Code(libraries[key], key) for key in keys]
 
 
-_UNNAMED = "unnamed_kernel"
+def _compile(sources: Mapping[str, KernelSpec | str], target: Target) -> dict[str, bytes]:
+    """Compile kernels to object code, by key, reporting progress and writing each to the disk cache."""
+    from flatlite.jit.codegen import generate
+
+    # Lazy, so that the first kernels compile while the later ones are written.
+    texts = (_ir_text(source, target).replace(_UNNAMED, _symbol(key), 1) for key, source in sources.items())
+    report = progress.get()
+    done = count(1)
+    report(0, len(sources))
+    generated = generate(texts, target, lambda: report(next(done), len(sources)))
+    objects = dict(zip(sources, generated, strict=True))
+    for key, code in objects.items():
+        disk_cache.write(key, code)
+    return objects
 
 
-def _written(kernel: KernelSpec | str, target: Target) -> str:
+def _ir_text(kernel: KernelSpec | str, target: Target) -> str:
+    """A kernel's IR, with its function called `_UNNAMED`. A string is that already."""
     from flatlite.jit.language import module_text
 
     return kernel if isinstance(kernel, str) else module_text(kernel, _UNNAMED, target)
 
 
 def _symbol(key: str) -> str:
+    """The name of a kernel's function in its object code."""
     return f"k{key[:16]}"
 
 
 def function(kernel: KernelSpec, target: Target) -> Callable[..., int]:
-    """One kernel as a function of the address of its arguments, which releases the GIL."""
+    """Load one kernel as a Python callable, which takes the address of its arguments and releases the GIL."""
     (code,) = load({repr(kernel): kernel}, target)
     loaded = callable_at(code.address, target)
-    vars(loaded)["code"] = code
+    vars(loaded)["code"] = code  # which stays in memory for as long as the callable lives
     return loaded
 
 
 def callable_at(address: int, target: Target) -> Callable[..., int]:
-    """The one way into generated code, where tests put an emulator for the targets that their CPU lacks."""
+    """A Python callable for the kernel at an address.
+
+    This is the one way into generated code, so tests put an emulator here for the targets that their CPU lacks.
+    """
     return ctypes.CFUNCTYPE(ctypes.c_int)(address)  # without argument types, a call is not slowed by checking them
 
 
@@ -112,28 +157,33 @@ def _digest(texts: Iterable[str]) -> str:
 
 @cache
 def compiler_version() -> str:
-    """Changes with the system, with the JIT's own code, and with the files of LLVM."""
-    here, llvm = os.path.dirname(__file__), os.path.join(os.path.dirname(llvmlite.__file__), "binding")
-    sizes = [f"{entry.name} {entry.stat().st_size}" for entry in _files(llvm)]
-    return _digest([sys.platform, MACHINE, str(object.__basicsize__), llvmlite.__version__, *sizes, _sources(here)])
+    """A hash that changes with the system, with the JIT's own source, and with the files of LLVM."""
+    llvm_folder = os.path.join(os.path.dirname(llvmlite.__file__), "binding")
+    llvm_files = [f"{entry.name} {entry.stat().st_size}" for entry in _files(llvm_folder)]
+    system = [sys.platform, MACHINE, str(object.__basicsize__)]
+    own_source = _folder_digest(os.path.dirname(__file__))
+    return _digest([*system, llvmlite.__version__, *llvm_files, own_source])
 
 
 @cache
 def source_version(module: str) -> str:
-    """Changes with any file in the folder of a module that has been imported."""
-    return _sources(os.path.dirname(sys.modules[module].__file__ or ""))
+    """A hash that changes with any file in a module's folder. The module must have been imported."""
+    return _folder_digest(os.path.dirname(sys.modules[module].__file__ or ""))
 
 
 @cache
-def _sources(folder: str) -> str:
+def _folder_digest(folder: str) -> str:
+    """A hash of the contents of the files that lie directly in a folder."""
     return _digest(map(_text, _files(folder)))
 
 
 def _files(folder: str) -> Iterator[os.DirEntry[str]]:
+    """The files that lie directly in a folder, in order of name."""
     with os.scandir(folder) as entries:
         yield from sorted((entry for entry in entries if entry.is_file()), key=lambda entry: entry.name)
 
 
 def _text(entry: os.DirEntry[str]) -> str:
+    """A file's contents, in an encoding that accepts any bytes."""
     with open(entry, encoding="latin-1") as file:
         return file.read()

@@ -1,7 +1,8 @@
-"""Making object code runnable.
+"""Linking object code into executable memory, with a minimal ELF linker of our own or else with LLVM's.
 
 Loading LLVM takes longer than all the rest of a warm start, and 50 MB. Kernels refer to nothing but their own
-constants, so where the format is known they are linked here without it.
+constants, so x86-64 ELF objects are linked here without it: their sections are copied into one image, and the one kind
+of relocation that they use is applied.
 """
 
 import ctypes
@@ -10,30 +11,59 @@ import struct
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from flatlite.jit.targets import MACHINE, Target
 
-ELF_X86_64 = b"\x7fELF\x02\x01", 62  # 64-bit little-endian, and the machine's number
-SYMBOL = "<I2xHq8x"  # its name, section and value
-RELOCATION = "<qIIq"  # its offset, kind, symbol and addend
-SYMBOL_TABLE, RELOCATIONS = 2, 4  # kinds of section
-IS_LOADED = 2  # a section's flag
-PC32 = 2  # the kind of relocation that stores a 32-bit distance
+# ELF's constants, under the names in its specification.
+ELF_MAGIC = b"\x7fELF\x02\x01"  # 64-bit and little-endian
+EM_X86_64 = 62
+SHT_SYMTAB = 2  # the kind of section that lists symbols
+SHT_RELA = 4  # the kind that lists relocations
+SHF_ALLOC = 2  # a section's flag: it is loaded into memory
+R_X86_64_PC32 = 2  # the kind of relocation that stores a 32-bit distance
+
+# The fields that are read from ELF's records.
+FILE_HEADER = struct.Struct("<40xQ12xH")  # where the section headers start, and their number
+SECTION_HEADER = struct.Struct("<4xIQ8xQQIIQ8x")  # as in `_Section`
+SYMBOL = struct.Struct("<I2xHq8x")  # its name's offset, its section, and its offset in that
+RELOCATION = struct.Struct("<qIIq")  # its offset, kind, symbol and addend
+
+
+class _Section(NamedTuple):
+    """The header of a section in an ELF object."""
+
+    kind: int
+    flags: int
+    start: int  # in the file
+    size: int
+    link: int  # for a symbol table, the section that holds its names
+    info: int  # for relocations, the section that they patch
+    alignment: int
+
+    def contents(self, code: bytes) -> bytes:
+        return code[self.start : self.start + self.size]
 
 
 def link(objects: Sequence[bytes], names: Sequence[str], target: Target) -> tuple[object, list[int]]:
-    """Something that keeps the code in memory, and the address of the named function of each object."""
-    image, starts = bytearray(), []
+    """Make objects runnable. Return what keeps their code in memory, and the address of each one's named function."""
+    image = bytearray()
+    starts = []
     for code, name in zip(objects, names, strict=True):
-        is_known = (code[:6], int.from_bytes(code[18:20], "little")) == ELF_X86_64 and hasattr(mmap, "PROT_EXEC")
-        if not is_known or (start := _place_elf(code, name.encode(), image)) is None:
+        start = _place_elf(code, name.encode(), image) if _can_link_here(code) else None
+        if start is None:
             check_executable_memory()  # LLVM's linker would not tell, and the first call would crash
             engine = _Engine(objects, names, target)
             return engine, engine.addresses
         starts.append(start)
     memory, base = _executable(image)
     return memory, [base + start for start in starts]
+
+
+def _can_link_here(code: bytes) -> bool:
+    """Whether an object is x86-64 ELF, on a system that has `mprotect`."""
+    machine = int.from_bytes(code[18:20], "little")
+    return code.startswith(ELF_MAGIC) and machine == EM_X86_64 and hasattr(mmap, "PROT_EXEC")
 
 
 def check_executable_memory() -> None:
@@ -47,8 +77,8 @@ def check_executable_memory() -> None:
 
 
 def _executable(image: bytes | bytearray) -> tuple[mmap.mmap, int]:
-    """Memory that holds the image, and its address."""
-    memory = mmap.mmap(-1, len(image) + 1, mmap.MAP_PRIVATE)
+    """Copy an image into new memory that can be run but no longer written. Return that, and its address."""
+    memory = mmap.mmap(-1, len(image) + 1, mmap.MAP_PRIVATE)  # a mapping cannot be empty
     memory.write(image)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     if _mprotect()(ctypes.c_void_p(base), ctypes.c_size_t(len(memory)), mmap.PROT_READ | mmap.PROT_EXEC):
@@ -62,32 +92,45 @@ def _mprotect() -> Callable[..., int]:
 
 
 def _place_elf(code: bytes, name: bytes, image: bytearray) -> int | None:
-    """Add an object to the image, and give the place of its function. None if it needs anything from outside."""
-    table, count = struct.unpack_from("<Q12xH", code, 40)
-    sections = list(struct.iter_unpack("<4xIQ8xQQIIQ8x", code[table : table + 64 * count]))
-    places = {}
-    for number, (_, flags, start, size, _, _, alignment) in enumerate(sections):
-        if flags & IS_LOADED:
-            image += bytes(-len(image) % max(alignment, 1))
-            places[number] = len(image)
-            image += code[start : start + size]
+    """Append an object to the image and relocate it. Return the offset there of its function `name`.
 
-    _, _, start, size, strings, _, _ = next(section for section in sections if section[0] == SYMBOL_TABLE)
-    symbols = list(struct.iter_unpack(SYMBOL, code[start : start + size]))
-    for kind, _, start, size, _, patched, _ in sections:
-        entries = struct.iter_unpack(RELOCATION, code[start : start + size]) if kind == RELOCATIONS else ()
-        for offset, how, symbol, addend in entries:
-            _, home, value = symbols[symbol]
-            if how != PC32 or home not in places:
+    The result is None if the object needs anything from outside, or another kind of relocation.
+    """
+    headers_start, section_count = FILE_HEADER.unpack_from(code)
+    headers = code[headers_start : headers_start + SECTION_HEADER.size * section_count]
+    sections = list(map(_Section._make, SECTION_HEADER.iter_unpack(headers)))
+
+    placed_at: dict[int, int] = {}  # each loaded section's offset in the image, by its number
+    for number, section in enumerate(sections):
+        if section.flags & SHF_ALLOC:
+            padding = -len(image) % max(section.alignment, 1)
+            image += bytes(padding)
+            placed_at[number] = len(image)
+            image += section.contents(code)
+
+    symbol_table = next(section for section in sections if section.kind == SHT_SYMTAB)
+    symbols = list(SYMBOL.iter_unpack(symbol_table.contents(code)))
+    for section in sections:
+        if section.kind != SHT_RELA:
+            continue
+        for offset, kind, symbol, addend in RELOCATION.iter_unpack(section.contents(code)):
+            _, symbol_section, symbol_offset = symbols[symbol]
+            if kind != R_X86_64_PC32 or symbol_section not in placed_at:
                 return None  # such as a call of the C library
-            site = places[patched] + offset
-            struct.pack_into("<i", image, site, places[home] + value + addend - site)
-    names = sections[strings][2]
-    return next(int(places[home] + value) for at, home, value in symbols if code.startswith(name + b"\0", names + at))
+            site = placed_at[section.info] + offset
+            destination = placed_at[symbol_section] + symbol_offset + addend
+            struct.pack_into("<i", image, site, destination - site)
+
+    names_start = sections[symbol_table.link].start
+    return next(
+        int(placed_at[symbol_section] + symbol_offset)
+        for name_offset, symbol_section, symbol_offset in symbols
+        if code.startswith(name + b"\0", names_start + name_offset)
+    )
 
 
 class _Engine:
-    """LLVM's own linker, whose memory is freed with this object."""
+    """Objects linked by LLVM's own linker, MCJIT. Their memory is freed with this object."""
 
     def __init__(self, objects: Sequence[bytes], names: Sequence[str], target: Target) -> None:
         from llvmlite import binding
@@ -107,6 +150,7 @@ class _Engine:
 
 
 def _close(engine: Any, context: Any, lock: Any) -> None:
+    """Free an `_Engine`'s code and its context, holding the lock on LLVM."""
     with lock:
         engine.close()
         context.close()

@@ -1,4 +1,4 @@
-"""Memory for generated code."""
+"""Allocating aligned memory for generated code, and placing arrays in it."""
 
 import mmap
 import os
@@ -13,11 +13,13 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.integers import round_up
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # bytes, as in the widest vector
 HUGE_PAGE = 2**21
 
 
 class Sized(Protocol):
+    """A description of an array that needs memory, such as a tensor's `Spec`."""
+
     @property
     def shape(self) -> Shape: ...
     @property
@@ -30,7 +32,10 @@ S = TypeVar("S", bound=Sized)
 
 
 def aligned_bytes(size: int) -> Array:
-    """Do not count on its contents."""
+    """A new array of `size` bytes, which starts at a multiple of `ALIGNMENT`. Do not count on its contents.
+
+    In a guard mode it lies against a guard page instead, and need not be aligned.
+    """
     if mode := guard_mode():
         from flatlite.jit.guard import guarded_bytes
 
@@ -46,7 +51,9 @@ def aligned_bytes(size: int) -> Array:
 
 
 def _aligned_part(block: Array, size: int, alignment: int) -> Array:
-    return np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % alignment)
+    """The `size` bytes of a block that start at its first aligned address."""
+    padding = -block.ctypes.data % alignment
+    return np.frombuffer(block.data, np.uint8, size, padding)
 
 
 def address_space_left() -> int | None:
@@ -57,8 +64,11 @@ def address_space_left() -> int | None:
 
     # Each cap, and the column of /proc/self/statm that counts the pages which it applies to.
     columns = {resource.RLIMIT_AS: 0, resource.RLIMIT_DATA: 5}
-    caps = {column: resource.getrlimit(kind)[0] for kind, column in columns.items()}
-    caps = {column: cap for column, cap in caps.items() if cap != resource.RLIM_INFINITY}
+    caps = {}
+    for kind, column in columns.items():
+        soft_limit, _ = resource.getrlimit(kind)
+        if soft_limit != resource.RLIM_INFINITY:
+            caps[column] = soft_limit
     if not caps:
         return None
     try:
@@ -70,17 +80,20 @@ def address_space_left() -> int | None:
 
 
 def side_by_side(specs: Sequence[S]) -> dict[S, Array]:
-    """Memory for arrays that are all alive together, in their order."""
-    *offsets, size = accumulate((round_up(spec.nbytes, ALIGNMENT) for spec in specs), initial=0)
-    return in_one_block(specs, offsets, aligned_bytes(size))
+    """An array for each spec, one after another in a new block, for arrays that are all alive together."""
+    padded_sizes = [round_up(spec.nbytes, ALIGNMENT) for spec in specs]
+    *offsets, total = accumulate(padded_sizes, initial=0)
+    return in_one_block(specs, offsets, aligned_bytes(total))
 
 
 def in_one_block(specs: Sequence[S], offsets: Sequence[int], block: Array) -> dict[S, Array]:
+    """An array for each spec, at its offset in `block`. In a guard mode each gets guarded memory of its own."""
     if guard_mode():
         return {spec: np.ndarray(spec.shape, spec.dtype, aligned_bytes(spec.nbytes)) for spec in specs}
     return {spec: np.ndarray(spec.shape, spec.dtype, block, at) for spec, at in zip(specs, offsets, strict=True)}
 
 
 def guard_mode() -> str:
+    """The value of FLATLITE_GUARD, which `guard.py` explains. It is empty if guard pages are off."""
     mode = os.environ.get("FLATLITE_GUARD", "")
     return "" if mode == "0" else mode

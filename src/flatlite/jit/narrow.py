@@ -1,7 +1,9 @@
-"""Integers that are worked out in 32 bits and kept in 8: saturating, interleaving and looking up vectors of bytes."""
+"""Vectors of bytes: saturating packs, interleaving, and table look-up by shuffles.
+
+Quantised kernels compute in 32 bits and store 8. The functions here name the CPU's own instructions for bytes.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,106 +15,170 @@ from flatlite.jit.values import I32, Emitter, Numeric, Value
 BYTE = np.dtype(np.uint8)
 X86_PREFIXES = {32: "llvm.x86.avx2.{}", 64: "llvm.x86.avx512.{}.512"}  # by the bytes of a vector
 BLOCK = 16  # x86 packs and shuffles bytes within blocks of this size
+TBX_BLOCKS = 4  # Arm's widest table look-up reads so many blocks
 
 
-class Small(Value):
-    """A 32-bit vector that knows a short way to its low bytes. LLVM drops whichever form is not used."""
+class Narrowable(Value):
+    """An int32 vector that also knows a cheaper way than truncation to compute its low bytes.
 
-    __slots__ = ("_bytes",)
+    `low_bytes` emits that way, and is called only by a conversion to int8 or uint8. LLVM drops the 32-bit form if
+    nothing else uses it. Adding a constant, such as a zero point, keeps the shortcut, since it can be done modulo 256.
+    """
+
+    __slots__ = ("_low_bytes",)
 
     def __init__(self, wide: Value, low_bytes: Callable[[], Value]) -> None:
         super().__init__(wide.k, wide.code, wide.dtype, wide.lanes)
-        self._bytes = low_bytes
+        self._low_bytes = low_bytes
 
     def astype(self, dtype: DTypeLike) -> Value:
-        return self._bytes().view(dtype) if np.dtype(dtype) in (np.int8, BYTE) else super().astype(dtype)
+        if np.dtype(dtype) in (np.int8, BYTE):
+            return self._low_bytes().view(dtype)
+        return super().astype(dtype)
 
     def __add__(self, other: Numeric) -> Value:
         total = super().__add__(other)
-        return Small(total, lambda: self.astype(BYTE) + other % 256) if isinstance(other, int) else total
+        if isinstance(other, int):
+            return Narrowable(total, lambda: self.astype(BYTE) + other % 256)
+        return total
 
 
 def widened(x: Value) -> Value:
-    return Small(x.astype(I32), lambda: x) if x.dtype.itemsize == 1 and x.lanes else x.astype(I32)
+    """`x` as int32. A vector of bytes remembers its narrow form, so narrowing it again costs nothing."""
+    wide = x.astype(I32)
+    if x.dtype.itemsize == 1 and x.lanes:
+        return Narrowable(wide, lambda: x)
+    return wide
 
 
 def clipped(x: Value, low: int, high: int, wide: Value) -> Value:
-    """`wide` is `x` held between the bounds."""
+    """Give `wide`, which is `x` held between the bounds, a shortcut to bytes if the bounds fit int8 or uint8.
+
+    The shortcut packs `x` with saturation, and then applies to the bytes any bound that is tighter than their range.
+    """
+    k = x.k
     dtype = np.dtype(np.int8 if high < 128 else BYTE)
-    least, most, k = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), x.k
-    if not (x.dtype == I32 and x.lanes and least <= low <= high <= most):
+    type_min = int(np.iinfo(dtype).min)
+    type_max = int(np.iinfo(dtype).max)
+    if not (x.dtype == I32 and x.lanes and type_min <= low <= high <= type_max):
         return wide
 
     def low_bytes() -> Value:
-        packed, sign = _saturated(x, dtype), "s" if least else "u"
-        packed = packed if low == least else k.standard(f"{sign}max", packed, low)
-        return packed if high == most else k.standard(f"{sign}min", packed, high)
+        packed = _saturated(x, dtype)
+        sign = "s" if dtype.kind == "i" else "u"
+        if low != type_min:
+            packed = k.standard(f"{sign}max", packed, low)
+        if high != type_max:
+            packed = k.standard(f"{sign}min", packed, high)
+        return packed
 
-    return Small(wide, low_bytes)
+    return Narrowable(wide, low_bytes)
 
 
 def _saturated(x: Value, dtype: np.dtype[Any]) -> Value:
-    k, lanes = x.k, x.k.target.lanes
-    count = x.lanes // lanes
-    if k.target.machine != "x86_64" or x.lanes not in (2 * lanes, 4 * lanes):  # LLVM knows this pattern
-        return k.standard("smin", k.standard("smax", x, np.iinfo(dtype).min), np.iinfo(dtype).max).astype(dtype)
+    """An int32 vector narrowed to int8 or uint8, with saturation."""
+    k = x.k
+    lanes = k.target.lanes
+    if k.target.machine != "x86_64" or x.lanes not in (2 * lanes, 4 * lanes):
+        limits = np.iinfo(dtype)
+        held = k.standard("smin", k.standard("smax", x, limits.min), limits.max)
+        return held.astype(dtype)  # LLVM knows this pattern
+
     parts = x.split(lanes)
     words = [_x86(k, "packssdw", np.int16, a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    packed = _x86(k, "packsswb" if dtype.kind == "i" else "packuswb", dtype, words[0], words[-1])
-    order = [4 * block + part for part in range(count) for block in range(lanes // 4)]
+    pack = "packsswb" if dtype.kind == "i" else "packuswb"
+    packed = _x86(k, pack, dtype, words[0], words[-1])
+    # Packing works block by block, so each block now has four bytes from each part. Bring each part's together.
+    order = [4 * block + part for part in range(len(parts)) for block in range(lanes // 4)]
     return packed.view(I32).pick(order).view(dtype)
 
 
 def _x86(k: Emitter, name: str, dtype: DTypeLike, *operands: Value) -> Value:
-    result = k.constant(0, dtype, k.target.vector_bytes // np.dtype(dtype).itemsize)
-    return result.like(k.call(X86_PREFIXES[k.target.vector_bytes].format(name), result.type, *operands))
+    """Call the AVX2 or AVX-512 form of an intrinsic, which gives one whole register of `dtype`."""
+    size = k.target.vector_bytes
+    result = k.constant(0, dtype, size // np.dtype(dtype).itemsize)
+    intrinsic = X86_PREFIXES[size].format(name)
+    return result.like(k.call(intrinsic, result.type, *operands))
 
 
 def summed_pairs(unsigned: Value, signed: Value) -> Value:
-    """Products of bytes as int16. On x86 each two neighbours are added, which must not saturate."""
-    if unsigned.k.target.machine == "x86_64":
-        return _x86(unsigned.k, "pmadd.ub.sw" if unsigned.lanes == 32 else "pmaddubs.w", np.int16, unsigned, signed)
+    """The products of two vectors of bytes, as int16.
+
+    On x86 (`vpmaddubsw`) each two neighbouring products are added, and the caller must see that no sum saturates.
+    Elsewhere each product keeps its own lane, and `unsigned` is read as int8, so its values must be under 128.
+    """
+    k = unsigned.k
+    if k.target.machine == "x86_64":
+        name = "pmadd.ub.sw" if unsigned.lanes == 32 else "pmaddubs.w"  # LLVM's spellings for AVX2 and AVX-512
+        return _x86(k, name, np.int16, unsigned, signed)
     return unsigned.view(np.int8).astype(np.int16) * signed.astype(np.int16)
 
 
 def _repeated(x: Value) -> Value:
-    """Over a whole vector, which a load can do at no cost."""
+    """Bytes repeated to fill a whole register, which a load can do at no cost."""
     return x.pick([lane % x.lanes for lane in range(x.k.target.vector_bytes)])
 
 
 def interleaved(rows: Sequence[Value]) -> Value:
-    """On x86-64: up to four bytes for each lane, one from each of `rows`. Any bytes beyond those mean nothing."""
-    k, count = rows[0].k, rows[0].lanes // 4
+    """Up to four vectors of bytes, interleaved for a dot product: byte 4 × i + r is `rows[r][i]`. It is for x86-64.
+
+    With fewer than four rows, the bytes of the missing ones mean nothing.
+    """
+    k = rows[0].k
+    words_per_row = rows[0].lanes // 4
     words = k.joined([row.view(I32) for row in rows])
-    blocks = words.pick([min(row, len(rows) - 1) * count + word for word in range(count) for row in range(4)])
-    order = k.numbers([place % 4 * 4 + place % BLOCK // 4 for place in range(BLOCK * count)], BYTE)
+
+    # Bytes can be shuffled only within a block. So first give each block one 32-bit word of each row.
+    sources = []
+    for word in range(words_per_row):
+        for row in range(4):
+            sources.append(min(row, len(rows) - 1) * words_per_row + word)
+    blocks = words.pick(sources)
+
+    # Then transpose each block as a 4 × 4 matrix.
+    transposed = [4 * row + column for column in range(4) for row in range(4)]
+    order = k.numbers(transposed * words_per_row, BYTE)
     return _x86(k, "pshuf.b", BYTE, blocks.view(BYTE), k.opaque(order))
 
 
 def looked_up(table: Callable[[int], Value], codes: Value) -> Value:
-    """The entries of 256 bytes at `codes`. `table(n)` gives the nth block of them."""
-    k, size = codes.k, codes.k.target.vector_bytes
+    """The entries at `codes` of a table of 256 bytes, found by shuffles in place of a gather.
+
+    `table(n)` loads the table's nth `BLOCK` of bytes.
+    """
+    k = codes.k
+    size = k.target.vector_bytes
     blocks = [table(number) for number in range(256 // BLOCK)]
+    look_up = _look_up_on_x86 if k.target.machine == "x86_64" else _look_up_on_arm
+    whole_registers = codes.pick([lane % codes.lanes for lane in range(round_up(codes.lanes, size))])
+    found = [look_up(blocks, part) for part in whole_registers.split(size)]
+    return k.joined(found).pick(range(codes.lanes))
 
-    def on_x86(index: Value) -> Value:
-        within = index & (BLOCK - 1)
-        flags = [(index.view(np.int16) << shift).view(np.int8) < 0 for shift in range(4)]
 
-        def among(blocks: Sequence[Value], depth: int) -> Value:
-            if len(blocks) == 1:
-                return _x86(k, "pshuf.b", BYTE, _repeated(blocks[0]), within)
-            half = len(blocks) // 2
-            return k.select(flags[depth], among(blocks[half:], depth + 1), among(blocks[:half], depth + 1))
+def _look_up_on_x86(blocks: Sequence[Value], codes: Value) -> Value:
+    """Look up one register of codes: the low four bits shuffle every block, and the high four choose among them."""
+    k = codes.k
+    within_block = codes & (BLOCK - 1)
+    # From the top bit down. x86 cannot shift bytes, but a shift of words also brings each byte's bit to its sign.
+    high_bits = [(codes.view(np.int16) << shift).view(np.int8) < 0 for shift in range(4)]
 
-        return among(blocks, 0)
+    def among(candidates: Sequence[Value], depth: int) -> Value:
+        if len(candidates) == 1:
+            return _x86(k, "pshuf.b", BYTE, _repeated(candidates[0]), within_block)
+        middle = len(candidates) // 2
+        upper = among(candidates[middle:], depth + 1)
+        lower = among(candidates[:middle], depth + 1)
+        return k.select(high_bits[depth], upper, lower)
 
-    def on_arm(index: Value) -> Value:
-        def further(found: Value, first: int) -> Value:  # an index past these four blocks changes nothing
-            four, rest = blocks[first : first + 4], index - first * BLOCK
-            return found.like(k.call("llvm.aarch64.neon.tbx4.v16i8", found.type, found, *four, rest))
+    return among(blocks, 0)
 
-        return reduce(further, range(0, len(blocks), 4), index)
 
-    filled = codes.pick([lane % codes.lanes for lane in range(round_up(codes.lanes, size))])
-    found = map(on_x86 if k.target.machine == "x86_64" else on_arm, filled.split(size))
-    return k.joined(list(found)).pick(range(codes.lanes))
+def _look_up_on_arm(blocks: Sequence[Value], codes: Value) -> Value:
+    """Look up one register of codes with `tbx`, which leaves a lane alone if its index is outside the given blocks."""
+    k = codes.k
+    found = codes  # any start will do, since every lane is replaced once
+    for first in range(0, len(blocks), TBX_BLOCKS):
+        group = blocks[first : first + TBX_BLOCKS]
+        indices = codes - first * BLOCK
+        found = found.like(k.call("llvm.aarch64.neon.tbx4.v16i8", found.type, found, *group, indices))
+    return found

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
 
 import numpy as np
 
@@ -10,17 +9,30 @@ from flatlite.jit.narrow import clipped
 from flatlite.jit.targets import Dot
 from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, type_suffix
 
+_X86_CURRENT_ROUNDING = 4  # tells an AVX-512 conversion to round as the control register says
+_ARM_FULL_SYSTEM = 15  # the option of `isb`
+
 
 class Operations(Emitter):
+    """The layer of the kernel builder that has arithmetic beyond Python's operators, and special instructions."""
+
     def masked(self, access: str, data: Value, *arguments: Value | tuple[str, str]) -> Value:
-        """A load, store, gather or scatter of some lanes only."""
-        writes, pointers = access in ("store", "scatter"), f"v{data.lanes}" * (access in ("gather", "scatter"))
-        aligned = *arguments[: 1 + writes], ("i32", "1"), *arguments[1 + writes :]
-        name = f"llvm.masked.{access}.{type_suffix(data)}.{pointers}p0"
-        return data.like(self.call(name, "void" if writes else data.type, *aligned))
+        """Emit a "load", "store", "gather" or "scatter" of some lanes only. `data` gives the vector's type.
+
+        The `arguments` are those of LLVM's intrinsic, without the alignment. To read, they are the address, the mask
+        and the value of the other lanes. To write, they are the value, the address and the mask, and the result is
+        void.
+        """
+        writes = access in ("store", "scatter")
+        pointer_type = f"v{data.lanes}p0" if access in ("gather", "scatter") else "p0"
+        name = f"llvm.masked.{access}.{type_suffix(data)}.{pointer_type}"
+        after_address = 2 if writes else 1
+        alignment = ("i32", "1")
+        operands = [*arguments[:after_address], alignment, *arguments[after_address:]]
+        return data.like(self.call(name, "void" if writes else data.type, *operands))
 
     def fma(self, a: Numeric, b: Numeric, c: Numeric) -> Value:
-        """a × b + c, with one rounding where the CPU can."""
+        """The fused multiply-add a × b + c, with one rounding where the CPU can."""
         a, b, c = self.unify(a, b, c)
         return self.standard("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c
 
@@ -32,38 +44,55 @@ class Operations(Emitter):
         return self._extreme("max", a, b)
 
     def minimum(self, a: Numeric, b: Numeric) -> Value:
+        """The smaller one, or NaN if either is."""
         return self._extreme("min", a, b)
 
     def _extreme(self, which: str, first: Numeric, second: Numeric) -> Value:
+        """The "max" or the "min" of two numbers. For floats it is cheaper if `first` is a Python number."""
         a, b = self.unify(first, second)
         if a.dtype.kind != "f":
-            return self.standard(("s" if a.dtype.kind == "i" else "u") + which, a, b)
-        chosen = self.select(a > b if which == "max" else a < b, a, b)  # b, if either is NaN
+            sign = "s" if a.dtype.kind == "i" else "u"
+            return self.standard(sign + which, a, b)
+        first_wins = a > b if which == "max" else a < b
+        chosen = self.select(first_wins, a, b)  # b, if either is NaN
         if not isinstance(first, Value) and not np.isnan(first):
             return chosen
+        # A NaN in `a` would be lost, so set every bit there: all ones is a NaN.
         bits = np.dtype(f"i{a.dtype.itemsize}")
-        return (chosen.view(bits) | -(a != a).astype(bits)).view(a.dtype)  # all ones is a NaN
+        chosen_bits = chosen.view(bits)
+        ones_where_nan = -(a != a).astype(bits)
+        return (chosen_bits | ones_where_nan).view(a.dtype)
 
     def clip(self, x: Value, low: float, high: float) -> Value:
         """`x` held between two numbers. A NaN stays one."""
-        held = x if low == -np.inf else self.maximum(low, x)
-        held = held if high == np.inf else self.minimum(high, held)
-        return clipped(x, int(low), int(high), held) if x.dtype == I32 and np.isfinite(high - low) else held
+        held = x
+        if low != -np.inf:
+            held = self.maximum(low, held)
+        if high != np.inf:
+            held = self.minimum(high, held)
+        if x.dtype == I32 and np.isfinite(high - low):
+            return clipped(x, int(low), int(high), held)
+        return held
 
     def whole(self, x: Value) -> Value:
-        """As a 32-bit integer, rounded as this kernel rounds. It is for x86-64."""
+        """Round float32 vectors to int32 in the current rounding mode, which `float_mode` sets. It is for x86-64."""
         name = {32: "llvm.x86.avx.cvt.ps2dq.256", 64: "llvm.x86.avx512.mask.cvtps2dq.512"}[self.target.vector_bytes]
-        zero, in_current_mode = self.constant(0, I32, self.target.lanes), self.constant(4, I32)
-        extra = (zero, self.constant(-1, np.int16), in_current_mode) if self.target.has_masks else ()
-        return self.joined([zero.like(self.call(name, zero.type, part, *extra)) for part in x.split(zero.lanes)])
+        zero = self.constant(0, I32, self.target.lanes)
+        avx512_operands = []
+        if self.target.has_masks:
+            every_lane = self.constant(-1, np.int16)
+            avx512_operands = [zero, every_lane, self.constant(_X86_CURRENT_ROUNDING, I32)]
+        parts = [zero.like(self.call(name, zero.type, part, *avx512_operands)) for part in x.split(zero.lanes)]
+        return self.joined(parts)
 
     @contextmanager
     def float_mode(self, bits: int) -> Iterator[None]:
-        """Sets some bits of x86's control register for the while. Other CPUs have no use for it."""
+        """Set some bits of x86's control register, MXCSR, for the block. Other CPUs have no use for it."""
         if self.target.machine != "x86_64" or not bits:
             yield
             return
-        old, new = (self.emit.stack_slot(4, 4) for _ in range(2))
+        old = self.emit.stack_slot(4, 4)
+        new = self.emit.stack_slot(4, 4)
         self.call("llvm.x86.sse.stmxcsr", "void", ("ptr", old))
         mode = Value(self, self.emit.value(f"load i32, ptr {old}"), I32) | bits
         self.emit.do(f"store {mode.typed}, ptr {new}")
@@ -72,7 +101,7 @@ class Operations(Emitter):
         self.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", old))
 
     def fold(self, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
-        """All lanes of a vector, whose width is a power of two, combined into a scalar."""
+        """A horizontal reduction: all lanes of a vector, whose width is a power of two, combined into a scalar."""
         while vector.lanes > 1:
             half = vector.lanes // 2
             vector = combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
@@ -85,62 +114,95 @@ class Operations(Emitter):
         return Value(self, self.call(f"llvm.vector.reduce.or.{type_suffix(flags)}", "i1", flags), BOOL)
 
     def dot(self, dot: Dot, total: Value, x: Value, w: Value) -> Value:
-        """One multiply-add step. `x` and `w` have `dot.group` lanes for each lane of `total`."""
+        """One multiply-add step: each lane of `total` gains the products of `dot.group` lanes of `x` and `w`."""
         if dot.intrinsic and dot.accumulates:
-            return total.like(self.call(dot.intrinsic, total.type, total, *self._dot_operands(x, w)))
+            if self.target.machine == "x86_64":
+                # LLVM's x86 signatures have changed between releases, and it still reads the oldest, which take int32.
+                x = x.view(I32)
+                w = w.view(I32)
+            return total.like(self.call(dot.intrinsic, total.type, total, x, w))
         if dot.intrinsic:
             return total + total.like(self.call(dot.intrinsic, total.type, x, w))
         if dot.group == 1:
             return self.fma(x.astype(dot.total), w.astype(dot.total), total)
         products = x.astype(dot.total) * w.astype(dot.total)
-        return total + reduce(Value.__add__, (products.pick(range(i, x.lanes, dot.group)) for i in range(dot.group)))
-
-    def _dot_operands(self, x: Value, w: Value) -> list[Value]:
-        # LLVM's x86 signatures have changed between releases, and it still reads the oldest.
-        return [value.view(I32) if self.target.machine == "x86_64" else value for value in (x, w)]
+        sums = products.pick(range(0, x.lanes, dot.group))
+        for member in range(1, dot.group):
+            sums += products.pick(range(member, x.lanes, dot.group))
+        return total + sums
 
     def multiply_high(self, a: Numeric, b: Numeric, shift: int) -> Value:
-        """(a × b + 2^30) >> shift for 32-bit integers, where `shift` is 31 or 32."""
+        """The fixed-point product (a × b + 2^30) >> shift of 32-bit integers, where `shift` is 31 or 32.
+
+        With 31 it is the rounding, doubling high multiply of requantisation.
+        """
         a, b = self.unify(a, b)
-        lanes = a.lanes
-        if self.target.machine == "aarch64" and lanes and lanes % 4 == 0:
-            name, pairs = "llvm.aarch64.neon.sqrdmulh.v4i32", zip(a.split(4), b.split(4), strict=True)
-            high = self.joined([x.like(self.call(name, x.type, x, y)) for x, y in pairs])
-            return high if shift == 31 else high >> 1
-        if self.target.machine != "x86_64" or not lanes or lanes % self.target.lanes:
-            return ((a.astype(I64) * b.astype(I64) + 2**30) >> shift).astype(I32)
-        # x86 multiplies the even lanes only, so the odd ones take a second turn.
-        swapped = [lane | 1 for lane in range(lanes)]
-        even, odd = ((_low_half(x) * _low_half(y) + 2**30) for x, y in ((a, b), (a.pick(swapped), b.pick(swapped))))
-        if shift == 32:
-            return even.view(I32).pick(
-                [lane + 1 if lane % 2 == 0 else lanes + lane for lane in range(lanes)], odd.view(I32)
-            )
-        even, odd = even.view(np.uint64) >> shift, odd << (32 - shift)
-        return even.view(I32).pick([lane + lanes * (lane % 2) for lane in range(lanes)], odd.view(I32))
+        if self.target.machine == "aarch64" and a.lanes and a.lanes % 4 == 0:
+            return self._multiply_high_on_arm(a, b, shift)
+        if self.target.machine == "x86_64" and a.lanes and a.lanes % self.target.lanes == 0:
+            return _multiply_high_on_x86(a, b, shift)
+        product = a.astype(I64) * b.astype(I64)
+        return ((product + 2**30) >> shift).astype(I32)
+
+    def _multiply_high_on_arm(self, a: Value, b: Value, shift: int) -> Value:
+        """`multiply_high` by `sqrdmulh`, which does it for a shift of 31, four lanes at a time."""
+        parts = []
+        for left, right in zip(a.split(4), b.split(4), strict=True):
+            parts.append(left.like(self.call("llvm.aarch64.neon.sqrdmulh.v4i32", left.type, left, right)))
+        high = self.joined(parts)
+        return high if shift == 31 else high >> 1
 
     def leading_zeros(self, x: Value) -> Value:
+        """How many zero bits lie above the highest one. For 0, that is the type's width."""
         return x.like(self.call(f"llvm.ctlz.{type_suffix(x)}", x.type, x, self.constant(0, BOOL)))
 
     def prefetch(self, pointer: str) -> None:
         """Start to bring memory into the cache. Any address is safe."""
-        read, keep, data = (self.constant(number, I32) for number in (0, 3, 1))
-        self.call("llvm.prefetch.p0", "void", ("ptr", pointer), read, keep, data)
+        for_reading = self.constant(0, I32)
+        highest_locality = self.constant(3, I32)
+        data_cache = self.constant(1, I32)
+        self.call("llvm.prefetch.p0", "void", ("ptr", pointer), for_reading, highest_locality, data_cache)
 
     def assembly(self, instruction: str, registers: str, *operands: Value) -> list[Value]:
-        """One instruction on 32-bit registers, which are named as in LLVM's constraints."""
-        count, given = registers.count("="), ", ".join(value.typed for value in operands)
-        results = f"{{{', '.join(['i32'] * count)}}}"
-        outcome = self.emit.value(f'call {results} asm sideeffect "{instruction}", "{registers}"({given})')
-        return [Value(self, self.emit.value(f"extractvalue {results} {outcome}, {n}"), I32) for n in range(count)]
+        """Emit one instruction as inline assembly, and return its 32-bit outputs.
+
+        `registers` is in the syntax of LLVM's constraints, where "=" marks an output.
+        """
+        count = registers.count("=")
+        result_type = "{" + ", ".join(["i32"] * count) + "}"
+        inputs = ", ".join(value.typed for value in operands)
+        result = self.emit.value(f'call {result_type} asm sideeffect "{instruction}", "{registers}"({inputs})')
+        codes = [self.emit.value(f"extractvalue {result_type} {result}, {index}") for index in range(count)]
+        return [Value(self, code, I32) for code in codes]
 
     def pause(self) -> None:
         """Tell the CPU that this is a spin loop."""
         if self.target.machine == "x86_64":
             self.call("llvm.x86.sse2.pause", "void")
         elif self.target.machine == "aarch64":
-            self.call("llvm.aarch64.isb", "void", self.constant(15, I32))
+            self.call("llvm.aarch64.isb", "void", self.constant(_ARM_FULL_SYSTEM, I32))
 
 
-def _low_half(pairs: Value) -> Value:
-    return (pairs.view(I64) << 32) >> 32
+def _multiply_high_on_x86(a: Value, b: Value, shift: int) -> Value:
+    """`multiply_high` by `vpmuldq`, which multiplies the even lanes only, so that the odd ones need a second one."""
+    lanes = a.lanes
+    odd_lanes = [lane | 1 for lane in range(lanes)]
+    odd_a = a.pick(odd_lanes)
+    odd_b = b.pick(odd_lanes)
+    even = _even_lanes(a) * _even_lanes(b) + 2**30
+    odd = _even_lanes(odd_a) * _even_lanes(odd_b) + 2**30
+
+    # One shuffle interleaves the results. Each odd one is the high half of its product, and so already in its lane.
+    if shift == 32:
+        even_half = 1  # the high one
+    else:
+        even = even.view(np.uint64) >> shift
+        odd = odd << (32 - shift)
+        even_half = 0
+    order = [lane + even_half if lane % 2 == 0 else lanes + lane for lane in range(lanes)]
+    return even.view(I32).pick(order, odd.view(I32))
+
+
+def _even_lanes(x: Value) -> Value:
+    """The even lanes of an int32 vector, sign-extended to int64 where they lie."""
+    return (x.view(I64) << 32) >> 32

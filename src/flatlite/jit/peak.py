@@ -15,32 +15,40 @@ if TYPE_CHECKING:
     from flatlite.jit.language import Builder
     from flatlite.jit.values import Value
 
-TOTALS = 12  # independent ones, to fill the pipelines
-TURNS = 100_000
+ACCUMULATORS = 12  # independent ones, to fill the pipelines
+ITERATIONS = 100_000
+TRIALS = 10  # of which the fastest counts
 
 
 @cache
 def peak_rate(target: Target, is_integer: bool) -> float:
-    """Multiply-adds a second, of int8 or of float32, with all operands in registers."""
+    """Measure one core's multiply-adds a second, of int8 or of float32, with all operands in registers."""
     dot = (target.byte_dot or target.word_dot) if is_integer else FLOAT_DOT
-    spin, zeros = function(bind(_spin, dot=dot), target), (ctypes.c_int64 * 8 * TOTALS)()
+    spin = function(bind(_spin, dot=dot), target)
+    zeros = (ctypes.c_int64 * 8 * ACCUMULATORS)()  # room for the widest vectors
     seconds = []
-    for _ in range(10):
+    for _ in range(TRIALS):
         start = time.perf_counter()
         spin(zeros)
         seconds.append(time.perf_counter() - start)
-    return TURNS * TOTALS * target.lanes * dot.group / min(seconds)
+    return ITERATIONS * ACCUMULATORS * target.lanes * dot.group / min(seconds)
 
 
 def _spin(k: Builder, *, dot: Dot) -> None:
-    memory, lanes = k.array(k.arguments.base, dot.total), k.target.lanes
-    places = [k.span(number * lanes, lanes) for number in range(TOTALS)]
-    weights, totals = memory[places[0]], [k.variable(memory[place]) for place in places]
+    """The kernel that is timed: a loop of multiply-adds on vectors that it loads from its arguments.
+
+    It stores the totals back, so that LLVM cannot drop the work.
+    """
+    memory = k.array(k.arguments.base, dot.total)
+    lanes = k.target.lanes
+    places = [k.span(number * lanes, lanes) for number in range(ACCUMULATORS)]
+    weights = memory[places[0]]
+    totals = [k.variable(memory[place]) for place in places]
 
     def operand(value: Value) -> Value:
         return value.view(dot.w) if dot.group > 1 else value.astype(dot.w)
 
-    with k.loop(TURNS):
+    with k.loop(ITERATIONS):
         for total in totals:
             total.value = k.dot(dot, total.value, operand(total.value), operand(weights))
     for place, total in zip(places, totals, strict=True):

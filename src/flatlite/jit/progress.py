@@ -1,4 +1,7 @@
-"""Who is told, from any thread, how many kernels have been compiled and how many there are."""
+"""A hook for progress bars: `progress` holds the function that is told how many kernels are compiled, of how many.
+
+It may be called from any thread.
+"""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -7,21 +7,32 @@ from typing import NamedTuple
 
 
 def _machine() -> str:
-    """LLVM's name for what this process runs, which need not be what the computer is. Empty if it has 32 bits."""
-    names = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+    """LLVM's name for the architecture of this process, which need not be the computer's. Empty if it has 32 bits."""
+    if sys.maxsize <= 2**32:
+        return ""
+    llvm_names = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
     # On macOS and the BSDs the suffix of Python's own binaries does not tell, but `uname` follows the process.
-    clues = EXTENSION_SUFFIXES[0], os.uname().machine if hasattr(os, "uname") else ""
-    found = next((names[name] for clue in clues for name in names if name in clue), clues[1])
-    return found if sys.maxsize > 2**32 else ""
+    uname = os.uname().machine if hasattr(os, "uname") else ""
+    for clue in EXTENSION_SUFFIXES[0], uname:
+        for spelling, llvm_name in llvm_names.items():
+            if spelling in clue:
+                return llvm_name
+    return uname
 
 
 MACHINE = _machine()
-# Bits of x86's control register. Denormals are slow there: the last two make results, and operands, 0 in their place.
-ROUND_DOWN, FLUSH_RESULTS, FLUSH_OPERANDS = 0x2000, 0x8000, 0x40
+
+# Bits of x86's control register, MXCSR. The last two are there because denormals are slow on x86.
+ROUND_DOWN = 0x2000
+FLUSH_RESULTS = 0x8000  # flush to zero (FTZ): a denormal result becomes 0
+FLUSH_OPERANDS = 0x40  # denormals are zero (DAZ): a denormal operand counts as 0
 
 
 class Dot(NamedTuple):
-    """A multiply-add step: each lane of `total` gains the products of `group` neighbours of `x` and of `w`."""
+    """A CPU's multiply-add step: each lane of `total` gains the products of `group` neighbours of `x` and of `w`.
+
+    The first three fields name the dtypes of the input, the weights and the accumulator.
+    """
 
     x: str
     w: str
@@ -35,21 +46,25 @@ FLOAT_DOT = Dot("float32", "float32", "float32")
 DOUBLE_DOT = Dot("float64", "float64", "float64")
 
 
-def _words(intrinsic: str = "", accumulates: bool = False) -> Dot:
+def _word_dot(intrinsic: str = "", accumulates: bool = False) -> Dot:
+    """A dot product of pairs of int16, into int32."""
     return Dot("int16", "int16", "int32", 2, intrinsic, accumulates)
 
 
-def _bytes(x: str, intrinsic: str) -> Dot:
+def _byte_dot(x: str, intrinsic: str) -> Dot:
+    """A dot product of four bytes of the dtype `x` with four int8, into int32."""
     return Dot(x, "int8", "int32", 4, intrinsic)
 
 
 class Target(NamedTuple):
+    """An instruction set to generate code for, such as AVX2 with or without VNNI."""
+
     name: str
-    family: str
+    family: str  # shared by the variants that differ only in their dot products
     machine: str  # as in an LLVM triple; empty for any
     features: str  # what the CPU must have, in LLVM's words
     vector_bytes: int
-    registers: int
+    registers: int  # for vectors
     word_dot: Dot  # for 16-bit operands
     byte_dot: Dot | None = None  # for 8-bit ones, where the CPU has an instruction that cannot saturate
     has_masks: bool = False  # whether loads and stores of part of a vector are cheap
@@ -66,20 +81,72 @@ _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
 # Best first.
 TARGETS = (
     Target(
-        "avx512-vnni", "avx512", "x86_64", f"{_AVX512} avx512vnni", 64, 32,
-        _words("llvm.x86.avx512.vpdpwssd.512", True), _bytes("uint8", "llvm.x86.avx512.vpdpbusd.512"), has_masks=True,
+        name="avx512-vnni",
+        family="avx512",
+        machine="x86_64",
+        features=f"{_AVX512} avx512vnni",
+        vector_bytes=64,
+        registers=32,
+        word_dot=_word_dot("llvm.x86.avx512.vpdpwssd.512", accumulates=True),
+        byte_dot=_byte_dot("uint8", "llvm.x86.avx512.vpdpbusd.512"),
+        has_masks=True,
     ),
-    Target("avx512-plain", "avx512", "x86_64", _AVX512, 64, 32, _words("llvm.x86.avx512.pmaddw.d.512"), has_masks=True),
     Target(
-        "avx2-vnni", "avx2", "x86_64", f"{_AVX2} avxvnni", 32, 16,
-        _words("llvm.x86.avx512.vpdpwssd.256", True), _bytes("uint8", "llvm.x86.avx512.vpdpbusd.256"),
+        name="avx512-plain",
+        family="avx512",
+        machine="x86_64",
+        features=_AVX512,
+        vector_bytes=64,
+        registers=32,
+        word_dot=_word_dot("llvm.x86.avx512.pmaddw.d.512"),
+        has_masks=True,
     ),
-    Target("avx2-plain", "avx2", "x86_64", _AVX2, 32, 16, _words("llvm.x86.avx2.pmadd.wd")),
     Target(
-        "neon-dot", "neon", "aarch64", "neon dotprod", 16, 32,
-        Dot("int16", "int16", "int32"), _bytes("int8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+        name="avx2-vnni",
+        family="avx2",
+        machine="x86_64",
+        features=f"{_AVX2} avxvnni",
+        vector_bytes=32,
+        registers=16,
+        word_dot=_word_dot("llvm.x86.avx512.vpdpwssd.256", accumulates=True),
+        byte_dot=_byte_dot("uint8", "llvm.x86.avx512.vpdpbusd.256"),
     ),
-    Target("neon-plain", "neon", "aarch64", "neon", 16, 32, Dot("int16", "int16", "int32")),
-    Target("generic", "generic", "", "", 16, 16, _words()),
-)  # fmt: skip
+    Target(
+        name="avx2-plain",
+        family="avx2",
+        machine="x86_64",
+        features=_AVX2,
+        vector_bytes=32,
+        registers=16,
+        word_dot=_word_dot("llvm.x86.avx2.pmadd.wd"),
+    ),
+    Target(
+        name="neon-dot",
+        family="neon",
+        machine="aarch64",
+        features="neon dotprod",
+        vector_bytes=16,
+        registers=32,
+        word_dot=Dot("int16", "int16", "int32"),
+        byte_dot=_byte_dot("int8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+    ),
+    Target(
+        name="neon-plain",
+        family="neon",
+        machine="aarch64",
+        features="neon",
+        vector_bytes=16,
+        registers=32,
+        word_dot=Dot("int16", "int16", "int32"),
+    ),
+    Target(
+        name="generic",
+        family="generic",
+        machine="",
+        features="",
+        vector_bytes=16,
+        registers=16,
+        word_dot=_word_dot(),
+    ),
+)
 GENERIC = TARGETS[-1]

@@ -17,17 +17,23 @@ from flatlite.jit.targets import Target
 
 
 class Pool:
-    """Workers spin in generated code for a moment after each run, and then sleep. They end with this object."""
+    """A thread pool: the words that `dispatch` lays out, and the Python threads that run its worker on them.
+
+    `threads` counts the caller too, and `address` is what the entry function takes. Workers spin in generated code for
+    a millisecond or two after each run, and then sleep. They end with this object.
+    """
 
     def __init__(self, threads: int, target: Target) -> None:
         self._spin = function(bind(dispatch.worker), target)
-        self._threads, self.target = threads, target
+        self._threads = threads
+        self.target = target
         self._words = np.zeros(dispatch.CLAIMS + threads * dispatch.LINE, np.int64)
         self.address = self._words.ctypes.data
         self._start_afresh()
         _pools.add(self)
 
     def _start_afresh(self) -> None:
+        """Set up the state of a pool that has no workers yet: when it is made, and in a forked child."""
         self._words[:] = 0
         self._words[dispatch.THREADS] = self._threads
         self._words[dispatch.YIELD] = _address_of_yield()
@@ -42,8 +48,9 @@ class Pool:
             return
         self._awake.set()
         while len(self._workers) < self._max_workers:
-            work = (self._spin, self._words, len(self._workers) + 1, self._awake)
-            worker = threading.Thread(target=_work, args=work, name="flatlite", daemon=True)
+            number = len(self._workers) + 1  # the caller is thread 0
+            arguments = (self._spin, self._words, number, self._awake)
+            worker = threading.Thread(target=_work, args=arguments, name="flatlite", daemon=True)
             try:
                 worker.start()
             except RuntimeError:
@@ -53,6 +60,7 @@ class Pool:
 
 
 def _address_of_yield() -> int:
+    """The address of the system's function that gives this core to another thread."""
     if sys.platform == "win32":
         give_way = ctypes.windll.kernel32.SwitchToThread
     else:
@@ -61,6 +69,10 @@ def _address_of_yield() -> int:
 
 
 def _work(spin: Callable[..., int], words: Array, number: int, awake: threading.Event) -> None:
+    """A worker thread's life: sleep until woken, spin in generated code until idle, and so on until stopped.
+
+    It is not given the pool itself, which could then never be collected.
+    """
     arguments = (ctypes.c_int64 * 2)(words.ctypes.data, number)
     while awake.wait():
         spin(arguments)
@@ -71,8 +83,10 @@ def _work(spin: Callable[..., int], words: Array, number: int, awake: threading.
 
 
 def _stop(words: Array, awake: threading.Event, workers: list[threading.Thread]) -> None:
+    """End the workers of a pool that has been collected, and wait for them."""
     words[dispatch.STOP] = 1
-    if running := [worker for worker in workers if worker.is_alive()]:
+    running = [worker for worker in workers if worker.is_alive()]
+    if running:
         awake.set()
     for worker in running:
         if worker is not threading.current_thread():  # the collector can run on any thread
@@ -80,6 +94,7 @@ def _stop(words: Array, awake: threading.Event, workers: list[threading.Thread])
 
 
 def _forget_threads() -> None:
+    """Reset every pool in a forked child, which inherits none of the workers."""
     for pool in _pools:
         pool._start_afresh()
 
