@@ -9,7 +9,7 @@ from flatlite.schema.model import Model
 
 
 def read_attachments(model: Model, limits: Limits) -> list[tuple[zipfile.ZipInfo, bytes]] | None:
-    """Each entry with its content, or None if the model has no zip."""
+    """Unpack the files that are attached to a model: each entry with its content, or None if there is no zip."""
     tail = io.BytesIO(model.tail or b"")
     with reading_zip("the zip attached to the model"):
         if not zipfile.is_zipfile(tail):
@@ -22,7 +22,10 @@ def read_attachments(model: Model, limits: Limits) -> list[tuple[zipfile.ZipInfo
 
 
 def append_attachments(file: io.BytesIO, model: Model, limits: Limits) -> None:
-    """A zip's offsets count from the start of the file, so it is written anew rather than copied."""
+    """Write the model's attached files, if it has any, as a zip at the end of `file`.
+
+    A zip's offsets count from the start of the file, so it is written anew rather than copied.
+    """
     entries = read_attachments(model, limits)
     if entries is not None:
         file.seek(0, io.SEEK_END)

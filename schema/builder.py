@@ -1,4 +1,4 @@
-"""Write a model in a few lines."""
+"""`ModelBuilder`, which writes a .tflite model from a few lines of Python."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -51,28 +51,35 @@ class ModelBuilder:
         axis: int = 0,
         block_size: int = 0,
     ) -> int:
-        """A tensor for an op to write. -1 marks a size that may change; `dtype` may be a schema name like "INT4"."""
+        """Add a tensor for an op to write, and return its index.
+
+        In `shape`, -1 marks a size that may change. `dtype` may be a schema name like "INT4". With a `scale` the tensor
+        is quantised: as a whole, along `axis`, or in blocks of `block_size` along its last axis.
+        """
         signature = tuple(int(size) for size in shape)
         sizes = tuple(1 if size == -1 else size for size in signature)
         quantization = None if scale is None else _quantization(sizes, scale, zero_point, axis, block_size)
         name = self._next_name() if name is None else name
-        self._tensors.append(Tensor(name, sizes, _type(dtype), quantization, signature if -1 in signature else None))
+        shape_signature = signature if -1 in signature else None
+        self._tensors.append(Tensor(name, sizes, _type(dtype), quantization, shape_signature))
         return len(self._tensors) - 1
 
     def input(self, name: str, shape: Sequence[int] = (), dtype: DTypeLike = np.float32, **quantization: Any) -> int:
+        """Add an input of this subgraph, and return its index. The keywords are those of `tensor`."""
         self._inputs.append(self.tensor(shape, dtype, name=name, **quantization))
         return self._inputs[-1]
 
     def variable(self, shape: Sequence[int] = (), dtype: DTypeLike = np.float32, **details: Any) -> int:
-        """State that ops overwrite, and that lasts from one invoke to the next."""
+        """Add a tensor of state, which ops overwrite and which lasts from one invoke to the next."""
         index = self.tensor(shape, dtype, **details)
         self._tensors[index] = replace(self._tensors[index], is_variable=True)
         return index
 
     def constant(self, value: ArrayLike, *, type: str | None = None, **details: Any) -> int:
-        """A constant of the array's own dtype, or of the schema's `type` if its values fit that."""
-        # NumPy's own string types would drop trailing zero bytes.
-        array = np.asarray(value, object) if np.asarray(value).dtype.kind in "SU" else np.asarray(value)
+        """Add a constant of the array's own dtype, or of the schema's `type` if its values fit that."""
+        array = np.asarray(value)
+        if array.dtype.kind in "SU":
+            array = np.asarray(value, object)  # NumPy's own string types would drop trailing zero bytes
         type = _type(type or array.dtype)
         data = memoryview(pack(_converted(array, type), type))
         index = self.tensor(array.shape, type, **details)
@@ -99,10 +106,14 @@ class ModelBuilder:
         An input is a tensor's index, an array (which becomes a constant) or None (omitted).
         `op_version` is the operator's; `version` is an option of some.
         """
+        # These two are called for their checks, so that a mistake is reported here and not by `build`.
         builtin_code(op)
         options_fields(op, options)
         version = _FIRST_VERSIONS.get(op, 1) if op_version is None else op_version
-        return self._add(Operator(op, (), (), options, False, version, tuple(intermediates)), inputs, outputs)
+        operator = Operator(
+            op, inputs=(), outputs=(), options=options, version=version, intermediates=tuple(intermediates)
+        )
+        return self._add(operator, inputs, outputs)
 
     @overload
     def custom(self, op: str, /, inputs: Sequence[Input], outputs: int | None = None, **keywords: Any) -> int: ...
@@ -126,16 +137,20 @@ class ModelBuilder:
             stored = bytes(options)
         else:
             stored = write_flexbuffer_map({**(options or {}), **keywords})
-        return self._add(Operator(op, (), (), {}, True, op_version, (), stored), inputs, outputs)
+        operator = Operator(op, inputs=(), outputs=(), is_custom=True, version=op_version, custom_options=stored)
+        return self._add(operator, inputs, outputs)
 
     def output(self, *tensors: int) -> None:
-        self._outputs += [self._known(tensor) for tensor in tensors]
+        """Make these tensors outputs of this subgraph, after any that it has already."""
+        self._outputs += [self._checked_index(tensor) for tensor in tensors]
 
     def subgraph(self, name: str = "") -> "ModelBuilder":
         """A builder for another subgraph of this model; options refer to it by its `index`."""
         builder = ModelBuilder(name)
         builder.index = len(self._builders)
-        builder._builders, builder._signatures, builder._metadata = self._builders, self._signatures, self._metadata
+        builder._builders = self._builders
+        builder._signatures = self._signatures
+        builder._metadata = self._metadata
         self._builders.append(builder)
         return builder
 
@@ -147,22 +162,23 @@ class ModelBuilder:
         outputs: Mapping[str, int] | None = None,
     ) -> None:
         """Name this subgraph's inputs and outputs: by default those declared so far, by their tensors' names."""
-        inputs = {self._tensors[index].name: index for index in self._inputs} if inputs is None else inputs
-        outputs = {self._tensors[index].name: index for index in self._outputs} if outputs is None else outputs
+        if inputs is None:
+            inputs = {self._tensors[index].name: index for index in self._inputs}
+        if outputs is None:
+            outputs = {self._tensors[index].name: index for index in self._outputs}
         self._signatures.append(Signature(key, self.index, dict(inputs), dict(outputs)))
 
     def metadata(self, name: str, data: bytes) -> None:
+        """Store bytes in the model's metadata, under a name."""
         self._metadata[name] = memoryview(bytes(data))
 
     def build(self) -> bytes:
         """The whole model's file. The graph is checked when it is read, so a test can build a faulty one."""
-        subgraphs = tuple(
-            Subgraph(b._name, tuple(b._tensors), tuple(b._operators), tuple(b._inputs), tuple(b._outputs))
-            for b in self._builders
-        )
+        subgraphs = tuple(builder._as_subgraph() for builder in self._builders)
         return write_model(Model(subgraphs, tuple(self._signatures), metadata=self._metadata))
 
     def model(self) -> Model:
+        """Build the file and read it back, which checks the graph."""
         return read_model(self.build())
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -170,7 +186,13 @@ class ModelBuilder:
         with atomic_write(Path(path)) as draft:
             draft.write_bytes(self.build())
 
+    def _as_subgraph(self) -> Subgraph:
+        return Subgraph(
+            self._name, tuple(self._tensors), tuple(self._operators), tuple(self._inputs), tuple(self._outputs)
+        )
+
     def _add(self, op: Operator, inputs: Sequence[Input], outputs: Outputs) -> int | Sequence[int]:
+        """Append `op` with these inputs and outputs, and return the outputs. For None, it makes one."""
         indices = tuple(self._input_index(value) for value in inputs)
         if outputs is None:
             if not indices or indices[0] == ABSENT:
@@ -178,16 +200,19 @@ class ModelBuilder:
             like = self._tensors[indices[0]]
             self._tensors.append(replace(like, name=self._next_name(), data=None, is_variable=False))
             outputs = len(self._tensors) - 1
-        written = tuple(map(self._known, outputs if isinstance(outputs, Sequence) else [outputs]))
+        listed = outputs if isinstance(outputs, Sequence) else [outputs]
+        written = tuple(self._checked_index(index) for index in listed)
         self._operators.append(replace(op, inputs=indices, outputs=written))
         return outputs
 
     def _input_index(self, value: Input) -> int:
+        """The tensor index for an op's input. An array is added as a constant, and None is `ABSENT`."""
         if isinstance(value, np.ndarray | np.generic):
             return self.constant(value)
-        return ABSENT if value is None or value == ABSENT else self._known(value)
+        return ABSENT if value is None or value == ABSENT else self._checked_index(value)
 
-    def _known(self, index: int) -> int:
+    def _checked_index(self, index: int) -> int:
+        """The index itself, once it is checked to be that of one of this subgraph's tensors."""
         if not isinstance(index, int) or not 0 <= index < len(self._tensors):
             raise ArgumentError(f"{index!r} is not a tensor of subgraph {self.index}; a constant must be a NumPy array")
         return index
@@ -197,6 +222,7 @@ class ModelBuilder:
 
 
 def _type(dtype: DTypeLike) -> str:
+    """The schema's name for a type, which is given as that name or as a NumPy dtype."""
     if isinstance(dtype, str) and dtype in TYPES:
         return dtype
     try:
@@ -209,27 +235,32 @@ def _type(dtype: DTypeLike) -> str:
 
 
 def _converted(array: Array, type: str) -> Array:
-    """The array in the dtype of `type`. Floats may round; no other value may change."""
+    """A constant's values in the dtype of `type`. Floats may round; no other value may change."""
     if type == "STRING":
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise ArgumentError("a STRING constant holds only str or bytes")
         return array
     dtype = dtype_of(type) if type in BITS else None
-    if dtype is None or not np.can_cast(array.dtype, np.complex128 if "COMPLEX" in type else float):
+    widest = np.complex128 if "COMPLEX" in type else float
+    if dtype is None or not np.can_cast(array.dtype, widest):
         raise ArgumentError(f"cannot make a {type} constant from an array of {array.dtype}")
     with np.errstate(invalid="ignore"):
         converted = array.astype(dtype, order="C")
-    spare_bits = max(8 - BITS[type], 0)
-    kept = converted << spare_bits >> spare_bits if spare_bits else converted
+    kept = converted
+    if BITS[type] < 8:  # packing will keep only the low bits of each byte
+        spare_bits = 8 - BITS[type]
+        kept = (converted << spare_bits) >> spare_bits
     if dtype.kind in "biu" and not np.array_equal(kept, array):
         raise ArgumentError(f"the constant has values that {type} cannot hold")
     return converted
 
 
 def _quantization(shape: Shape, scale: ArrayLike, zero_point: ArrayLike, axis: int, block_size: int) -> Quantization:
+    """A tensor's quantisation from the keywords of `ModelBuilder.tensor`. One zero point may serve all scales."""
     scales = np.array(scale, np.float32, ndmin=1)
     try:
-        scales = scales.reshape(*shape[:-1], shape[-1] // block_size) if block_size else scales.reshape(-1)
+        table_shape = (*shape[:-1], shape[-1] // block_size) if block_size else (-1,)
+        scales = scales.reshape(table_shape)
         zero_points = np.broadcast_to(zero_point, scales.shape).astype(np.int64)
     except (ValueError, IndexError):
         raise ArgumentError(
@@ -238,4 +269,6 @@ def _quantization(shape: Shape, scale: ArrayLike, zero_point: ArrayLike, axis: i
         ) from None
     if (zero_points != zero_point).any():
         raise ArgumentError(f"a zero point is an integer, not {zero_point!r}")
-    return Quantization(scales, zero_points, axis + len(shape) if axis < 0 else axis, block_size)
+    if axis < 0:
+        axis += len(shape)
+    return Quantization(scales, zero_points, axis, block_size)

@@ -1,6 +1,5 @@
 """What a language model's container holds beside its graphs: a tokeniser, special tokens and a chat template."""
 
-import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,21 +11,21 @@ from flatlite.schema.wire.protobuf import Protobuf
 
 MAX_SETTINGS_BYTES = 2**20
 ROLES = "user", "assistant", "system"  # in the order of both containers' fields
-_BYTES_TO_UNICODE = 1
+_BYTES_TO_UNICODE = 1  # one of MediaPipe's normalisations of text
 
 Phrase = str | tuple[int, ...]  # text, or its tokens
 
 
 @dataclass(frozen=True)
 class LanguageSpec:
-    """How text becomes a model's tokens."""
+    """The settings by which text and conversations become a language model's tokens."""
 
     tokenizer: bytes = b""  # a tokenizer.json, or SentencePiece's model
     spells_bytes: bool = False  # SentencePiece is given a letter for each byte, as in GPT-2
     start: Phrase = ()  # comes before every prompt
-    stops: tuple[Phrase, ...] = ()
+    stops: tuple[Phrase, ...] = ()  # each ends a reply
     padding: Phrase = ()
-    suppressed: tuple[int, ...] = ()
+    suppressed: tuple[int, ...] = ()  # tokens that are never generated
     template: str = ""  # in Jinja
     variables: Mapping[str, str] = field(default_factory=dict)  # for the template, such as bos_token
     # Where there is no template: what opens a conversation, and what goes before and after each role's text.
@@ -35,34 +34,41 @@ class LanguageSpec:
 
 
 def read_language(data: memoryview, limits: Limits) -> tuple[LanguageSpec, dict[str, str]]:
-    """From a .litertlm or .task file. Also its models' names, by their lower case."""
+    """Read the settings of a .litertlm or .task file. Also return its models' names, keyed by their lower case."""
     found = list(members(data, limits))
     readers: dict[str, Callable[[], memoryview]] = {name.lower(): read for name, _, read in found}
 
     def content(*names: str) -> bytes:
-        view = next((readers[name]() for name in names if name in readers), memoryview(b""))
-        limits.check("metadata_bytes", len(view), f"the container's {names[0]}")
-        return bytes(view)
+        """The bytes of the first of these members that the container has, or none."""
+        for name in names:
+            if name in readers:
+                view = readers[name]()
+                limits.check("metadata_bytes", len(view), f"the container's {names[0]}")
+                return bytes(view)
+        return b""
 
     settings = Protobuf(content("metadata", "llm_metadata"))
     if len(settings.content) > MAX_SETTINGS_BYTES:
         raise ModelError(f"the container's metadata has over {MAX_SETTINGS_BYTES:,} bytes, the most that are read")
     try:
         # A .task file has either message. Only LiteRT-LM's has a field 2 that is not a number.
-        language = _of_litert_lm(settings) if "llm_metadata" in readers or settings.messages(2) else _of_task(settings)
+        is_litert_lm = "llm_metadata" in readers or bool(settings.messages(2))
+        language = _from_litert_lm(settings) if is_litert_lm else _from_task(settings)
     except ModelError as error:
         raise ModelError(f"in the container's metadata, {error}") from None
     if "hf_tokenizer" in readers:
         tokenizer = _inflated(content("hf_tokenizer"), limits)
     else:
         tokenizer = content("sentencepiece", "tokenizer_model")
-    return replace(language, tokenizer=tokenizer), {name.lower(): name for name, head, _ in found if is_model(head)}
+    model_names = {name.lower(): name for name, head, _ in found if is_model(head)}
+    return replace(language, tokenizer=tokenizer), model_names
 
 
-def _of_litert_lm(metadata: Protobuf) -> LanguageSpec:
-    """From an LlmMetadata."""
+def _from_litert_lm(metadata: Protobuf) -> LanguageSpec:
+    """The settings in LiteRT-LM's LlmMetadata message, whose fields are read by their numbers."""
 
     def phrase(token: Protobuf) -> Phrase:
+        """A token in either of its forms: text, or else a list of numbers."""
         return token.string(2) or token.message(1).numbers(1)
 
     return LanguageSpec(
@@ -71,34 +77,50 @@ def _of_litert_lm(metadata: Protobuf) -> LanguageSpec:
         padding=phrase(metadata.message(13)),
         suppressed=metadata.message(9).numbers(1),
         template=metadata.string(7),
-        affixes=_affixes(metadata.message(3), prefix=1),
+        affixes=_affixes(metadata.message(3), prefix_field=1),
     )
 
 
-def _of_task(parameters: Protobuf) -> LanguageSpec:
-    """From MediaPipe's LlmParameters."""
-    stops, older = parameters.strings(5), parameters.message(8)
-    affixes = _affixes(parameters.message(17), prefix=2)
-    if not affixes and older.content:
+def _from_task(parameters: Protobuf) -> LanguageSpec:
+    """The settings in MediaPipe's LlmParameters message, whose fields are read by their numbers."""
+    stops = parameters.strings(5)
+    older_template = parameters.message(8)
+    affixes = _affixes(parameters.message(17), prefix_field=2)
+    if not affixes and older_template.content:
         # This form says only how the user's turn ends and the model's begins. The model's ends likewise.
-        suffix = older.string(3)
-        ends = (re.match(rf"{re.escape(stop)}\s*", suffix) for stop in stops if stop and suffix.startswith(stop))
-        affixes = {"user": (older.string(2), suffix), "assistant": ("", next((end[0] for end in ends if end), ""))}
+        user_prefix = older_template.string(2)
+        user_suffix = older_template.string(3)
+        affixes = {"user": (user_prefix, user_suffix), "assistant": ("", _leading_stop(user_suffix, stops))}
     return LanguageSpec(
         spells_bytes=_BYTES_TO_UNICODE in parameters.numbers(7),
         start=parameters.string(6) or parameters.numbers(4)[-1:],
         stops=tuple(stops),
-        preamble=older.string(1),
+        preamble=older_template.string(1),
         affixes=affixes,
     )
 
 
-def _affixes(templates: Protobuf, prefix: int) -> dict[str, tuple[str, str]]:
-    roles = {role: templates.message(number) for number, role in enumerate(ROLES, 1)}
-    return {role: (pair.string(prefix), pair.string(prefix + 1)) for role, pair in roles.items() if pair.content}
+def _leading_stop(text: str, stops: list[str]) -> str:
+    """The first of `stops` with which the text starts, and the white space after it. Empty if there is none."""
+    for stop in stops:
+        if stop and text.startswith(stop):
+            rest = text[len(stop) :].lstrip()
+            return text[: len(text) - len(rest)]
+    return ""
+
+
+def _affixes(templates: Protobuf, prefix_field: int) -> dict[str, tuple[str, str]]:
+    """The prefix and suffix of each role that has a message in `templates`. The suffix's field follows the prefix's."""
+    affixes = {}
+    for field_number, role in enumerate(ROLES, 1):
+        pair = templates.message(field_number)
+        if pair.content:
+            affixes[role] = pair.string(prefix_field), pair.string(prefix_field + 1)
+    return affixes
 
 
 def _inflated(section: bytes, limits: Limits) -> bytes:
+    """Unpack a compressed tokeniser, which is its size in eight bytes and then a zlib stream."""
     size = int.from_bytes(section[:8], "little")
     limits.check("metadata_bytes", size, "unpacking the container's tokeniser")
     inflater = zlib.decompressobj()

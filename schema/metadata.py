@@ -17,6 +17,8 @@ _VALUE_LABELS = _LAYOUT.members("AssociatedFileType").index("TENSOR_VALUE_LABELS
 
 @dataclass(frozen=True)
 class TensorMetadata:
+    """What a model says about one of its inputs or outputs. Whatever it does not say is empty or zero."""
+
     name: str = ""
     description: str = ""
     mean: tuple[float, ...] = ()  # normalised = (x − mean) / std, with one value or one for each channel
@@ -29,7 +31,7 @@ class TensorMetadata:
 
 @dataclass(frozen=True)
 class Metadata:
-    """Whatever the model does not say is empty or zero."""
+    """A model's description of itself, and its attached `files` by name. Whatever it does not say is empty."""
 
     name: str
     description: str
@@ -42,18 +44,28 @@ class Metadata:
 
 
 def read_metadata(model: Model, limits: Limits = Limits()) -> Metadata:
-    files = {entry.filename: content for entry, content in read_attachments(model, limits) or []}
+    """Read a model's TFLITE_METADATA and its attached files. It need have neither."""
+    attachments = read_attachments(model, limits) or []
+    files = {entry.filename: content for entry, content in attachments}
     root = _decode(model.metadata.get("TFLITE_METADATA"), limits)
-    described = (root.get("subgraph_metadata") or [{}])[0]
+    subgraphs = root.get("subgraph_metadata")
+    described = subgraphs[0] if subgraphs else {}
     labels: dict[str, tuple[str, ...]] = {}  # tensors often share a file
 
     def tensors(side: str, count: int) -> tuple[TensorMetadata, ...]:
+        """Exactly `count` descriptions of the "input" or "output" tensors, however many the model gives."""
         records = described.get(f"{side}_tensor_metadata", [])[:count]
-        return (*(_tensor(record, files, labels) for record in records), *[TensorMetadata()] * (count - len(records)))
+        given = [_tensor(record, files, labels) for record in records]
+        missing = [TensorMetadata()] * (count - len(given))
+        return (*given, *missing)
 
     main = model.subgraphs[0]
     return Metadata(
-        **{field: text(root.get(field, b"")) for field in ("name", "description", "version", "author", "license")},
+        name=text(root.get("name", b"")),
+        description=text(root.get("description", b"")),
+        version=text(root.get("version", b"")),
+        author=text(root.get("author", b"")),
+        license=text(root.get("license", b"")),
         inputs=tensors("input", len(main.inputs)),
         outputs=tensors("output", len(main.outputs)),
         files=files,
@@ -61,6 +73,7 @@ def read_metadata(model: Model, limits: Limits = Limits()) -> Metadata:
 
 
 def _decode(data: memoryview | None, limits: Limits) -> Record:
+    """The record in a TFLITE_METADATA buffer, which is a flatbuffer of its own. It is empty if there is no buffer."""
     if not data:
         return {}
     limits.check("metadata_bytes", len(data), "the model's metadata")
@@ -70,10 +83,11 @@ def _decode(data: memoryview | None, limits: Limits) -> Record:
 
 
 def _tensor(record: Record, files: Mapping[str, bytes], labels: dict[str, tuple[str, ...]]) -> TensorMetadata:
+    """Read one tensor's record. `labels` keeps the lines of each label file that has been read, by its name."""
     audio = record.get("content", {}).get("content_properties") or {}
-    normalization: Record = next(
-        (unit["options"] for unit in record.get("process_units", []) if unit.get("options")), {}
-    )
+    # Our schema decodes only the options of a normalisation, so any that are there are those.
+    normalizations = [unit["options"] for unit in record.get("process_units", []) if unit.get("options")]
+    normalization = normalizations[0] if normalizations else {}
     # Later label files are translations of the first.
     label_files = [
         file for file in record.get("associated_files", []) if file.get("type") in (_AXIS_LABELS, _VALUE_LABELS)

@@ -29,7 +29,10 @@ ACCELERATORS = {
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = scale × (code − zero point), with one pair for the tensor, for each index of `axis`, or for each block."""
+    """How a tensor's integer codes stand for real numbers: real = scale × (code − zero point).
+
+    There is one scale and zero point for the tensor, for each index of `axis`, or for each block.
+    """
 
     scales: Array  # float32: [1], [channels], or [..., blocks] where `block_size` is set
     zero_points: Array  # int64, shaped like `scales`
@@ -40,12 +43,14 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A tensor as the file declares it. It is a constant if it has `data`."""
+
     name: str
     shape: Shape
     type: str  # the schema's name, such as "FLOAT32" or "INT4"
     quantization: Quantization | None = None
-    shape_signature: Shape | None = None
-    is_variable: bool = False
+    shape_signature: Shape | None = None  # the shape with -1 for each size that may change
+    is_variable: bool = False  # state that ops overwrite, and that lasts from one invoke to the next
     data: memoryview | None = None  # a constant's bytes as stored
     sparsity: Sparsity | None = None
     unreadable: str = ""  # why flatlite cannot give this constant's value, if it cannot
@@ -53,7 +58,7 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Sub-byte integers are widened to a byte; strings and resources are objects."""
+        """NumPy's type for its values. Sub-byte integers are widened to a byte; strings and resources are objects."""
         return dtype_of(self.type)
 
     def array(self) -> Array:
@@ -65,7 +70,8 @@ class Tensor:
         if self.dtype == object and self.type != "STRING":
             raise ModelError(f"tensor {self.name!r} is a constant of type {self.type}, which flatlite does not support")
         if self.sparsity:
-            values = densify(unpack(self.data, self.type, self.sparsity.stored_count), self.sparsity, self.shape)
+            stored_values = unpack(self.data, self.type, self.sparsity.stored_count)
+            values = densify(stored_values, self.sparsity, self.shape)
         else:
             values = unpack(self.data, self.type, math.prod(self.shape)).reshape(self.shape)
         values.flags.writeable = False
@@ -74,6 +80,8 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """One op in a subgraph. Its inputs, outputs and intermediates are indices of that subgraph's tensors."""
+
     name: str  # "CONV_2D", or a custom op's own name
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -87,6 +95,8 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
+    """A graph of ops, listed in the order in which they run. Its inputs and outputs are indices into `tensors`."""
+
     name: str
     tensors: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
@@ -97,6 +107,8 @@ class Subgraph:
 
 @dataclass(frozen=True, eq=False)
 class Signature:
+    """A named entry point of a model: a subgraph's index, and the indices of its inputs and outputs by name."""
+
     key: str
     subgraph: int
     inputs: Mapping[str, int]
@@ -106,6 +118,8 @@ class Signature:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """The contents of a .tflite file. The first subgraph is the main one."""
+
     subgraphs: tuple[Subgraph, ...]
     signatures: tuple[Signature, ...] = ()
     description: str = ""

@@ -1,4 +1,7 @@
-"""A builtin op's options: between its table in the file and the keywords that the op receives."""
+"""Converting a built-in op's options between their table in the file and the keywords that the op receives.
+
+As a keyword an enum is its name, a string is a `str`, a vector of bytes is `bytes`, and another vector is a tuple.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -11,13 +14,25 @@ from flatlite.schema.wire.decoder import text
 from flatlite.schema.wire.layout import MODEL, SCALARS, Field, Record
 
 OPTIONS_TABLES = MODEL.attributes("BuiltinOperator")  # by op name, for the ops that have options
+# The two fields of an Operator that may hold its options, with their unions.
 UNIONS = {"builtin_options": "BuiltinOptions", "builtin_options_2": "BuiltinOptions2"}
-_PYTHON_TYPES = {"bool": bool, "float": float}
-_PLACES = {table: (field, tag) for field, union in UNIONS.items() for tag, table in enumerate(MODEL.members(union))}
+_PYTHON_TYPES = {"bool": bool, "float": float}  # any other scalar is an int
+
+
+def _places() -> dict[str, tuple[str, int]]:
+    """For each table of options, the Operator's field that holds it and its tag in that field's union."""
+    places = {}
+    for field, union in UNIONS.items():
+        for tag, table in enumerate(MODEL.members(union)):
+            places[table] = field, tag
+    return places
+
+
+_PLACES = _places()
 
 
 def read_options(op: str, operator: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option of `op`, from an Operator record."""
+    """Every option of the built-in `op` as a keyword, from an Operator record."""
     if op not in OPTIONS_TABLES:
         return {}
     union, tag = _PLACES[OPTIONS_TABLES[op]]
@@ -27,7 +42,7 @@ def read_options(op: str, operator: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def options_fields(op: str, options: Mapping[str, Any]) -> Record:
-    """The fields of an Operator record that hold `options`."""
+    """The fields of an Operator record that hold `options`, which are checked. It is the inverse of reading."""
     fields = {field.name: field for field in _fields(op)}
     if unknown := options.keys() - fields.keys():
         raise ArgumentError(f"{op} has no option {min(unknown)!r}; its options are: {', '.join(fields) or 'none'}")
@@ -40,12 +55,17 @@ def options_fields(op: str, options: Mapping[str, Any]) -> Record:
 
 @cache
 def _fields(op: str) -> list[Field]:
-    return [field for field in MODEL.fields(OPTIONS_TABLES[op]) if not field.retired] if op in OPTIONS_TABLES else []
+    """The schema's field for each option of `op`."""
+    if op not in OPTIONS_TABLES:
+        return []
+    return [field for field in MODEL.fields(OPTIONS_TABLES[op]) if not field.retired]
 
 
 def _keyword(field: Field, table: Record | None) -> Any:
+    """One option's value as the op receives it. `table` is None if the op has no table of its own in the file."""
     if field.kind == "scalar":
-        return _scalar_keyword(field, 0 if table is None else table.get(field.name, field.default))
+        number = 0 if table is None else table.get(field.name, field.default)
+        return _scalar_keyword(field, number)
     stored = (table or {}).get(field.name, b"")
     if field.kind == "string":
         return text(stored)
@@ -55,6 +75,7 @@ def _keyword(field: Field, table: Record | None) -> Any:
 
 
 def _scalar_keyword(field: Field, value: Any) -> Any:
+    """A stored number as a Python bool, int or float, or as its name if the field is an enum."""
     if field.type in SCALARS:
         return _PYTHON_TYPES.get(field.type, int)(value)
     names = MODEL.members(field.type)
@@ -64,6 +85,7 @@ def _scalar_keyword(field: Field, value: Any) -> Any:
 
 
 def _stored(op: str, field: Field, value: Any) -> Any:
+    """One keyword's value as a record holds it. An ArgumentError says if the field cannot take it."""
     if field.kind == "scalar":
         return _stored_scalar(op, field, value)
     if field.kind == "string" and isinstance(value, str):
@@ -76,6 +98,7 @@ def _stored(op: str, field: Field, value: Any) -> Any:
 
 
 def _stored_scalar(op: str, field: Field, value: Any) -> Any:
+    """The number to store for a scalar or for an enum's name, checked against the field's type."""
     if field.type not in SCALARS:
         names = MODEL.members(field.type)
         if isinstance(value, str) and value in names:
@@ -83,11 +106,14 @@ def _stored_scalar(op: str, field: Field, value: Any) -> Any:
         raise ArgumentError(f"the option {field.name} of {op} is one of {', '.join(names)}, not {value!r}")
     number = value.item() if isinstance(value, np.generic) else value
     if field.type == "float":
-        valid = isinstance(number, int | float) and not float(np.finfo(np.float32).max) < abs(number) < np.inf
+        # Infinities and NaN can be stored, but not a finite number that would overflow.
+        max_float = float(np.finfo(np.float32).max)
+        valid = isinstance(number, int | float) and not max_float < abs(number) < np.inf
     elif field.type == "bool":
         valid = isinstance(number, int) and number in (0, 1)
     else:
-        valid = isinstance(number, int) and np.iinfo(field.format).min <= number <= np.iinfo(field.format).max
+        bounds = np.iinfo(field.format)
+        valid = isinstance(number, int) and bounds.min <= number <= bounds.max
     if not valid:
         raise ArgumentError(f"the option {field.name} of {op} has the type {field.type}, which cannot hold {value!r}")
     return number

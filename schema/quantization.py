@@ -1,4 +1,4 @@
-"""A tensor's quantisation table, checked and brought to one form."""
+"""Reading a tensor's quantisation table, in any of the file's forms, as a checked `Quantization`."""
 
 from collections.abc import Callable
 
@@ -9,16 +9,21 @@ from flatlite.base.errors import ModelError
 from flatlite.schema.model import ABSENT, Quantization
 from flatlite.schema.wire.layout import MODEL, Record
 
+# The tags of the forms whose scales and zero points lie in other tensors.
 BLOCKWISE = MODEL.members("QuantizationDetails").index("BlockwiseQuantization")
 MULTI_AXIS = MODEL.members("QuantizationDetails").index("MultiAxisQuantization")
 
 
 def read_affine(record: Record, shape: Shape) -> Quantization | None:
-    """One scale for the tensor, or one for each index of an axis."""
+    """Read a table that holds its own scales: one for the tensor, or one for each index of an axis.
+
+    The result is None if it has no scales, and so the tensor is not quantised.
+    """
     count = len(record.get("scale", ()))
     if not count:
         return None
-    zero_points, axis = record.get("zero_point", ()), record.get("quantized_dimension", 0)
+    zero_points = record.get("zero_point", ())
+    axis = record.get("quantized_dimension", 0)
     if len(zero_points) != count:
         raise ModelError(f"it has {count:,} scales but {len(zero_points):,} zero points")
     if len(shape) <= 1 and axis > 0:  # old converters gave a bias its filter's axis
@@ -28,22 +33,23 @@ def read_affine(record: Record, shape: Shape) -> Quantization | None:
     if shape and count not in (1, shape[axis]):
         raise ModelError(f"it has {count:,} scales, but axis {axis} of its shape {shape} needs 1 or {shape[axis]:,}")
     # Only the low 32 bits of a zero point count, as in LiteRT.
-    return Quantization(
-        read_only(record["scale"].copy()), read_only(zero_points.astype(np.int32).astype(np.int64)), axis
-    )
+    zero_points = zero_points.astype(np.int32).astype(np.int64)
+    return Quantization(read_only(record["scale"].copy()), read_only(zero_points), axis)
 
 
 def read_indirect(
     record: Record, shape: Shape, constant: Callable[[int, type], tuple[Array, Array]]
 ) -> Quantization | None:
-    """Scales that are held in other tensors; None unless they follow one axis, or blocks of the last.
+    """Read a table whose scales and zero points are held in other tensors: a blockwise or a multi-axis one.
 
+    The result is None unless they follow one axis, or blocks of the last, since no other layout is supported.
     `constant(index, dtype)` gives a tensor's value as stored and as `dtype`.
     """
     details = record.get("details")
     if details is None:
         raise ModelError("its quantisation details are missing")
-    block_size, axis = details.get("block_size", 0), record.get("quantized_dimension", 0)
+    block_size = details.get("block_size", 0)
+    axis = record.get("quantized_dimension", 0)
     stored_scales, scales = constant(details.get("scales", 0), np.float32)
 
     if record["details_type"] == MULTI_AXIS:
@@ -63,11 +69,15 @@ def read_indirect(
             raise ModelError(f"quantisation blocks of {block_size} do not divide the last axis of its shape {shape}")
         table_shape = (*shape[:-1], shape[-1] // block_size)
 
-    index = details.get("zero_points", 0)
-    zero_points = np.broadcast_to(np.int64(0), table_shape) if index == ABSENT else constant(index, np.int64)[1]
+    zero_points_index = details.get("zero_points", 0)
+    if zero_points_index == ABSENT:
+        zero_points = np.broadcast_to(np.int64(0), table_shape)
+    else:
+        _, zero_points = constant(zero_points_index, np.int64)
     if not scales.size == zero_points.size == np.prod(table_shape):
         raise ModelError(
             f"it needs {table_shape} scales and zero points, but has {scales.shape} and {zero_points.shape}"
         )
-    scales, zero_points = read_only(scales.reshape(table_shape)), read_only(zero_points.reshape(table_shape))
+    scales = read_only(scales.reshape(table_shape))
+    zero_points = read_only(zero_points.reshape(table_shape))
     return Quantization(scales, zero_points, axis, block_size, stored_scales)

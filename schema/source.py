@@ -1,4 +1,4 @@
-"""Where a model's bytes come from."""
+"""Where a model's bytes come from: memory, a file that is read, or a file that is mapped and may change under us."""
 
 import errno
 import mmap
@@ -26,7 +26,10 @@ F_GET_SEALS = 1034  # Linux's number, which some builds of Python do not name
 
 
 class ModelSource:
-    """A model's bytes, in memory of our own, where nobody else can change them."""
+    """A model's bytes, in memory of our own, where nobody else can change them.
+
+    So `check`, `watch`, `verify` and `release` have nothing to do here. They matter in a `MappedSource`.
+    """
 
     def __init__(self, data: memoryview, *, is_named_file: bool = False) -> None:
         self.data = data
@@ -36,13 +39,18 @@ class ModelSource:
 
     @staticmethod
     def from_content(content: "ReadableBuffer", limits: Limits = Limits()) -> "ModelSource":
-        """Content that its owner could change is copied."""
+        """The source of a model that is in memory. Content that its owner could change is copied."""
         view = byte_view(content)
-        return ModelSource(unwrapped(view if isinstance(view.obj, bytes) else memoryview(view.tobytes()), limits))
+        if not isinstance(view.obj, bytes):
+            view = memoryview(view.tobytes())
+        return ModelSource(unwrapped(view, limits))
 
     @staticmethod
     def from_path(path: str | bytes | os.PathLike[str], limits: Limits = Limits()) -> "ModelSource":
-        """The path may go on into a file that holds several models, as in "hands.task/detector.tflite"."""
+        """The source of a model in a file.
+
+        The path may go on into a file that holds several models, as in "hands.task/detector.tflite".
+        """
         try:
             name, member = split_path(os.fsdecode(path))
         except TypeError:
@@ -58,6 +66,7 @@ class ModelSource:
         return self.hash_contents()
 
     def hash_contents(self) -> str:
+        """Hash `data` as it is now, whereas `digest` keeps its first answer."""
         return blake3(self.data).hexdigest()
 
     def check(self) -> None:
@@ -74,15 +83,22 @@ class ModelSource:
 
 
 def split_path(path: str) -> tuple[str, str]:
-    """The file that a path leads into, and the rest of the path."""
-    name, rest = path, list[str]()
-    while not os.path.exists(name) and (parent := os.path.dirname(name)) != name:
-        name, rest = parent, [os.path.basename(name), *rest]
-    return (name, "/".join(rest)) if os.path.isfile(name) else (path, "")
+    """Split a path into the file that it leads into and the rest. If it leads into no file, it is all the first."""
+    name = path
+    rest: list[str] = []
+    while not os.path.exists(name):
+        parent, last = os.path.split(name)
+        if parent == name:
+            break
+        name = parent
+        rest.insert(0, last)
+    if not os.path.isfile(name):
+        return path, ""
+    return name, "/".join(rest)
 
 
 def open_file(name: str) -> ModelSource:
-    """A small file is read, and a large one is mapped."""
+    """A source for a whole file, which may be a container. A small file is read, and a large one is mapped."""
     try:
         with open(name, "rb") as file:
             status = os.fstat(file.fileno())
@@ -115,8 +131,8 @@ class MappedSource(ModelSource):
         self._name = name
         self._descriptor = os.dup(descriptor)  # follows the file through renaming and deleting
         weakref.finalize(self, os.close, self._descriptor)
-        self._opened = status
-        self._checked_ctime = status.st_ctime_ns
+        self._opened = status  # as it was when the file was opened
+        self._checked_ctime = status.st_ctime_ns  # as it was at the last `verify`
         self._is_flushed = False
         self._is_overwritten = False
         self.verified_stamp: str | None = None  # while the file has this stamp, it has this digest
@@ -131,6 +147,7 @@ class MappedSource(ModelSource):
         return repr((*place, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
     def watch(self) -> None:
+        """Flush the file, after which every write moves its change time, on systems where that holds."""
         if not self._is_flushed and _tracks_mapped_writes(self._descriptor):
             try:
                 os.fsync(self._descriptor)
@@ -142,15 +159,18 @@ class MappedSource(ModelSource):
         """Hash the file as it is now. If its stamp can stand for that from now on, note the stamp."""
         stamp = self.stamp() if self._is_flushed else None
         digest = super().hash_contents()
-        self.verified_stamp = stamp if stamp and stamp == self.stamp() else None
+        was_steady = stamp is not None and stamp == self.stamp()
+        self.verified_stamp = stamp if was_steady else None
         self.release()
         return digest
 
     def check(self) -> None:
+        """Raise a ModelError if the file's status shows a change. It hashes only if the change time has moved."""
         if self._unchanged_status().st_ctime_ns != self._checked_ctime:
             self.verify()  # a rename or a chmod moves that time too
 
     def verify(self) -> None:
+        """Raise a ModelError unless the file still has its `digest`. It hashes unless the stamp proves that."""
         status = self._unchanged_status()
         if not self.verified_stamp or self.verified_stamp != self.stamp():
             self._is_overwritten = self.hash_contents() != self.digest
@@ -177,7 +197,7 @@ class MappedSource(ModelSource):
 
 
 def _is_named_file(status: os.stat_result) -> bool:
-    """False for a pipe, and for a file that no folder lists, such as a memfd or a deleted temporary file."""
+    """Whether this is a regular file that some folder lists. A pipe, a memfd and a deleted file are not."""
     return stat.S_ISREG(status.st_mode) and status.st_nlink > 0
 
 

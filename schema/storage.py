@@ -7,6 +7,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ModelError
 
+# The schema's types that NumPy has under the same name.
 _PLAIN_TYPES = (
     "BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64",
     "FLOAT16", "FLOAT32", "FLOAT64", "COMPLEX64", "COMPLEX128",
@@ -26,6 +27,7 @@ BITS = {  # of one stored value, for the types where that is fixed
 
 
 def dtype_of(type: str) -> np.dtype[Any]:
+    """NumPy's dtype for a type of the schema. Bfloat16 and the 8-bit floats come from the package ml_dtypes."""
     if type in DTYPES:
         return DTYPES[type]
     try:
@@ -37,6 +39,7 @@ def dtype_of(type: str) -> np.dtype[Any]:
 
 
 def stored_size(type: str, count: int) -> int:
+    """How many bytes hold `count` values of a type in `BITS`."""
     return (count * BITS[type] + 7) // 8
 
 
@@ -58,10 +61,11 @@ def unpack(data: memoryview, type: str, count: int) -> Array:
 
 
 def pack(values: Array, type: str) -> bytes:
-    """The inverse of `unpack`, for an array of the type's dtype."""
+    """The bytes of a buffer that holds `values`, an array of the type's dtype. It is the inverse of `unpack`."""
     if type == "STRING":
         strings = [item.encode() if isinstance(item, str) else item for item in values.flat]
-        bounds = np.cumsum([4 * (len(strings) + 2), *map(len, strings)])
+        header_bytes = 4 * (len(strings) + 2)  # the count, each string's start, and the last one's end
+        bounds = np.cumsum([header_bytes, *map(len, strings)])
         return np.array([len(strings), *bounds], np.int32).tobytes() + b"".join(strings)
     bits = BITS[type]
     if bits >= 8:

@@ -8,6 +8,7 @@ from flatlite.schema.model import ABSENT, ACCELERATORS, Model, Operator, Subgrap
 
 
 def validate(model: Model, limits: Limits) -> None:
+    """Raise a ModelError unless the model's graphs are well formed, and their calls are within the limits."""
     for index, subgraph in enumerate(model.subgraphs):
         _check_indices(subgraph.inputs, subgraph, f"an input of subgraph {index}")
         _check_indices(subgraph.outputs, subgraph, f"an output of subgraph {index}")
@@ -21,6 +22,7 @@ def validate(model: Model, limits: Limits) -> None:
 
 
 def called_subgraphs(op: Operator) -> Iterator[int]:
+    """The indices of the subgraphs that an op calls, which are found by the names of its options."""
     if op.is_custom:
         return
     for name, value in op.options.items():
@@ -31,6 +33,7 @@ def called_subgraphs(op: Operator) -> Iterator[int]:
 
 
 def _check_indices(indices: tuple[int, ...], subgraph: Subgraph, subject: str) -> None:
+    """Check that each index is that of a tensor. `subject` says, for the error, what holds them."""
     for index in indices:
         if not 0 <= index < len(subgraph.tensors):
             raise ModelError(f"{subject} refers to tensor {index}, but the subgraph has {len(subgraph.tensors)}")
@@ -42,8 +45,12 @@ def _check_subgraph_index(index: int, model: Model, subject: str) -> None:
 
 
 def _check_data_flow(subgraph: Subgraph, number: int) -> None:
-    """Each tensor has one source, which comes before its readers. That also rules out cycles."""
+    """Check that each tensor has one source, which comes before its readers. That also rules out cycles.
+
+    Variables are exempt, since they always have a value and may be written again.
+    """
     tensors = subgraph.tensors
+    # Each tensor that has a value so far, with the words for why it cannot be written.
     sources = dict.fromkeys(subgraph.inputs, "is an input of the subgraph")
     sources |= {index: "is a constant" for index, tensor in enumerate(tensors) if tensor.data is not None}
     for position, op in enumerate(subgraph.operators):
@@ -57,8 +64,10 @@ def _check_data_flow(subgraph: Subgraph, number: int) -> None:
                 continue  # a placeholder that old converters left; the shape is in the options
             if op.name in ACCELERATORS:
                 continue  # the device's own scratch memory
-            later = any(index in writer.outputs for writer in subgraph.operators[position:])
-            cause = "before it is written: the ops are out of order or form a cycle" if later else "which has no data"
+            if any(index in writer.outputs for writer in subgraph.operators[position:]):
+                cause = "before it is written: the ops are out of order or form a cycle"
+            else:
+                cause = "which has no data"
             raise ModelError(f"{subject} reads tensor {index} ({tensors[index].name!r}), {cause}")
         for index in op.outputs:
             if index in sources and not tensors[index].is_variable:
@@ -67,7 +76,11 @@ def _check_data_flow(subgraph: Subgraph, number: int) -> None:
 
 
 def _check_calls(model: Model, limits: Limits) -> None:
-    """Peel off the subgraphs that call nothing, layer by layer. Layers count the depth; a cycle is left over."""
+    """Check that the calls between subgraphs have no recursion, and keep to the limits on depth and on ops.
+
+    It is a topological sort (Kahn's algorithm): peel off the subgraphs that call nothing, layer by layer. The layers
+    count the depth, and a cycle is left over.
+    """
     callees: list[set[int]] = [set() for _ in model.subgraphs]
     callers: list[set[int]] = [set() for _ in model.subgraphs]
     for caller, subgraph in enumerate(model.subgraphs):
@@ -77,19 +90,24 @@ def _check_calls(model: Model, limits: Limits) -> None:
                 callees[caller].add(callee)
                 callers[callee].add(caller)
 
-    sizes = [len(subgraph.operators) for subgraph in model.subgraphs]  # each call is prepared on its own
-    layer, depth = [index for index, called in enumerate(callees) if not called], 0
+    # Each call is prepared on its own, so a subgraph's size gains that of its callee for every call that it makes.
+    sizes = [len(subgraph.operators) for subgraph in model.subgraphs]
+    layer = [index for index, called in enumerate(callees) if not called]
+    depth = 0
     while layer:
         limits.check("subgraph_depth", depth, f"the nesting of subgraphs under subgraph {layer[0]}")
         next_layer = []
         for callee in layer:
-            sizes[callee] += sum(sizes[i] for op in model.subgraphs[callee].operators for i in called_subgraphs(op))
+            for op in model.subgraphs[callee].operators:
+                for inner in called_subgraphs(op):
+                    sizes[callee] += sizes[inner]
             limits.check("ops", sizes[callee], f"subgraph {callee}, counting the ops of each call,")
             for caller in callers[callee]:
                 callees[caller].remove(callee)
                 if not callees[caller]:
                     next_layer.append(caller)
-        layer, depth = next_layer, depth + 1
+        layer = next_layer
+        depth += 1
     for index, called in enumerate(callees):
         if called:
             raise ModelError(f"subgraph {index} calls subgraph {min(called)}, which leads to recursion")

@@ -15,20 +15,28 @@ _PREAMBLE = struct.Struct("<8x3I4xQ")  # the version, and where the header ends
 
 
 def members(data: memoryview, limits: Limits) -> list[Member]:
-    """A model is named by its role, as in "tf_lite_embedder", and any other section by its type."""
+    """The file's sections. A model is named by its role, as in "tf_lite_embedder", and any other by its type.
+
+    A name that is taken already gets the section's number as a suffix.
+    """
     found: dict[str, memoryview] = {}
     for number, section in enumerate(_sections(data)):
-        name, begin, end = _name(section), section.get("begin", 0), section.get("end", 0)
+        name = _name(section)
+        begin = section.get("begin", 0)
+        end = section.get("end", 0)
         if not begin <= end <= len(data):
             raise ModelError(
                 f"the .litertlm file is damaged or cut short: its section {name!r} "
                 f"lies from byte {begin:,} to {end:,}, and the file has {len(data):,}"
             )
-        found[f"{name}_{number}" if name in found else name] = data[begin:end]
+        if name in found:
+            name = f"{name}_{number}"
+        found[name] = data[begin:end]
     return [(name, bytes(content[:HEAD_BYTES]), content.toreadonly) for name, content in found.items()]
 
 
 def _sections(data: memoryview) -> list[Record]:
+    """Check the file's version, and decode its header's record of each section."""
     if len(data) < _PREAMBLE.size:
         raise ModelError(f"the .litertlm file is cut short: it has only {len(data)} bytes")
     major, minor, patch, end = _PREAMBLE.unpack_from(data)
@@ -42,14 +50,18 @@ def _sections(data: memoryview) -> list[Record]:
 
 
 def _check_count(table: str, count: int) -> None:
+    """Refuse too long a list in the header, before it is decoded."""
     if count > MAX_MEMBERS:
         raise ModelError(f"a list has {count:,} {table.lower()}s, and at most {MAX_MEMBERS:,} are read")
 
 
 def _name(section: Record) -> str:
-    types, type = _LAYOUT.members("SectionType"), section.get("type", 0)
-    name = types[type].lower() if type < len(types) else "section"
+    """A section's type in lower case, or for a model the role that its item "model_type" gives."""
+    types = _LAYOUT.members("SectionType")
+    code = section.get("type", 0)
+    name = types[code].lower() if code < len(types) else "section"
     if name != "model":
         return name
     items = {item.get("key"): item.get("value") or {} for item in section.get("items", [])}
-    return text(items.get(b"model_type", {}).get("value", b"tf_lite_prefill_decode"))
+    model_type = items.get(b"model_type", {})
+    return text(model_type.get("value", b"tf_lite_prefill_decode"))

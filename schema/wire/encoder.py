@@ -1,4 +1,7 @@
-"""Records to FlatBuffers bytes, by the same table of fields that the decoder reads."""
+"""A FlatBuffers encoder, from records to bytes, which is driven by the same layout as the decoder.
+
+The `flatbuffers` builder writes back to front, so whatever a table refers to must be written before the table.
+"""
 
 from typing import Any
 
@@ -16,27 +19,40 @@ SCALAR_NAMES = {
 
 
 def encode_model(record: Record) -> bytearray:
-    builder = flatbuffers.Builder(sum(len(buffer.get("data", b"")) + 64 for buffer in record["buffers"]) + 1024)
+    """The flatbuffer of a whole model's record."""
+    # Start with room for the weights, since the builder copies everything each time that it grows.
+    buffer_bytes = sum(len(buffer.get("data", b"")) + 64 for buffer in record["buffers"])
+    builder = flatbuffers.Builder(buffer_bytes + 1024)
     builder.Finish(write_table(builder, "Model", record), file_identifier=b"TFL3")
     return bytearray(memoryview(builder.Bytes)[builder.Head() :])
 
 
 def write_table(builder: Any, table: str, record: Record) -> Any:
+    """Write a record as a table of the model's schema, with all that it refers to, and return the table's offset."""
     fields = MODEL.fields(table)
     for field in fields:
-        if field.kind == "union" and (tag := record.get(f"{field.name}_type", 0)) >= len(MODEL.members(field.type)):
+        if field.kind != "union":
+            continue
+        tag = record.get(f"{field.name}_type", 0)
+        if tag >= len(MODEL.members(field.type)):
             raise ModelError(f"cannot rewrite the model: its {field.type} number {tag} is newer than flatlite's schema")
-    values = {slot: _value(builder, f, record) for slot, f in enumerate(fields) if record.get(f.name) is not None}
+
+    values = {}
+    for slot, field in enumerate(fields):
+        if record.get(field.name) is not None:
+            values[slot] = _value(builder, field, record)
+
     builder.StartObject(len(fields))
     for slot, value in values.items():  # defaults too: a record holds exactly the fields to write
-        kind = SCALAR_NAMES[fields[slot].format] if fields[slot].kind == "scalar" else "UOffsetTRelative"
+        field = fields[slot]
+        kind = SCALAR_NAMES[field.format] if field.kind == "scalar" else "UOffsetTRelative"
         getattr(builder, f"Prepend{kind}")(value)
         builder.Slot(slot)
     return builder.EndObject()
 
 
 def _value(builder: Any, field: Field, record: Record) -> Any:
-    """A scalar itself, or the offset of what was written for the field."""
+    """What a table holds for a field: a scalar itself, or else the offset of its content, which this writes."""
     value = record[field.name]
     match field.kind:
         case "scalar":
@@ -46,7 +62,8 @@ def _value(builder: Any, field: Field, record: Record) -> Any:
         case "table":
             return write_table(builder, field.type, value)
         case "union":
-            return write_table(builder, MODEL.members(field.type)[record[f"{field.name}_type"]], value)
+            tag = record[f"{field.name}_type"]
+            return write_table(builder, MODEL.members(field.type)[tag], value)
         case "tables":
             offsets = [write_table(builder, field.type, item) for item in value]
             builder.StartVector(4, len(offsets), 4)
@@ -54,9 +71,15 @@ def _value(builder: Any, field: Field, record: Record) -> Any:
                 builder.PrependUOffsetTRelative(offset)
             return builder.EndVector()
         case _:
-            # The builder's own CreateNumpyVector would ignore the field's alignment.
-            items = np.ascontiguousarray(memoryview(value) if isinstance(value, bytes) else value, field.format)
-            builder.StartVector(items.itemsize, items.size, max(items.itemsize, field.alignment))
-            builder.head -= items.nbytes
-            memoryview(builder.Bytes)[builder.head : builder.head + items.nbytes] = items.view(np.uint8).data
-            return builder.EndVector()
+            return _write_scalars(builder, field, value)
+
+
+def _write_scalars(builder: Any, field: Field, values: Any) -> Any:
+    """Write a vector of scalars, and return its offset. The builder's CreateNumpyVector would ignore its alignment."""
+    if isinstance(values, bytes):
+        values = memoryview(values)
+    items = np.ascontiguousarray(values, field.format)
+    builder.StartVector(items.itemsize, items.size, max(items.itemsize, field.alignment))
+    builder.head -= items.nbytes
+    memoryview(builder.Bytes)[builder.head : builder.head + items.nbytes] = items.view(np.uint8).data
+    return builder.EndVector()

@@ -1,4 +1,7 @@
-"""What a .fbs file declares, as data that drives the decoder and the encoder."""
+"""A parser of FlatBuffers schemas (.fbs files), whose result drives the decoder and the encoder.
+
+It knows only the syntax that this package's own schemas use.
+"""
 
 import os
 import re
@@ -15,28 +18,36 @@ SCALARS = {  # as format characters of `struct` and NumPy
 
 
 class Field(NamedTuple):
+    """One field of a table, as its schema declares it."""
+
     name: str
     kind: str  # "scalar", "string", "table", "union", "vector" (of scalars) or "tables"
     type: str  # the declared type, or that of a vector's elements
     format: str  # of a scalar, or of a vector's scalars
     default: Any
-    alignment: int
-    retired: bool
+    alignment: int  # in bytes, that `force_align` asks for a vector
+    retired: bool  # it keeps its slot, but is not one of an op's options
 
 
 class Layout:
-    """A schema, parsed one declaration at a time, since a model uses few of them."""
+    """The declarations of one schema in this package. Each is parsed on first use, since a model needs few of them."""
 
     def __init__(self, file_name: str) -> None:
         with open(os.path.join(os.path.dirname(__file__), os.pardir, file_name), encoding="utf-8") as file:
             text = re.sub("//.*", "", file.read())
+        # As in "enum Padding : byte { SAME, VALID }", where the base type is byte.
         declarations = re.findall(r"(table|enum|union) (\w+)(?: : (\w+))? {([^}]*)}", text)
-        self._declarations = {name: (keyword, base, body) for keyword, name, base, body in declarations}
+        self._declarations: dict[str, tuple[str, str, str]] = {
+            name: (keyword, base, body) for keyword, name, base, body in declarations
+        }
         self._fields: dict[str, tuple[Field, ...]] = {}
         self._members: dict[str, tuple[str, ...]] = {}
 
     def is_enum(self, name: str) -> bool:
-        return name not in SCALARS and name != "string" and self._declarations[name][0] == "enum"
+        if name in SCALARS or name == "string":
+            return False
+        keyword, _, _ = self._declarations[name]
+        return keyword == "enum"
 
     def members(self, name: str) -> tuple[str, ...]:
         """An enum's names or a union's tables, indexed by their number."""
@@ -47,36 +58,59 @@ class Layout:
         return self._members[name]
 
     def attributes(self, enum: str) -> dict[str, str]:
-        """The quoted attribute of each of the enum's values that has one."""
-        members = self._declarations[enum][2].split(",")
-        return {member.split()[0]: member.split('"')[1] for member in members if '"' in member}
+        """The quoted attribute of each of the enum's values that has one, by the value's name."""
+        _, _, body = self._declarations[enum]
+        found = {}
+        for member in body.split(","):
+            if '"' in member:
+                name = member.split()[0]
+                found[name] = member.split('"')[1]
+        return found
 
     def fields(self, table: str) -> tuple[Field, ...]:
         """A table's fields, indexed by their slot. A union takes two: its tag, then its table."""
         if table not in self._fields:
+            _, _, body = self._declarations[table]
             fields = []
-            for declaration in self._declarations[table][2].split(";")[:-1]:
+            for declaration in body.split(";")[:-1]:
                 field = self._field(declaration)
                 if field.kind == "union":
-                    fields.append(Field(f"{field.name}_type", "scalar", "ubyte", "B", 0, 1, False))
+                    tag = Field(f"{field.name}_type", "scalar", "ubyte", "B", default=0, alignment=1, retired=False)
+                    fields.append(tag)
                 fields.append(field)
             self._fields[table] = tuple(fields)
         return self._fields[table]
 
     def _field(self, declaration: str) -> Field:
-        """Parse `name: type = default (attribute)`."""
+        """Parse `name: type = default (attribute)`, where the last two are optional and `[type]` is a vector."""
         declaration, _, attribute = declaration.rstrip(")").partition("(")
         name, declared, *assignment = declaration.replace(":", " ").split()
         type = declared.strip("[]")
-        format = SCALARS.get(self._declarations[type][1] if self.is_enum(type) else type, "")
-        if declared != type:
+        stored_type = type
+        if self.is_enum(type):
+            _, stored_type, _ = self._declarations[type]
+        format = SCALARS.get(stored_type, "")
+
+        if declared.startswith("["):
             kind = "vector" if format else "tables"
+        elif format:
+            kind = "scalar"
+        elif type == "string":
+            kind = "string"
         else:
-            kind = "scalar" if format else "string" if type == "string" else self._declarations[type][0]
-        text = assignment[-1] if assignment else "0"
-        default = self.members(type).index(text) if text.isupper() else 1 if text == "true" else int(text)
+            kind, _, _ = self._declarations[type]  # "table" or "union"
+
+        default = self._default(type, assignment[-1]) if assignment else 0
         alignment = int(attribute.split()[1]) if attribute.startswith("force_align") else 1
-        return Field(name, kind, type, format, default, alignment, attribute == "retired")
+        return Field(name, kind, type, format, default, alignment, retired=attribute == "retired")
+
+    def _default(self, type: str, text: str) -> int:
+        """The number that a field's default stands for: it is an enum's name, `true` or an integer."""
+        if text.isupper():
+            return self.members(type).index(text)
+        if text == "true":
+            return 1
+        return int(text)
 
 
 MODEL = Layout("model.fbs")
