@@ -244,7 +244,7 @@ def test_the_target_follows_the_process(monkeypatch, suffix, computer, bits, mac
 @pytest.mark.slow
 def test_as_cpu_runs_a_command_on_that_target(name):
     root = Path(__file__).parents[2]
-    command = [root / "scripts" / "as-cpu", name, sys.executable, "-m", "flatlite"]
+    command = [root / "tests" / "platforms" / "as-cpu", name, sys.executable, "-m", "flatlite"]
     assert subprocess.check_output([*command, "--version"], text=True).split()[-1] == name
     digit = ["run", root / "examples" / "digits_int8.tflite", root / "examples" / "seven.png", "--top", "1"]
     assert subprocess.check_output([*command, *digit], text=True).split()[-3:] == ["0.9961", "class", "7"]
