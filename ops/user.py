@@ -1,4 +1,8 @@
-"""Ops that users write in Python."""
+"""Custom ops that users write in Python.
+
+An op has one of two forms. The full form is a class with `prepare` and `run`, as in `ops.contract`. The short form is
+a plain NumPy function, which `ShortForm` gives a prepare step.
+"""
 
 import inspect
 import warnings
@@ -13,12 +17,13 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentTypeError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
+from flatlite.ops.evaluate import as_sequence
 from flatlite.ops.registry import Parameters, Registration
 from flatlite.schema.options import options_fields, read_options
 
 T = TypeVar("T")
 ENTRY_POINTS = "flatlite.ops"
-IGNORED_OPTION = "the custom op"  # how that warning starts
+IGNORED_OPTION = "the custom op"  # how the warning about an ignored option starts
 MARK = "_flatlite_op"  # the op itself is marked, not wrapped, so that it can still be called and pickled
 
 
@@ -33,8 +38,8 @@ def custom_op(name: str, *, dynamic: bool = False) -> Callable[[T], T]:
     def mark(op: Any) -> Any:
         _check_form(op, name, dynamic)
         # A ufunc takes no attributes, and an op that has a name keeps it.
-        is_free = (inspect.isfunction(op) or inspect.isclass(op)) and MARK not in vars(op)
-        marked = op if is_free else WrappedOp(op)
+        takes_mark = (inspect.isfunction(op) or inspect.isclass(op)) and MARK not in vars(op)
+        marked = op if takes_mark else WrappedOp(op)
         setattr(marked, MARK, (name, dynamic))
         return marked
 
@@ -42,7 +47,7 @@ def custom_op(name: str, *, dynamic: bool = False) -> Callable[[T], T]:
 
 
 class WrappedOp:
-    """An op that cannot take the mark itself."""
+    """A stand-in that carries the mark for an op that cannot take it, such as a ufunc."""
 
     def __init__(self, op: Any) -> None:
         self.op = op
@@ -55,6 +60,7 @@ _Wrapped = WrappedOp  # its name in pickles of formats 1 and 2
 
 
 def _check_form(op: Any, name: str, dynamic: bool) -> None:
+    """Refuse what is neither form of op, with advice for the usual mistakes."""
     problem = None
     if inspect.isclass(op) and not hasattr(op, "prepare"):
         problem = "a class needs a prepare classmethod and a run method; for less, decorate a plain function"
@@ -69,55 +75,73 @@ def _check_form(op: Any, name: str, dynamic: bool) -> None:
 
 
 def is_custom_op(candidate: object) -> bool:
+    """Whether `custom_op` has marked it."""
     return isinstance(getattr(candidate, MARK, None), tuple)
 
 
 def registration(op: Any) -> Registration:
+    """What the resolver needs of an op that `custom_op` has marked."""
     if not is_custom_op(op):
         raise ArgumentTypeError(f'{op!r} is not an op: decorate it with @flatlite.custom_op("Name")')
     name, dynamic = getattr(op, MARK)
-    return UserOp(name, _unwrapped(op) if is_full_form(op) else ShortForm(_unwrapped(op), dynamic))
+    if is_full_form(op):
+        return UserOp(name, _unwrapped(op))
+    return UserOp(name, ShortForm(_unwrapped(op), dynamic))
 
 
 class UserOp(Registration):
-    """It warns, once, of each option that its op does not take."""
+    """The registration of a user's op. It warns, once, of each option that the model sets and the op does not take."""
 
     def __init__(self, name: str, op: Any) -> None:
         super().__init__(name, op)
         self._is_short = isinstance(op, ShortForm)
-        self._function = op.function if self._is_short else op.prepare
+        self._function = op.function if self._is_short else op.prepare  # the one that takes the options
         self._warned: set[str] = set()
 
     def prepare(self, inputs: Sequence[Spec | None], options: Mapping[str, Any], **facts: Any) -> Prepared:
-        if news := [name for name in _chosen(self.name, options) if name not in self._warned]:
-            self._warn(len(inputs), news, () if self._is_short else facts)
+        unreported = [name for name in _explicit_options(self.name, options) if name not in self._warned]
+        if unreported:
+            given_facts = () if self._is_short else facts  # a plain function gets none
+            self._warn_of_ignored(len(inputs), unreported, given_facts)
         return super().prepare(inputs, options, **facts)
 
-    def _warn(self, inputs: int, options: Sequence[str], facts: Collection[str]) -> None:
-        parameters = Parameters((lambda *_: None) if isinstance(self._function, np.ufunc) else self._function)
-        if {"all_options", "raw_options"} & {*facts} & {*parameters.keywords}:
-            return
-        taken = [name for name in (*parameters.positional[inputs:], *parameters.keywords) if name not in facts]
-        listed = ", ".join(name[:-1] if name.endswith("_") and iskeyword(name[:-1]) else name for name in taken)
+    def _warn_of_ignored(self, input_count: int, options: Sequence[str], facts: Collection[str]) -> None:
+        """Warn of those of `options` that the op has no parameter for."""
+        is_ufunc = isinstance(self._function, np.ufunc)  # which takes no options
+        parameters = Parameters((lambda *_: None) if is_ufunc else self._function)
+        for every_option in "all_options", "raw_options":
+            if every_option in facts and every_option in parameters.keywords:
+                return
+        taken = [_option_name(name) for name in parameters.unfilled(input_count) if name not in facts]
+        listed = ", ".join(taken) or "none"
         for name in options:
-            if parameters.taker(inputs, name) is None:
+            if parameters.keyword_for(input_count, name) is None:
                 self._warned.add(name)
-                problem = f"does not take the option {name!r}, so it is ignored; it takes {listed or 'none'}"
+                problem = f"does not take the option {name!r}, so it is ignored; it takes {listed}"
                 warnings.warn(f"{IGNORED_OPTION} {self.name!r} {problem}", stacklevel=1)
 
 
-def _chosen(op: str, options: Mapping[str, Any]) -> list[str]:
+def _option_name(parameter: str) -> str:
+    """The option that a parameter takes: `lambda_` takes `lambda`."""
+    stem = parameter.removesuffix("_")
+    return stem if iskeyword(stem) else parameter
+
+
+def _explicit_options(op_name: str, options: Mapping[str, Any]) -> list[str]:
     """The options that somebody set: not a builtin's defaults, or TensorFlow's own notes and types, such as T."""
-    unset = read_options(op, {}), read_options(op, options_fields(op, {}))
-    return [
-        name
-        for name, value in options.items()
-        if not any(name in defaults and defaults[name] == value for defaults in unset)
-        and not (op.startswith("Flex") and not name[:1].islower())
-    ]
+    # What is read from a node that has no options table, and from one whose table the builder filled in.
+    default_sets = read_options(op_name, {}), read_options(op_name, options_fields(op_name, {}))
+    explicit = []
+    for name, value in options.items():
+        is_default = any(name in defaults and defaults[name] == value for defaults in default_sets)
+        is_tensorflow_s_own = op_name.startswith("Flex") and not name[:1].islower()
+        if not is_default and not is_tensorflow_s_own:
+            explicit.append(name)
+    return explicit
 
 
 def is_full_form(op: Any) -> bool:
+    """Whether the op has its own prepare step."""
     return hasattr(_unwrapped(op), "prepare")
 
 
@@ -150,41 +174,51 @@ class ShortForm:
         self.dynamic = dynamic
 
     def prepare(self, *inputs: Spec | None, outputs: Sequence[Spec], all_options: Mapping[str, Any]) -> Prepared:
-        run = self.bound(len(inputs), all_options)
+        """Find the outputs' shapes by trial runs. Where that fails, the node is dynamic."""
+        run = self._with_options(len(inputs), all_options)
         has_lists = any(x and x.stored_type == "VARIANT" for x in inputs)  # which cannot be made up
         shapes = None if self.dynamic or has_lists else _steady_shapes(run, inputs)
         if shapes is None or len(shapes) != len(outputs):
             return Prepared(Formula(run), outputs, dynamic=True)
         return Prepared(Formula(run), [out.shaped(shape) for out, shape in zip(outputs, shapes, strict=True)])
 
-    def bound(self, inputs: int, options: Mapping[str, Any]) -> Callable[..., Any]:
-        """The function with those of the options that it names."""
+    def _with_options(self, input_count: int, options: Mapping[str, Any]) -> Callable[..., Any]:
+        """The function, bound to those of the options that it names."""
         if isinstance(self.function, np.ufunc):  # its further parameters are not options, and one is `out`
-            require(inputs == self.function.nin, f"it has {inputs} inputs, expected {self.function.nin}")
+            require(input_count == self.function.nin, f"it has {input_count} inputs, expected {self.function.nin}")
             return self.function
-        return partial(self.function, **Parameters(self.function).select(inputs, options, {}))
+        return partial(self.function, **Parameters(self.function).select(input_count, options, {}))
 
 
 def _steady_shapes(run: Callable[..., Any], inputs: Sequence[Spec | None]) -> list[Shape] | None:
     """The shapes of the results, if they are the same on two very different inputs."""
     found = []
-    for made_up in (_zeros, _ramp):
-        arrays = [x and (made_up(x) if x.value is None else x.value) for x in inputs]
+    for make_up in (_zeros, _ramp):
+        arrays = [_trial_input(spec, make_up) for spec in inputs]
         try:
             with np.errstate(all="ignore"):
                 results = run(*arrays)
         except Exception:  # made-up data may be invalid for the op; a real fault will come up again in the run
             return None
-        found.append([np.shape(r) for r in (results if isinstance(results, tuple | list) else [results])])
-    return found[0] if found[0] == found[1] else None
+        found.append([np.shape(result) for result in as_sequence(results)])
+    on_zeros, on_ramp = found
+    return on_zeros if on_zeros == on_ramp else None
+
+
+def _trial_input(spec: Spec | None, make_up: Callable[[Spec], Array]) -> Array | None:
+    """What a trial run is given for one input. A constant keeps its value."""
+    if spec is None:
+        return None
+    return make_up(spec) if spec.value is None else spec.value
 
 
 def _zeros(spec: Spec) -> Array:
+    """A made-up input of zeros, or of empty strings."""
     return np.full(spec.shape, b"" if spec.dtype == object else 0, spec.dtype)
 
 
 def _ramp(spec: Spec) -> Array:
-    """1, 2, 3, … for integers and strings; for floats, values of both signs and many sizes."""
+    """A made-up input of varied values: 1, 2, 3, … for integers and strings; for floats, both signs and many sizes."""
     counts = np.arange(1, spec.size + 1).reshape(spec.shape)
     if spec.dtype == object:
         return counts.astype(bytes).astype(object)

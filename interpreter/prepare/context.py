@@ -20,6 +20,11 @@ T = TypeVar("T")
 
 
 class ModelContext:
+    """What the subgraphs of one model share while they are prepared: its ops, limits and constants.
+
+    It is also the `context` that an op's prepare step can ask for. A subclass adds the rest of `ops.graph.Context`.
+    """
+
     def __init__(self, model: Model, user_ops: Mapping[str, Registration], limits: Limits, numerics: str) -> None:
         self.model = model
         self.ops = OpFinder(model, user_ops)
@@ -30,17 +35,24 @@ class ModelContext:
         self._in_file: dict[Tensor, Array] = {}
 
     def value_of(self, tensor: Tensor) -> Array:
-        """A constant that lies in the file as it is costs nothing to keep, and then `once` knows it again."""
+        """A constant tensor's value.
+
+        One that is a view of the file costs nothing to keep. It is then the same array at each preparation, so
+        `memoized_by_array` knows it again.
+        """
         if tensor in self._in_file:
             return self._in_file[tensor]
-        if not owner(value := tensor.array()).flags.owndata:
+        value = tensor.array()
+        if not owner(value).flags.owndata:
             self._in_file[tensor] = value
         return value
 
     def check_size(self, spec: Spec, subject: str) -> None:
+        """Refuse a tensor whose shape is invalid or past the limits. The error calls it `subject`."""
         if any(extent < 0 for extent in spec.shape):
             raise OpError(f"{subject} has a negative dimension: {list(spec.shape)}")
         self.limits.check("rank", spec.ndim, subject)
+        # An empty tensor has no bytes, but its other axes must not be endless.
         self.limits.check("tensor_bytes", spec.nbytes or max(spec.shape), subject)
 
     def timed(self, step: Callable[[], T]) -> Callable[[], T]:

@@ -1,25 +1,37 @@
-"""From a subgraph of the file to a prepared graph: resolve each op, infer shapes, and fold constants."""
+"""From a subgraph of the file to a prepared graph.
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+The operators are visited once, in the file's order. For each one, `_Preparation._add_node` does this:
+
+1. Run the graph rewrites that change what an op is given (`rewrites/passes.py`).
+2. Shape inference: the op's prepare step gives its outputs' shapes, and the record that back ends read (`node.py`).
+3. Constant folding (`folding.py`).
+4. Run the graph rewrites that replace a prepared node.
+
+These are not separate sweeps over the graph, because each feeds the next node: a folded value may be the shape that a
+later op needs, and a rewrite may give a static shape to a tensor that had none.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from operator import is_
 
-import numpy as np
-
-from flatlite.base.arrays import Array, Shape, read_only
-from flatlite.base.errors import LimitError, OpError
+from flatlite.base.arrays import Array, Shape
+from flatlite.base.errors import OpError
 from flatlite.interpreter.prepare.budget import Budget
 from flatlite.interpreter.prepare.context import ModelContext
-from flatlite.interpreter.prepare.node import declared, like_list, prepare_op
-from flatlite.interpreter.prepare.rewrites.batch import Batch
+from flatlite.interpreter.prepare.folding import ConstantFolder
+from flatlite.interpreter.prepare.node import declared, prepare_op
+from flatlite.interpreter.prepare.partial_graph import Batch, PartialGraph
+from flatlite.interpreter.prepare.rewrites.batch import check_batch_survives, find_batch
+from flatlite.interpreter.prepare.rewrites.interface import Site
+from flatlite.interpreter.prepare.rewrites.passes import check_node, run_passes, without_dead_nodes
 from flatlite.interpreter.prepare.shape_constants import differs_from_file
-from flatlite.ops.contract import Formula, NotConstant, Prepared, ResizeVariable, Spec
-from flatlite.ops.evaluate import blame, evaluate
+from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
+from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Graph, Node
 from flatlite.schema.model import ABSENT, Operator, Subgraph
-from flatlite.shapes.sizes import Varying, array_of, is_symbolic, where_different
+from flatlite.shapes.sizes import where_different
 
 
 def prepare_entry(
@@ -40,9 +52,9 @@ def prepare_entry(
         try:
             return prepare_graph(context, subgraph, inputs, keep=keep)
         except OpError:
-            if Batch.of(subgraph, inputs) is None:
+            if find_batch(subgraph, inputs) is None:
                 raise
-    return prepare_graph(context, subgraph, inputs, batch=Batch.of(subgraph, inputs), keep=keep)
+    return prepare_graph(context, subgraph, inputs, batch=find_batch(subgraph, inputs), keep=keep)
 
 
 def prepare_graph(
@@ -55,26 +67,40 @@ def prepare_graph(
     positions: Sequence[int] | None = None,
     dynamic: Collection[int] = (),
 ) -> Graph:
-    """`inputs` gives the shapes, and maybe the values, of those tensors that differ from the file's.
+    """Prepare a subgraph for one set of input shapes, within the model's limits.
 
-    The tensors numbered in `keep` are computed even where the outputs do not need them. `positions` picks operators.
-    The inputs numbered in `dynamic` may have any shape at run time.
+    Tensors are given by their index in the file.
+
+        inputs      the shapes, and maybe the values, of those tensors that differ from the file's
+        batch       a change of batch size to carry through RESHAPEs
+        keep        tensors to compute even where the outputs do not need them
+        positions   the operators to prepare; by default all
+        dynamic     inputs that may have any shape at run time
+
+    The first attempt is a survey (see `Budget`), and for most models it is the only one. If it left constants unmade
+    and the model is within the limits, the graph is prepared again in full.
     """
-    positions = range(len(subgraph.operators)) if positions is None else positions
-    prepare = partial(_Preparation, context, subgraph, positions, inputs, batch, keep, dynamic)
-    if context.budget:  # it is a called subgraph
-        return prepare(context.budget).graph()
+    if positions is None:
+        positions = range(len(subgraph.operators))
+
+    def prepare(budget: Budget) -> Graph:
+        budget.spend("ops", len(positions), "preparing each call of a subgraph")
+        graph = PartialGraph(context, budget, subgraph, inputs, batch=batch, keep=keep, dynamic=dynamic)
+        return _Preparation(graph).run(positions)
+
+    if context.budget:  # a called subgraph spends from its caller's budget
+        return prepare(context.budget)
     try:
         context.budget = survey = Budget(context.limits, is_survey=True)
         try:
-            graph = prepare(survey).graph()
+            surveyed = prepare(survey)
             if not survey.only_counts:
-                return graph
+                return surveyed
         except OpError:
             if not survey.only_counts:  # otherwise an op may only have missed a constant
                 raise
         context.budget = Budget(context.limits)
-        return prepare(context.budget).graph()
+        return prepare(context.budget)
     finally:
         context.budget = None
 
@@ -82,263 +108,177 @@ def prepare_graph(
 def folded_value(
     context: ModelContext, subgraph: Subgraph, resized: Mapping[int, Shape], index: int, *, carries_batch: bool
 ) -> Array:
-    """Fold one tensor again, from only the ops that lead to it."""
-    wanted, positions = {index}, list[int]()
-    for position, operator in reversed(list(enumerate(subgraph.operators))):
-        if not wanted.isdisjoint(operator.outputs):
-            wanted.update(operator.inputs)
-            positions.append(position)
+    """Fold tensor `index` again, from only the ops that lead to it."""
+    inputs = {input_index: Spec(shape) for input_index, shape in resized.items()}
+    batch = find_batch(subgraph, inputs) if carries_batch else None
     part = replace(subgraph, outputs=(index,))
-    inputs = {i: Spec(shape) for i, shape in resized.items()}
-    batch = Batch.of(subgraph, inputs) if carries_batch else None
-    return prepare_graph(context, part, inputs, batch=batch, positions=positions[::-1]).outputs[0].constant()
+    graph = prepare_graph(context, part, inputs, batch=batch, positions=_positions_leading_to(subgraph, index))
+    return graph.outputs[0].constant()
+
+
+def _positions_leading_to(subgraph: Subgraph, index: int) -> list[int]:
+    """The positions of the operators on which tensor `index` depends, in order: its backward slice."""
+    needed = {index}
+    positions = []
+    for position, operator in reversed(list(enumerate(subgraph.operators))):
+        if not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            positions.append(position)
+    return positions[::-1]
 
 
 class _Preparation:
-    def __init__(
-        self,
-        context: ModelContext,
-        subgraph: Subgraph,
-        positions: Sequence[int],
-        inputs: Mapping[int, Spec],
-        batch: Batch | None,
-        keep: Collection[int],
-        dynamic: Collection[int],
-        budget: Budget,
-    ) -> None:
-        budget.spend("ops", len(positions), "preparing each call of a subgraph")
-        self.budget = budget
-        self.unmade: set[Spec] = set()  # constants that a survey only counted
-        self.context = context
-        self.subgraph, self.positions = subgraph, positions
-        self.batch = batch
-        self.wanted = {*subgraph.outputs, *keep}
-        self.has_carried_batch = False
-        given_shapes = [(spec.shape, subgraph.tensors[index].shape) for index, spec in inputs.items()]
-        self.has_resized_input = differs_from_file(given_shapes)
-        self.has_marks = any(type(extent) is Varying for spec in inputs.values() for extent in spec.shape)
-        self.nodes: dict[int, Node] = {}  # by position
-        self.writers: dict[Spec, Node] = {}  # the stock ops among them
-        self.orphans: set[Spec] = set()  # tensors that lost a reader to a rewrite
-        self.specs: dict[int, Spec] = {}
-        self.dynamic: set[Spec] = set()
-        self.settled: set[Spec | None] = set()  # tensors whose shapes something already relies on
-        for index in {*subgraph.inputs, *inputs}:
-            in_file = declared(subgraph.tensors[index])
-            spec = like_list(in_file, given := inputs.get(index, in_file))
-            self.specs[index] = self.checked(
-                Spec(given.shape, spec.dtype, spec.quantization, given.value, spec.stored_type, spec.is_variable), index
-            )
-        self.settled.update(self.specs.values())
-        self.dynamic.update(self.specs[index] for index in dynamic)
+    """One walk over a subgraph's operators, which fills a `PartialGraph` with nodes and finishes it as a `Graph`."""
 
-    def graph(self) -> Graph:
-        for position in self.positions:
-            self.nodes[position] = self.node(position, self.subgraph.operators[position])
-        nodes = list(self.nodes.values())
-        if self.orphans:
-            from flatlite.interpreter.prepare.rewrites.list_updates import without_unused
+    def __init__(self, graph: PartialGraph) -> None:
+        self._graph = graph
+        self._context = graph.context
+        self._subgraph = graph.subgraph
+        self._folder = ConstantFolder(graph.context, graph.budget)
+        # The tensors whose shapes something already relies on. Only a variable that is not among them can be resized.
+        self._settled: set[Spec | None] = set(graph.specs.values())
 
-            wanted = {spec for index, spec in self.specs.items() if index in self.wanted}
-            nodes = without_unused(nodes, self.orphans, wanted)
-        inputs, outputs = (tuple(map(self.spec, indices)) for indices in (self.subgraph.inputs, self.subgraph.outputs))
-        dynamic = frozenset(self.dynamic)
-        graph = Graph(inputs, outputs, tuple(nodes), self.specs, dynamic, self.subgraph, self.has_carried_batch)
-        if self.budget.only_counts:  # the arena would be refused too, but only after all the folding
-            ports = {spec for spec in (*inputs, *outputs) if not self.is_constant(spec)} - self.dynamic
-            self.context.limits.check("arena_bytes", sum(spec.nbytes for spec in ports), "the arena")
-        if self.batch and self.has_carried_batch:
-            self.batch.check_survives(self.subgraph, graph)
-        return graph
+    def run(self, positions: Sequence[int]) -> Graph:
+        for position in positions:
+            self._add_node(position)
+        return self._finish()
 
-    def spec(self, index: int) -> Spec:
-        """A tensor that is read. If no op wrote it, it is a constant or a variable."""
-        if index not in self.specs:
-            tensor = self.subgraph.tensors[index]
-            spec = self.checked(declared(tensor), index)
-            if tensor.data is not None:
-                self.count_expansion(spec.nbytes - len(tensor.data))
-                spec = spec.shaped(spec.shape, self.context.value_of(tensor))
-            elif spec.size == 0 and not spec.is_variable:
-                spec = spec.shaped(spec.shape, np.empty(spec.shape, spec.dtype))
-            self.specs[index] = spec
-        return self.specs[index]
+    def _add_node(self, position: int) -> None:
+        """Take one operator through the four steps that head this module, and add its node to the graph."""
+        operator = self._subgraph.operators[position]
+        node = self._unprepared_node(position, operator)
+        declared_outputs = node.outputs
+        site = self._site(operator, declared_outputs)
 
-    def checked(self, spec: Spec, index: int) -> Spec:
-        self.context.check_size(spec, f"tensor {index}")
-        return spec
+        with blame(node):
+            check_node(node)
+            node = run_passes("before prepare", node, site)
+            try:
+                node = self._with_shapes(node, site)
+            except ResizeVariable as request:
+                if request.spec in self._settled:
+                    raise
+                self._resize_variable(operator.inputs[node.inputs.index(request.spec)], request.shape)
+                self._add_node(position)
+                return
+            if node.prepare_later is None:
+                node = self._folder.fold(node)
+                if self._graph.has_marks:
+                    node = _with_marks(node, declared_outputs)
+                node = self._context.shape_constants.propagate(node, is_resized=self._is_resized(operator, node))
+        self._settled.update(node.inputs)
 
-    def count_expansion(self, nbytes: int) -> None:
-        self.budget.spend("expanded_bytes", max(nbytes, 0), "folding the model's constants")
+        if any(spec.is_variable for spec in declared_outputs):
+            node = _writing_variables(node, declared_outputs)
+        else:
+            node = run_passes("after prepare", node, site)
+        if not node.is_folded:
+            self._settled.update(node.outputs)
+        self._graph.add(node, operator)
 
-    def node(self, position: int, operator: Operator) -> Node:
-        inputs = [None if index == ABSENT else self.spec(index) for index in operator.inputs]
+    def _unprepared_node(self, position: int, operator: Operator) -> Node:
+        """The operator as a node that has its actual inputs, but no record yet, and its outputs as in the file."""
+        inputs = [None if index == ABSENT else self._graph.spec(index) for index in operator.inputs]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        outputs = tuple(declared(self.subgraph.tensors[index]) for index in operator.outputs)
-        intermediates = [declared(self.subgraph.tensors[index]) for index in operator.intermediates]
-        is_stock = self.context.ops.is_stock(operator)
-        node = Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
-        has_lists = any(spec and spec.stored_type == "VARIANT" for spec in inputs)
-        sparse = [
-            n for n, index in enumerate(operator.inputs) if index != ABSENT and self.subgraph.tensors[index].sparsity
-        ]
-        prepare = partial(prepare_op, self.context, operator, outputs, intermediates, sparse)
-        with blame(node):
-            if has_lists:
-                from flatlite.interpreter.prepare.rewrites.dense_lists import require_takes_lists  # few models need it
+        outputs = tuple(declared(self._subgraph.tensors[index]) for index in operator.outputs)
+        is_stock = self._context.ops.is_stock(operator)
+        return Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
 
-                require_takes_lists(node)
-            if operator.name == "RESHAPE" and is_stock:
-                inputs = self.with_batch_carried(operator, inputs)
-                node = node._replace(inputs=tuple(inputs))
+    def _site(self, operator: Operator, outputs: Sequence[Spec]) -> Site:
+        """The operator with its prepare step, bound to all but the inputs."""
+        tensors = self._subgraph.tensors
+        intermediates = [declared(tensors[index]) for index in operator.intermediates]
+        sparse_inputs = []
+        for number, index in enumerate(operator.inputs):
+            if index != ABSENT and tensors[index].sparsity:
+                sparse_inputs.append(number)
+        prepare = partial(prepare_op, self._context, operator, outputs, intermediates, sparse_inputs)
+        return Site(self._graph, operator, prepare)
+
+    def _with_shapes(self, node: Node, site: Site) -> Node:
+        """Shape inference: the node with its op's record and its outputs' actual shapes.
+
+        If the op needs a shape or a value that only a run can tell, the node keeps its prepare step for then.
+        """
+        if self._graph.dynamic.isdisjoint(node.inputs):
             try:
-                prepared = prepare(inputs) if self.dynamic.isdisjoint(inputs) else None
+                return node._replace(**site.prepare(node.inputs)._asdict())
             except NotConstant:
-                prepared = None
-            except ResizeVariable as request:
-                if request.spec in self.settled:
-                    raise
-                self.resize(operator.inputs[inputs.index(request.spec)], request.shape)
-                return self.node(position, operator)
-            if prepared is None:
-                node = node._replace(dynamic=True, prepare_later=prepare)
-            else:
-                node = self.folded(node._replace(**prepared._asdict()))
-                node = _with_marks(node, outputs) if self.has_marks else node
-                node = self.context.shape_constants.traced_through(node, is_resized=self.is_resized(operator, node))
-        if any(spec.is_variable for spec in outputs):
-            node = _writing_variables(node, outputs)
-        elif node.dynamic and is_stock and operator.name == "CONCATENATION":
-            node = self.as_list_update(operator, node)
-        elif has_lists and node.op and is_stock and operator.name == "WHILE":
-            node = self.as_dense_loop(operator, node, prepare)
-        if is_stock:
-            self.writers.update(dict.fromkeys(node.outputs, node))
-        self.settled.update(inputs, () if node.is_folded else node.outputs)
-        self.specs.update(zip(operator.outputs, node.outputs, strict=True))
-        if node.dynamic:
-            self.dynamic.update(map(self.checked, node.outputs, operator.outputs))
-        return node
+                pass
+        return node._replace(dynamic=True, prepare_later=site.prepare)
 
-    def is_resized(self, operator: Operator, node: Node) -> bool:
+    def _resize_variable(self, index: int, shape: Shape) -> None:
+        """Give a recurrent op's state the shape that the op asked for. It can ask only once."""
+        resized = _reshaped(self._graph.specs[index], shape)
+        self._graph.set_spec(index, resized)
+        self._settled.add(resized)
+
+    def _is_resized(self, operator: Operator, node: Node) -> bool:
         """Whether any of the node's tensors has another shape than in the file."""
-        if not self.has_resized_input:  # then any difference is a converter's, and the same at each start
+        if not self._graph.has_resized_input:  # then any difference is a converter's, and the same at each start
             return False
-        tensors = self.subgraph.tensors
-        pairs = [*zip(node.inputs, operator.inputs, strict=False), *zip(node.outputs, operator.outputs, strict=True)]
-        return differs_from_file((spec.shape, tensors[index].shape) for spec, index in pairs if spec)
+        inputs = zip(node.inputs, operator.inputs, strict=False)
+        outputs = zip(node.outputs, operator.outputs, strict=True)
+        tensors = self._subgraph.tensors
+        return differs_from_file((spec.shape, tensors[index].shape) for spec, index in (*inputs, *outputs) if spec)
 
-    def as_list_update(self, operator: Operator, join: Node) -> Node:
-        """The concatenation with a fixed shape, if it replaces an item between slices that nothing else reads."""
-        from flatlite.interpreter.prepare.rewrites.list_updates import find_update  # few models need it
-
-        update, parts = find_update(join, self.writers, self.dynamic), operator.inputs[:3:2]
-        if update is None or any(len(self.readers[index]) > 1 or index in self.wanted for index in parts):
-            return join
-        self.count_expansion(update.corners.nbytes)
-        head, tail = (self.writers[self.specs[index]] for index in parts)
-        self.nodes[head.position], join = update.nodes(head, join)
-        self.orphans.update(filter(None, head.inputs), tail.outputs)
-        self.dynamic.difference_update(head.outputs, tail.outputs)
-        return join
-
-    def as_dense_loop(self, operator: Operator, loop: Node, prepare: Callable[..., Prepared]) -> Node:
-        """The loop with its lists as tensors, if they have fixed shapes and are only read after it."""
-        from flatlite.interpreter.prepare.rewrites.dense_lists import READERS, dense_loop
-
-        pairs = zip(operator.outputs, loop.outputs, strict=True)
-        lists = [index for index, spec in pairs if spec.stored_type == "VARIANT" and spec.dtype == object]
-        readers = [reader for index in lists for reader in self.readers[index]]
-        are_read = all(op.name in READERS and self.context.ops.is_stock(op) for op in readers)
-        if not (lists and are_read and self.wanted.isdisjoint(lists)):
-            return loop
-        try:
-            with blame(loop):
-                dense = dense_loop(loop, self.writers, prepare, may_vary=self.has_marks)
-        except (OpError, LimitError):
-            return loop
-        self.orphans.update(filter(None, set(loop.inputs).difference(dense.inputs)))
-        return dense
-
-    @cached_property
-    def readers(self) -> Mapping[int, list[Operator]]:
-        readers = defaultdict(list)
-        for operator in self.subgraph.operators:
-            for index in operator.inputs:
-                readers[index].append(operator)
-        return readers
-
-    def with_batch_carried(self, reshape: Operator, inputs: list[Spec | None]) -> list[Spec | None]:
-        x, shape = (*inputs, None, None)[:2]
-        if self.batch is None or x is None or x in self.dynamic:
-            return inputs
-        target = tuple(reshape.options.get("new_shape") or ())
-        if shape and shape.ndim == 1 and shape.dtype == np.int32:
-            if shape.value is None or self.subgraph.tensors[reshape.inputs[1]].data is None:
-                return inputs  # a shape that the graph computes follows the batch by itself
-            target = tuple(shape.value.tolist())
-        carried = self.batch.carried(target, self.subgraph.tensors[reshape.inputs[0]].shape, x.shape)
-        if carried == target:
-            return inputs
-        self.has_carried_batch = True
-        return [x, Spec([len(carried)], np.int32, value=read_only(array_of(carried, np.int32)))]
-
-    def resize(self, index: int, shape: Shape) -> None:
-        self.specs[index] = self.checked(_like(self.specs[index], shape), index)
-        self.settled.add(self.specs[index])
-
-    def is_constant(self, spec: Spec) -> bool:
-        return spec.value is not None or spec in self.unmade
-
-    def folded(self, node: Node) -> Node:
-        """The node with its outputs as constants, if they can be nothing else."""
-        inputs = [spec for spec in node.inputs if spec]
-        has_resources = any(spec.stored_type == "RESOURCE" for spec in (*inputs, *node.outputs))
-        has_effects = node.state or not node.is_stock or has_resources
-        if node.op is None or has_effects or not inputs or not all(map(self.is_constant, inputs)):
-            return node
-        if getattr(node.op, "calls_subgraphs", False):  # they may have effects, or never end
-            return node
-        self.count_expansion(sum(spec.nbytes for spec in node.outputs))
-        if self.budget.only_counts and not (_is_small(node) and self.unmade.isdisjoint(inputs)):
-            self.unmade.update(node.outputs)
-            return node
-        scratch = [np.empty(spec.shape, spec.dtype) for spec in node.scratch]
-        values = [spec.value if spec else None for spec in node.inputs]
-        if any(map(is_symbolic, values)):
-            from flatlite.ops.decomposition import of_sizes
-
-            results = [of_sizes(node, values)]
-        else:
-            results = self.context.timed(partial(evaluate, node, values, scratch, []))()
-        if node.dynamic:
-            self.count_expansion(sum(result.nbytes for result in results))
-        outputs = tuple(spec.shaped(r.shape, read_only(r)) for spec, r in zip(node.outputs, results, strict=True))
-        return node._replace(op=None, outputs=outputs, scratch=(), dynamic=False)
+    def _finish(self) -> Graph:
+        """Drop what the rewrites left unused, and make the checks that need the whole graph."""
+        graph = self._graph
+        finished = Graph(
+            nodes=tuple(without_dead_nodes(graph)),
+            inputs=tuple(map(graph.spec, self._subgraph.inputs)),
+            outputs=tuple(map(graph.spec, self._subgraph.outputs)),
+            tensors=graph.specs,
+            dynamic=frozenset(graph.dynamic),
+            subgraph=self._subgraph,
+            carries_batch=graph.has_carried_batch,
+        )
+        if graph.budget.only_counts:
+            # Inputs and outputs that overflow the arena would be refused later too, but only after all the folding.
+            ports = {*finished.inputs, *finished.outputs} - graph.dynamic
+            port_bytes = sum(spec.nbytes for spec in ports if not self._folder.is_constant(spec))
+            self._context.limits.check("arena_bytes", port_bytes, "the arena")
+        if graph.batch and graph.has_carried_batch:
+            check_batch_survives(graph.batch, finished)
+        return finished
 
 
-def _with_marks(node: Node, in_file: Sequence[Spec]) -> Node:
-    """A size that comes from the values of a computed shape has lost its mark, but is likely not the file's."""
-    shapes = [where_different(out.shape, known.shape) for out, known in zip(node.outputs, in_file, strict=True)]
-    if all(all(map(is_, out.shape, shape)) for out, shape in zip(node.outputs, shapes, strict=True)):
+def _with_marks(node: Node, declared_outputs: Sequence[Spec]) -> Node:
+    """The node with each output size that differs from the file's marked as `Varying`.
+
+    A size that comes from the values of a computed shape has lost its mark, but is likely not the file's.
+    """
+    shapes = []
+    has_new_marks = False
+    for out, in_file in zip(node.outputs, declared_outputs, strict=True):
+        shape = where_different(out.shape, in_file.shape)
+        shapes.append(shape)
+        if not all(map(is_, out.shape, shape)):  # by identity, since a marked size equals the plain one
+            has_new_marks = True
+    if not has_new_marks:
         return node
-    return node._replace(outputs=tuple(out.shaped(s, out.value) for out, s in zip(node.outputs, shapes, strict=True)))
+    outputs = tuple(out.shaped(shape, out.value) for out, shape in zip(node.outputs, shapes, strict=True))
+    return node._replace(outputs=outputs)
 
 
-def _is_small(node: Node) -> bool:
-    """Such results may be the shapes of later ops."""
-    return not node.dynamic and all(spec.size <= 64 for spec in node.outputs)
+def _writing_variables(node: Node, declared_outputs: Sequence[Spec]) -> Node:
+    """A node whose outputs are variable tensors, as one that gives a recurrent op its first state.
+
+    That state is never a constant, since the recurrent op overwrites it. So a node that was folded gets an op again,
+    which writes the folded values on each run.
+    """
+    if node.is_folded and node.outputs:
+        values = [spec.constant() for spec in node.outputs]
+        # LiteRT widens a float16 constant only once, so the state that starts as those zeros lasts between runs.
+        lasts_between_runs = node.name == "DEQUANTIZE" and not values[0].any()
+        if not lasts_between_runs:
+            node = node._replace(op=Formula(lambda *_: values))
+    pairs = zip(declared_outputs, node.outputs, strict=True)
+    return node._replace(outputs=tuple(_reshaped(in_file, out.shape) for in_file, out in pairs))
 
 
-def _writing_variables(node: Node, in_file: Sequence[Spec]) -> Node:
-    """A node that gives a recurrent op its first state. That is never a constant, since the op overwrites it."""
-    values = [spec.constant() for spec in node.outputs if node.is_folded]
-    # LiteRT widens a float16 constant only once, so the state that starts as those zeros lasts between runs.
-    if values and (node.name != "DEQUANTIZE" or values[0].any()):
-        node = node._replace(op=Formula(lambda *_: values))
-    return node._replace(outputs=tuple(_like(out, spec.shape) for out, spec in zip(in_file, node.outputs, strict=True)))
-
-
-def _like(spec: Spec, shape: Shape) -> Spec:
+def _reshaped(spec: Spec, shape: Shape) -> Spec:
+    """As `Spec.shaped`, but a variable stays a variable."""
     return Spec(shape, spec.dtype, spec.quantization, None, spec.stored_type, spec.is_variable)

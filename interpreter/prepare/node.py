@@ -1,4 +1,4 @@
-"""Running one op's prepare step, and holding its answer against the file."""
+"""Running one op's prepare step, and checking its answer against the file and the limits."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,13 +16,18 @@ from flatlite.schema.model import Operator, Tensor
 
 
 def declared(tensor: Tensor) -> Spec:
-    """A tensor as the file describes it."""
+    """A tensor as the file describes it, without its value."""
     return Spec(tensor.shape, tensor.dtype, tensor.quantization, None, tensor.type, tensor.is_variable)
 
 
-def like_list(in_file: Spec, actual: Spec) -> Spec:
-    """The file's word for a tensor, but a list may be dense, and then has its items' type."""
-    return actual.shaped(in_file.shape) if in_file.stored_type == actual.stored_type == "VARIANT" else in_file
+def with_list_type(in_file: Spec, actual: Spec) -> Spec:
+    """A tensor as the file declares it, except that a tensor list takes the type that it actually has.
+
+    The file cannot tell that a list has been made dense, and so has its items' type (`rewrites/dense_lists.py`).
+    """
+    if in_file.stored_type == actual.stored_type == "VARIANT":
+        return actual.shaped(in_file.shape)
+    return in_file
 
 
 def ask_op(
@@ -33,7 +38,11 @@ def ask_op(
     intermediates: Sequence[Spec] = (),
     sparse_inputs: Collection[int] = (),
 ) -> Prepared:
-    """The op's own answer, unchecked."""
+    """Call the prepare step of the op that runs `operator`, and return its answer unchecked.
+
+    Under TFLite Micro's numerics, a variant may stand in for a built-in op. An op that has no arithmetic for its input,
+    or would misread its codes, is prepared for float32 and wrapped in conversions.
+    """
     op = context.ops.resolve(operator)
 
     def prepare(step: Registration, inputs: Sequence[Spec | None], outputs: Sequence[Spec], **facts: Any) -> Prepared:
@@ -51,19 +60,20 @@ def ask_op(
         )
 
     with np.errstate(all="ignore"):
-        narrow = op.to_widen(inputs)
-        is_stock = context.ops.is_stock(operator)
-        if is_stock and context.numerics == "micro":
+        narrow_input = op.to_widen(inputs)
+        is_built_in = context.ops.is_stock(operator)
+        if is_built_in and context.numerics == "micro":
             from flatlite.ops.builtin.micro import variant_of
 
             if variant := variant_of(operator.name, inputs):
-                return prepare(variant, inputs, outputs, litert=partial(prepare, op, inputs=inputs, outputs=outputs))
-        elif is_stock:
-            narrow = narrow or input_to_dequantize(op, inputs, outputs)
-        if narrow:
+                as_in_litert = partial(prepare, op, inputs=inputs, outputs=outputs)
+                return prepare(variant, inputs, outputs, litert=as_in_litert)
+        elif is_built_in and not narrow_input:
+            narrow_input = input_to_dequantize(op, inputs, outputs)
+        if narrow_input:
             from flatlite.ops.widening import in_float32  # few models need it
 
-            return in_float32(partial(prepare, op), narrow, inputs, outputs)
+            return in_float32(partial(prepare, op), narrow_input, inputs, outputs)
         return prepare(op, inputs, outputs)
 
 
@@ -75,30 +85,41 @@ def prepare_op(
     sparse_inputs: Collection[int],
     inputs: Sequence[Spec | None],
 ) -> Prepared:
+    """Prepare an operator, and check the answer. Its outputs get the op's shapes, and the file's types and scales.
+
+    `inputs` comes last so that the rest can be bound: a node may be prepared again for other inputs.
+    """
     prepared = ask_op(context, operator, inputs, outputs, intermediates, sparse_inputs)
-    require(isinstance(prepared, Prepared), f"its prepare step returned {type(prepared).__name__}, not a Prepared")
+    _check_form(prepared)
     found = prepared.outputs
-    for field in ("outputs", "scratch", "state"):
-        specs = getattr(prepared, field)
-        is_list = isinstance(specs, Sequence) and all(isinstance(spec, Spec) for spec in specs)
-        require(is_list, f"the {field} of a Prepared must be a list of Specs, such as [Spec(shape, dtype)]")
-    is_constant = prepared.op is None and all(spec.value is not None for spec in found)
-    can_run = hasattr(prepared.op, "run") and not isinstance(prepared.op, type)
-    require(is_constant or can_run, "a Prepared must start with an object that has a run method, such as cls()")
     require(len(found) == len(outputs), f"it makes {len(found)} outputs, but the model gives it {len(outputs)}")
-    outputs = [like_list(out, spec) for spec, out in zip(found, outputs, strict=True)]
+    outputs = [with_list_type(out, spec) for spec, out in zip(found, outputs, strict=True)]
     for number, (spec, out) in enumerate(zip(found, outputs, strict=True)):
         if spec.dtype != out.dtype:
             raise OpError(f"its output {number} is {spec.dtype}, but the model declares {out.dtype}")
     for spec in (*found, *prepared.scratch, *prepared.state):
         context.check_size(spec, "its result")
     context.limits.check("op_work", prepared.work, "its arithmetic")
+
     # Fresh Specs, since an op may hand back its input's, and a Spec stands for one tensor.
+    fresh_outputs = []
+    for spec, out in zip(found, outputs, strict=True):
+        value = spec.value if prepared.op is None else None
+        fresh_outputs.append(out.shaped(spec.shape, value))
     return prepared._replace(
-        outputs=tuple(
-            out.shaped(spec.shape, spec.value if prepared.op is None else None)
-            for spec, out in zip(found, outputs, strict=True)
-        ),
+        outputs=tuple(fresh_outputs),
         scratch=[spec.shaped(spec.shape) for spec in prepared.scratch],
         state=[replace(spec, is_variable=True) for spec in prepared.state],
     )
+
+
+def _check_form(prepared: Prepared) -> None:
+    """Refuse an answer that is no proper `Prepared`, in words that help the author of a custom op."""
+    require(isinstance(prepared, Prepared), f"its prepare step returned {type(prepared).__name__}, not a Prepared")
+    for field in ("outputs", "scratch", "state"):
+        specs = getattr(prepared, field)
+        is_list = isinstance(specs, Sequence) and all(isinstance(spec, Spec) for spec in specs)
+        require(is_list, f"the {field} of a Prepared must be a list of Specs, such as [Spec(shape, dtype)]")
+    is_constant = prepared.op is None and all(spec.value is not None for spec in prepared.outputs)
+    can_run = hasattr(prepared.op, "run") and not isinstance(prepared.op, type)
+    require(is_constant or can_run, "a Prepared must start with an object that has a run method, such as cls()")

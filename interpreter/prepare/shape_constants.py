@@ -24,17 +24,21 @@ class ShapeConstants:
     def __contains__(self, spec: Spec | None) -> bool:
         return spec is not None and id(spec.value) in self._values
 
-    def traced_through(self, node: Node, *, is_resized: bool) -> Node:
-        """Follow the dependence through one node. `is_resized` says that its tensors are not as in the file."""
+    def propagate(self, node: Node, *, is_resized: bool) -> Node:
+        """Follow the dependence on shapes through one node. `is_resized` says that its tensors are not as in the file.
+
+        A folded node passes it on to its outputs. Any other node gets `constants_depend_on_shape`.
+        """
         inputs = [spec for spec in node.inputs if spec]
         constants = [spec for spec in inputs if spec.value is not None]
+        reads_shape_constant = any(spec in self for spec in constants)
         if node.is_folded:
             reads_shape = is_resized and len(constants) < len(inputs)  # as SHAPE and ZEROS_LIKE do
-            if reads_shape or any(spec in self for spec in constants):
+            if reads_shape or reads_shape_constant:
                 return node._replace(outputs=tuple(map(self._added, node.outputs)))
             return node
         if getattr(node.op, "calls_subgraphs", False):  # it only copies; weights belong to the subgraphs' own nodes
-            return node._replace(constants_depend_on_shape=is_resized or any(spec in self for spec in constants))
+            return node._replace(constants_depend_on_shape=is_resized or reads_shape_constant)
         # The compiler derives further constants for a node. They are taken to come from its largest one.
         largest = max(constants, key=_stored_bytes, default=None)
         has_weights = largest is not None and largest not in self and _stored_bytes(largest) >= MIN_WEIGHT_BYTES
@@ -43,13 +47,17 @@ class ShapeConstants:
         return node._replace(constants_depend_on_shape=True)
 
     def _added(self, spec: Spec) -> Spec:
+        """The same constant, now recorded as one that depends on a shape."""
         value = spec.constant().view()  # a new identity, in case the op has passed a weight through
         self._values[id(value)] = value
         return spec.shaped(spec.shape, value)
 
 
 def differs_from_file(shapes: Iterable[tuple[Shape, Shape]]) -> bool:
-    """Given pairs of an actual shape and the file's. No symbol is compared, since that would narrow a trace."""
+    """Whether any actual shape differs from the file's, given pairs of the two.
+
+    A dynamic size always counts as different. It is not compared, since that would add a guard.
+    """
     return any(any(map(varies, actual)) or actual != declared for actual, declared in shapes)
 
 

@@ -6,8 +6,17 @@ from flatlite.base.arrays import Array
 
 
 def overlaps(box: Array, others: Array) -> Array:
-    """The intersection over union of one box with each of the others; 0 where either has no area."""
-    area, areas = (np.prod(b[..., 2:] - b[..., :2], axis=-1) for b in (box, others))
-    sides = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0)
-    shared = sides[:, 0] * sides[:, 1]
-    return np.where((area <= 0) | (areas <= 0), 0, shared / (area + areas - shared))
+    """The intersection over union (IoU) of one box with each of the others; 0 where either has no area."""
+    area = _area(box)
+    other_areas = _area(others)
+    top_left = np.maximum(box[:2], others[:, :2])
+    bottom_right = np.minimum(box[2:], others[:, 2:])
+    sides = np.maximum(bottom_right - top_left, 0)
+    intersection = sides[:, 0] * sides[:, 1]
+    union = area + other_areas - intersection
+    return np.where((area <= 0) | (other_areas <= 0), 0, intersection / union)
+
+
+def _area(boxes: Array) -> Array:
+    area: Array = np.prod(boxes[..., 2:] - boxes[..., :2], axis=-1)
+    return area

@@ -1,4 +1,8 @@
-"""What the ops that move data have in common: axes, sizes, indices, and codes that are copied unchanged."""
+"""What the ops that move data have in common: axes, sizes, indices, and codes that are copied unchanged.
+
+A `name` is what an error message calls the tensor. Reading an input's value raises `NotConstant` if only a run can tell
+it, and the node is then prepared in the run.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -17,6 +21,7 @@ ALL_TYPES = f"{PLAIN_TYPES} {SHORT_FLOATS} string"
 
 
 def require_integers(spec: Spec, name: str, shape: Shape | None = None) -> None:
+    """Refuse a tensor unless it holds signed integers, and has `shape` if that is given."""
     require(spec.dtype.kind == "i", f"the {name} must be of a signed integer type, not {spec.dtype}")
     require(shape in (None, spec.shape), f"the {name} must have shape {list(shape or ())}, not {list(spec.shape)}")
 
@@ -31,26 +36,28 @@ def require_single(spec: Spec, name: str) -> None:
 
 
 def integer(spec: Spec, name: str) -> int:
-    """The value of an input that decides a shape."""
+    """The value of a one-element input that decides a shape."""
     require_integers(spec, name)
     require_single(spec, name)
     return cast(int, spec.constant().item())
 
 
 def integers(spec: Spec, name: str, count: int | None = None) -> tuple[int, ...]:
-    """The values of a vector that decides a shape."""
-    require_integers(spec, name, (spec.size if count is None else count,))
+    """The values of a vector that decides a shape. It must have `count` of them, if that is given."""
+    length = spec.size if count is None else count
+    require_integers(spec, name, (length,))
     return tuple(spec.constant().tolist())
 
 
 def sizes(spec: Spec, name: str, count: int | None = None) -> Shape:
+    """As `integers`, for values that must not be negative."""
     found = integers(spec, name, count)
     require(all(size >= 0 for size in found), f"the {name} {list(found)} must not be negative")
     return found
 
 
 def margins(spec: Spec, name: str, rank: int) -> tuple[tuple[int, int], ...]:
-    """The amounts before and after each of `rank` axes."""
+    """The values of a paddings or crops tensor: the amounts before and after each of `rank` axes."""
     require_integers(spec, name, (rank, 2))
     found = spec.constant().tolist()
     require(all(min(pair) >= 0 for pair in found), f"the {name} {found} must not be negative")
@@ -69,7 +76,7 @@ def spliced(shape: Shape, axis: int, *lengths: int) -> Shape:
 
 
 def check_indices(indices: Array, length: int, name: str = "index") -> None:
-    """NumPy would count a negative index from the end."""
+    """Refuse an index outside 0..length − 1. NumPy would count a negative one from the end."""
     outside = (indices < 0) | (indices >= length)
     if outside.any():
         raise OpError(f"{name} {indices[outside][0]} is outside 0..{length - 1}")
@@ -105,14 +112,18 @@ def coding(spec: Spec) -> tuple[float, int]:
 
 
 def zero_code(spec: Spec) -> int:
-    """The stored value that pads a tensor with zeros."""
-    zero = coding(spec)[1] if spec.dtype.itemsize <= 2 else 0
-    if zero:
-        require(np.iinfo(spec.dtype).min <= zero <= np.iinfo(spec.dtype).max, f"{spec} cannot have zero point {zero}")
-    return zero
+    """The stored value that pads a tensor with zeros: its zero point, if it holds 8- or 16-bit codes."""
+    if spec.dtype.itemsize > 2:
+        return 0
+    _, zero_point = coding(spec)
+    if zero_point:
+        codes = np.iinfo(spec.dtype)
+        require(codes.min <= zero_point <= codes.max, f"{spec} cannot have zero point {zero_point}")
+    return zero_point
 
 
 def require_same_coding(first: Spec, *others: Spec) -> None:
+    """Refuse tensors whose scales or zero points differ, for an op that copies codes."""
     for other in others:
         require(
             coding(other) == coding(first),

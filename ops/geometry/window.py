@@ -14,13 +14,14 @@ from flatlite.ops.contract import require
 
 Region = tuple[slice, ...]
 
-POOLED_AT_ONCE = 2**26  # cells between two looks at the clock
+MAX_POOLED_CELLS = 2**26  # between two checks of the time limit
 
 
 class Window(NamedTuple):
-    """One number per spatial axis in each field. Images are laid out [batch, *spatial axes, channels].
+    """A sliding window over an image that is laid out [batch, *spatial axes, channels].
 
-    At output position o, tap k of the kernel reads image cell o × stride + k × dilation − before.
+    Each field has one number for each spatial axis. A tap is a position in the kernel. At output position o, tap k
+    reads image cell o × stride + k × dilation − before.
     """
 
     image: Shape
@@ -33,6 +34,11 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, image: Shape, kernel: Shape, strides: Shape, padding: str, dilations: Shape = ()) -> "Window":
+        """The window with TensorFlow's padding.
+
+        VALID has only the windows that fit in the image. SAME has one for every `stride` cells, and pads the image
+        evenly to hold them, with any odd cell at the end.
+        """
         dilations = dilations or (1,) * len(image)
         require(padding in ("SAME", "VALID"), f"its padding is {padding}, expected SAME or VALID")
         for name, sizes in ("kernel size", kernel), ("stride", strides), ("dilation", dilations):
@@ -41,9 +47,10 @@ class Window(NamedTuple):
         for size, taps, stride, dilation in zip(image, kernel, strides, dilations, strict=True):
             span = (taps - 1) * dilation + 1
             output = ceil_div(size, stride) if padding == "SAME" else max((size - span) // stride + 1, 0)
-            cells = max((output - 1) * stride + span - size, 0) if output else 0
-            axes.append((cells // 2, cells - cells // 2, output))
-        return cls(image, kernel, strides, dilations, *zip(*axes, strict=True))
+            padded = max((output - 1) * stride + span - size, 0) if output else 0
+            axes.append((padded // 2, padded - padded // 2, output))
+        before, after, outputs = zip(*axes, strict=True)
+        return cls(image, kernel, strides, dilations, before, after, outputs)
 
     @classmethod
     def from_options(cls, image: Shape, kernel: Shape, options: Mapping[str, Any]) -> "Window":
@@ -61,28 +68,42 @@ class Window(NamedTuple):
             yield tap, (slice(None), *outputs), (slice(None), *cells)
 
     def _taps_along(self, axis: int) -> Iterator[tuple[int, slice, slice]]:
+        """`taps` along one axis. Each bound comes from solving 0 ≤ o × stride + k × dilation − before < size."""
         size, taps, stride, dilation, before, _, output = (field[axis] for field in self)
-        first, last = -(((output - 1) * stride - before) // dilation), (size - 1 + before) // dilation
-        for tap in range(max(first, 0), min(last + 1, taps)):
+        first_tap = -(((output - 1) * stride - before) // dilation)  # that reaches the image from the last output
+        last_tap = (size - 1 + before) // dilation  # that is still inside it at the first output
+        for tap in range(max(first_tap, 0), min(last_tap + 1, taps)):
             check_time()
-            offset = tap * dilation - before
-            start, stop = max(-(offset // stride), 0), min((size - 1 - offset) // stride + 1, output)
+            offset = tap * dilation - before  # the cell that it reads for output 0
+            start = max(-(offset // stride), 0)
+            stop = min((size - 1 - offset) // stride + 1, output)
             if start < stop:
-                yield tap, slice(start, stop), slice(start * stride + offset, (stop - 1) * stride + offset + 1, stride)
+                cells = slice(start * stride + offset, (stop - 1) * stride + offset + 1, stride)
+                yield tap, slice(start, stop), cells
 
     def pool(self, combine: np.ufunc, x: Array) -> Array:
-        """Combine the cells that each undilated window covers, one axis at a time."""
+        """Combine the cells that each undilated window covers. A pool is separable, so it goes one axis at a time."""
         for axis in range(len(self.image)):
-            # `reduceat` combines from each index up to the next, and wants even the last one inside the array.
-            edges = np.stack(self._edges(axis), axis=-1)
-            longer = np.pad(np.moveaxis(x, axis + 1, 0), [(0, 1)] + [(0, 0)] * (x.ndim - 1))
-            cells = len(edges) * min(self.kernel[axis], len(longer)) * longer[0].size
-            parts = []
-            for some in np.array_split(edges, min(cells // POOLED_AT_ONCE, len(edges)) or 1):
-                check_time()
-                parts.append(combine.reduceat(longer[: some.max(initial=0) + 1], some.reshape(-1), dtype=x.dtype)[::2])
-            x = np.moveaxis(np.concatenate(parts), 0, axis + 1)
+            pooled = self._pool_rows(combine, np.moveaxis(x, axis + 1, 0), axis)
+            x = np.moveaxis(pooled, 0, axis + 1)
         return x
+
+    def _pool_rows(self, combine: np.ufunc, x: Array, axis: int) -> Array:
+        """Pool along the first axis of `x`, which is the spatial axis `axis`.
+
+        `reduceat` combines from each index up to the next. Given start, stop, start, stop..., every other result is
+        therefore a window. It wants even the last stop inside the array, so that gets one more row.
+        """
+        edges = np.stack(self._edges(axis), axis=-1)
+        longer = np.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1))
+        cells = len(edges) * min(self.kernel[axis], len(longer)) * longer[0].size
+        chunk_count = min(cells // MAX_POOLED_CELLS, len(edges)) or 1
+        results = []
+        for chunk in np.array_split(edges, chunk_count):
+            check_time()
+            rows = longer[: chunk.max(initial=0) + 1]  # or the last stop would be combined with all the rest
+            results.append(combine.reduceat(rows, chunk.reshape(-1), dtype=x.dtype)[::2])
+        return np.concatenate(results)
 
     def cells_covered(self) -> Array:
         """How many cells of the image each undilated window covers, shaped [*output, 1]."""
@@ -90,5 +111,6 @@ class Window(NamedTuple):
         return reduce(np.multiply.outer, lengths)[..., None]
 
     def _edges(self, axis: int) -> tuple[Array, Array]:
+        """Where each undilated window starts and stops along one axis, cut off at the borders of the image."""
         starts = np.arange(self.output[axis]) * self.strides[axis] - self.before[axis]
         return np.maximum(starts, 0), np.minimum(starts + self.kernel[axis], self.image[axis])

@@ -1,1 +1,1 @@
-"""Graph rewrites, which turn patterns that converters emit into ones with static shapes."""
+"""Graph rewrites, which turn patterns that converters emit into ones with static shapes. `passes.py` lists them."""

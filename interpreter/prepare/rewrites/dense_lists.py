@@ -1,125 +1,228 @@
-"""Giving a loop its tensor lists as dense tensors, so that it has fixed shapes and can be compiled.
+"""A graph rewrite that gives a loop its tensor lists as dense tensors, so that it can be compiled whole.
 
-Setting an item is then an update of a slice, as in `list_updates`. On NumPy, where that would copy the whole tensor on
-every turn, the loop still runs on lists, which are stacked at its end.
+For a list of 10 items of shape [4]:
+
+    items: list = TensorListReserve(10)           items: float32[10, 4], all zeros
+    WHILE:                                   →    WHILE:
+        items = TensorListSetItem(items, i, h)        items[i] = h, as an update of a slice
+    y = TensorListStack(items)                    y = items
+
+The body is not edited. It is prepared again with dense inputs, which the list ops also take. On NumPy, where an update
+would copy the whole tensor in every iteration, the loop still runs on lists, which are stacked at its end.
+
+A WHILE is rewritten if:
+
+- each list starts as a constant, a reserved list or a tensor's rows, and keeps its length and one known shape of item;
+- no list is empty or of strings, and no shape in the body depends on the data;
+- the loop only gets and sets items, and what follows it only reads the list;
+- an iteration copies at most 512 KiB of lists. Setting an item is in place, unless the old list is read afterwards or
+  the list passes through a subgraph.
+
+Keras's recurrent layers meet these terms. Python runs the iterations of any other loop over lists, and the body's other
+ops are still native.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.interpreter.prepare.rewrites.list_updates import Writers
+from flatlite.base.errors import LimitError, OpError
+from flatlite.interpreter.prepare.partial_graph import Writers
+from flatlite.interpreter.prepare.rewrites.interface import Site
 from flatlite.ops.builtin.control_flow import Call, Switch, While
-from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.contract import Spec, require
+from flatlite.ops.evaluate import blame
 from flatlite.ops.flex.lists import is_dense, item_shape, list_in, merged
 from flatlite.ops.graph import Callee, Graph, Node
 from flatlite.shapes.sizes import Varying
 
-READERS = "FlexTensorListStack", "FlexTensorListGather", "FlexTensorListGetItem", "FlexTensorListLength"
-MAX_COPIED = 2**19  # bytes on each turn, which take about as long as a turn on NumPy
-_TAKERS = *READERS, "FlexTensorListSetItem", "WHILE", "IF", "STABLEHLO_CASE"
+MAX_COPIED_BYTES = 2**19  # in each iteration; copying them takes about as long as an iteration on NumPy
+
+_GET_ITEM = "FlexTensorListGetItem"
+_SET_ITEM = "FlexTensorListSetItem"
+_READING_OPS = ("FlexTensorListStack", "FlexTensorListGather", _GET_ITEM, "FlexTensorListLength")
+_OPS_TAKING_DENSE_LISTS = (*_READING_OPS, _SET_ITEM, "WHILE", "IF", "STABLEHLO_CASE")
+
+ListMaker = Callable[[Array], Array]  # from an input of the rewritten node, back to the list that it stands for
 
 
 class DenseLoop(NamedTuple):
-    """A WHILE. Where a list starts with no item set, the node's input is one zero."""
+    """The record of a WHILE whose lists are dense tensors.
 
-    cond: Callee
+    Where a list starts with no item set, the node's input is one zero.
+    """
+
+    cond: Callee  # these two are prepared for dense lists, and are what the compiler reads
     body: Callee
-    on_lists: While
-    starts: dict[int, Callable[[Array], Array]]  # by an input's number, what makes the list from it
+    on_lists: While  # the loop as it was, which is what NumPy runs
+    starts: dict[int, ListMaker]  # by the number of each input that was a list
 
     @property
     def calls_subgraphs(self) -> bool:
         return True
 
     def run(self, *inputs: Array) -> list[Array]:
-        results = self.on_lists.run(*(self.starts[n](x) if n in self.starts else x for n, x in enumerate(inputs)))
+        arguments = list(inputs)
+        for number, make_list in self.starts.items():
+            arguments[number] = make_list(inputs[number])
+        results = self.on_lists.run(*arguments)
         for number in self.starts:
             dense = self.body.graph.inputs[number]
             results[number] = list_in(results[number]).stacked(dense.shape[1:], dense.dtype)
         return results
 
 
+def as_dense_loop(loop: Node, site: Site) -> Node:
+    """The loop with its lists as tensors, if they have static shapes and are only read after it."""
+    if not _lists_are_only_read_afterwards(loop, site):
+        return loop
+    try:
+        with blame(loop):  # which makes an OpError of whatever else the attempt raises
+            dense = _dense_loop(loop, site)
+    except (OpError, LimitError):
+        return loop
+    site.graph.orphans.update(filter(None, set(loop.inputs).difference(dense.inputs)))
+    return dense
+
+
 def require_takes_lists(node: Node) -> None:
-    has_dense = any(spec and is_dense(spec) for spec in node.inputs)
-    require(not has_dense or (node.is_stock and node.name in _TAKERS), "it cannot take a dense list")
+    """Refuse a node that is given a dense list and cannot take one. In a loop's body, this abandons the rewrite."""
+    has_dense_list = any(spec and is_dense(spec) for spec in node.inputs)
+    takes_dense_lists = node.is_stock and node.name in _OPS_TAKING_DENSE_LISTS
+    require(not has_dense_list or takes_dense_lists, "it cannot take a dense list")
 
 
-def dense_loop(loop: Node, writers: Writers, prepare: Callable[[Sequence[Spec]], Prepared], *, may_vary: bool) -> Node:
-    """Raises an OpError unless each list keeps a known length, and items of one known shape."""
-    given: list[Any] = list(loop.inputs)
-    carried, starts = list(given), dict[int, Callable[[Array], Array]]()
-    for number, spec in enumerate(given):
-        if spec.stored_type == "VARIANT" and not is_dense(spec):
-            first, starts[number] = _start(spec, writers)
-            if first:
-                given[number], carried[number] = first, _dense(first.shape, first, first.value)
-    blanks, body = [number for number in starts if carried[number].dtype == object], loop.op.body.graph
-    if len(blanks) < len(starts) and not all(_item(body, body.inputs[number]) for number in blanks):
-        trial: Any = prepare(carried).op  # their items' shapes may follow from the other lists'
+def _is_plain_list(spec: Spec) -> bool:
+    return spec.stored_type == "VARIANT" and not is_dense(spec)
+
+
+def _lists_are_only_read_afterwards(loop: Node, site: Site) -> bool:
+    """Whether the loop gives lists, and all go only to ops that can read them in dense form."""
+    graph = site.graph
+    lists = [index for index, spec in zip(site.operator.outputs, loop.outputs, strict=True) if _is_plain_list(spec)]
+    for index in lists:
+        for reader in graph.readers[index]:
+            if reader.name not in _READING_OPS or not graph.context.ops.is_stock(reader):
+                return False
+    return bool(lists) and graph.wanted.isdisjoint(lists)
+
+
+def _dense_loop(loop: Node, site: Site) -> Node:
+    """Prepare the loop again with dense lists.
+
+    Raises an OpError unless each list keeps a known length, and items of one known shape.
+    """
+    inputs: list[Any] = list(loop.inputs)  # what the new node reads
+    carried = list(inputs)  # what the body is prepared for: the loop-carried values
+    starts: dict[int, ListMaker] = {}
+    unset = []  # the numbers of the lists that start with no item, and so do not show their items' shape
+    for number, spec in enumerate(inputs):
+        if not _is_plain_list(spec):
+            continue
+        stacked, starts[number] = _initial_items(spec, site.graph.writers)
+        if stacked:
+            inputs[number] = stacked
+            carried[number] = _dense_list(stacked.shape, stacked, stacked.value)
+        else:
+            unset.append(number)
+
+    # Only the body shows those shapes, and they may follow from the other lists', once those are dense.
+    body = loop.op.body.graph
+    if len(unset) < len(starts) and not all(_find_item(body, body.inputs[number]) for number in unset):
+        trial: Any = site.prepare(carried).op
         body = trial.body.graph
-    for number in blanks:
-        items, item = list_in(given[number].constant()), _item(body, body.inputs[number])
-        require(item, "a list's items have no fixed shape")
-        assert item
-        merged(items.item_shape, item.shape)
-        carried[number] = _dense((Varying(len(items)) if may_vary else len(items), *item.shape), item)
-        given[number] = Spec((), item.dtype, value=np.zeros((), item.dtype))
-    prepared = prepare(carried)
+    for number in unset:
+        items = list_in(inputs[number].constant())
+        item = _find_item(body, body.inputs[number])
+        if item is None:
+            raise OpError("a list's items have no fixed shape")
+        merged(items.item_shape, item.shape)  # raises if they disagree
+        length = Varying(len(items)) if site.graph.has_marks else len(items)
+        carried[number] = _dense_list((length, *item.shape), item)
+        inputs[number] = Spec((), item.dtype, value=np.zeros((), item.dtype))
+
+    prepared = site.prepare(carried)
     op: Any = prepared.op
     require(not prepared.dynamic and not op.body.graph.dynamic, "its shapes depend on the data")
-    require(_copied_bytes(op.body.graph) <= MAX_COPIED, "each turn would copy a long list")
+    require(_copied_bytes(op.body.graph) <= MAX_COPIED_BYTES, "each iteration would copy a long list")
     prepared = prepared._replace(op=DenseLoop(op.cond, op.body, loop.op, starts))
-    return loop._replace(inputs=tuple(given), **prepared._asdict())
+    return loop._replace(inputs=tuple(inputs), **prepared._asdict())
 
 
-def _start(handle: Spec, writers: Writers) -> tuple[Spec | None, Callable[[Array], Array]]:
-    """The stacked items, if any is set, and the way back from those to the list."""
-    if handle.value is None:
-        maker = writers.get(handle)
-        require(maker and maker.op and maker.name == "FlexTensorListFromTensor", "a list has no fixed length")
-        assert maker
-        x, shape = filter(None, maker.inputs)
-        require(shape.value is not None and not x.is_variable, "a list has no fixed shape")
-        merged(item_shape(shape.constant()), x.shape[1:])
-        return x, partial(lambda run, shape, x: run(x, shape), maker.op.run, shape.constant().copy())
-    items = list_in(value := handle.value)
-    first = next((items.stacked(None, item.dtype) for _, item in items.entries()), None)
-    return None if first is None else Spec(first.shape, first.dtype, value=first), lambda _: value
+def _initial_items(handle: Spec, writers: Writers) -> tuple[Spec | None, ListMaker]:
+    """The stacked items with which a list enters the loop, if any is set, and the way back from those to the list."""
+    constant = handle.value
+    if constant is None:
+        return _source_tensor(handle, writers)
+    items = list_in(constant)
+    stacked = None
+    for _, item in items.entries():
+        value = items.stacked(None, item.dtype)
+        stacked = Spec(value.shape, value.dtype, value=value)
+        break
+    return stacked, lambda _: constant
 
 
-def _dense(shape: Sequence[int], like: Spec, value: Array | None = None) -> Spec:
+def _source_tensor(handle: Spec, writers: Writers) -> tuple[Spec, ListMaker]:
+    """The tensor whose rows a list is made of in the run, and the op that makes it."""
+    maker = writers.get(handle)
+    if not (maker and maker.op and maker.name == "FlexTensorListFromTensor"):
+        raise OpError("a list has no fixed length")
+    x, shape = filter(None, maker.inputs)
+    require(shape.value is not None and not x.is_variable, "a list has no fixed shape")
+    merged(item_shape(shape.constant()), x.shape[1:])  # raises if they disagree
+    from_tensor = maker.op.run
+    extents = shape.constant().copy()
+    return x, lambda rows: from_tensor(rows, extents)
+
+
+def _dense_list(shape: Sequence[int], like: Spec, value: Array | None = None) -> Spec:
+    """A dense list: a tensor that has the dtype of its items, and is still stored as a VARIANT."""
     require(all(shape) and like.dtype != object, "a list is empty, or not of numbers")
     return Spec(shape, like.dtype, None, value, "VARIANT")
 
 
 def _copied_bytes(body: Graph) -> int:
-    """Of lists that cannot change in place: they pass through a subgraph, or their old items are still needed."""
-    last_readers: dict[Spec | None, Node | None] = {spec: node for node in body.nodes for spec in node.inputs}
-    last_readers |= dict.fromkeys(body.outputs)
-    return sum(
-        out.nbytes
-        for node in body.nodes
-        for out in filter(is_dense, node.outputs)
-        if node.name != "FlexTensorListSetItem" or last_readers[node.inputs[0]] is not node
-    )
+    """The bytes of dense lists that one iteration copies.
+
+    Those are the lists that cannot change in place: they pass through a subgraph, or their old items are still needed.
+    """
+    last_readers: dict[Spec | None, Node | None] = {}
+    for node in body.nodes:
+        last_readers.update(dict.fromkeys(node.inputs, node))
+    last_readers.update(dict.fromkeys(body.outputs))  # these outlive every node
+
+    total = 0
+    for node in body.nodes:
+        is_in_place = node.name == _SET_ITEM and last_readers[node.inputs[0]] is node
+        if not is_in_place:
+            for out in filter(is_dense, node.outputs):
+                total += out.nbytes
+    return total
 
 
-def _item(graph: Graph, handle: Spec) -> Spec | None:
-    """One of fixed shape that the graph sets in the list, or reads from it."""
-    for node in (node for node in graph.nodes if handle in node.inputs and node.op):
-        if node.name in ("FlexTensorListSetItem", "FlexTensorListGetItem") and not node.dynamic:
-            return node.inputs[2] if node.name == "FlexTensorListSetItem" else node.outputs[0]
+def _find_item(graph: Graph, handle: Spec) -> Spec | None:
+    """An item of static shape that the graph, or one that it calls, sets in the list or gets from it."""
+    for node in graph.nodes:
+        if handle not in node.inputs or not node.op:
+            continue
+        if node.name == _SET_ITEM and not node.dynamic:
+            return node.inputs[2]
+        if node.name == _GET_ITEM and not node.dynamic:
+            return node.outputs[0]
+        # Counted from the end, since a branch is not given the node's first input, which chooses it.
+        from_end = node.inputs.index(handle) - len(node.inputs)
         for callee in _callees(node.op):
-            if item := _item(callee.graph, callee.graph.inputs[node.inputs.index(handle) - len(node.inputs)]):
+            item = _find_item(callee.graph, callee.graph.inputs[from_end])
+            if item:
                 return item
     return None
 
 
 def _callees(op: object) -> Sequence[Callee]:
+    """The subgraphs in which a control-flow op may set or get a list's items."""
     match op:
         case While(body=callee) | Call(callee=callee):
             return [callee]

@@ -129,7 +129,7 @@ def test_a_pool_gives_the_same_in_parts(monkeypatch):
     model = one_op("AVERAGE_POOL_2D", [2, 9, 7, 3], filter_width=3, filter_height=4, stride_w=2, stride_h=1)
     interpreter, x = load(model, experimental_op_resolver_type=REF), np.random.default_rng(0).random((2, 9, 7, 3), "f")
     whole = interpreter.run(x)["y"]
-    monkeypatch.setattr("flatlite.ops.geometry.window.POOLED_AT_ONCE", 200)
+    monkeypatch.setattr("flatlite.ops.geometry.window.MAX_POOLED_CELLS", 200)
     np.testing.assert_array_equal(interpreter.run(x)["y"], whole)
 
 
@@ -169,7 +169,7 @@ def test_constants_past_a_limit_are_refused_before_they_are_made(limit, most):
 
 
 def test_constants_that_were_counted_first_are_still_folded(monkeypatch):
-    monkeypatch.setattr(budget, "FOLDED_ON_TRUST", 1000)
+    monkeypatch.setattr(budget, "MAX_SURVEY_BYTES", 1000)
     interpreter = load(folding(3, 400, are_summed=True))
     assert list(interpreter.run(floats(0.5)).values()) == [0.5, 1.5, 2.5]
     assert interpreter.backends()[-5:] == ["folded"] * 3 + ["native"] * 2
