@@ -42,18 +42,25 @@ def require(condition: object, problem: str) -> None:
         raise OpError(problem)
 
 
-type_name: Callable[[Any], str] = cache(lambda dtype: np.dtype(dtype).name)  # NumPy is slow at it
+# A dtype's name, such as "float32". It is cached since NumPy is slow at it.
+type_name: Callable[[Any], str] = cache(lambda dtype: np.dtype(dtype).name)
 
 
 class NotConstant(Exception):
-    """`prepare` needs the value of an input that is only known at run time, so it will be called again then."""
+    """Raised when `prepare` needs the value of an input that is only known at run time.
+
+    It will be called again then.
+    """
 
     def __init__(self, spec: "Spec") -> None:
         self.spec = spec
 
 
 class ResizeVariable(OpError):
-    """`prepare` needs a variable tensor to have another shape. It is given one and called again, where that can be."""
+    """Raised when `prepare` needs a variable tensor to have another shape.
+
+    It is given one and called again, unless something already relies on the old shape.
+    """
 
     def __init__(self, spec: "Spec", shape: Shape) -> None:
         super().__init__(f"its state {spec} would have to be resized to {list(shape)}, which cannot be done here")
@@ -81,6 +88,7 @@ class Spec:
         stored_type: str = "",
         is_variable: bool = False,
     ) -> None:
+        # The class is frozen, so its fields cannot be assigned. A dynamic size must not become a plain int.
         vars(self).update(
             shape=tuple([extent if varies(extent) else int(extent) for extent in shape]),
             dtype=np.dtype(dtype),
@@ -107,6 +115,7 @@ class Spec:
 
     @property
     def is_float(self) -> bool:
+        """Whether it is of any floating-point type, including bfloat16 and float8, which NumPy does not count."""
         return self.dtype.kind == "f" or "float" in type_name(self.dtype)
 
     @property
@@ -118,6 +127,7 @@ class Spec:
 
     @property
     def zero_point(self) -> int:
+        """The zero point of a tensor that is quantised as a whole."""
         return int(self._whole_quantization().zero_points[0])
 
     def _whole_quantization(self) -> Quantization:
@@ -137,6 +147,8 @@ class Spec:
 
 
 class Op(Protocol):
+    """An op's record: any object with a `run` that maps the input arrays to the outputs."""
+
     @property
     def run(self) -> Callable[..., Any]: ...
 
@@ -148,7 +160,7 @@ class Formula(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """The result of `prepare`."""
+    """The result of `prepare`: the op's record, its outputs' Specs, and the memory and work that a run needs."""
 
     op: Op | None  # None if every output's Spec already has its value
     outputs: Sequence[Spec]

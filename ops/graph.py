@@ -8,7 +8,7 @@ from flatlite.base.limits import Limits
 from flatlite.ops.contract import Prepared, Spec
 from flatlite.schema.model import Model, Subgraph
 
-NUMERICS = ("litert", "micro")
+NUMERICS = ("litert", "micro")  # the runtimes whose integers can be matched
 
 
 class Node(NamedTuple):
@@ -24,12 +24,13 @@ class Node(NamedTuple):
     state: Sequence[Spec] = ()
     is_stock: bool = True  # False if a user supplied the op, so that its name says nothing of its meaning
     dynamic: bool = False  # its outputs' shapes are known only once it has run
-    prepare_later: Callable[[Sequence[Spec | None]], Prepared] | None = None
-    work: int = 0
+    prepare_later: Callable[[Sequence[Spec | None]], Prepared] | None = None  # set if only a run can prepare it
+    work: int = 0  # as in `Prepared`
     constants_depend_on_shape: bool = False  # they are no weights: another input shape would give others
 
     @property
     def is_folded(self) -> bool:
+        """Whether nothing is left to run: its outputs are constants, or a graph rewrite has removed it."""
         return self.op is None and self.prepare_later is None
 
     def __str__(self) -> str:
@@ -37,6 +38,8 @@ class Node(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A subgraph that is prepared for one set of input shapes. Its nodes are in the order in which they run."""
+
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     nodes: tuple[Node, ...]
@@ -47,6 +50,7 @@ class Graph(NamedTuple):
 
     @property
     def has_static_outputs(self) -> bool:
+        """Whether the outputs' shapes are all known before a run."""
         return self.dynamic.isdisjoint(self.outputs)
 
 
@@ -80,7 +84,8 @@ class Callee(Protocol):
     def __call__(self, *inputs: Array, held: dict[Spec, Array] | None = None) -> list[Array]:
         """Run it. Later calls leave the results alone, but one may be a constant, or one of `inputs`.
 
-        A loop gives the same `held`, empty at first, on each turn. An array that it gives again must not have changed.
+        A loop gives the same `held`, empty at first, in each iteration. An array that it gives again must not have
+        changed.
         """
 
 
@@ -120,4 +125,4 @@ class Context(Protocol):
         """Run a subgraph now unless that was done before, and again after each reset of the resources."""
 
     def check_time(self) -> None:
-        """Raise if this invoke has passed its time limit. An op that loops calls it on every turn."""
+        """Raise if this invoke has passed its time limit. An op that loops calls it in every iteration."""

@@ -12,14 +12,20 @@ T = TypeVar("T")
 
 
 class LazyRegistry(Generic[T]):
-    """Items by name. `index` maps each module to the names that importing it registers, separated by spaces."""
+    """Items by name, each imported when it is first asked for.
+
+    `index` maps each module to the names that importing it registers, separated by spaces.
+    """
 
     def __init__(self, index: Mapping[str, str]) -> None:
         self.modules = {name: module for module, names in index.items() for name in names.split()}
         self._items: dict[str, T] = {}
 
     def add(self, name: str, item: T) -> None:
-        """A name may be added twice, since an import that Ctrl-C cut short is run again."""
+        """Register an item, as its module is imported.
+
+        A name may be added twice, since an import that Ctrl-C cut short is run again.
+        """
         self._items[name] = item
 
     def find(self, name: str) -> T | None:
@@ -28,4 +34,5 @@ class LazyRegistry(Generic[T]):
         return self._items.get(name)
 
     def __iter__(self) -> Iterator[T]:
+        """Every item in the index, which imports all the modules."""
         return filter(None, map(self.find, self.modules))

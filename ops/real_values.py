@@ -1,5 +1,7 @@
 """The quantised nodes that must run on real values, because their op works on codes and reads no scale.
 
+A code is a stored integer, and a coding is the scale and zero point that give its real value.
+
 Copying or comparing codes is right only while all the tensors share one scale and zero point, as they do in nearly
 every converted model. Computing with codes as plain integers is never right. LiteRT does both regardless. Here such a
 node is dequantised, run in float32 and quantised again, by `ops.widening`.
@@ -13,7 +15,7 @@ from flatlite.ops.contract import Spec
 from flatlite.ops.registry import Registration
 from flatlite.schema.model import Quantization
 
-# Given the type of a node's codes and their tensors' tables, inputs first, whether codes would give a wrong result.
+# Whether working on codes would give a wrong result, given their type and their tensors' quantisations, inputs first.
 Condition = Callable[[np.dtype[np.generic], Sequence[Quantization]], bool]
 
 # These move, select, order or average codes.
@@ -37,53 +39,58 @@ PLAIN_INTEGER_OPS = """FLOOR_DIV FLOOR_MOD MATRIX_DIAG NEG REDUCE_WINDOW SCATTER
 
 
 def input_to_dequantize(op: Registration, inputs: Sequence[Spec | None], outputs: Sequence[Spec]) -> Spec | None:
-    """The input that decides a stock op's type, if the node must run on real values."""
+    """The input that decides a built-in op's type, if the node must run on real values."""
     condition = _CONDITIONS.get(op.name)
-    x = inputs[op.typed] if condition and op.typed < len(inputs) else None
-    if not condition or not x or not _table(x) or x.dtype.kind not in "iu" or x.dtype.itemsize > 2:
+    if not condition or op.typed >= len(inputs):
+        return None
+    x = inputs[op.typed]
+    if not x or not _quantization(x) or x.dtype.kind not in "iu" or x.dtype.itemsize > 2:
         return None
     if op.name == "EMBEDDING_LOOKUP" and any(out.is_float for out in outputs):
         return None  # it applies the table's scales itself
-    if any(out.dtype == x.dtype and not _table(out) for out in outputs[:1]):
+    if outputs and outputs[0].dtype == x.dtype and not _quantization(outputs[0]):
         return None  # an output without a scale asks for the codes themselves
-    tables = [table for spec in (*inputs, *outputs) if spec and spec.dtype == x.dtype and (table := _table(spec))]
-    return x if condition(x.dtype, tables) else None
+    of_same_type = [spec for spec in (*inputs, *outputs) if spec and spec.dtype == x.dtype]
+    codings = list(filter(None, map(_quantization, of_same_type)))
+    return x if condition(x.dtype, codings) else None
 
 
-def _table(spec: Spec) -> Quantization | None:
+def _quantization(spec: Spec) -> Quantization | None:
     """The tensor's quantisation. A scale of 0 is how a file may say that there is none."""
-    table = spec.quantization
-    return table if table and table.scales.any() else None
+    found = spec.quantization
+    return found if found and found.scales.any() else None
 
 
-def _has_channels(_dtype: np.dtype[np.generic], tables: Sequence[Quantization]) -> bool:
-    return any(table.scales.size != 1 for table in tables)
+def _has_channels(_dtype: np.dtype[np.generic], codings: Sequence[Quantization]) -> bool:
+    """Whether any tensor is quantised per channel."""
+    return any(coding.scales.size != 1 for coding in codings)
 
 
-def _codings_differ(dtype: np.dtype[np.generic], tables: Sequence[Quantization]) -> bool:
+def _codings_differ(dtype: np.dtype[np.generic], codings: Sequence[Quantization]) -> bool:
     """Whether any code stands for another value in one tensor than in the next, by half a step or more."""
-    if _has_channels(dtype, tables):
+    if _has_channels(dtype, codings):
         return True
-    scales = [table.scales.item() for table in tables]
-    zero_points = {table.zero_points.item() for table in tables}
-    drift = (max(scales) - min(scales)) * 2 ** (8 * dtype.itemsize)
+    scales = [coding.scales.item() for coding in codings]
+    zero_points = {coding.zero_points.item() for coding in codings}
+    drift = (max(scales) - min(scales)) * 2 ** (8 * dtype.itemsize)  # over the whole range of codes
     return len(zero_points) > 1 or drift >= min(scales) / 2
 
 
-def _int16_codings_differ(dtype: np.dtype[np.generic], tables: Sequence[Quantization]) -> bool:
-    return _codings_differ(dtype, tables) if dtype == np.int16 else _has_channels(dtype, tables)
+def _int16_codings_differ(dtype: np.dtype[np.generic], codings: Sequence[Quantization]) -> bool:
+    """The condition of `COPYING_INT16_OPS`."""
+    return _codings_differ(dtype, codings) if dtype == np.int16 else _has_channels(dtype, codings)
 
 
-def _has_unusual_softmax_output(dtype: np.dtype[np.generic], tables: Sequence[Quantization]) -> bool:
+def _has_unusual_softmax_output(dtype: np.dtype[np.generic], codings: Sequence[Quantization]) -> bool:
     """Whether a uint8 output has another coding than the 1/256 that the fixed-point arithmetic gives."""
     usual = Quantization(np.array([2**-8], np.float32), np.zeros(1, np.int64))
-    return dtype == np.uint8 and len(tables) == 2 and _codings_differ(dtype, [tables[1], usual])
+    return dtype == np.uint8 and len(codings) == 2 and _codings_differ(dtype, [codings[1], usual])
 
 
 _CONDITIONS: dict[str, Condition] = {
     **dict.fromkeys(COPYING_OPS.split(), _codings_differ),
     **dict.fromkeys(COPYING_INT16_OPS.split(), _int16_codings_differ),
     **dict.fromkeys(COPYING_WHOLE_OPS.split(), _has_channels),
-    **dict.fromkeys(PLAIN_INTEGER_OPS.split(), lambda _dtype, _tables: True),
+    **dict.fromkeys(PLAIN_INTEGER_OPS.split(), lambda _dtype, _codings: True),
     "SOFTMAX": _has_unusual_softmax_output,
 }

@@ -12,42 +12,53 @@ if TYPE_CHECKING:
 
 # NumPy's ABI puts an array's data pointer right after Python's object header. Reading it here saves a microsecond for
 # each array, which is as long as adding a few thousand numbers takes.
-DATA = object.__basicsize__ // 8
+DATA_WORD = object.__basicsize__ // 8
+
+ROWS_PER_PASS = 4  # how many rows are added for each load and store of the total
 
 
 def _floats(k: Builder, argument: Position) -> MemRef:
-    return k.array(k.pointer(k.words(k.arguments[argument])[DATA]), "float32")
+    """The data of the NumPy array object whose address is the argument at that position."""
+    return k.array(k.pointer(k.words(k.arguments[argument])[DATA_WORD]), "float32")
 
 
 def batch_add_to(k: Builder) -> None:
-    """Arguments: the length, the number of rows, the total, and the rows."""
-    total, count = _floats(k, 2), k.arguments[1]
+    """Add rows to a total, in their order. Arguments: the length, the number of rows, the total, and the rows."""
+    total = _floats(k, 2)
+    row_count = k.arguments[1]
 
     def add(first: Index, rows: int) -> None:
         terms = [_floats(k, first + row + 3) for row in range(rows)]
         for columns in k.lanes(k.arguments[0], 4 * k.target.lanes):
             total[columns] = sum((term[columns] for term in terms), total[columns])
 
-    fours, _ = k.divmod(count, 4)
-    with k.loop(fours) as four:
-        add(four * 4, 4)
-    with k.loop(fours * 4, count) as row:
+    groups, _ = k.divmod(row_count, ROWS_PER_PASS)
+    with k.loop(groups) as group:
+        add(group * ROWS_PER_PASS, ROWS_PER_PASS)
+    with k.loop(groups * ROWS_PER_PASS, row_count) as row:
         add(row, 1)
 
 
 def col_max(k: Builder) -> None:
-    """Arguments: the columns, the rows, the result, and the data."""
-    width, result, data = k.arguments[0], _floats(k, 2), _floats(k, 3)
+    """Find each column's largest value. Arguments: the numbers of columns and of rows, the result, and the data."""
+    width = k.arguments[0]
+    result = _floats(k, 2)
+    data = _floats(k, 3)
     for columns in k.lanes(width, 4 * k.target.lanes):
         best = k.variable(data[columns])
         with k.loop(1, k.arguments[1]) as row:
-            best.value = k.maximum(data[columns._replace(start=columns.start + k.number(row) * width)], best.value)
+            in_row = columns._replace(start=columns.start + k.number(row) * width)
+            best.value = k.maximum(data[in_row], best.value)
         result[columns] = best.value
 
 
 def decay_l1(k: Builder, *, has_rates: bool) -> None:
-    """Arguments: the length, the bits of λ, the result, the values, and maybe their rates."""
-    strength, result, values = k.arguments[1].astype("int32").view("float32"), _floats(k, 2), _floats(k, 3)
+    """Soft-threshold values at λ. Arguments: the length, the bits of λ, the result, the values, and maybe rates."""
+    strength = k.arguments[1].astype("int32").view("float32")
+    result = _floats(k, 2)
+    values = _floats(k, 3)
     rates = _floats(k, 4) if has_rates else None
     for columns in k.lanes(k.arguments[0], 2 * k.target.lanes):
-        result[columns] = soft_threshold(k, values[columns], rates[columns] * strength if rates else strength)
+        value = values[columns]
+        threshold = rates[columns] * strength if rates else strength
+        result[columns] = soft_threshold(k, value, threshold)
