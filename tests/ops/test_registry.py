@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
@@ -5,6 +7,7 @@ from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 import flatlite
 from flatlite import Spec
+from flatlite.ops import index
 from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS, Registration, named_ops
 from tests.support.small_models import load, one_op
 
@@ -17,6 +20,11 @@ def litert_registers(name):
     return True
 
 
+def names_in_several_modules(names_by_module):
+    counts = Counter(name for names in names_by_module.values() for name in names.split())
+    return [name for name, count in counts.items() if count > 1]
+
+
 def test_every_builtin_of_litert_resolves():
     names = [name for name in vars(BuiltinOperator) if name.isupper() and name not in ("CUSTOM", "DELEGATE")]
     registered = [name for name in names if not name.startswith("PLACEHOLDER") and litert_registers(name)]
@@ -27,7 +35,7 @@ def test_every_builtin_of_litert_resolves():
 def test_two_ops_may_not_share_a_name():
     with pytest.raises(flatlite.ArgumentError, match="two ops"):
         named_ops([Registration("Op", print), Registration("Op", print)])
-    assert [name for name, modules in BUILT_IN_OPS.modules.items() if len(modules) > 1] == []
+    assert names_in_several_modules(index.BUILT_IN_OPS) == []
 
 
 def test_a_newer_version_is_missing():
@@ -47,6 +55,6 @@ def test_an_unlisted_type_is_refused():
         Registration("Op", lambda x: x, types="float32 string").prepare([Spec([1], np.int8)], {})
 
 
-def test_each_guest_stands_in_one_module_and_is_found_by_its_name():
-    assert [op.name for op in FOREIGN_OPS if len(FOREIGN_OPS.modules[op.name]) > 1] == []
+def test_each_foreign_op_stands_in_one_module_and_is_found_by_its_name():
+    assert names_in_several_modules(index.FOREIGN_OPS) == []
     assert {op.name for op in FOREIGN_OPS} == FOREIGN_OPS._items.keys()
