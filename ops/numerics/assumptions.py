@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 from flatlite.base.errors import OpError
 from flatlite.ops.contract import Spec
 
+MAX_RELATIVE_ERROR = 1e-5  # of a scale that counts as the expected one
+
 
 def require_symmetric(spec: Spec | None, name: str) -> None:
     """Refuse a tensor that has any zero point but 0. `name` is its role in the op."""
@@ -30,12 +32,14 @@ def require_sum_coding(spec: Spec | None, name: str, sum_scales: ArrayLike, resu
     if given.size != expected.size and 1 not in (given.size, expected.size):
         raise OpError(f"its {name} {spec} has {given.size} scales, expected 1 or {expected.size}")
     errors = np.abs(given - expected)
-    is_right = errors <= 1e-5 * expected
+    is_right = errors <= MAX_RELATIVE_ERROR * expected
     if is_right.all():
         return
     if spec.value is not None and errors.size in (1, spec.size):
-        is_right = is_right | (errors * np.abs(spec.value.reshape(-1).astype(np.float64)) < result_scale / 2)
+        magnitudes = np.abs(spec.value.reshape(-1).astype(np.float64))
+        is_right = is_right | (errors * magnitudes < result_scale / 2)
     if not is_right.all():
         channel = int(np.argmin(is_right))
-        found, wanted = given[channel % given.size], expected[channel % expected.size]
+        found = given[channel % given.size]  # either may be one scale for all channels
+        wanted = expected[channel % expected.size]
         raise OpError(f"its {name} {spec} has scale {found:.7g}, expected {wanted:.7g}, that of the sums of products")

@@ -29,30 +29,45 @@ KNOTS = (
     65533, 65533, 65533, 65533, 65533, 65534, 65534, 65534, 65534, 65534, 65534, 65534, 65534, 65534, 65534, 65535,
 )
 # fmt: on
-UNIT = 24 * 512  # the argument that stands for 1.0
+UNIT = 24 * 512  # the argument that stands for 1.0, so that two knots are 2^9 apart
 
 
 def logistic(argument: Array) -> Array:
-    """logistic(argument / UNIT) in Q15."""
+    """logistic(argument / UNIT) in Q15, that is, with 15 fractional bits.
+
+    The knots have 16 fractional bits and interpolation adds 9, so 10 of the 25 are rounded away. The table holds only
+    positive arguments, and logistic(−x) = 1 − logistic(x).
+    """
     upper_half = _interpolate(np.abs(argument), 9, beyond=0x7FFF << 10)
-    return np.asarray(np.where(argument >= 0, upper_half + 512, 2**25 - upper_half + 511) >> 10, np.int16)
+    nudged = np.where(argument >= 0, upper_half + 512, 2**25 - upper_half + 511)
+    return np.asarray(nudged >> 10, np.int16)
 
 
 def tanh(argument: Array) -> Array:
-    """tanh(argument / UNIT) in Q15."""
+    """tanh(argument / UNIT) in Q15.
+
+    Taking 8 bits of the argument as the fraction, and not 9, doubles it. That gives logistic(2x) with 24 fractional
+    bits. Less one half, the same integer is tanh(x) with 23, of which 8 are rounded away.
+    """
     magnitude = _interpolate(np.abs(argument), 8, beyond=0xFFFF << 8) - 2**23
-    return np.asarray(np.where(argument >= 0, magnitude + 128, 127 - magnitude) >> 8, np.int16)
+    nudged = np.where(argument >= 0, magnitude + 128, 127 - magnitude)
+    return np.asarray(nudged >> 8, np.int16)
 
 
 def _interpolate(position: Array, fraction_bits: int, beyond: int) -> Array:
-    knots, last = np.array(KNOTS, np.int64), len(KNOTS) - 1
+    """The table at `position` / 2^fraction_bits, times 2^fraction_bits. From the last knot on, it is `beyond`."""
+    knots = np.array(KNOTS, np.int64)
     index, fraction = np.divmod(position, 1 << fraction_bits)
-    start, end = knots.take(index, mode="clip"), knots.take(index + 1, mode="clip")
-    return np.where(index < last, (start << fraction_bits) + fraction * (end - start), beyond)
+    start = knots.take(index, mode="clip")
+    end = knots.take(index + 1, mode="clip")
+    return np.where(index < len(KNOTS) - 1, (start << fraction_bits) + fraction * (end - start), beyond)
 
 
 class Sigmoid16(NamedTuple):
-    """The argument is the code × multiplier / 2^shift, rounded."""
+    """The record of an int16 LOGISTIC or TANH.
+
+    A code becomes the table's argument as code × multiplier / 2^shift, rounded.
+    """
 
     is_tanh: bool
     multiplier: int
@@ -63,12 +78,17 @@ class Sigmoid16(NamedTuple):
         require_symmetric_int16(x, out)
         require(power_of_two(out.scale) == -15, f"its output has scale {out.scale}, expected 1/32768")
         exponent = power_of_two(x.scale)
-        scale = 2.0**exponent if exponent is not None and -12 <= exponent <= (-11 if is_tanh else -12) else x.scale
-        multiplier, shift = min(scale * UNIT, 2**30), 0
+        exact_exponents = (-12, -11) if is_tanh else (-12,)  # a scale near one of these powers is taken to be it
+        scale = 2.0**exponent if exponent is not None and exponent in exact_exponents else x.scale
+        # The factor from codes to arguments is doubled until it fills 15 bits, and only then truncated.
+        multiplier = min(scale * UNIT, 2**30)
+        shift = 0
         while multiplier <= 32767 / 2 and shift <= 30:
-            multiplier, shift = multiplier * 2, shift + 1
+            multiplier *= 2
+            shift += 1
         return cls(is_tanh, int(multiplier), shift)
 
     def run(self, x: Array) -> Array:
-        argument = (x.astype(np.int64) * self.multiplier + (1 << self.shift >> 1)) >> self.shift
+        half = (1 << self.shift) >> 1
+        argument = (x.astype(np.int64) * self.multiplier + half) >> self.shift
         return tanh(argument) if self.is_tanh else logistic(argument)

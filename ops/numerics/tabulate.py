@@ -1,4 +1,7 @@
-"""Real functions of quantised tensors, as tables filled the way LiteRT fills them."""
+"""Real functions of quantised tensors, as look-up tables that are filled the way LiteRT fills them.
+
+An 8-bit input has an entry for each code. An int16 input has 513 knots, with linear interpolation between them.
+"""
 
 import ctypes
 import os
@@ -19,7 +22,7 @@ SEGMENTS = 512  # of an int16 table, each 128 codes long
 
 
 class ByteTable(NamedTuple):
-    """A function of 8-bit codes."""
+    """The record of a function of 8-bit codes, as a table of every result."""
 
     entries: Array  # [256], indexed by the input's byte
 
@@ -28,23 +31,30 @@ class ByteTable(NamedTuple):
 
 
 class InterpolatedTable(NamedTuple):
-    """A function of int16 codes, as straight segments."""
+    """The record of a function of int16 codes, as straight segments between knots."""
 
     knots: Array  # int64 [SEGMENTS + 1]
 
     @classmethod
     def through(cls, ends: Array, midpoints: Array, last: Array) -> "InterpolatedTable":
-        """From a function's values, in codes, at the segments' ends and midpoints, and at the last input."""
+        """The table for a function, from its values in codes at the segments' ends and midpoints and at the last input.
+
+        A chord is exact at its ends and furthest off near its middle. Moving each knot by half of that error spreads it
+        evenly to both sides, which halves the largest error.
+        """
         starts = round_half_away(ends[:-1])
-        # Each knot moves by half of its chord's error at the midpoint, which halves the largest error.
-        error = round_half_away((starts + ends[1:]) / 2) - round_half_away(midpoints)
+        chord_midpoints = round_half_away((starts + ends[1:]) / 2)
+        error = chord_midpoints - round_half_away(midpoints)
         knots = np.append(starts - round_half_away(error / 2), round_half_away(last))
         return cls(saturate(knots, np.int16).astype(np.int64))
 
     def run(self, x: Array) -> Array:
+        # A code's top 9 bits choose the segment, and its low 7 bits say how many 128ths along it lies.
         segment = (x >> 7) + SEGMENTS // 2
-        start, end = self.knots[segment], self.knots[segment + 1]
-        return np.asarray(start + (((end - start) * (x & 127) + 64) >> 7), np.int16)
+        along = x & 127
+        start = self.knots[segment]
+        end = self.knots[segment + 1]
+        return np.asarray(start + (((end - start) * along + 64) >> 7), np.int16)
 
 
 def byte_codes(x: Spec) -> Array:
@@ -53,13 +63,17 @@ def byte_codes(x: Spec) -> Array:
 
 
 def in_c(name: str, x: Array) -> Array:
-    """A float32 function of the C library. LiteRT fills its tables with those, and their last bit can move an entry."""
+    """Apply a float32 function of the C library, such as "expf", to each element.
+
+    LiteRT fills its tables with those, and their last bit can move an entry.
+    """
     function = _c_function(name)
     return np.array([function(value) for value in x.tolist()], np.float32)
 
 
 @cache
 def _c_function(name: str) -> Callable[[float], float]:
+    """The C library's function of that name, from float to float."""
     library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)  # None is the process, which has libm
     return ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, library))
 
@@ -67,19 +81,27 @@ def _c_function(name: str) -> Callable[[float], float]:
 def tabulated(function: Function, x: Spec, out: Spec) -> Prepared:
     """Prepare an op that applies `function`, from float32 to float32, to the real values of `x`."""
     if x.dtype != np.int16:
-        return Prepared(_table(function, x, out), [x])
+        return Prepared(_byte_table(function, x, out), [x])
     require_symmetric_int16(x, out)
     return Prepared(interpolated(function, scale32(x), 0, scale32(out)), [x])
 
 
-def _table(function: Function, x: Spec, out: Spec) -> ByteTable:
+def _byte_table(function: Function, x: Spec, out: Spec) -> ByteTable:
+    """Dequantise each code of `x`, apply the function, and quantise the result for `out`, all in float32."""
     real = function(scale32(x) * byte_codes(x).astype(np.float32))
-    return ByteTable(saturate(round_half_away(real * (1 / scale32(out))) + zero_point(out), out.dtype))
+    steps = round_half_away(real * (1 / scale32(out)))  # LiteRT multiplies by the inverse
+    return ByteTable(saturate(steps + zero_point(out), out.dtype))
 
 
 def interpolated(function: Function, scale: np.float32, zero: int, out_scale: np.float32) -> InterpolatedTable:
+    """The int16 table of `function`, for an input with that scale and zero point, and a symmetric output.
+
+    As in LiteRT, the knots divide the real values from the lowest code to the highest evenly, and the output's real
+    range is spread over 65536 steps. Both ranges are really 65535 steps long, so the simpler formula would differ.
+    """
     low, high = np.float32(-32768), np.float32(32767)
-    first, last = scale * (low - np.float32(zero)), scale * (high - np.float32(zero))
+    first = scale * (low - np.float32(zero))
+    last = scale * (high - np.float32(zero))
     step = (last - first) / np.float32(SEGMENTS)
     codes_per_unit = np.float32(65536) / (out_scale * high - out_scale * low)
 
