@@ -1,4 +1,4 @@
-"""LSTM layers over sequences."""
+"""The LSTM ops that run over a whole sequence, in one direction or in both."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,10 +9,11 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.ops.builtin.recurrent.common import (
     batch_of,
-    both_ways,
-    both_ways_outputs,
+    bidirectional_inputs,
+    bidirectional_outputs,
+    by_input_number,
     present,
-    route,
+    run_bidirectional,
     steps_first,
     work_of,
 )
@@ -29,14 +30,19 @@ BIDIRECTIONAL_INPUTS = 48
 
 
 class SequenceLstm(NamedTuple):
+    """The record of UNIDIRECTIONAL_SEQUENCE_LSTM. `time_major` says that time is the first axis, and not the batch."""
+
     cell: "FloatCell | IntegerCell | MicroCell"
     time_major: bool
 
     def run(self, x: Array, *tensors: Array | None) -> Array:
-        return steps_first(self.cell.run(steps_first(x, self.time_major), LstmTensors.of(tensors)), self.time_major)
+        outputs = self.cell.run(steps_first(x, self.time_major), LstmTensors.of(tensors))
+        return steps_first(outputs, self.time_major)
 
 
 class BidirectionalLstm(NamedTuple):
+    """The record of BIDIRECTIONAL_SEQUENCE_LSTM: two float layers, whose outputs may be joined along the last axis."""
+
     forward: FloatCell
     backward: FloatCell
     time_major: bool
@@ -45,10 +51,11 @@ class BidirectionalLstm(NamedTuple):
     def run(self, x: Array, *tensors: Array | None) -> list[Array]:
         forward, backward, aux = _directions(tensors)
         layers: list[Callable[..., Array]] = [
-            partial(self.forward.run, t=forward),
-            partial(self.backward.run, t=backward),
+            partial(self.forward.run, layer=forward),
+            partial(self.backward.run, layer=backward),
         ]
-        return both_ways(layers, route(x, aux, forward.gates[-1].aux), self.time_major, self.merge_outputs)
+        inputs = bidirectional_inputs(x, aux, forward.gates[-1].aux)
+        return run_bidirectional(layers, inputs, self.time_major, self.merge_outputs)
 
 
 @built_in("UNIDIRECTIONAL_SEQUENCE_LSTM", version=5, types="float32 int8 int16")
@@ -63,17 +70,21 @@ def sequence_lstm(
     time_major: bool,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
+    """An LSTM layer over a sequence, in floats or in integers."""
     present(x, "input", rank=3)
-    t, batch, clips = LstmTensors.of(tensors), batch_of(x, time_major), checked_clips(cell_clip, proj_clip)
+    layer = LstmTensors.of(tensors)
+    batch = batch_of(x, time_major)
+    clips = checked_clips(cell_clip, proj_clip)
     cell: FloatCell | IntegerCell
     if x.dtype == np.float32:
         cell = float_cell(
-            x, t, batch, activation=fused_activation_function, asymmetric=asymmetric_quantize_inputs, **clips
+            x, layer, batch, activation=fused_activation_function, asymmetric=asymmetric_quantize_inputs, **clips
         )
     else:
         require_tanh(fused_activation_function)
-        cell = integer_cell(x, t, batch, out=out, intermediates=intermediates, **clips)
-    return Prepared(SequenceLstm(cell, time_major), [x.shaped((*x.shape[:2], t.sizes()[1]))], work=work_of(x, *tensors))
+        cell = integer_cell(x, layer, batch, out=out, intermediates=intermediates, **clips)
+    _, width = layer.sizes()
+    return Prepared(SequenceLstm(cell, time_major), [x.shaped((*x.shape[:2], width))], work=work_of(x, *tensors))
 
 
 @built_in("BIDIRECTIONAL_SEQUENCE_LSTM", version=3, types="float32")
@@ -87,31 +98,39 @@ def bidirectional_lstm(
     time_major: bool,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
-    most = BIDIRECTIONAL_INPUTS
-    require(len(tensors) < most, f"it has {1 + len(tensors)} inputs, expected at most {most}")
+    """Two LSTM layers over a sequence, one forward in time and one backward."""
     *layers, aux = _directions(tensors)
-    outputs = both_ways_outputs(x, aux, [t.sizes()[1] for t in layers], merge_outputs)
-    forward, backward = (
-        float_cell(
-            source,
-            t,
+    outputs = bidirectional_outputs(x, aux, [layer.sizes()[1] for layer in layers], merge_outputs)
+    inputs = bidirectional_inputs(x, aux, layers[0].gates[-1].aux)
+    cells = []
+    for layer, (layer_input, layer_aux) in zip(layers, inputs, strict=True):
+        cell = float_cell(
+            layer_input,
+            layer,
             batch_of(x, time_major),
             activation=fused_activation_function,
             asymmetric=asymmetric_quantize_inputs,
-            aux=extra,
+            aux=layer_aux,
             **checked_clips(cell_clip, proj_clip),
         )
-        for t, (source, extra) in zip(layers, route(x, aux, layers[0].gates[-1].aux), strict=True)
-    )
+        cells.append(cell)
+    forward, backward = cells
     return Prepared(BidirectionalLstm(forward, backward, time_major, merge_outputs), outputs, work=work_of(x, *tensors))
 
 
 def _directions(tensors: Sequence[Any]) -> tuple[LstmTensors, LstmTensors, Any]:
-    """The forward layer, the backward layer and the auxiliary input."""
-    t = [None, *tensors, *[None] * (BIDIRECTIONAL_INPUTS - 1 - len(tensors))]
-    return LstmTensors.of(t[1:18] + t[35:37], t[40:44]), LstmTensors.of(t[18:35] + t[37:39], t[44:48]), t[39]
+    """The forward layer, the backward layer and the auxiliary input, from the inputs that follow the sequence.
+
+    The node has each layer's 17 weights and biases, then each one's 2 states, then the auxiliary input, and then each
+    layer's 4 auxiliary weights.
+    """
+    numbered = by_input_number(tensors, BIDIRECTIONAL_INPUTS)
+    forward = LstmTensors.of(numbered[1:18] + numbered[35:37], aux=numbered[40:44])
+    backward = LstmTensors.of(numbered[18:35] + numbered[37:39], aux=numbered[44:48])
+    return forward, backward, numbered[39]
 
 
 def checked_clips(cell_clip: float, proj_clip: float) -> dict[str, Any]:
+    """The op's two clips, as keywords for making a cell. 0 stands for none."""
     require(cell_clip >= 0 and proj_clip >= 0, f"its clips are {cell_clip} and {proj_clip}, expected 0 or more")
     return {"cell_clip": cell_clip, "projection_clip": proj_clip}

@@ -1,5 +1,6 @@
 """Plain recurrent layers: state = activation(weights · x + recurrent weights · state + bias)."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,34 +12,40 @@ from flatlite.ops.builtin.recurrent.common import (
     ACTIVATIONS,
     Product,
     batch_of,
-    both_ways,
-    both_ways_outputs,
+    bidirectional_inputs,
+    bidirectional_outputs,
+    by_input_number,
     expect,
     expect_state,
     known_activation,
     present,
-    route,
+    run_bidirectional,
     steps_first,
     work_of,
 )
-from flatlite.ops.contract import Prepared, Spec, require
+from flatlite.ops.contract import Prepared, Spec
 from flatlite.ops.registry import built_in
+
+BIDIRECTIONAL_INPUTS = 12
 
 
 class RnnTensors(NamedTuple):
-    """Specs at prepare, and arrays in a run."""
+    """The tensors of one plain recurrent layer: Specs at prepare, and arrays in a run."""
 
-    weights: Any
-    recurrent: Any
-    bias: Any
-    state: Any
-    aux: Any = None
+    weights: Any  # [units, depth]
+    recurrent: Any  # [units, units]
+    bias: Any  # [units]
+    state: Any  # [batch, units]
+    aux: Any = None  # [units, the auxiliary input's depth]
 
     def units(self) -> int:
+        """The number of the layer's outputs, from the Spec of its weights."""
         return present(self.weights, "weights", rank=2).shape[0]
 
 
 class RnnCell(NamedTuple):
+    """A plain recurrent cell: how each of its terms is multiplied, and its activation."""
+
     weights: Product
     recurrent: Product
     aux: Product | None
@@ -46,32 +53,36 @@ class RnnCell(NamedTuple):
 
     @classmethod
     def of(
-        cls, x: Spec, t: RnnTensors, batch: int, activation: str, asymmetric: bool, aux: Spec | None = None
+        cls, x: Spec, layer: RnnTensors, batch: int, activation: str, asymmetric: bool, aux: Spec | None = None
     ) -> "RnnCell":
-        units = t.units()
-        expect(t.bias, "bias", (units,), np.float32)
-        expect_state(t.state, "state", batch, units, np.float32)
-        aux_depth = present(aux, "auxiliary input").shape[-1] if t.aux else 0
+        """Check a layer's tensors, and make its cell. `asymmetric` says how inputs meet 8-bit weights."""
+        units = layer.units()
+        expect(layer.bias, "bias", (units,), np.float32)
+        expect_state(layer.state, "state", batch, units, np.float32)
+        aux_depth = present(aux, "auxiliary input").shape[-1] if layer.aux else 0
         return cls(
-            Product.of(t.weights, "weights", (units, x.shape[-1]), asymmetric),
-            Product.of(t.recurrent, "recurrent weights", (units, units), asymmetric),
-            t.aux and Product.of(t.aux, "auxiliary weights", (units, aux_depth), asymmetric),
+            Product.of(layer.weights, "weights", (units, x.shape[-1]), asymmetric),
+            Product.of(layer.recurrent, "recurrent weights", (units, units), asymmetric),
+            Product.optional(layer.aux, "auxiliary weights", (units, aux_depth), asymmetric),
             known_activation(activation),
         )
 
-    def run(self, xs: Array, t: RnnTensors, aux: Array | None = None) -> Array:
+    def run(self, xs: Array, layer: RnnTensors, aux: Array | None = None) -> Array:
         """Map [time, batch, depth] to [time, batch, units], and update the state."""
-        results: Array = self.weights.by(t.weights)(xs) + t.bias
+        results: Array = self.weights.bind(layer.weights)(xs) + layer.bias
         if self.aux and aux is not None:
-            results += self.aux.by(t.aux)(aux)
-        recurrent, state = self.recurrent.by(t.recurrent), t.state.reshape(results.shape[1:])
-        for row in results:
+            results += self.aux.bind(layer.aux)(aux)
+        recurrent = self.recurrent.bind(layer.recurrent)
+        state = layer.state.reshape(results.shape[1:])
+        for row in results:  # each holds a time step's terms from the inputs, and is overwritten with its output
             check_time()
             row[...] = state[...] = ACTIVATIONS[self.activation](row + recurrent(state))
         return results
 
 
 class Rnn(NamedTuple):
+    """The record of RNN, which takes one time step."""
+
     cell: RnnCell
 
     def run(self, x: Array, *tensors: Array) -> Array:
@@ -79,23 +90,29 @@ class Rnn(NamedTuple):
 
 
 class SequenceRnn(NamedTuple):
+    """The record of UNIDIRECTIONAL_SEQUENCE_RNN. `time_major` says that time is the first axis, and not the batch."""
+
     cell: RnnCell
     time_major: bool
 
     def run(self, x: Array, *tensors: Array) -> Array:
-        return steps_first(self.cell.run(steps_first(x, self.time_major), RnnTensors(*tensors)), self.time_major)
+        outputs = self.cell.run(steps_first(x, self.time_major), RnnTensors(*tensors))
+        return steps_first(outputs, self.time_major)
 
 
 class BidirectionalRnn(NamedTuple):
+    """The record of BIDIRECTIONAL_SEQUENCE_RNN: two layers, whose outputs may be joined along the last axis."""
+
     forward: RnnCell
     backward: RnnCell
     time_major: bool
     merge_outputs: bool
 
     def run(self, x: Array, *tensors: Array | None) -> list[Array]:
-        forward, backward, aux = _directions(*tensors)
-        layers = [partial(self.forward.run, t=forward), partial(self.backward.run, t=backward)]
-        return both_ways(layers, route(x, aux, forward.aux), self.time_major, self.merge_outputs)
+        forward, backward, aux = _directions(tensors)
+        layers = [partial(self.forward.run, layer=forward), partial(self.backward.run, layer=backward)]
+        inputs = bidirectional_inputs(x, aux, forward.aux)
+        return run_bidirectional(layers, inputs, self.time_major, self.merge_outputs)
 
 
 @built_in("RNN", version=3, types="float32")
@@ -109,9 +126,11 @@ def rnn(
     fused_activation_function: str,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
-    t, batch = RnnTensors(weights, recurrent, bias, state), present(x, "input", rank=2).shape[0]
-    cell = RnnCell.of(x, t, batch, fused_activation_function, asymmetric_quantize_inputs)
-    return Prepared(Rnn(cell), [x.shaped((batch, t.units()))], work=work_of(x, *t))
+    """One time step of a plain recurrent layer."""
+    layer = RnnTensors(weights, recurrent, bias, state)
+    batch = present(x, "input", rank=2).shape[0]
+    cell = RnnCell.of(x, layer, batch, fused_activation_function, asymmetric_quantize_inputs)
+    return Prepared(Rnn(cell), [x.shaped((batch, layer.units()))], work=work_of(x, *layer))
 
 
 @built_in("UNIDIRECTIONAL_SEQUENCE_RNN", version=3, types="float32")
@@ -126,9 +145,12 @@ def sequence_rnn(
     fused_activation_function: str,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
-    t, batch = RnnTensors(weights, recurrent, bias, state), batch_of(present(x, "input", rank=3), time_major)
-    cell = RnnCell.of(x, t, batch, fused_activation_function, asymmetric_quantize_inputs)
-    return Prepared(SequenceRnn(cell, time_major), [x.shaped((*x.shape[:2], t.units()))], work=work_of(x, *t))
+    """A plain recurrent layer over a sequence."""
+    layer = RnnTensors(weights, recurrent, bias, state)
+    batch = batch_of(present(x, "input", rank=3), time_major)
+    cell = RnnCell.of(x, layer, batch, fused_activation_function, asymmetric_quantize_inputs)
+    out = x.shaped((*x.shape[:2], layer.units()))
+    return Prepared(SequenceRnn(cell, time_major), [out], work=work_of(x, *layer))
 
 
 @built_in("BIDIRECTIONAL_SEQUENCE_RNN", version=3, types="float32")
@@ -140,17 +162,24 @@ def bidirectional_rnn(
     merge_outputs: bool,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
-    require(len(tensors) < 12, f"it has {1 + len(tensors)} inputs, expected at most 12")
-    *layers, aux = _directions(*tensors)
-    outputs = both_ways_outputs(x, aux, [t.units() for t in layers], merge_outputs)
+    """Two plain recurrent layers over a sequence, one forward in time and one backward."""
+    *layers, aux = _directions(tensors)
+    outputs = bidirectional_outputs(x, aux, [layer.units() for layer in layers], merge_outputs)
+    inputs = bidirectional_inputs(x, aux, layers[0].aux)
+    batch = batch_of(x, time_major)
     forward, backward = (
-        RnnCell.of(source, t, batch_of(x, time_major), fused_activation_function, asymmetric_quantize_inputs, extra)
-        for t, (source, extra) in zip(layers, route(x, aux, layers[0].aux), strict=True)
+        RnnCell.of(layer_input, layer, batch, fused_activation_function, asymmetric_quantize_inputs, layer_aux)
+        for layer, (layer_input, layer_aux) in zip(layers, inputs, strict=True)
     )
     return Prepared(BidirectionalRnn(forward, backward, time_major, merge_outputs), outputs, work=work_of(x, *tensors))
 
 
-def _directions(*tensors: Any) -> tuple[RnnTensors, RnnTensors, Any]:
-    """The forward layer, the backward layer and the auxiliary input."""
-    t = [*tensors, *[None] * (11 - len(tensors))]
-    return RnnTensors._make([*t[:4], t[9]]), RnnTensors._make([*t[4:8], t[10]]), t[8]
+def _directions(tensors: Sequence[Any]) -> tuple[RnnTensors, RnnTensors, Any]:
+    """The forward layer, the backward layer and the auxiliary input, from the inputs that follow the sequence.
+
+    The node has each layer's 4 tensors, then the auxiliary input, and then each layer's auxiliary weights.
+    """
+    numbered = by_input_number(tensors, BIDIRECTIONAL_INPUTS)
+    forward = RnnTensors._make([*numbered[1:5], numbered[10]])
+    backward = RnnTensors._make([*numbered[5:9], numbered[11]])
+    return forward, backward, numbered[9]

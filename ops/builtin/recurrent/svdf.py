@@ -1,4 +1,11 @@
-"""SVDF: each filter remembers its last responses to the input and weighs them by age; `rank` filters make a unit."""
+"""SVDF (singular value decomposition filter): a low-rank convolution over time, which takes one time step.
+
+Each filter remembers its last responses to the input and weighs them by age; `rank` filters make a unit.
+
+    response = features · x                 features, the feature weights, is [filters, depth]
+    filter = Σ ages × the last responses    ages, the time weights, is [filters, memory]
+    unit = activation(the sum of its filters + bias)
+"""
 
 from typing import NamedTuple
 
@@ -24,18 +31,24 @@ from flatlite.ops.registry import built_in
 
 
 class Svdf(NamedTuple):
+    """The record of SVDF on floats, with float or 8-bit weights."""
+
     rank: int
     features: Product
     ages: Product
     activation: str
 
     def run(self, x: Array, features: Array, ages: Array, bias: Array | None, state: Array) -> Array:
-        responses = self.features.by(features)(x)
-        return ACTIVATIONS[self.activation](_recall(responses, self.ages.real(ages), bias, state, self.rank))
+        responses = self.features.bind(features)(x)
+        total = _filter_over_time(responses, self.ages.real(ages), bias, state, self.rank)
+        return ACTIVATIONS[self.activation](total)
 
 
 class QuantizedSvdf(NamedTuple):
-    """SVDF in integers, with 32-bit sums. The state has 16 bits, or 8 in the form that only TFLite Micro has."""
+    """The record of SVDF in integers, with 32-bit sums.
+
+    The state has 16 bits, or 8 in the form that only TFLite Micro has.
+    """
 
     rank: int
     input_zero_point: int
@@ -47,10 +60,12 @@ class QuantizedSvdf(NamedTuple):
     bounds: Bounds  # of the output's codes
 
     def run(self, x: Array, features: Array, ages: Array, bias: Array | None, state: Array) -> Array:
-        responses = self.response_bounds.apply(self.to_state.apply(integer_product(features, self.input_zero_point)(x)))
+        products = integer_product(features, self.input_zero_point)(x)
+        responses = self.response_bounds.apply(self.to_state.apply(products))
         codes = (responses + self.state_zero_point).astype(state.dtype)
-        total = _recall(codes, ages.astype(np.int64), bias, state, self.rank, self.state_zero_point).astype(np.int32)
-        return self.bounds.apply(self.to_output.apply(total) + self.output_zero_point).astype(np.int8)
+        total = _filter_over_time(codes, ages.astype(np.int64), bias, state, self.rank, self.state_zero_point)
+        steps = self.to_output.apply(total.astype(np.int32))
+        return self.bounds.apply(steps + self.output_zero_point).astype(np.int8)
 
 
 @built_in("SVDF", version=4, types="float32 int8")
@@ -66,29 +81,34 @@ def svdf(
     fused_activation_function: str,
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
+    """One time step of an SVDF layer, in floats or in integers."""
     batch, depth = present(x, "input", rank=2).shape
     filters, memory = present(ages, "time weights", rank=2).shape
     require(rank > 0 and filters % rank == 0, f"its rank {rank} does not divide its {filters} filters")
     require(memory > 0, f"its time weights {ages} leave it no memory")
     is_float = x.dtype == np.float32
-    outputs, work = [x.shaped((batch, filters // rank))], work_of(x, features, ages)
+    units = filters // rank
+    outputs = [x.shaped((batch, units))]
+    work = work_of(x, features, ages)
     if bias:
-        expect(bias, "bias", (filters // rank,), np.float32 if is_float else np.int32)
-    held_as = np.float32 if is_float else np.int8 if ages.dtype == np.int8 else np.int16
-    expect_state(state, "state", batch, filters * memory, held_as)
+        expect(bias, "bias", (units,), np.float32 if is_float else np.int32)
+    is_micro = ages.dtype == np.int8  # in integers, this is the form with an 8-bit state
+    integer_type = np.int8 if is_micro else np.int16
+    expect_state(state, "state", batch, filters * memory, np.float32 if is_float else integer_type)
     activation = known_activation(fused_activation_function)
     if is_float:
         by_features = Product.of(features, "feature weights", (filters, depth), asymmetric_quantize_inputs)
         by_ages = Product.of(ages, "time weights", ages.shape)
         return Prepared(Svdf(rank, by_features, by_ages, activation), outputs, work=work)
-    is_micro = held_as == np.int8
+
     require(is_micro or activation == "RELU", f"its activation is {activation}, but in integers only RELU is supported")
     expect_symmetric(features, "feature weights", (filters, depth), np.int8)
-    expect_symmetric(ages, "time weights", ages.shape, held_as)
+    expect_symmetric(ages, "time weights", ages.shape, integer_type)
     require_sum_coding(bias, "bias", state.scale * ages.scale, out.scale)
     if not is_micro:
         require_symmetric(state, "16-bit state")
-    to_state, to_output = rescaling(x.scale, features.scale, state.scale), rescaling(state.scale, ages.scale, out.scale)
+    to_state = rescaling(x.scale, features.scale, state.scale)
+    to_output = rescaling(state.scale, ages.scale, out.scale)
     state_zero_point = state.zero_point
     require(-128 <= state_zero_point <= 127, f"its state has zero point {state_zero_point}, which it cannot hold")
     responses = Bounds.of("NONE", Spec((), state.dtype))
@@ -97,11 +117,17 @@ def svdf(
     return Prepared(op, outputs, work=work)
 
 
-def _recall(responses: Array, ages: Array, bias: Array | None, state: Array, rank: int, zero_point: int = 0) -> Array:
+def _filter_over_time(
+    responses: Array, ages: Array, bias: Array | None, state: Array, rank: int, zero_point: int = 0
+) -> Array:
     """Push the responses into the state, which is [batch, filters, memory] with the newest last, and sum each unit."""
-    memory = state.reshape(len(responses), *ages.shape)
-    memory[..., :-1] = memory[..., 1:]
-    memory[..., -1] = responses
-    products = memory * ages - zero_point * ages if zero_point else memory * ages
-    total: Array = products.reshape(len(responses), len(ages) // rank, rank * ages.shape[1]).sum(axis=-1)
+    batch = len(responses)
+    filters, memory = ages.shape
+    history = state.reshape(batch, filters, memory)
+    history[..., :-1] = history[..., 1:]
+    history[..., -1] = responses
+    products = history * ages
+    if zero_point:
+        products = products - zero_point * ages
+    total: Array = products.reshape(batch, filters // rank, rank * memory).sum(axis=-1)
     return total if bias is None else total + bias
