@@ -59,7 +59,7 @@ def rounding_shift(x: ArrayLike, shift: ArrayLike) -> Array:
 def doubling_high_multiply(a: ArrayLike, b: ArrayLike) -> Array:
     """a × b / 2^31, ties upward: the product of two numbers with 31 fractional bits.
 
-    This is gemmlowp's SaturatingRoundingDoublingHighMul. Of 32-bit operands only −2^31 × −2^31 overflows, and saturates.
+    This is gemmlowp's SaturatingRoundingDoublingHighMul. In 32 bits only −2^31 × −2^31 overflows; it saturates.
     """
     product = np.asarray(a, np.int64) * np.asarray(b, np.int64)
     return np.asarray(np.minimum((product + 2**30) >> 31, 2**31 - 1))
@@ -68,9 +68,9 @@ def doubling_high_multiply(a: ArrayLike, b: ArrayLike) -> Array:
 class Multiplier(NamedTuple):
     """A fixed-point multiplier for requantisation: a real factor as mantissa × 2^(shift − 31).
 
-    The mantissa's magnitude lies between 2^30 and 2^31, so it keeps 31 significant bits of any factor, and the shift
-    is the exponent. For example 0.375 = 0.75 × 2^−1 has mantissa 0.75 × 2^31 and shift −1. Both are int64 arrays:
-    scalars, or one value for each channel.
+    The mantissa's magnitude lies between 2^30 and 2^31, so it keeps 31 significant bits of any factor. The shift is
+    the exponent: 0.375 = 0.75 × 2^−1 has mantissa 0.75 × 2^31 and shift −1. Both are int64 arrays: scalars, or one
+    value for each channel.
     """
 
     mantissa: Array
