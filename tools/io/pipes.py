@@ -131,6 +131,8 @@ def _is_table(text: str) -> bool:
 
 def _differ(before: Array, after: Array) -> bool:
     """Whether any number has changed. A NaN, which never equals itself, is left out."""
+    if after.shape != before.shape:
+        return True
     changed = after != before
     return bool(changed[~np.isnan(before)].any())
 

@@ -408,7 +408,7 @@ def _values_by_mark(cell: str) -> dict[str, int | float]:
     return values
 
 
-def number_styles(cells: Iterable[str]) -> set[Any]:
+def number_styles(cells: Iterable[str]) -> set[NumberStyle]:
     """The `NumberStyle`s of the cells that have a point or a comma.
 
     There are few styles, so a caller can collect those of a table that is too long to keep.
@@ -422,7 +422,7 @@ def number_styles(cells: Iterable[str]) -> set[Any]:
     return styles
 
 
-def decimal_marks(styles: Set[Any], notes: list[str]) -> set[str]:
+def decimal_marks(styles: Set[NumberStyle], notes: list[str]) -> set[str]:
     """The decimal marks that some cell shows beyond doubt: 1,5 and 1.204,5 do, but 1,204 does not."""
     certain = {style.decimal_marks[0] for style in styles if len(style.decimal_marks) == 1}
     if len(certain) == 1:
