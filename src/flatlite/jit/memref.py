@@ -225,13 +225,14 @@ class MemRef:
         `dtype` reads the bytes as another type. With `once`, an earlier load of the same place is reused.
         """
         offset, lanes, stride = self.locate(subscript)
-        load = partial(self._load, offset, lanes, stride, np.dtype(self.dtype if dtype is None else dtype))
+        loaded_type = np.dtype(self.dtype if dtype is None else dtype)
+        load = partial(self._load, offset, lanes, stride, loaded_type)
         if not once:
             return load()
         sizes = (stride,) if lanes is None else (stride, lanes.count, lanes.width)
         size_keys = [size.code if isinstance(size, Value) else size for size in sizes]
         address = self.k.address(self.base, offset)
-        return self.k.remembered((address, *size_keys, self.dtype), load)
+        return self.k.remembered((address, *size_keys, loaded_type), load)
 
     def _load(self, offset: Index, lanes: Lanes | None, stride: Size, dtype: np.dtype[Any]) -> Value:
         """Emit the form of load that suits the count and the stride. None reads beyond the first and last elements."""
