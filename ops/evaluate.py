@@ -10,6 +10,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import FlatliteError, LimitError, ModelError, OpError
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Node
+from flatlite.shapes.symbols import GraphBreak
 
 MAX_SHAPE_ELEMENTS = 64
 
@@ -22,6 +23,9 @@ def blame(node: Node) -> Iterator[None]:
     """Turn whatever goes wrong inside into flatlite's own error, which names the op."""
     try:
         yield
+    except GraphBreak as graph_break:
+        graph_break.args = graph_break.args or (f"{node} needs the value of a size that varies",)
+        raise
     except Exception as error:
         raise_blamed(node, error)
 

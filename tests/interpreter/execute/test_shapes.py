@@ -197,6 +197,7 @@ def test_an_output_that_is_a_shape_keeps_its_type():
         ("TANH", (-1, 4), None),
         ("TANH", (3, 4), None),
         ("Twice", (-1, 4), "an op from a user"),
+        ("RESIZE_BILINEAR", (1, -1, 4, 1), "op 0 (RESIZE_BILINEAR) needs the value of a size"),
         ("UNIQUE", (-1,), "op 0 (UNIQUE) runs on NumPy"),
     ],
 )
@@ -206,6 +207,8 @@ def test_a_session_says_why_it_is_planned_for_each_shape(op, shape, note):
     if op == "UNIQUE":
         outputs = [builder.tensor((-1,)), builder.tensor((-1,), np.int32)]
         builder.output(*builder.op(op, [x], outputs, idx_out_type="INT32"))
+    elif op == "RESIZE_BILINEAR":
+        builder.output(builder.op(op, [x, ints(8, 8)]))
     else:
         builder.output(builder.op(op, [x]) if op.isupper() else builder.custom(op, [x]))
     ops = [flatlite.custom_op("Twice")(lambda x: 2 * x)]
