@@ -239,10 +239,13 @@ def test_a_module_offers_these_names_and_the_reference_lists_them(name):
 
 def test_no_other_module_offers_names():
     root = DOCS.parent
-    folders = "flatlite", "schema", "jit", "ops", "compiler", "interpreter", "tools"
+    folders = "src", "schema", "ops", "interpreter", "tools"
     files = [path for folder in folders for path in (root / folder).rglob("*.py")]
     offering = [path.relative_to(root) for path in files if re.search(r"(?m)^__all__", path.read_text("utf-8"))]
-    names = [[part for part in path.with_suffix("").parts if part not in ("flatlite", "__init__")] for path in offering]
+    names = [
+        [part for part in path.with_suffix("").parts if part not in ("src", "flatlite", "__init__")]
+        for path in offering
+    ]
     assert {".".join(["flatlite", *parts]) for parts in names} == MODULES.keys()
 
 
