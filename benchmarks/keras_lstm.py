@@ -1,86 +1,60 @@
-"""A Keras LSTM that is converted with list ops, beside TensorFlow's interpreter. Prints a Markdown table.
+"""A Keras LSTM that is converted with list ops, beside TensorFlow's interpreter. Prints a Markdown table."""
 
-    python -m benchmarks.keras_lstm PYTHON
-
-PYTHON has TensorFlow 2.18. It runs this file too, to convert the models and take its turns.
-"""
-
-import json
+import argparse
+import os
 import subprocess
 import sys
 import tempfile
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import machine, take_turns
-
-UNITS, STEPS, FEATURES = 64, 100, 32
-CASES = [(batch, sequences) for batch in (1, 16) for sequences in (False, True)]
-ROUNDS = 10
-
-
-def timed(interpreter: Any, batch: int) -> tuple[float, list[float]]:
-    """Seconds for a call, and its result."""
-    x = np.random.RandomState(0).normal(size=(batch, STEPS, FEATURES)).astype(np.float32)
-    (given,), (out,) = interpreter.get_input_details(), interpreter.get_output_details()
-    interpreter.resize_tensor_input(given["index"], x.shape)
-    interpreter.allocate_tensors()
-
-    def call() -> Any:
-        interpreter.set_tensor(given["index"], x)
-        interpreter.invoke()
-        return interpreter.get_tensor(out["index"])
-
-    return take_turns({"call": call}, 0)["call"], call().tolist()
+import flatlite
+from benchmarks.processes import ROOT
+from benchmarks.report import print_header, print_row
+from benchmarks.rivals import TURN_SECONDS, time_turn
+from flatlite.tools.bench.timer import make_call
 
 
-def serve(folder: str) -> None:
-    """TensorFlow's side. Each line that it reads is the number of a case to time."""
-    import tensorflow as tf
+def race(python: str, batch: int, return_sequences: bool, turns: int) -> tuple[float, float, str]:
+    """flatlite's and TensorFlow's seconds for a call, each in its best turn, and TensorFlow's version."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, "-m", "benchmarks.keras_lstm_peer", folder, str(batch), str(return_sequences)]
+        with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+            version = peer.stdout.readline().strip()
+            if not version:
+                sys.exit(f"{python} could not convert and run the model")
 
-    interpreters = []
-    for number, (_, sequences) in enumerate(CASES):
-        layers = [tf.keras.Input((STEPS, FEATURES)), tf.keras.layers.LSTM(UNITS, return_sequences=sequences)]
-        converter = tf.lite.TFLiteConverter.from_keras_model(tf.keras.Sequential(layers))
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
-        converter._experimental_lower_tensor_list_ops = False
-        with redirect_stdout(sys.stderr):
-            Path(folder, str(number)).write_bytes(content := converter.convert())
-        interpreters.append(tf.lite.Interpreter(model_content=content, num_threads=1))
-    print(tf.__version__, flush=True)
-    for number in map(int, sys.stdin):
-        print(json.dumps(timed(interpreters[number], CASES[number][0])), flush=True)
+            interpreter = flatlite.Interpreter(model_content=Path(folder, "model.tflite").read_bytes(), num_threads=1)
+            feed = {interpreter.get_input_details()[0]["index"]: np.load(Path(folder, "input.npy"))}
+            call = make_call(interpreter, None, feed)
+            call()
+            output = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+            np.testing.assert_allclose(output, np.load(Path(folder, "output.npy")), atol=1e-5)
+
+            ours = []
+            theirs = []
+            for _ in range(turns):
+                print(TURN_SECONDS, file=peer.stdin, flush=True)
+                theirs.append(float(peer.stdout.readline()))
+                ours.append(time_turn(call))
+    return min(ours), min(theirs), version
 
 
-def race(python: str, folder: str) -> None:
-    import flatlite
-
-    command = [python, __file__, "--serve", folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as rival:
-        print(f"TensorFlow {next(rival.stdout).strip()}, one thread, {machine()}\n")
-        print("| Batch | Returns | flatlite, µs | TensorFlow, µs | Lead |\n| ---: | --- | ---: | ---: | ---: |")
-        for number, (batch, sequences) in enumerate(CASES):
-            interpreter = flatlite.Interpreter(model_content=Path(folder, str(number)).read_bytes(), num_threads=1)
-            times = []
-            for _ in range(ROUNDS):
-                print(number, file=rival.stdin, flush=True)
-                (theirs, expected), (ours, found) = json.loads(next(rival.stdout)), timed(interpreter, batch)
-                np.testing.assert_allclose(found, expected, atol=1e-5)
-                times.append([ours, theirs])
-            ours, theirs = np.min(times, axis=0) * 1e6
-            returns = "Every step" if sequences else "The last step"
-            print(f"| {batch} | {returns} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f}× |")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="a Python that has TensorFlow 2.18")
+    parser.add_argument("--turns", type=int, default=50, help="of each runtime, for each row")
+    args = parser.parse_args()
+    python = os.path.abspath(args.python) if os.path.dirname(args.python) else args.python  # the peer starts in ROOT
+    print_header("one thread", "Batch", "Returns", "flatlite, µs", "TensorFlow, µs", "Lead")
+    for batch in 1, 16:
+        for return_sequences in False, True:
+            ours, theirs, version = race(python, batch, return_sequences, args.turns)
+            returns = "Every step" if return_sequences else "The last step"
+            print_row(batch, returns, f"{ours * 1e6:,.0f}", f"{theirs * 1e6:,.0f}", f"{theirs / ours:.1f}×")
+    print(f"\nThe peer is TensorFlow {version}.")
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["--serve", folder]:
-            serve(folder)
-        case [python]:
-            with tempfile.TemporaryDirectory() as folder:
-                race(python, folder)
-        case _:
-            sys.exit(__doc__)
+    main()

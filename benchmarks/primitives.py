@@ -1,17 +1,18 @@
 """The vector primitives beside NumPy, and how cost grows with size. Prints a Markdown table of ratios."""
 
-from collections.abc import Callable, Iterator
+import argparse
+from collections.abc import Iterator
 
 import numpy as np
 
 import flatlite
 from benchmarks import models
-from benchmarks.race import interpreter_call, made_up_input
-from benchmarks.timing import machine, take_turns
+from benchmarks.report import print_header, print_row
+from benchmarks.rivals import Call, made_up_feed, take_turns
 from flatlite.ops import simd
+from flatlite.tools.bench.timer import make_call
 from tests.support.guides import run_guide
 
-Call = Callable[[], object]
 rng = np.random.default_rng(0)
 
 
@@ -21,10 +22,11 @@ def uniform(*shape: int) -> np.ndarray:
 
 def model_call(content: bytes, *ops: object) -> Call:
     interpreter = flatlite.Interpreter(model_content=content, ops=ops)
-    return interpreter_call(interpreter, [made_up_input(detail) for detail in interpreter.get_input_details()])
+    return make_call(interpreter, None, made_up_feed(interpreter))
 
 
 def sparse_output(rows: int) -> Call:
+    """A call of a layer that uses one of its `rows` rows of weights, so that its time should not depend on them."""
     b = flatlite.ModelBuilder()
     inputs = [b.input("x", (8, 128)), b.input("lookup", (1,), np.int32), uniform(rows, 128), uniform(rows)]
     b.output(b.custom("SPARSE_OUTPUT_FULLY_CONNECTED", inputs, b.tensor((8,))))
@@ -33,12 +35,16 @@ def sparse_output(rows: int) -> Call:
 
 def pairs() -> Iterator[tuple[str, Call, Call]]:
     """What is compared, and the two calls whose times are divided."""
-    a, rows, data = uniform(3072), [uniform(3072) for _ in range(64)], uniform(3072, 64)
-    src, long_a, long_b = uniform(3072), uniform(10**6), uniform(10**6)
+    total = uniform(3072)
+    rows = [uniform(3072) for _ in range(64)]
+    data = uniform(3072, 64)
+    src = uniform(3072)
+    long_a = uniform(10**6)
+    long_b = uniform(10**6)
     yield (
         "NumPy / `batch_add_to`, 64 × 3072",
-        lambda: simd.plain_batch_add_to(a, rows),
-        lambda: simd.batch_add_to(a, rows),
+        lambda: simd.plain_batch_add_to(total, rows),
+        lambda: simd.batch_add_to(total, rows),
     )
     yield "NumPy / `col_max`, 3072 × 64", lambda: data.max(axis=0), lambda: simd.col_max(data)
     yield (
@@ -49,18 +55,31 @@ def pairs() -> Iterator[tuple[str, Call, Call]]:
     yield "NumPy / `add_to`, 1,000,000", lambda: np.add(long_a, long_b, out=long_a), lambda: simd.add_to(long_a, long_b)
     yield "SPARSE_OUTPUT_FULLY_CONNECTED, 100,000 rows / 100", sparse_output(100_000), sparse_output(100)
     guide = run_guide("custom-ops.md")
-    slow, fast = (model_call(guide.model, op) for op in (guide.Envelope, guide.FastEnvelope))
-    yield "The guide's model: its op in NumPy / as a native kernel", slow, fast
-    for name, sizes in ("Batch of 1,000 / 100", [(1000, 6), (100, 6)]), ("200 ops / 20", [(16, 200, 32), (16, 20, 32)]):
-        large, small = (model_call(models.dense(np.float32, *size)) for size in sizes)
-        yield name, large, small
+    yield (
+        "The guide's model: its op in NumPy / as a native kernel",
+        model_call(guide.model, guide.Envelope),
+        model_call(guide.model, guide.FastEnvelope),
+    )
+    yield (
+        "Batch of 1,000 / 100",
+        model_call(models.dense(np.float32, batch=1000)),
+        model_call(models.dense(np.float32, batch=100)),
+    )
+    yield (
+        "200 ops / 20",
+        model_call(models.dense(np.float32, batch=16, layers=200, width=32)),
+        model_call(models.dense(np.float32, batch=16, layers=20, width=32)),
+    )
 
 
 def main() -> None:
-    print(f"{machine()}\n\n| Times compared | Ratio |\n| --- | ---: |")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1, help="for each row")
+    args = parser.parse_args()
+    print_header("one thread", "Times compared", "Ratio")
     for name, first, second in pairs():
-        times = take_turns({"first": first, "second": second}, seconds=1)
-        print(f"| {name} | {times['first'] / times['second']:.2f} |", flush=True)
+        times = take_turns({"first": first, "second": second}, args.seconds)
+        print_row(name, f"{times['first'] / times['second']:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,57 +1,30 @@
 """Race flatlite against LiteRT (XNNPACK) and, where it is installed, OpenVINO. Prints a Markdown table."""
 
 import argparse
-import importlib.util
-import multiprocessing
 import statistics
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 import flatlite
 from benchmarks import models
-from benchmarks.timing import machine, take_turns
-
-Call = Callable[[], object]
-
-
-def made_up_input(detail: dict[str, Any]) -> np.ndarray:
-    """Noise; wide integers are probably indices or masks, so they are ones."""
-    dtype, noise = np.dtype(detail["dtype"]), np.random.default_rng(0).random(detail["shape"])
-    if dtype.kind in "iu":
-        noise = np.iinfo(dtype).min + noise * 256**dtype.itemsize if dtype.itemsize <= 2 else np.ones_like(noise)
-    return np.asarray(noise > 0.8 if dtype.kind == "b" else noise).astype(dtype)
+from benchmarks.processes import in_fresh_process
+from benchmarks.report import cpu_name, print_header, print_row
+from benchmarks.rivals import Call, Feed, made_up_feed, take_turns
+from flatlite.tools.bench.timer import make_call
 
 
-def interpreter_call(interpreter: Any, inputs: list[np.ndarray]) -> Call:
-    interpreter.allocate_tensors()
-    feed = [(detail["index"], x) for detail, x in zip(interpreter.get_input_details(), inputs, strict=True)]
-    outputs = [detail["index"] for detail in interpreter.get_output_details()]
-
-    def call() -> None:
-        for index, value in feed:
-            interpreter.set_tensor(index, value)
-        interpreter.invoke()
-        for index in outputs:
-            interpreter.get_tensor(index)
-
-    return call
-
-
-def litert_call(path: Path, inputs: list[np.ndarray], threads: int) -> Call:
+def litert_call(path: Path, feed: Feed, threads: int) -> Call:
     from ai_edge_litert.interpreter import Interpreter
 
-    return interpreter_call(Interpreter(str(path), num_threads=threads), inputs)
+    return make_call(Interpreter(str(path), num_threads=threads), None, feed)
 
 
-def openvino_call(path: Path, inputs: list[np.ndarray], threads: int) -> Call:
+def openvino_call(path: Path, feed: Feed, threads: int) -> Call:
+    """One inference by OpenVINO, which is held to float32 where it would choose bfloat16."""
     import openvino
 
+    inputs = list(feed.values())
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({number: list(x.shape) for number, x in enumerate(inputs)})
@@ -60,31 +33,35 @@ def openvino_call(path: Path, inputs: list[np.ndarray], threads: int) -> Call:
     return lambda: request.infer(inputs, share_inputs=True)
 
 
-PEERS = {"LiteRT": ("ai_edge_litert", litert_call), "OpenVINO": ("openvino", openvino_call)}
+PEERS = {"LiteRT": litert_call, "OpenVINO": openvino_call}
 
 
 def race(path: Path, threads: int, seconds: float) -> dict[str, float]:
+    """Each runtime's seconds for a call. A peer that is not installed, or cannot run the model, is left out."""
     ours = flatlite.Interpreter(path, num_threads=threads)
-    inputs = [made_up_input(detail) for detail in ours.get_input_details()]
-    calls = {"flatlite": interpreter_call(ours, inputs)}
-    for name, (package, make) in PEERS.items():
-        if importlib.util.find_spec(package):
-            with suppress(Exception):  # a peer that cannot run the model sits out
-                (call := make(path, inputs, threads))()
-                calls[name] = call
+    feed = made_up_feed(ours)
+    calls = {"flatlite": make_call(ours, None, feed)}
+    for name, peer_call in PEERS.items():
+        with suppress(Exception):
+            call = peer_call(path, feed, threads)
+            call()
+            calls[name] = call
     return take_turns(calls, seconds, threaded=threads > 1)
 
 
 def plot(leads: dict[str, float], path: Path) -> None:
+    """Draw a bar for each model's lead."""
     from matplotlib.figure import Figure
 
     names = sorted(leads, key=leads.__getitem__)
-    axes = Figure(figsize=(8, 0.25 * len(names) + 1.2), layout="constrained").subplots()
-    axes.bar_label(axes.barh(names, [leads[name] for name in names], color="#3b7dd8"), fmt="%.2f×", padding=3)
+    figure = Figure(figsize=(8, 0.25 * len(names) + 1.2), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(names, [leads[name] for name in names], color="#3b7dd8")
+    axes.bar_label(bars, fmt="%.2f×", padding=3)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xlabel="The faster peer's time / flatlite's", title=machine(), ylim=(-0.7, len(names) - 0.3))
+    axes.set(xlabel="The faster peer's time / flatlite's", title=cpu_name(), ylim=(-0.7, len(names) - 0.3))
     axes.margins(x=0.1)
-    axes.figure.savefig(path, dpi=80)  # type: ignore[union-attr]
+    figure.savefig(path, dpi=80)
 
 
 def main() -> None:
@@ -94,20 +71,26 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="for each model")
     parser.add_argument("--plot", type=Path, help="a picture to write")
     args = parser.parse_args()
-    print(f"{machine()}, {args.threads} thread(s); microseconds for set_tensor, invoke and get_tensor\n")
-    print("| Model | flatlite | LiteRT | OpenVINO | Lead |\n| --- | ---: | ---: | ---: | ---: |")
+
+    runtimes = ["flatlite", *PEERS]
+    print_header(f"{args.threads} thread(s); microseconds for a call", "Model", *runtimes, "Lead")
     leads = {}
     with tempfile.TemporaryDirectory() as folder:
         for path in args.models or models.write_all(Path(folder)):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:  # no threads left from the last
-                times = fresh.submit(race, path, args.threads, args.seconds).result()
-            if peers := [times[name] for name in PEERS if name in times]:
-                leads[path.stem] = min(peers) / times["flatlite"]
-            cells = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in ("flatlite", *PEERS)]
-            print("|", " | ".join([path.stem, *cells, f"{leads[path.stem]:.2f}×" if peers else ""]), "|", flush=True)
-    if leads:
-        print(f"\nGeometric mean {statistics.geometric_mean(leads.values()):.2f}×, worst {min(leads.values()):.2f}×")
-    if leads and args.plot:
+            times = in_fresh_process(race, path, args.threads, args.seconds)  # no threads are left from the last model
+            cells = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in runtimes]
+            peer_times = [times[name] for name in PEERS if name in times]
+            lead = ""
+            if peer_times:
+                leads[path.stem] = min(peer_times) / times["flatlite"]
+                lead = f"{leads[path.stem]:.2f}×"
+            print_row(path.stem, *cells, lead)
+    if not leads:
+        return
+
+    print_header("the lead over all models", "Threads", "Geometric mean", "Worst")
+    print_row(args.threads, f"{statistics.geometric_mean(leads.values()):.2f}×", f"{min(leads.values()):.2f}×")
+    if args.plot:
         plot(leads, args.plot)
 
 

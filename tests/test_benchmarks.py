@@ -1,0 +1,120 @@
+"""Each benchmark still runs, with tiny settings, and prints its table. No test asserts a time."""
+
+import csv
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks import models
+from benchmarks.processes import ROOT
+from benchmarks.report import cpu_name
+from tests.support import emulated
+
+PAGE = (ROOT / "docs" / "performance.md").read_text("utf-8")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads memory from /proc")
+
+# Stands in for TensorFlow: any Keras model converts to a TANH, which flatlite runs.
+FAKE_TENSORFLOW = """
+from unittest.mock import Mock
+import flatlite
+
+__version__ = "0"
+b = flatlite.ModelBuilder()
+b.output(b.op("TANH", [b.input("x", (-1, 100, 32))]))
+keras = Mock()
+lite = Mock(Interpreter=flatlite.Interpreter)
+lite.TFLiteConverter.from_keras_model().convert.return_value = b.build()
+"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    path = tmp_path / "tiny.tflite"
+    path.write_bytes(models.dense(np.float32, layers=1, width=16))
+    return path
+
+
+def run(name, *arguments):
+    """What a script prints."""
+    command = [sys.executable, "-X", "utf8", "-m", f"benchmarks.{name}", *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def table(name, *arguments):
+    """The rows of a script's first table, which must name this CPU and have the columns that the docs show."""
+    caption, text, *_ = run(name, *arguments).strip().split("\n\n")
+    header, _, *rows = text.splitlines()
+    assert caption.startswith(cpu_name())
+    assert header in PAGE
+    return [[cell.strip() for cell in row.strip("|").split("|")] for row in rows]
+
+
+@pytest.mark.slow
+def test_race(model):
+    [[name, ours, litert, _, lead]] = table("race", model, "--seconds", 0)
+    assert name == "tiny"
+    assert all([ours, litert, lead])
+
+
+def test_peak(model):
+    [[_, share]] = table("peak", model, "--runs", 1)
+    assert share.endswith("%")
+
+
+@pytest.mark.slow
+def test_primitives():
+    assert [name for name, _ in table("primitives", "--seconds", 0) if f"| {name} |" not in PAGE] == []
+
+
+@pytest.mark.slow
+@needs_linux
+def test_transformers():
+    assert len(table("transformers", "--threads", 1, "--tokens", 1, "--turns", 1)) == 1
+
+
+@pytest.mark.slow
+def test_keras_lstm(tmp_path, monkeypatch):
+    (tmp_path / "tensorflow.py").write_text(FAKE_TENSORFLOW)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert len(table("keras_lstm", sys.executable, "--turns", 1)) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["avx512-vnni", "neon-dot"])
+@needs_linux
+def test_instructions(target, model):
+    if target not in [runnable.name for runnable in emulated.RUNNABLE]:
+        pytest.skip("its emulator is not installed")
+    count = re.search(r"\| tiny \| (.+) \|", run("instructions", model, "--targets", target))[1]
+    assert float(count) > 0
+
+
+@pytest.mark.slow
+@needs_linux
+def test_startup(model):
+    assert len(table("startup", model, "--turns", 1)) == 1
+
+
+@pytest.mark.slow
+@needs_linux
+def test_shared_memory(model):
+    assert len(table("shared_memory", model, "--processes", 2, "--turns", 1)) == 3
+
+
+@pytest.mark.slow
+@needs_linux
+def test_shapes():
+    assert len(table("shapes", "--requests", 2, "--width", 64)) == 3
+
+
+def test_each_raced_model_has_a_source():
+    raced = re.findall(r"(?m)^\| ([a-z]\w+) \|.*× \|$", PAGE)
+    with open(ROOT / "benchmarks" / "models.csv", encoding="utf-8") as file:
+        listed = [row["file"] for row in csv.DictReader(file) if row["source"]]
+    assert listed == [f"{name}.tflite" for name in raced]
