@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from flatlite.compiler import pipeline
-from flatlite.compiler.passes import fusion
+from flatlite.compiler.tuning import tuning_for
 from flatlite.interpreter.memory import planner
 from tests.support.compiled import HOST, TESTED_TARGETS, load
 from tests.support.wide_graphs import WIDE_GRAPHS, integer_layers, wide_model
@@ -17,8 +17,8 @@ COUNT = 40
 @pytest.fixture(autouse=True)
 def low_bounds(monkeypatch):
     """Work may grow faster up to each of these bounds, so they must lie well under COUNT."""
-    monkeypatch.setattr(fusion, "MAX_STEPS", 12)
-    monkeypatch.setattr(fusion, "MAX_REDIRECTED", 4)
+    fusion_bounds = {"max_fused_steps": 12, "max_redirected_readers": 4}
+    monkeypatch.setattr(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**fusion_bounds))
     monkeypatch.setattr(planner, "MAX_PAIRS_PER_BUFFER", 2)
     monkeypatch.setattr(planner, "MAX_UNJOINED_BUFFERS", 1)
     monkeypatch.setattr(pipeline.Compiler, "observer", pipeline.Observer())  # the tests' own verifier does not count

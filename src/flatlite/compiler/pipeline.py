@@ -1,189 +1,267 @@
-"""From a partition's nodes to an image that a runner can bind."""
+"""The compiler's pipeline: from a partition's nodes to an image that a runner can bind.
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+    Compiler.declines(node)       lowering → selection                     for one node
+    Compiler.compile(partition)   `passes` → schedule → kernels → image    for the nodes that were accepted
+
+To add a pass:
+
+1. Write `def my_pass(tasks, shared) -> list[Task]` in a module of `passes/`. It gets a straight run of tasks, in order,
+   and may change them in place. The `shared` buffers are seen from outside, so they must keep their place and contents.
+   `passes.usage.Usage` says who reads and writes each buffer, and `task.kind.accepts` whether a task can take another
+   view. Give a new task the `nodes` of those that it replaces. What nothing reads any more can be left for `dead_code`.
+2. Put its thresholds in `tuning.py`, and list it in `passes` below, under its module's name.
+3. Test it as IR before and after, as `tests/compiler/passes/test_rewrites.py` does.
+
+To make it work under dynamic sizes: any extent, stride or offset may be a symbol, as a graph with dynamic shapes is
+planned once, in a trace, which is replayed for other sizes. Arithmetic on a symbol is free. To look at one, use
+the weakest of these that serves (they are in `flatlite.shapes.sizes`):
+
+    statically_equal(n, 1)   true only if it holds at every size: for a short cut that is never needed
+    size_hint(n)             a plain number: for a choice that is right either way
+    varies(n)                to leave alone a task whose rewrite needs the real number
+    sym_min, sym_max         in place of `min` and `max`, which compare
+    n == 1, n < m, `if n`    adds a guard: a size for which it comes out otherwise is traced again
+    int(n), range(n)         a graph break: the graph is then planned in full for each shape
+
+No result may depend on whether a size varies. Run the tests with FLATLITE_TEST_VARYING=1 to check that.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
 from flatlite.compiler.ir.control import Pass, everywhere
-from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Task, Unsupported
-from flatlite.compiler.ir.view import LazyConstant, whole
 from flatlite.compiler.lowering.rules import lower
 from flatlite.compiler.passes.attention import fuse_attention
+from flatlite.compiler.passes.copy_elision import write_through_copies
+from flatlite.compiler.passes.dead_code import drop_unused
 from flatlite.compiler.passes.fusion import fuse_into_producers
 from flatlite.compiler.passes.in_place import reuse_inputs, updates
 from flatlite.compiler.passes.layouts import swap_factors
 from flatlite.compiler.passes.narrow_rows import join_short_rows
-from flatlite.compiler.passes.row_tiles import find_groups
+from flatlite.compiler.passes.row_tiles import Group, find_groups
 from flatlite.compiler.passes.signedness import match_signedness
 from flatlite.compiler.passes.tables import compose_tables
-from flatlite.compiler.passes.usage import drop_unused
-from flatlite.compiler.passes.views import read_through_copies, write_through_copies
+from flatlite.compiler.passes.views import read_through_copies
 from flatlite.compiler.runner import Image
 from flatlite.compiler.schedule.calls import KernelCall
-from flatlite.compiler.schedule.stages import Slot, Stage, buffers_of, schedule
+from flatlite.compiler.schedule.constants import place_constants
+from flatlite.compiler.schedule.stages import ScheduleItem, Stage, buffers_of, schedule
 from flatlite.compiler.schedule.table import CallTable
+from flatlite.compiler.schedule.work import work_of_stages
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import Tuning, tuning_for
-from flatlite.compiler.weights import Packer, WeightRef, WeightStore
+from flatlite.compiler.weights import WeightStore
 from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.library import Code, load
-from flatlite.jit.memory import side_by_side
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
-from flatlite.ops.graph import Node, Partition, Work
-from flatlite.shapes.sizes import deferred_call, is_symbolic
+from flatlite.ops.graph import Node, Partition
 
 
-def passes(tuning: Tuning, store: WeightStore) -> list[tuple[str, Pass]]:
+class Findings:
+    """What the analyses have found out about a partition's finished tasks."""
+
+    def __init__(self) -> None:
+        self.groups: list[Group] = []  # the runs of tasks that go through row tiles together
+        self.homes: dict[Spec, Spec] = {}  # for a buffer that is written in place, the one whose memory it takes
+        self.updates: list[tuple[Spec, Spec]] = []  # pairs of an input and an output that may be the same memory
+
+
+class Rewrite(NamedTuple):
+    """A pass that changes tasks. It is run inside blocks of control flow too."""
+
+    name: str
+    run: Pass
+
+
+class Analysis(NamedTuple):
+    """A pass that leaves the tasks as they are, and adds to the `Findings`. It does not look inside blocks."""
+
+    name: str
+    run: Callable[[Sequence[Task], Collection[Spec], Findings], None]
+
+
+def passes(tuning: Tuning, store: WeightStore) -> list[Rewrite | Analysis]:
+    """Every pass in order, under the name of its module. That is in `passes/`, but for `selection/packing.py`."""
     return [
-        ("signedness", partial(match_signedness, tuning)),
-        ("views", read_through_copies),
-        ("targets", write_through_copies),
-        ("attention", fuse_attention),
-        ("layouts", partial(swap_factors, tuning)),
-        ("unused tasks", drop_unused),
-        ("fusion", fuse_into_producers),
-        ("more fusion", fuse_into_producers),  # two transposes may just have cancelled
-        ("tables", _each(compose_tables)),
-        ("unused stores", drop_unused),
-        ("short rows", _each(partial(join_short_rows, tuning))),
-        ("packing", _each(partial(pack_weights, tuning, store))),
+        Rewrite("signedness", partial(match_signedness, tuning)),
+        Rewrite("views", read_through_copies),
+        Rewrite("copy_elision", write_through_copies),
+        Rewrite("attention", fuse_attention),
+        Rewrite("layouts", partial(swap_factors, tuning)),
+        Rewrite("dead_code", drop_unused),
+        Rewrite("fusion", partial(fuse_into_producers, tuning)),
+        Rewrite("fusion, again", partial(fuse_into_producers, tuning)),  # two transposes may just have cancelled
+        Rewrite("tables", _for_each_task(compose_tables)),
+        Rewrite("dead_code, again", drop_unused),
+        Rewrite("narrow_rows", _for_each_task(partial(join_short_rows, tuning))),
+        Rewrite("packing", _for_each_task(partial(pack_weights, tuning, store))),
+        Analysis("row_tiles", partial(_find_row_tiles, tuning)),
+        Analysis("in_place", _find_in_place),
     ]
 
 
-def _each(rewrite: Callable[[Task], Task]) -> Pass:
-    return lambda tasks, _: list(map(rewrite, tasks))
+def _for_each_task(rewrite: Callable[[Task], Task]) -> Pass:
+    """The pass that rewrites each task on its own."""
+    return lambda tasks, _shared: [rewrite(task) for task in tasks]
+
+
+def _find_row_tiles(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec], findings: Findings) -> None:
+    findings.groups = find_groups(tuning, tasks, shared)
+
+
+def _find_in_place(tasks: Sequence[Task], shared: Collection[Spec], findings: Findings) -> None:
+    """Find the buffers that can share memory, leaving out the tasks that run in row tiles."""
+    tiled = {task for group in findings.groups for task in group.tasks}
+    findings.homes = reuse_inputs(tasks, shared, spared=tiled)
+    findings.updates = list(updates([task for task in tasks if task not in tiled], shared))
 
 
 class Observer:
-    """Is shown a compilation as it goes. Tasks change in place, so it must look at once."""
+    """Hooks that are shown a compilation as it goes, to dump or verify its IR. These do nothing.
+
+    Tasks change in place, so an observer must look at them at once.
+    """
 
     def tasks(self, after: str, tasks: Sequence[Task], inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
-        """After "lowering", for each node; then after "selection" and each pass, for the partition."""
+        """Called after "lowering" with one node's tasks; after "selection" and each rewrite, with the partition's."""
 
     def calls(self, calls: Sequence[KernelCall]) -> None:
-        """All of the partition's, in order."""
+        """Called with all of the partition's kernel calls, in order."""
+
+
+class _AcceptedNodes:
+    """The hand-over from `Compiler.declines` to `Compiler.compile`: the selected tasks of each accepted node."""
+
+    def __init__(self) -> None:
+        # By the node's id. The entry holds the node, so that no other object can get that id.
+        self._entries: dict[int, tuple[Node, list[Task]]] = {}
+
+    def put(self, node: Node, tasks: list[Task]) -> None:
+        self._entries[id(node)] = (node, tasks)
+
+    def take(self, node: Node) -> list[Task]:
+        """Remove the node's tasks and return them. They serve one compilation, since passes change them in place."""
+        _, tasks = self._entries.pop(id(node))
+        return tasks
 
 
 class Compiler:
+    """Compiles partitions of one model for one target and number of threads.
+
+    It is used in two steps. `declines` is asked about each node, and then `compile` is given partitions of the nodes
+    that were accepted. Only lowering and selection can tell whether a node has a native form, so `declines` does both,
+    and hands the tasks over to `compile` through `_accepted`. A node must be accepted anew for each compilation.
+    """
+
     observer = Observer()
 
     def __init__(self, target: Target, threads: int, store: WeightStore) -> None:
-        self.target, self.tuning, self.threads = target, tuning_for(target), threads
+        self.target = target
+        self.tuning = tuning_for(target)
+        self.threads = threads
         self._store = store
-        self._accepted: dict[int, tuple[Node, list[Task]]] = {}  # by the node's id, until it is compiled
+        self._accepted = _AcceptedNodes()
 
     def declines(self, node: Node) -> str | None:
-        """Keep the node's tasks for `compile`, or say why it has none."""
+        """Why the node has no native form. If it has one, this is None, and its tasks are kept for `compile`."""
         try:
-            tasks = lower(node)
-            self.observer.tasks("lowering", tasks, [*filter(None, node.inputs), *node.state], node.outputs)
-            self._accepted[id(node)] = node, everywhere(self._select, tasks, ())
+            tasks = self._lower_and_select(node)
         except Unsupported as reason:
             return str(reason)
+        self._accepted.put(node, tasks)
         return None
 
+    def compile(self, partition: Partition) -> tuple[Image, list[list[Spec]], list[tuple[Spec, Spec]]]:
+        """Compile a partition whose nodes `declines` has accepted.
+
+        Returns the image; the buffers that each time step of a run touches, for the planner's liveness analysis; and
+        the pairs of an input and an output that is an update of it, and may be the same memory.
+        """
+        shared = {*partition.inputs, *partition.outputs}
+        tasks = [task for node in partition.nodes for task in self._accepted.take(node)]
+        self.observer.tasks("selection", tasks, partition.inputs, partition.outputs)
+
+        findings = Findings()
+        for each in passes(self.tuning, self._store):
+            if isinstance(each, Rewrite):
+                tasks = everywhere(each.run, tasks, shared)
+                self.observer.tasks(each.name, tasks, partition.inputs, partition.outputs)
+            else:
+                each.run(tasks, shared, findings)
+
+        items = list(schedule(tasks, findings.groups, self.tuning, self.threads))
+        image, time_steps = self._assemble(items, findings.homes, shared)
+        return image, time_steps, findings.updates
+
+    def _lower_and_select(self, node: Node) -> list[Task]:
+        """The node as tasks that have kernels. Raises `Unsupported` if there are none."""
+        tasks = lower(node)
+        given_inputs = [spec for spec in node.inputs if spec is not None]
+        self.observer.tasks("lowering", tasks, [*given_inputs, *node.state], node.outputs)
+        return everywhere(self._select, tasks, ())
+
     def _select(self, tasks: Sequence[Task], _shared: Collection[Spec]) -> list[Task]:
-        """Choose algorithms. Later passes mix different nodes' constants, so note now which of them are no weights."""
+        """Choose algorithms, and tell the weight store which constants depend on the input shapes.
+
+        That must be noted now, because later passes mix the constants of different nodes.
+        """
         selected = select(self.tuning, tasks)
         for task in selected:
             if task.constants_depend_on_shape:
                 self._store.shape_dependent.update(step.view.buffer for step in task.accesses())
         return selected
 
-    def compile(self, partition: Partition) -> tuple[Image, list[list[Spec]], list[tuple[Spec, Spec]]]:
-        """The image, the buffers that each moment of a run touches, and those that are updates of others."""
-        shared = {*partition.inputs, *partition.outputs}
-        tasks = [task for node in partition.nodes for task in self._accepted.pop(id(node))[1]]
-        self.observer.tasks("selection", tasks, partition.inputs, partition.outputs)
-        for name, rewrite in passes(self.tuning, self._store):
-            tasks = everywhere(rewrite, tasks, shared)
-            self.observer.tasks(name, tasks, partition.inputs, partition.outputs)
-        groups = find_groups(self.tuning, tasks, shared)
-        tiled = {task for group in groups for task in group.tasks}
-        homes = reuse_inputs(tasks, shared, spared=tiled)
-        image, moments = self._assemble(list(schedule(tasks, groups, self.tuning, self.threads)), homes, shared)
-        return image, moments, list(updates([task for task in tasks if task not in tiled], shared))
-
     def _assemble(
-        self, items: Sequence[Slot], homes: Mapping[Spec, Spec], shared: Collection[Spec]
+        self, items: Sequence[ScheduleItem], homes: Mapping[Spec, Spec], shared: Collection[Spec]
     ) -> tuple[Image, list[list[Spec]]]:
+        """The image of a schedule, and for each of its time steps the buffers that the planner must place."""
         stages = [item for item in items if isinstance(item, Stage)]
-        calls = [call for stage in stages for part in stage.parts for call in part]
+        calls = [call for stage in stages for call in stage.calls()]
         self.observer.calls(calls)
         kernels = {call.key: call.kernel for call in calls}
-        touched = list(map(buffers_of, items))
-        buffers = list(dict.fromkeys(buffer for moment in touched for buffer in moment))
-        resident = _resident(
-            self._store, [buffer for buffer in buffers if buffer.value is not None and buffer not in shared]
-        )
-        table = CallTable(items, list(kernels), buffers)
+
+        touched = [buffers_of(item) for item in items]
+        buffers = list(dict.fromkeys(buffer for of_item in touched for buffer in of_item))  # in order of first use
+        constants = [buffer for buffer in buffers if buffer.value is not None and buffer not in shared]
+        placed = place_constants(self._store, constants)
+
+        table = CallTable(items, list(kernels), buffers, self.tuning)
+        numbers, bases = table.arrays()
         image = Image(
-            *table.arrays(),
+            numbers,
+            bases,
             kernels=self._load(kernels, calls),
-            buffers=[resident[b] if b in resident else homes.get(b, b) for b in buffers],
+            buffers=[placed[buffer] if buffer in placed else homes.get(buffer, buffer) for buffer in buffers],
             faults=table.faults,
-            work=dict(zip(table.stages, _work(stages), strict=True)),
+            work=dict(zip(table.stages, work_of_stages(stages), strict=True)),
             forks=any(len(stage.parts) > 1 for stage in stages),
             may_pause=table.may_pause(),
         )
-        moments = [[homes.get(b, b) for b in moment if b not in resident] for moment in touched]
-        return image, [moment for moment in moments if moment]
+
+        time_steps = []
+        for of_item in touched:
+            planned = [homes.get(buffer, buffer) for buffer in of_item if buffer not in placed]
+            if planned:
+                time_steps.append(planned)
+        return image, time_steps
 
     def _load(self, kernels: Mapping[str, KernelSpec], calls: Sequence[KernelCall]) -> list[Code]:
-        """The kernels' code. If LLVM refuses one, the error names the op that it came from."""
+        """The kernels' machine code. If LLVM refuses one, the error names the op that it came from."""
+        opaque = {call.key for call in calls if call.task.kind.is_opaque}
         try:
-            return load(kernels, self.target, opaque={call.key for call in calls if call.task.kind.is_opaque})
+            return load(kernels, self.target, opaque=opaque)
         except CompileError as error:
             key = list(kernels)[error.position]
             task = next(call.task for call in calls if call.key == key)
-            advice = (
-                "remove the op's `kernel` method, and its `run` is used"
-                if task.kind.is_opaque
-                else "pass experimental_op_resolver_type=OpResolverType.BUILTIN_REF to run on NumPy"
-            )
+            if task.kind.is_opaque:
+                advice = "remove the op's `kernel` method, and its `run` is used"
+            else:
+                advice = "pass experimental_op_resolver_type=OpResolverType.BUILTIN_REF to run on NumPy"
             ops = ", ".join(map(str, task.nodes))
             raise OpError(f"{ops}: {error}. This is a fault in flatlite; until it is fixed, {advice}") from None
-
-
-def _resident(store: WeightStore, buffers: Sequence[Spec]) -> dict[Spec, Array | WeightRef]:
-    """Constants are copied, in order of use. After this, neither the file nor a folded original is needed."""
-    sizes = {b: deferred_call(np.array, b.value, b.dtype) for b in buffers if is_symbolic(b.value)}
-    buffers = [buffer for buffer in buffers if buffer not in sizes]
-    keys = {b: b.key if isinstance(b, LazyConstant) else store.key_of(whole(b)) for b in buffers if not b.is_variable}
-    shelved = store.places({key: Packer(b.nbytes, partial(_write, b)) for b, key in keys.items() if key})
-    small = side_by_side([buffer for buffer, key in keys.items() if not key])
-    for buffer, array in small.items():
-        _write(buffer, array)
-    variables = {buffer: buffer.constant() for buffer in buffers if buffer.is_variable}
-    return {**sizes, **small, **variables, **{buffer: shelved[key] for buffer, key in keys.items() if key}}
-
-
-def _write(constant: Spec, memory: Array) -> None:
-    array = np.ndarray(constant.shape, constant.dtype, memory)
-    if isinstance(constant, LazyConstant):
-        constant.write(array)
-    else:
-        array[...] = constant.value
-
-
-def _work(stages: Sequence[Stage]) -> Iterator[Work]:
-    """An op is reported with its main task, wherever the padding and conversion of its input went."""
-    tasks = sorted((task for stage in stages for task in stage.tasks), key=lambda task: task.kind is not ELEMENTWISE)
-    main = {task.nodes[0].position: task for task in tasks}
-    for stage in stages:
-        mains = {main[task.nodes[0].position] for task in stage.tasks}
-        nodes = {n.position: n for task in mains for n in task.nodes if main.get(n.position, task) is task}
-        steps = [step for task in stage.tasks for step in task.accesses()]
-        yield Work(
-            [(position, node.name) for position, node in sorted(nodes.items())],
-            deferred_call(int, sum(task.kind.multiply_adds(task) for task in stage.tasks) * stage.share),
-            deferred_call(int, sum(step.view.bytes_touched() for step in steps) * stage.share),
-            any(task.kind.is_integer for task in stage.tasks),
-        )

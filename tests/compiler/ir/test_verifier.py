@@ -42,5 +42,5 @@ def test_every_compilation_in_the_tests_is_verified_after_each_pass(monkeypatch)
     monkeypatch.setattr("flatlite.compiler.pipeline.drop_unused", lambda tasks, _: [])
     builder = ModelBuilder()
     builder.output(builder.op("NEG", [builder.input("x", [4])]))
-    with pytest.raises(AssertionError, match="after unused tasks: nothing writes"):
+    with pytest.raises(AssertionError, match="after dead_code: nothing writes"):
         load(builder)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flatlite.compiler.ir.kinds import Attention
-from flatlite.compiler.passes.attention import WIDEST_HEAD
+from flatlite.compiler.passes.attention import MAX_HEAD_WIDTH
 from flatlite.compiler.tuning import tuning_for
 from tests.support.compiled import HOST, Cases, Tensor, compiled_tasks, ints, invoke, load, low_thresholds
 from tests.support.layers import choice
@@ -251,7 +251,7 @@ UNFUSED = {
     "the scores are reduced": lambda c, *given: attend(c, *given, less_their_mean(c)),
     "beta is 0": lambda c, *given: attend(c, *given, beta=0.0),
     "the values are constant": lambda c, q, k, v: attend(c, q, k, c.constant(c.values[1])),
-    "the head is too wide": lambda c, q, k, v: attend(c, q, k, c.input((6, WIDEST_HEAD + 1))),
+    "the head is too wide": lambda c, q, k, v: attend(c, q, k, c.input((6, MAX_HEAD_WIDTH + 1))),
 }
 FUSED = {
     "the scores are transposed": lambda c, *given: attend(c, *given, lambda x: c.transpose(x, 1, 0)),

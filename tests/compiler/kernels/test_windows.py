@@ -19,7 +19,7 @@ TOLERANCE = 1e-4  # of the largest output at the same pixel, or of 1 where that 
 
 @pytest.fixture(autouse=True)
 def small_images_join_pixels(monkeypatch):
-    monkeypatch.setattr(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(narrow_float_least_work=0))
+    monkeypatch.setattr(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(min_narrow_float_work=0))
 
 
 def planted(rng, clean, outlier):
@@ -114,7 +114,7 @@ def test_threads_and_varying_sizes_change_no_bit(cases, target, algorithm):
     cases.op("ADD", [out, out])
     fixed, varying = (load(cases.build(), target, allocate=False) for _ in range(2))
     mark_axes(varying, rng, share=1)
-    with low_thresholds(narrow_float_least_work=0):
+    with low_thresholds(min_narrow_float_work=0):
         threaded = load(cases.build(), target, threads=2)
     for outlier in np.nan, np.inf, -1e9, 300:
         image = planted(rng, planted(rng, cases.values[0], 0), outlier)

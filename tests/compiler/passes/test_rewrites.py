@@ -18,11 +18,12 @@ from flatlite.compiler.kernels.gather import update
 from flatlite.compiler.lowering.common import operate
 from flatlite.compiler.lowering.softmax import float_softmax
 from flatlite.compiler.passes.attention import fuse_attention
+from flatlite.compiler.passes.copy_elision import write_through_copies
+from flatlite.compiler.passes.dead_code import drop_unused
 from flatlite.compiler.passes.fusion import fuse_into_producers
 from flatlite.compiler.passes.in_place import reuse_inputs, updates
 from flatlite.compiler.passes.narrow_rows import join_short_rows
-from flatlite.compiler.passes.usage import drop_unused
-from flatlite.compiler.passes.views import read_through_copies, write_through_copies
+from flatlite.compiler.passes.views import read_through_copies
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
 from flatlite.compiler.tuning import tuning_for
@@ -88,7 +89,7 @@ def test_a_residual_add_joins_its_producer_and_shares_its_load():
           %2 = operate(%1, %0, name=add)
           store %2 t1 float32[4:1]
     """
-    assert_rewrites(fuse_into_producers, tasks, x, out, before, after)
+    assert_rewrites(partial(fuse_into_producers, AVX2), tasks, x, out, before, after)
 
 
 def test_a_constant_for_each_colour_is_repeated():
@@ -138,7 +139,7 @@ def test_constant_weights_are_packed_in_panels_filled_with_zeros():
     ("tuning", "grid"),
     [
         (AVX2, (16, 1, 4, 4, 16)),  # Winograd's 16 products for each of 4 × 4 tiles
-        (AVX2._replace(winograd_least_tiles=17), (1, 8, 8, 16)),
+        (AVX2._replace(min_winograd_tiles=17), (1, 8, 8, 16)),
         (TUNINGS["avx512-plain"]._replace(narrow_channels=0), (1, 8, 8, 16)),
     ],
 )

@@ -1,236 +1,313 @@
-"""A product, elementwise steps, a softmax and a second product become one task. It changes the order of their sums."""
+"""Attention fusion: a product, elementwise steps, a softmax and a second product become one task.
 
-from collections.abc import Collection, Hashable, Sequence
+    before    t1 = queries @ transpose(keys)     after    spans = live_keys(mask)
+              t2 = t1 * scale + mask                      out = attention(queries, keys, values, spans, scale, mask)
+              t3 = softmax(t2)
+              out = t3 @ values
+
+The scores (t2) and the weights (t3) are then never stored whole. As in FlashAttention, the kernel takes a tile of
+queries through the keys a block at a time, with an online softmax: a running maximum and total. So this pass, alone
+among the passes, changes the order of sums. Vectors run along the queries, so keys and values, such as a KV cache, are
+read where they lie, in any layout, and once for a group of heads that repeats them (grouped-query attention).
+
+Composite ops are inlined, so the pass finds attention in them and in the plain pattern alike. It starts at the second
+product, and matches backwards. `attention_masks.py` deals with masks. The ops stay apart if:
+
+- something else reads the scores or the weights;
+- the keys or the values are constant;
+- a head is wider than `MAX_HEAD_WIDTH`, or the softmax's beta is not over `MIN_BETA`;
+- the tensors are not float32;
+- no strides can line the mask up with the queries.
+"""
+
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from flatlite.compiler.ir.kinds import ELEMENTWISE, Attention, Kernel, assign
-from flatlite.compiler.ir.task import Role, Step, Task, apply, in_order, result
-from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.kernels import formulas, softmax
-from flatlite.compiler.kernels.attention import live_keys
+from flatlite.base.arrays import Shape
+from flatlite.compiler.ir.kinds import ELEMENTWISE, Attention, Kernel
+from flatlite.compiler.ir.task import Role, Step, Task, in_order, result
+from flatlite.compiler.ir.view import View
+from flatlite.compiler.kernels import softmax
 from flatlite.compiler.kernels.epilogue import instructions
-from flatlite.compiler.lowering.common import literal, operate
-from flatlite.compiler.passes.layouts import is_plain_product, moved, uncopied
+from flatlite.compiler.lowering.common import operate
+from flatlite.compiler.passes.attention_masks import MaskCache, mask_of, operator_of
+from flatlite.compiler.passes.rewriting import before_copies, is_plain_product, pulled_back
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import is_symbolic, statically_equal, varies
+from flatlite.shapes.sizes import is_symbolic, varies
 from flatlite.shapes.symbols import GraphBreak
 
-WIDEST_HEAD = 512  # a few tiles of this height lie on the stack
+MAX_HEAD_WIDTH = 512  # a few tiles of this height lie on the stack
 MIN_BETA = 1e-6  # which leaves a score that is ruled out far below all others
 
+# In a factor of the first product, which is viewed as [*batch, query, key, depth].
+QUERY_AXIS = -3
+KEY_AXIS = -2
 
-class Scores(NamedTuple):
+
+class _Softmax(NamedTuple):
+    """A task that is a float softmax."""
+
+    task: Task
+    source: View
+    target: View
+    beta: float
+
+
+class _SecondProduct(NamedTuple):
+    """The product of weights and values, viewed with its heads in one way of grouping them."""
+
+    task: Task
+    weights: View  # [*batch, query, key]
+    values: View  # [*batch, query, width, key]
+    out: View  # [*batch, query, width]
+
+
+class _Scores(NamedTuple):
+    """The input of the softmax, as a formula of the first product."""
+
     value: Step  # of the `result()` and of loads, over [*batch, query, key]
     factors: list[View]  # the two of the product, with its depth as a last axis
-    tasks: list[Task]
+    tasks: list[Task]  # those that the formula replaces
 
 
 def fuse_attention(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
-    """What it replaces is left for `drop_unused`."""
+    """Replace the second product of each attention by the fused task. The earlier tasks are left for `dead_code`."""
     fuser = _Fuser(Usage(tasks, shared))
-    return [new for task in tasks for new in (is_plain_product(task) and fuser.attention(task)) or [task]]
+    rewritten = []
+    for task in tasks:
+        fused = fuser.fuse(task) if is_plain_product(task) else None
+        rewritten += fused or [task]
+    return rewritten
 
 
 class _Fuser:
+    """Matches attention in one list of tasks, and makes the tasks that replace it. It changes no existing task."""
+
     def __init__(self, usage: Usage) -> None:
         self.usage = usage
-        self._made: dict[Hashable, View] = {}  # from masks, which layers share
+        self.masks = MaskCache()
 
-    def attention(self, product: Task) -> list[Task] | None:
-        target, normalising = self._only_for(product.operands[0].view.at(-2, 0), product) or (None, None)
-        kernel = normalising and isinstance(normalising.kind, Kernel) and normalising.kind.kernel
-        if not (target and normalising and kernel and kernel.function is softmax.softmax):
+    def fuse(self, product: Task) -> list[Task] | None:
+        """The tasks that replace a plain product, if it is the end of an attention."""
+        weights = product.operands[0].view.at(-2, 0)
+        normaliser = self._softmax_behind(weights, product)
+        if normaliser is None:
             return None
-        scores, views = None, [each.view for each in product.accesses()]
-        for group in _groups(product):  # a batch and its heads may be one axis here, and two for the mask
-            _split_heads(product, views, group)
-            weights = product.operands[0].view.at(-2, 0)
-            rows = moved(weights, target.view, normalising.operands[0].view)
-            is_by_rows = (weights.shape[-1], weights.strides[-1]) == (target.view.shape[-1], target.view.strides[-1])
-            if scores := (rows and is_by_rows and self._scores(rows, normalising, product)) or None:
-                break
-        fused = scores and self._fused(product, scores, kernel.parameters["beta"])
-        if not (scores and fused):
-            _split_heads(product, views, 1)
-            if any(is_symbolic(extent) and extent == 1 for extent in weights.shape):
-                raise GraphBreak  # a plain 1 may let it fuse, and no result may depend on whether a size varies
-            return None
-        fused[-1].take_on(node for replaced in (normalising, *scores.tasks) for node in replaced.nodes)
+        match = self._match_scores(product, normaliser)
+        fused = self._fused_tasks(*match, normaliser) if match else None
+        if fused is None and any(is_symbolic(extent) and extent == 1 for extent in weights.shape):
+            raise GraphBreak  # a plain 1 may let it fuse, and no result may depend on whether a size varies
         return fused
 
-    def _fused(self, product: Task, scores: Scores, beta: float) -> list[Task] | None:
-        shape, values = product.operands[0].view.at(-2, 0).shape, product.operands[1].view
-        queries, keys = sorted(scores.factors, key=lambda view: (_changes(view, -2), not _changes(view, -3)))
-        fits = beta > MIN_BETA and max(keys.shape[-1], product.grid[-1]) <= WIDEST_HEAD
-        if not fits or _changes(queries, -2) or _changes(keys, -3):
+    def _sole_producer(self, view: View, reader: Task) -> tuple[Step, Task] | None:
+        """The step and the task that write the view's buffer, if they are there only to give `reader` this view.
+
+        That is so if the task writes nothing else, nothing else reads the buffer, and the view covers all of it.
+        """
+        usage = self.usage
+        writer = usage.only_writer(view.buffer)
+        if writer is None or not usage.is_private(view.buffer):
+            return None
+        read_times = usage.readers[view.buffer].times
+        if not read_times or not read_times[0] == read_times[-1] == usage.time[reader]:
+            return None
+        _, producer = writer
+        writes = [step for step in producer.steps if step.writes]
+        return writer if len(writes) == 1 and view.dense_order() is not None else None
+
+    def _softmax_behind(self, weights: View, product: Task) -> _Softmax | None:
+        """The softmax that makes the weights, if the product is its only reader."""
+        writer = self._sole_producer(weights, product)
+        if writer is None:
+            return None
+        write, task = writer
+        if not isinstance(task.kind, Kernel) or task.kind.kernel.function is not softmax.softmax:
+            return None
+        return _Softmax(task, task.operands[0].view, write.view, task.kind.kernel.parameters["beta"])
+
+    def _match_scores(self, product: Task, normaliser: _Softmax) -> tuple[_SecondProduct, _Scores] | None:
+        """The scores as a formula, under the first grouping of the heads for which strides can express its views.
+
+        A batch and its heads may be one axis in the product, and two for a mask that all heads share.
+        """
+        for group_size in _group_sizes(product.grid):
+            second = _with_heads_grouped(product, group_size)
+            scores_view = pulled_back(second.weights, normaliser.target, normaliser.source)
+            normalises_over_keys = _last_axis(second.weights) == _last_axis(normaliser.target)
+            if scores_view and normalises_over_keys:
+                scores = self._as_formula(scores_view, normaliser.task, product)
+                if scores:
+                    return second, scores
+        return None
+
+    def _as_formula(self, view: View, reader: Task, last: Task) -> _Scores | None:
+        """The elements that `reader` finds in `view`, as a formula of one product that can run as late as `last`.
+
+        This inlines the view's producer. If that is elementwise, it goes on through the first load that leads to
+        a product, and the other loads stay loads.
+        """
+        writer = self._sole_producer(view, reader)
+        if writer is None:
+            return None
+        store, task = writer
+        if not self._can_inline(task, last):
+            return None
+
+        factors = []
+        for source in task.operands[:2]:  # an elementwise task has none
+            factor = _factor_behind(view, store.view, source.view)
+            if factor is None:
+                return None
+            factors.append(factor)
+
+        inlined = [task]
+        copies: dict[Step, Step] = {}
+        for step in task.epilogue[:-1]:  # all but the store
+            copies[step] = step.copy(copies)
+            if not step.view:
+                continue
+            loaded = pulled_back(view, store.view, step.view)
+            if loaded is None:
+                return None
+            copies[step].view = loaded
+            inner = None if factors else self._as_formula(loaded, task, last)
+            if inner:
+                copies[step] = inner.value
+                factors = inner.factors
+                inlined += inner.tasks
+        return _Scores(copies[store.inputs[0]], factors, inlined) if factors else None
+
+    def _can_inline(self, task: Task, last: Task) -> bool:
+        """Whether it is elementwise or a plain product, has no table, and would find the same inputs at `last`."""
+        if not (task.kind is ELEMENTWISE or is_plain_product(task)):
+            return False
+        inputs = [step for step in task.accesses() if not step.writes]
+        if any(step.role is Role.TABLE for step in inputs):
+            return False
+        return not any(self.usage.is_written_between(step.view.buffer, task, last) for step in inputs)
+
+    def _fused_tasks(self, second: _SecondProduct, scores: _Scores, normaliser: _Softmax) -> list[Task] | None:
+        """Any tasks that prepare masks, and then the attention task. None if its kernel cannot serve."""
+        product = second.task
+        grid = second.out.shape
+        width = grid[-1]
+        queries, keys = sorted(scores.factors, key=_likeness_to_keys)
+        fits_kernel = normaliser.beta > MIN_BETA and max(keys.shape[-1], width) <= MAX_HEAD_WIDTH
+        if not fits_kernel or _changes_along(queries, KEY_AXIS) or _changes_along(keys, QUERY_AXIS):
             return None
 
         keys, scale = self._unscaled(keys, product)
-        score = _scaled(scores.value, scale) if scale else scores.value
-        earlier: list[Task] = []
-        live = self._live(_mask_of(score), shape, earlier)
+        score = _with_scaled_product(scores.value, scale) if scale else scores.value
+
+        setup: list[Task] = []
+        scores_shape = second.weights.shape
+        spans = self.masks.key_spans(mask_of(score), scores_shape, setup)
         steps = in_order([Step(Role.STORE, [score])])
-        loads = [each for each in steps if each.role is Role.LOAD]
-        masks = [self._along_queries(load.view.broadcast(shape), earlier) for load in loads]
+        loads = [step for step in steps if step.role is Role.LOAD]
+        masks = [self.masks.along_queries(load.view.broadcast(scores_shape), setup) for load in loads]
 
-        rank, width = len(product.grid), product.grid[-1]
-        sources = [view.insert(rank - 1, width) for view in (queries.at(-2, 0), keys, live, *masks)]
-        sources.insert(2, values)
-        kind = Attention(instructions(steps, [*loads, steps[-1]]), beta)
-        task = Task(kind, product.grid, {product.steps[-1].view: result()}, sources=sources)
-        self._share_heads(task, product)
-        for each in *earlier, task:
-            each.nodes = list(product.nodes)
-        return [*earlier, task]
+        def over_grid(view: View) -> View:
+            """From [*batch, query, ...] to [*batch, query, width, ...], as every view must start with the grid."""
+            return view.insert(len(grid) - 1, width)
 
-    def _only_for(self, view: View, reader: Task) -> tuple[Step, Task] | None:
-        """What writes the view's buffer, if that is all it writes, and nothing else reads it."""
-        usage, buffer = self.usage, view.buffer
-        writer = usage.only_writer(buffer)
-        times = usage.readers[buffer].times
-        if not writer or not usage.is_private(buffer) or {*times[:1], *times[-1:]} != {usage.time[reader]}:
-            return None
-        is_alone = sum(each.writes for each in writer[1].steps) == 1
-        return writer if is_alone and view.dense_order() is not None else None
+        sources = [over_grid(queries.at(KEY_AXIS, 0)), over_grid(keys), second.values, over_grid(spans)]
+        sources += [over_grid(mask) for mask in masks]
+        kind = Attention(instructions(steps, [*loads, steps[-1]]), normaliser.beta)
+        attention = Task(kind, grid, {second.out: result()}, sources=sources)
+        self._read_in_place(attention, product)
 
-    def _scores(self, view: View, reader: Task, last: Task) -> Scores | None:
-        """The view's elements as a function of one product, for use as late as `last`."""
-        store, task = self._only_for(view, reader) or (None, None)
-        if not (store and task and (task.kind is ELEMENTWISE or is_plain_product(task))):
-            return None
-        inputs = [each for each in task.accesses() if not each.writes]
-        if any(each.role is Role.TABLE or self.usage.changes(each.view.buffer, task, last) for each in inputs):
-            return None
-        factors, tasks, copies = list[View](), [task], dict[Step, Step]()
-        for source in task.operands[:2]:
-            if not (first := moved(view, store.view, source.view.at(-1, 0))):
-                return None
-            factors.append(
-                first.strided((*first.shape, source.view.shape[-1]), (*first.strides, source.view.strides[-1]))
-            )
-        for each in task.epilogue[:-1]:
-            copies[each] = copy = each.copy(copies)
-            if each.view:
-                if not (place := moved(view, store.view, each.view)):
-                    return None
-                copy.view = place
-                if not factors and (inner := self._scores(place, task, last)):
-                    copies[each], factors, tasks = inner.value, inner.factors, tasks + inner.tasks
-        return Scores(copies[store.inputs[0]], factors, tasks) if factors else None
+        for task in [*setup, attention]:
+            task.nodes = list(product.nodes)
+        replaced = [normaliser.task, *scores.tasks]
+        attention.take_on(node for task in replaced for node in task.nodes)
+        return [*setup, attention]
 
     def _unscaled(self, keys: View, last: Task) -> tuple[View, View | None]:
-        """A scale of all the keys is better applied to the scores."""
-        keys = uncopied(self.usage, keys, last)
+        """The keys from before they were all multiplied by one number, and that number; or the keys and None.
+
+        Such a scale is better applied to the scores, so that the keys can be read where they lie.
+        """
+        keys = before_copies(self.usage, keys, last)
         match [task.steps for task in self.usage.writers[keys.buffer].values()]:
             case [[Step(role=Role.LOAD) as x, Step(role=Role.LOAD) as scale, Step() as times, Step() as store]]:
-                is_scaling = _operator(times) == "mul" and times.inputs == [x, scale] and scale.view.buffer.size == 1
-                if is_scaling and not any(each.view.buffer.is_variable for each in (x, scale, store)):
-                    plain = moved(keys, store.view, x.view)
-                    return (plain, scale.view.strided((), ())) if plain else (keys, None)
+                is_scaling = operator_of(times) == "mul" and times.inputs == [x, scale] and scale.view.buffer.size == 1
+                if is_scaling and not any(step.view.buffer.is_variable for step in (x, scale, store)):
+                    unscaled = pulled_back(keys, store.view, x.view)
+                    if unscaled:
+                        return unscaled, scale.view.strided((), ())
         return keys, None
 
-    def _share_heads(self, task: Task, last: Task) -> None:
-        """Read keys and values where they lie. Where they were repeated for groups of heads, that splits an axis."""
-        axis, operands = len(task.grid) - 3, task.operands[1:3]
+    def _read_in_place(self, attention: Task, last: Task) -> None:
+        """Make a new attention task read its keys and values from before any copies.
 
-        def bytes_read(group: int) -> int:
-            return sum(uncopied(self.usage, _split(each.view, axis, group), last).bytes_touched() for each in operands)
+        A copy that repeats them for each head of a group can be undone only once the axis of heads is split into
+        [groups, heads of a group]. So this takes the size of group with which the fewest bytes are read.
+        """
+        head_axis = len(attention.grid) - 3
+        keys_and_values = attention.operands[1:3]
 
-        _split_heads(task, [each.view for each in task.accesses()], min(_groups(task), key=bytes_read))
-        for each in operands:
-            each.view = uncopied(self.usage, each.view, last)
+        def bytes_read(group_size: int) -> int:
+            views = [_split_axis(step.view, head_axis, group_size) for step in keys_and_values]
+            return sum(before_copies(self.usage, view, last).bytes_touched() for view in views)
 
-    def _live(self, mask: Step | None, shape: tuple[int, ...], earlier: list[Task]) -> View:
-        """[*batch, query, 2]: the span of keys that each query may see."""
-        if mask is None:
-            return constant([0, 2**31 - 1], np.int32).broadcast((*shape[:-1], 2))
-        steps = _copies(mask)
-        loads = [each for each in steps if each.view]
-        small = (*_distinct([load.view.broadcast(shape) for load in loads], shape)[:-1], shape[-1])
-        for load in loads:
-            load.view = load.view.broadcast(shape)._replace(shape=small)
-        key = tuple((repr(each.formula), each.view, *map(steps.index, each.inputs)) for each in steps)
-        if key not in self._made or any(load.view.buffer.is_variable for load in loads):
-            rows, self._made[key] = steps[-1].view, temporary((*small[:-1], 2), np.int32)
-            if not rows:
-                earlier.append(assign(rows := temporary(small, np.float32), steps[-1]))
-            earlier.append(Task(Kernel(live_keys), small[:-1], sources=[rows], targets=[self._made[key]]))
-        return self._made[key].broadcast((*shape[:-1], 2))
-
-    def _along_queries(self, mask: View, earlier: list[Task]) -> View:
-        if mask.strides[-2] in (0, 1):
-            return mask
-        small, order = mask._replace(shape=_distinct([mask], mask.shape)), [*range(len(mask.shape) - 2), -1, -2]
-        if small not in self._made or mask.buffer.is_variable:
-            self._made[small] = temporary(small.transpose(order).shape, mask.dtype).transpose(order)
-            earlier.append(assign(self._made[small], small))
-        return self._made[small].broadcast(mask.shape)
+        best_size = min(_group_sizes(attention.grid), key=bytes_read)
+        for step in attention.accesses():
+            step.view = _split_axis(step.view, head_axis, best_size)
+        attention.grid = attention.steps[-1].view.shape
+        for step in keys_and_values:
+            step.view = before_copies(self.usage, step.view, last)
 
 
-def _groups(task: Task) -> list[int]:
-    """The sizes of group into which its heads divide."""
-    heads = 1 if len(task.grid) < 3 or varies(task.grid[-3]) else task.grid[-3]
-    return [n for n in range(1, heads + 1) if heads % n == 0]
+def _group_sizes(grid: Shape) -> list[int]:
+    """The sizes of group into which the heads of [..., heads, query, width] divide. Only 1, if their number varies."""
+    heads = 1 if len(grid) < 3 or varies(grid[-3]) else grid[-3]
+    return [size for size in range(1, heads + 1) if heads % size == 0]
 
 
-def _split(view: View, axis: int, group: int) -> View:
-    if group == 1:
+def _with_heads_grouped(product: Task, group_size: int) -> _SecondProduct:
+    """The views of a plain product, with its axis of heads split into groups of this size."""
+    head_axis = len(product.grid) - 3
+    weights, values, _, out = (_split_axis(step.view, head_axis, group_size) for step in product.accesses())
+    return _SecondProduct(product, weights.at(-2, 0), values, out)
+
+
+def _split_axis(view: View, axis: int, group_size: int) -> View:
+    """The view with an axis split into [groups, group_size]. Groups of 1 leave it as it is."""
+    if group_size == 1:
         return view
-    shape = *view.shape[:axis], view.shape[axis] // group, group, *view.shape[axis + 1 :]
-    return view.strided(shape, (*view.strides[:axis], view.strides[axis] * group, *view.strides[axis:]))
+    shape = (*view.shape[:axis], view.shape[axis] // group_size, group_size, *view.shape[axis + 1 :])
+    strides = (*view.strides[:axis], view.strides[axis] * group_size, *view.strides[axis:])
+    return view.strided(shape, strides)
 
 
-def _split_heads(task: Task, views: Sequence[View], group: int) -> None:
-    """The task gets these views, with its heads in groups."""
-    for each, view in zip(task.accesses(), views, strict=True):
-        each.view = _split(view, len(views[-1].shape) - 3, group)
-    task.grid = task.steps[-1].view.shape
+def _factor_behind(view: View, written: View, factor: View) -> View | None:
+    """As `pulled_back`, for a factor of a product, which keeps its depth as a last axis."""
+    first_terms = pulled_back(view, written, factor.at(-1, 0))
+    if first_terms is None:
+        return None
+    depth, stride = _last_axis(factor)
+    return first_terms.strided((*first_terms.shape, depth), (*first_terms.strides, stride))
 
 
-def _changes(view: View, axis: int) -> bool:
-    """The stride of a single position may be anything."""
+def _last_axis(view: View) -> tuple[int, int]:
+    """The extent and the stride of the view's last axis."""
+    return view.shape[-1], view.strides[-1]
+
+
+def _changes_along(view: View, axis: int) -> bool:
+    """Whether the view has different elements along an axis. The stride of a single position may be anything."""
     return view.strides[axis] != 0 and view.shape[axis] > 1
 
 
-def _distinct(views: Sequence[View], shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape, with 1 for each axis along which no view changes."""
-    return tuple(
-        1 if all(statically_equal(view.strides[axis], 0) for view in views) else n for axis, n in enumerate(shape)
-    )
+def _likeness_to_keys(factor: View) -> tuple[bool, bool]:
+    """Sorts the queries before the keys, which change from key to key, and not from query to query."""
+    return _changes_along(factor, KEY_AXIS), not _changes_along(factor, QUERY_AXIS)
 
 
-def _copies(last: Step) -> list[Step]:
+def _with_scaled_product(score: Step, scale: View) -> Step:
+    """A copy of the score's formula, with the product times `scale` in place of the product."""
     copies: dict[Step, Step] = {}
-    for each in in_order([last]):
-        copies[each] = each.copy(copies)
-    return list(copies.values())
-
-
-def _scaled(score: Step, scale: View) -> Step:
-    """With the product times `scale` in place of the product."""
-    copies: dict[Step, Step] = {}
-    for each in in_order([score]):
-        copies[each] = operate("mul", each, scale) if each.role is Role.RESULT else each.copy(copies)
+    for step in in_order([score]):
+        copies[step] = operate("mul", step, scale) if step.role is Role.RESULT else step.copy(copies)
     return copies[score]
-
-
-def _operator(value: Step) -> str | None:
-    return value.formula.parameters["name"] if value.formula and value.formula.function is formulas.operate else None
-
-
-def _mask_of(score: Step) -> Step | None:
-    """What is added to the product, or takes its place, in the last steps of the score."""
-    depends = [any(each.role is Role.RESULT for each in in_order([operand])) for operand in score.inputs]
-    if _operator(score) == "add" and sum(depends) == 1:
-        inner, term = score.inputs if depends[0] else score.inputs[::-1]
-        earlier = _mask_of(inner)
-        return operate("add", earlier, term) if earlier else term
-    if score.formula and score.formula.function is formulas.select and depends in ([0, 1, 0], [0, 0, 1]):
-        zero = literal(0, np.float32)
-        return apply(
-            formulas.select, *(_mask_of(s) or zero if d else s for s, d in zip(score.inputs, depends, strict=True))
-        )
-    return None

@@ -1,6 +1,21 @@
-"""Finding the tasks that should take turns on row tiles, so that the wide tensors between them stay in cache."""
+"""Row tiling analysis: finding the runs of tasks that should go through an image together, a few rows at a time.
 
-from collections.abc import Callable, Collection, Sequence
+    before    wide = expand(x)          after    for each tile of rows:
+              out = project(wide)                    window = expand(x[rows])
+                                                     out[rows] = project(window)
+
+This is depth-first execution, or layer fusion with line buffers. The wide tensors between the tasks of such a *group*
+are never whole, so they stay in cache, and the arena is small. This module only chooses the groups, and
+`schedule/stripes.py` makes their calls and their sliding windows.
+
+A tensor gets a window if it is large, only the group uses it, and no row of a task touches over half of it. A group has
+no control flow and no variables, and `tuning.py` bounds its kernels and its weights, which are read for every tile.
+
+Tiles need real sizes. So a tensor with a dynamic shape counts only from `min_tiled_dynamic_bytes` on, where it repays
+a graph break: such a graph is then planned separately for each shape.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -12,12 +27,13 @@ from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import is_symbolic
 
-MAX_TASKS = 32
-MAX_ROW_TILES = 128
-
 
 class Sweep(NamedTuple):
-    """Row r of a task touches the bytes of a buffer from start + r × stride up to stop + r × stride."""
+    """How one load or store of a task moves through its buffer.
+
+    Row r of the task touches the bytes from start + r × stride up to stop + r × stride. A view that does not move
+    forwards with the rows has a stride of 0, and all of its bytes count as touched by every row.
+    """
 
     buffer: Spec
     writes: bool
@@ -27,63 +43,120 @@ class Sweep(NamedTuple):
 
 
 class Group(NamedTuple):
+    """Consecutive tasks that run tile by tile."""
+
     tasks: Sequence[Task]
-    windowed: list[Spec]  # the buffers that nobody else uses
+    windowed: list[Spec]  # the buffers that live in sliding windows; no other task uses them
     tiles: int
     sweeps: list[list[Sweep]]  # of each task
 
 
-def sweeps_of(task: Task) -> list[Sweep]:
-    axis, found = task.row_axis, []
-    for step in task.accesses():
-        view, size = step.view, step.view.dtype.itemsize
-        if view.buffer.value is None:
-            advances = axis is not None and view.strides[axis] > 0
-            start, stop = (view.cut(axis or 0, 0, 1) if advances else view).bounds()
-            stride = int(view.strides[axis or 0]) * size * advances
-            found.append(Sweep(view.buffer, step.writes, start * size, stop * size, stride))
-    return found
+class _Lifetime(NamedTuple):
+    """A buffer that could live in a window, with the time of the first task that uses it."""
+
+    first: int
+    buffer: Spec
+
+
+class _Choice(NamedTuple):
+    """Some groups, and how many bytes they keep out of memory."""
+
+    saved_bytes: int
+    groups: list[Group]
 
 
 def find_groups(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Group]:
-    """The runs of tasks that keep the most bytes out of memory."""
-    usage = Usage(tasks, shared)
-    spans: dict[int, list[tuple[int, Spec]]] = {}  # by the last task that uses them: the first one, and the buffer
+    """The groups that together keep the most bytes out of memory, with no task in two of them.
+
+    This is weighted interval scheduling, by dynamic programming. The best choice among the first n + 1 tasks is either
+    that among the first n, or a group that ends with task n after the best choice among the tasks before that group.
+    """
     sweeps = cache(sweeps_of)
-    for buffer, writers in usage.writers.items():
-        wide = tuning.untraced_bytes if is_symbolic(buffer.nbytes) else tuning.wide_bytes
-        if buffer.nbytes >= wide and usage.is_private(buffer) and _streams(buffer, usage, sweeps):
-            times = [usage.time[task] for task in (*writers.values(), *usage.readers[buffer].values())]
-            spans.setdefault(max(times), []).append((min(times), buffer))
-    if not spans:
+    lifetimes = _windowable_buffers(tuning, Usage(tasks, shared), sweeps)
+    if not lifetimes:
         return []
 
-    weights = [sum(s.view.bytes_touched() for s in task.operands if s.view.buffer.value is not None) for task in tasks]
-    is_stateful = [isinstance(t.kind, Block) or any(s.view.buffer.is_variable for s in t.accesses()) for t in tasks]
-    best: list[tuple[int, list[Group]]] = [(0, [])]  # for each number of leading tasks
+    best = [_Choice(0, [])]  # for each number of leading tasks
     for last in range(len(tasks)):
-        best.append(best[-1])
-        inner: list[tuple[int, Spec]] = []
-        kernels = weight_bytes = 0
-        for first in range(last, max(last - MAX_TASKS, -1), -1) if last in spans else ():
-            if not tasks[first].kind.is_light:
-                kernels += 1
-                weight_bytes += weights[first]
-            if kernels > tuning.group_kernels or weight_bytes > tuning.group_weight_bytes or is_stateful[first]:
-                break
-            inner += spans.get(first, [])
-            windowed = [buffer for start, buffer in inner if start >= first]
-            size = sum(buffer.nbytes for buffer in windowed)
-            saved = best[first][0] + size - 2 * weight_bytes
-            # A kernel that writes for itself may write twice, so two threads must never share its rows.
-            is_safe = all(s.view.buffer in windowed for t in tasks[first:last] for s in t.operands if s.writes)
-            if is_safe and size > tuning.row_tile_bytes and saved > best[-1][0]:
-                run, tiles = tasks[first : last + 1], min(ceil_div(size, tuning.row_tile_bytes), MAX_ROW_TILES)
-                best[-1] = saved, [*best[first][1], Group(run, windowed, tiles, list(map(sweeps, run)))]
-    return best[-1][1]
+        choice = best[last]
+        for first, windowed, weight_bytes in _runs_ending_at(tuning, tasks, last, lifetimes):
+            windowed_bytes = sum(buffer.nbytes for buffer in windowed)
+            saved_bytes = best[first].saved_bytes + windowed_bytes - tuning.group_weight_penalty * weight_bytes
+            if windowed_bytes > tuning.row_tile_bytes and saved_bytes > choice.saved_bytes:
+                run = tasks[first : last + 1]
+                tiles = min(ceil_div(windowed_bytes, tuning.row_tile_bytes), tuning.max_row_tiles)
+                group = Group(run, windowed, tiles, [sweeps(task) for task in run])
+                choice = _Choice(saved_bytes, [*best[first].groups, group])
+        best.append(choice)
+    return best[-1].groups
 
 
-def _streams(buffer: Spec, usage: Usage, sweeps: Callable[[Task], list[Sweep]]) -> bool:
-    """Whether each row of its users touches only a small part of it."""
-    users = {*usage.writers[buffer].values(), *usage.readers[buffer].values()}
-    return all(s.stop - s.start <= buffer.nbytes // 2 for task in users for s in sweeps(task) if s.buffer is buffer)
+def sweeps_of(task: Task) -> list[Sweep]:
+    """A sweep along the task's row axis for each of its views that is not of a constant."""
+    axis = task.row_axis or 0
+    sweeps = []
+    for step in task.accesses():
+        view = step.view
+        if view.buffer.value is not None:
+            continue
+        item_size = view.dtype.itemsize
+        advances = task.row_axis is not None and view.strides[axis] > 0
+        first_row = view.cut(axis, 0, 1) if advances else view
+        start, stop = first_row.bounds()
+        row_bytes = int(view.strides[axis]) * item_size  # a graph break, if the stride is a symbol
+        stride = row_bytes if advances else 0
+        sweeps.append(Sweep(view.buffer, step.writes, start * item_size, stop * item_size, stride))
+    return sweeps
+
+
+def _windowable_buffers(
+    tuning: Tuning, usage: Usage, sweeps: Callable[[Task], list[Sweep]]
+) -> dict[int, list[_Lifetime]]:
+    """The buffers that are worth a window and could have one, by the time of the last task that uses them."""
+    lifetimes: dict[int, list[_Lifetime]] = {}
+    for buffer, writers in usage.writers.items():
+        min_bytes = tuning.min_tiled_dynamic_bytes if is_symbolic(buffer.nbytes) else tuning.min_tiled_bytes
+        if buffer.nbytes >= min_bytes and usage.is_private(buffer):
+            users = {*writers.values(), *usage.readers[buffer].values()}
+            own_sweeps = (sweep for task in users for sweep in sweeps(task) if sweep.buffer is buffer)
+            if all(sweep.stop - sweep.start <= buffer.nbytes // 2 for sweep in own_sweeps):
+                times = [usage.time[task] for task in users]
+                lifetimes.setdefault(max(times), []).append(_Lifetime(min(times), buffer))
+    return lifetimes
+
+
+def _runs_ending_at(
+    tuning: Tuning, tasks: Sequence[Task], last: int, lifetimes: dict[int, list[_Lifetime]]
+) -> Iterator[tuple[int, list[Spec], int]]:
+    """Each run up to the task `last` that could be a group: its first task, windowed buffers and bytes of weights.
+
+    Shorter runs come first. There are none unless a windowable buffer dies with that task.
+    """
+    if last not in lifetimes:
+        return
+    dying: list[_Lifetime] = []  # in the run
+    kernels = 0
+    weight_bytes = 0
+    for first in range(last, max(last - tuning.max_group_tasks, -1), -1):
+        task = tasks[first]
+        if not task.kind.is_light:
+            kernels += 1
+            weight_bytes += _weight_bytes(task)
+        if kernels > tuning.max_group_kernels or weight_bytes > tuning.max_group_weight_bytes or _is_stateful(task):
+            return
+        dying += lifetimes.get(first, [])
+        windowed = [lifetime.buffer for lifetime in dying if lifetime.first >= first]
+        # Where their stripes meet, two threads compute the same rows of all tasks but the last. A kernel that writes
+        # a target itself may write an element twice, so that target must be a window, of which each thread has its own.
+        targets = [step.view.buffer for inner in tasks[first:last] for step in inner.operands if step.writes]
+        if all(buffer in windowed for buffer in targets):
+            yield first, windowed, weight_bytes
+
+
+def _weight_bytes(task: Task) -> int:
+    return sum(step.view.bytes_touched() for step in task.operands if step.view.buffer.value is not None)
+
+
+def _is_stateful(task: Task) -> bool:
+    """Whether it is a block of control flow, or uses a variable."""
+    return isinstance(task.kind, Block) or any(step.view.buffer.is_variable for step in task.accesses())

@@ -1,14 +1,15 @@
-"""From tasks to stages: what each thread calls between two meetings.
+"""From tasks to stages: what each thread calls between two barriers.
 
-A run can pause, for Ctrl-C and the time limit, only between stages. So a task is cut into stages of about PAUSE_COST
-cycles: along one axis of its grid, or, if no axis is long enough, first into slabs along another. What is left whole
-is one granule of the grid, which takes no more than a few passes over its operands.
+A run can pause only between stages. After about `PAUSE_COST` (2^29) cycles of work it returns to Python, which looks at
+Ctrl-C and the time limit, and resumes it. So a longer task is cut into stages of about that length: along one axis of
+its grid, or, if no axis is long enough, first into slabs along another. What is left whole is one granule of the grid,
+which takes no more than a few passes over its operands. Each stage is cut again, along the same axis, for the threads.
 
-In a trace, the number of stages is chosen for the traced size, and their costs are symbols. The trace is good only for
-sizes at which no stage costs over MAX_OVERRUN times what it should.
+In a trace, the number of stages is chosen for the traced size, and their costs are symbols. A guard keeps the trace to
+sizes at which no stage costs over `max_stage_overrun` times what it should. A larger size is traced again.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -18,153 +19,198 @@ from flatlite.compiler.ir.control import Block, Jump, Label, Part, Scan
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.row_tiles import Group
-from flatlite.compiler.schedule.calls import Caller, KernelCall, boundaries
+from flatlite.compiler.schedule.calls import CallBuilder, KernelCall, Relocations, boundaries
 from flatlite.compiler.schedule.stripes import Stripes
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import guard_at_most, size_hint, statically_equal, unmarked, varying_like
 
-MAX_OVERRUN = 2
-
-Homes = Mapping[Spec, tuple[Spec, int]]  # as for `Caller.call`
-
 
 class Stage(NamedTuple):
+    """Calls that run without a pause. The threads run their parts in parallel, and all end before the next stage."""
+
     tasks: Sequence[Task]
     parts: list[list[KernelCall]]  # one for each thread, or only one
-    share: float  # of the tasks' work
+    share: float  # of the tasks' work; for a scan, the number of iterations
 
     @property
     def cost(self) -> float:
-        total = _cost(self.tasks)
+        """An estimate of its cycles, over all threads."""
+        total = _total_cost(self.tasks)
         return total if statically_equal(self.share, 1) else total * self.share
 
+    def calls(self) -> list[KernelCall]:
+        """The calls of all its parts."""
+        return [call for part in self.parts for call in part]
 
-class Touch(NamedTuple):
-    """Keeps buffers alive up to here, or from here on."""
+
+class KeepAlive(NamedTuple):
+    """A time step that runs nothing, but counts as a use of some buffers in the planner's liveness analysis.
+
+    One stands on each side of a block, since a loop comes back to buffers after what looks like their last use.
+    """
 
     buffers: list[Spec]
 
 
-Slot = Stage | Jump | Label | Touch
+ScheduleItem = Stage | Jump | Label | KeepAlive
 
 
-def schedule(tasks: Sequence[Part], groups: Sequence[Group], tuning: Tuning, threads: int) -> Iterator[Slot]:
-    tiled = {task: group for group in groups if _cost(group.tasks) < PAUSE_COST for task in group.tasks}
-    for task in tasks:
-        if isinstance(task, Scan):
-            yield from _scanned(task, tuning)
-        elif not isinstance(task, Task):
-            yield task
-        elif group := tiled.get(task):
-            if task is group.tasks[0]:
-                yield Stage(group.tasks, Stripes(group, tuning).calls(threads), 1)
-        elif isinstance(task.kind, Block):
-            shared = Touch([step.view.buffer for step in task.operands])
-            yield from (shared, *schedule(task.kind.parts, (), tuning, threads), shared)
+def schedule(parts: Sequence[Part], groups: Sequence[Group], tuning: Tuning, threads: int) -> Iterator[ScheduleItem]:
+    """The stages of some tasks in order, with the jumps and labels of their control flow.
+
+    Each of the `groups` of row tiles is one stage. A group that is too long for that runs task by task instead.
+    """
+    short_groups = [group for group in groups if _total_cost(group.tasks) < PAUSE_COST]
+    group_of = {task: group for group in short_groups for task in group.tasks}
+    for part in parts:
+        if isinstance(part, Scan):
+            yield from _scan_stages(part, tuning)
+        elif isinstance(part, Jump | Label):
+            yield part
+        elif part in group_of:
+            group = group_of[part]
+            if part is group.tasks[0]:
+                yield Stage(group.tasks, Stripes(group, tuning).calls(threads), share=1)
+        elif isinstance(part.kind, Block):
+            shared = KeepAlive([step.view.buffer for step in part.operands])
+            yield shared
+            yield from schedule(part.kind.parts, (), tuning, threads)
+            yield shared
         else:
-            yield from _stages(task, tuning, threads, {})
+            yield from _task_stages(part, tuning, threads, {})
 
 
-def _cost(tasks: Sequence[Task]) -> float:
+def buffers_of(item: ScheduleItem) -> list[Spec]:
+    """The buffers that an item of a schedule uses, in order of first use."""
+    if isinstance(item, Stage):
+        return list(dict.fromkeys(argument.buffer for call in item.calls() for argument in call.arguments))
+    if isinstance(item, KeepAlive):
+        return item.buffers
+    if isinstance(item, Jump):
+        return [item.condition.buffer]
+    return []
+
+
+def _total_cost(tasks: Sequence[Task]) -> float:
+    """The sum of the tasks' costs. It does not start from 0, which would be one more operation in a trace."""
     first, *others = (task.cost for task in tasks)
     return sum(others, first)
 
 
-def _stages(task: Task, tuning: Tuning, threads: int, homes: Homes) -> Iterator[Stage]:
+def _task_stages(task: Task, tuning: Tuning, threads: int, relocations: Relocations) -> Iterator[Stage]:
+    """The stages of one task."""
     for slab, slab_share in _slabs(task, 1, tuning, threads):
-        for parts, share in _tiles(slab, tuning, threads, homes):
+        for parts, share in _cut_along_one_axis(slab, tuning, threads, relocations):
             yield Stage([task], parts, slab_share * share)
 
 
-def _division(task: Task, tuning: Tuning, threads: int) -> tuple[int, int]:
+def _stages_and_threads(task: Task, tuning: Tuning, threads: int) -> tuple[int, int]:
     """How many stages the task should take, and how many threads each."""
     cost = size_hint(task.cost)
-    return 1 + int(cost // PAUSE_COST), threads if cost > tuning.fork_cost else 1
+    stages = 1 + int(cost // PAUSE_COST)
+    return stages, (threads if cost > tuning.fork_cost else 1)
 
 
 def _slabs(task: Task, share: float, tuning: Tuning, threads: int) -> Iterator[tuple[Task, float]]:
-    """The task in parts that can each be cut finely enough along one axis, with their shares of the work."""
-    count, width = _division(task, tuning, threads)
-    if count == 1:
+    """The task in slabs that can each be cut finely enough along one axis, with their parts of its `share` of work."""
+    stages, used_threads = _stages_and_threads(task, tuning, threads)
+    if stages == 1:
         yield task, share
         return
     granules = [ceil_div(size_hint(extent), task.kind.granule(task, axis)) for axis, extent in enumerate(task.grid)]
-    axes = [axis for axis, number in enumerate(granules) if number > 1]
-    if len(axes) < 2 or max(granules) >= count * width:
+    divisible_axes = [axis for axis, count in enumerate(granules) if count > 1]
+    if len(divisible_axes) < 2 or max(granules) >= stages * used_threads:
         yield task, share
         return
-    axis = axes[0]  # the outermost, which leaves the kernel its long rows
+    axis = divisible_axes[0]  # the outermost, which leaves the kernel its long rows
     extent = unmarked(task.grid[axis])
-    for start, stop in pairwise(boundaries(extent, task.kind.granule(task, axis), min(count, granules[axis]))):
+    ends = boundaries(extent, task.kind.granule(task, axis), min(stages, granules[axis]))
+    for start, stop in pairwise(ends):
         slab = task.cut(axis, start, varying_like(stop - start, prod(task.grid)))
         yield from _slabs(slab, share * (stop - start) / extent, tuning, threads)
 
 
-def _tiles(task: Task, tuning: Tuning, threads: int, homes: Homes) -> Iterator[tuple[list[list[KernelCall]], float]]:
-    """Cut along one axis: for each stage, each thread's calls and the stage's share of the work."""
-    count, width = _division(task, tuning, threads)
-    caller = Caller(task, _best_axis(task, width * count), tuning)
-    ends = caller.boundaries(width * count)
-    for first in range(0, width * count, width):
-        own = ends[first : first + width + 1]
-        share = 1 if count == 1 else (own[-1] - own[0]) / caller.extent
+def _cut_along_one_axis(
+    task: Task, tuning: Tuning, threads: int, relocations: Relocations
+) -> Iterator[tuple[list[list[KernelCall]], float]]:
+    """For each stage of a task, each thread's calls, and the stage's share of the work."""
+    stages, used_threads = _stages_and_threads(task, tuning, threads)
+    pieces = stages * used_threads
+    builder = CallBuilder(task, _best_axis(task, pieces, tuning), tuning)
+    all_ends = builder.boundaries(pieces)
+    for first in range(0, pieces, used_threads):
+        ends = all_ends[first : first + used_threads + 1]
+        share = 1 if stages == 1 else (ends[-1] - ends[0]) / builder.extent
         if first == 0:  # no later stage is larger
-            _bound_trace(task, task.cost if count == 1 else task.cost * share)
-        parts = [[] if statically_equal(*tile) else [caller.call(*tile, homes)] for tile in pairwise(own)]
-        if any(parts):
-            yield parts if any(parts[1:]) else parts[:1], share
+            _guard_stage_cost(task, task.cost if stages == 1 else task.cost * share, tuning)
+        parts = []
+        for start, stop in pairwise(ends):
+            parts.append([] if statically_equal(start, stop) else [builder.call(start, stop, relocations)])
+        if any(parts[1:]):
+            yield parts, share
+        elif parts[0]:  # one thread has all the work, so there is no need to fork
+            yield parts[:1], share
 
 
-def _bound_trace(task: Task, stage_cost: float) -> None:
-    """Keep a trace from sizes at which a stage of the task would be too long, if it could be made shorter."""
-    if size_hint(stage_cost) <= MAX_OVERRUN * PAUSE_COST:
-        guard_at_most(stage_cost, MAX_OVERRUN * PAUSE_COST)
+def _guard_stage_cost(task: Task, stage_cost: float, tuning: Tuning) -> None:
+    """Keep a trace from sizes at which a stage of the task would be too long.
+
+    If it is too long already, it could not be cut finer. The trace is then kept to grids no larger than this one.
+    """
+    max_cost = tuning.max_stage_overrun * PAUSE_COST
+    if size_hint(stage_cost) <= max_cost:
+        guard_at_most(stage_cost, max_cost)
     else:
         for extent in task.grid:
             guard_at_most(extent, size_hint(extent))
 
 
-def _scanned(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
-    """Several turns make a stage, unless one alone is too long for that."""
+def _best_axis(task: Task, pieces: int, tuning: Tuning) -> int | None:
+    """The axis along which a task divides most evenly into so many pieces. None for one piece.
 
-    def homes(turn: int) -> Homes:
-        return {buffer: (buffer, turn * advance) for buffer, advance in scan.advances.items()}
-
-    turn_cost = _cost(scan.tasks)
-    count = int(PAUSE_COST // size_hint(turn_cost))
-    if not count:
-        for turn in range(scan.iterations):
-            for task in scan.tasks:
-                yield from _stages(task, tuning, 1, homes(turn))
-        return
-    guard_at_most(turn_cost, MAX_OVERRUN * PAUSE_COST / min(count, max(scan.iterations, 1)))
-    callers = [Caller(task, None, tuning) for task in scan.tasks]
-    for start in range(0, scan.iterations, count):
-        turns = range(start, min(start + count, scan.iterations))
-        calls = [caller.call(0, caller.extent, places) for places in map(homes, turns) for caller in callers]
-        yield Stage(scan.tasks, [calls], len(turns))
-
-
-def _best_axis(task: Task, parts: int) -> int | None:
-    """The axis that divides most evenly. Rows are preferred, so that a thread goes on with the data that it wrote."""
-    if parts == 1:
+    Rows are preferred, so that a thread goes on with the data that it wrote.
+    """
+    if pieces == 1:
         return None
     preferred = task.row_axis
-    sizes = [size_hint(step.view.bytes_touched()) for step in task.operands]
-    if isinstance(task.kind, MatMul | SmallMatMul) and sizes[1] > 4 * sizes[0]:
-        preferred = len(task.grid) - 1  # then each thread reads only its share of the weights
+    if isinstance(task.kind, MatMul | SmallMatMul):
+        input_bytes, weight_bytes = (size_hint(step.view.bytes_touched()) for step in task.operands[:2])
+        if weight_bytes > tuning.weight_heavy_ratio * input_bytes:
+            preferred = len(task.grid) - 1  # the channels: each thread then reads only its share of the weights
 
     def largest_share(axis: int) -> float:
-        extent, granule = size_hint(task.grid[axis]), task.kind.granule(task, axis)
-        share = min(ceil_div(extent, granule * parts) * granule / extent, 1)
-        return share * (1 if axis == preferred else 1.15)
+        extent = size_hint(task.grid[axis])
+        granule = task.kind.granule(task, axis)
+        longest_piece = ceil_div(extent, granule * pieces) * granule
+        share = min(longest_piece / extent, 1)
+        return share if axis == preferred else share * tuning.other_axis_penalty
 
     return min(range(len(task.grid)), key=largest_share)
 
 
-def buffers_of(item: Slot) -> list[Spec]:
-    if isinstance(item, Stage):
-        return list({argument.buffer: None for part in item.parts for call in part for argument in call.arguments})
-    return item.buffers if isinstance(item, Touch) else [item.condition.buffer] if isinstance(item, Jump) else []
+def _scan_stages(scan: Scan, tuning: Tuning) -> Iterator[Stage]:
+    """The stages of a scan, unrolled, on one thread. Several iterations make a stage, unless one is too long for it."""
+
+    def relocations(iteration: int) -> Relocations:
+        return {buffer: (buffer, iteration * advance) for buffer, advance in scan.advances.items()}
+
+    iteration_cost = _total_cost(scan.tasks)
+    per_stage = int(PAUSE_COST // size_hint(iteration_cost))
+    if not per_stage:
+        for iteration in range(scan.iterations):
+            for task in scan.tasks:
+                yield from _task_stages(task, tuning, 1, relocations(iteration))
+        return
+
+    longest_stage = min(per_stage, max(scan.iterations, 1))  # in iterations
+    guard_at_most(iteration_cost, tuning.max_stage_overrun * PAUSE_COST / longest_stage)
+    builders = [CallBuilder(task, None, tuning) for task in scan.tasks]
+    for first in range(0, scan.iterations, per_stage):
+        iterations = range(first, min(first + per_stage, scan.iterations))
+        calls = []
+        for iteration in iterations:
+            moved = relocations(iteration)
+            calls += [builder.call(0, builder.extent, moved) for builder in builders]
+        yield Stage(scan.tasks, [calls], share=len(iterations))

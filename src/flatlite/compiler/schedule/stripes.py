@@ -1,10 +1,16 @@
-"""The calls for a group of tasks that take turns on row tiles. Each thread takes one stripe of tiles.
+"""The calls for a group of tasks that runs in row tiles (see `passes/row_tiles.py`).
 
-A tensor inside the group is never whole. It lives in a window, which slides along it: before each tile, the rows that
-are still needed move to the window's start.
+The rows of the group's last task are divided into a *stripe* for each thread, and each stripe into tiles. For each
+tile, every task does just the rows that the tasks after it need. That is worked out backwards from the last task, from
+the bytes that each row reads and writes, so it needs no knowledge of filters or strides.
+
+A tensor inside the group is never whole. It lives in a window, or line buffer, which slides along it: before each tile,
+the rows that are still needed move to the window's start. Each stripe has windows of its own.
+
+A stripe is described by its *progress*, an array [tile boundary, task] of the row that each task has come to.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,104 +22,158 @@ from flatlite.base.integers import ceil_div, round_up
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.view import temporary
 from flatlite.compiler.passes.row_tiles import Group, Sweep
-from flatlite.compiler.schedule.calls import Argument, Caller, KernelCall
+from flatlite.compiler.schedule.calls import Argument, CallBuilder, KernelCall
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
 
-SLIDE_BYTES = 128  # windows move in pieces of this size
 
-Rows = list[int]  # a row of each task
+class SlidingWindow(NamedTuple):
+    """The small buffer that stands in for a tensor within one stripe."""
 
-
-class SlidingBuffer(NamedTuple):
     buffer: Spec
-    spans: list[tuple[int, int]]  # the bytes of the tensor that it holds in each row tile
+    spans: list[tuple[int, int]]  # for each tile, the first byte of the tensor that it holds, and the end
 
 
 class Stripes:
+    """Divides one group into stripes and tiles, and makes their calls."""
+
     def __init__(self, group: Group, tuning: Tuning) -> None:
-        self.group, self.tuning = group, tuning
-        self.callers = [Caller(task, task.row_axis, tuning) for task in group.tasks]
-        self.sweeps = group.sweeps
+        self.group = group
+        self.tuning = tuning
+        self.builders = [CallBuilder(task, task.row_axis, tuning) for task in group.tasks]
 
     def calls(self, threads: int) -> list[list[KernelCall]]:
-        """For each thread. Where stripes meet, both threads compute the rows that both need."""
-        last, tiles = self.callers[-1], round_up(self.group.tiles, threads)
-        height = ceil_div(last.extent, last.granule * tiles) * last.granule
+        """Each thread's calls. Where stripes meet, both threads compute the rows that both need."""
+        last = self.builders[-1]
+        tiles = round_up(self.group.tiles, threads)
+        tile_rows = ceil_div(last.extent, last.granule * tiles) * last.granule
         stripes = []
         for top, bottom in pairwise(last.boundaries(threads)):
-            marks = self._rows_before(np.array([top, *range(top + height, bottom, height), bottom]))
-            marks[0] = self._first_rows(marks[0].tolist())
-            stripes.append(list(self._stripe(marks)) if top < bottom else [])
+            tile_boundaries = np.array([top, *range(top + tile_rows, bottom, tile_rows), bottom])
+            progress = self._rows_needed(tile_boundaries)
+            progress[0] = self._first_rows(progress[0].tolist())
+            stripes.append(list(self._stripe_calls(progress)) if top < bottom else [])
         return stripes
 
-    def _backwards(self) -> Iterator[tuple[Caller, list[Sweep]]]:
-        return zip(self.callers[::-1], self.sweeps[::-1], strict=True)
+    def _backwards(self) -> Iterator[tuple[CallBuilder, list[Sweep]]]:
+        """Each task's call builder and sweeps, from the last task to the first."""
+        return zip(self.builders[::-1], self.group.sweeps[::-1], strict=True)
 
-    def _rows_before(self, last_rows: Array) -> Array:
-        """[mark, task]: how many rows of each task must be done for the last one to do so many."""
-        share, needed, rows = last_rows / self.callers[-1].extent, dict[Spec, Array](), []
-        for caller, sweeps in self._backwards():
-            wanted = [(needed[s.buffer] - s.start, s.stride) for s in sweeps if s.writes and s.buffer in needed]
-            counts = [ceil_div(reach, stride) if stride else caller.extent * (reach > 0) for reach, stride in wanted]
-            count = np.rint(share * caller.extent).astype(np.int64)
-            count = np.where(share < 1, np.max(counts, axis=0, initial=0), count) if counts else count
-            count = np.minimum(round_up(count, caller.granule), caller.extent)
+    def _rows_needed(self, last_rows: Array) -> Array:
+        """[boundary, task]: how many rows of each task must be done, for the last task to do each of `last_rows`.
+
+        A task that no later one reads from keeps pace with the last. At the last task's end, all tasks are at theirs.
+        """
+        share_done = last_rows / self.builders[-1].extent
+        read_up_to: dict[Spec, Array] = {}  # at each boundary, the end of the bytes that later tasks have read
+        rows_by_task = []
+        for builder, sweeps in self._backwards():
+            rows = np.rint(share_done * builder.extent).astype(np.int64)
+            demands = [
+                _rows_to_write(sweep, read_up_to[sweep.buffer], builder.extent)
+                for sweep in sweeps
+                if sweep.writes and sweep.buffer in read_up_to
+            ]
+            if demands:
+                rows = np.where(share_done < 1, np.max(demands, axis=0, initial=0), rows)
+            rows = np.minimum(round_up(rows, builder.granule), builder.extent)
             for sweep in sweeps:
                 if not sweep.writes:
-                    reach = (sweep.stop + (count - 1) * sweep.stride) * (count > 0)
-                    needed[sweep.buffer] = np.maximum(needed.get(sweep.buffer, 0), reach)
-            rows.append(count)
-        return np.stack(rows[::-1], axis=1)
+                    end = np.where(rows > 0, sweep.stop + (rows - 1) * sweep.stride, 0)
+                    read_up_to[sweep.buffer] = np.maximum(read_up_to.get(sweep.buffer, 0), end)
+            rows_by_task.append(rows)
+        return np.stack(rows_by_task[::-1], axis=1)
 
-    def _first_rows(self, before: Rows) -> Rows:
-        """Where each task starts, leaving no row undone by the stripe above, which ends at `before`."""
-        needed, rows = dict[Spec, int](), []
-        for (caller, sweeps), first in zip(self._backwards(), before[::-1], strict=True):
-            for gap, stride in [
-                (needed[s.buffer] - s.stop, s.stride) for s in sweeps if s.writes and s.buffer in needed
-            ]:
-                reaching = max(gap // stride + 1, 0) if stride else caller.extent * (gap >= 0)
-                if reaching < caller.extent:
-                    first = min(first, reaching - reaching % caller.granule)
+    def _first_rows(self, ends_above: list[int]) -> list[int]:
+        """The row at which each task starts in a stripe, given where it ends in the stripe above.
+
+        It starts there, so that no row is left undone, or earlier, if this stripe's later tasks read earlier rows.
+        """
+        read_from: dict[Spec, int] = {}  # the first byte that later tasks read
+        first_rows = []
+        for (builder, sweeps), first in zip(self._backwards(), ends_above[::-1], strict=True):
             for sweep in sweeps:
-                if not sweep.writes and first < caller.extent:
+                if sweep.writes and sweep.buffer in read_from:
+                    needed = _first_row_reaching(sweep, read_from[sweep.buffer], builder.extent)
+                    if needed < builder.extent:
+                        first = min(first, needed - needed % builder.granule)
+            for sweep in sweeps:
+                if not sweep.writes and first < builder.extent:
                     start = sweep.start + first * sweep.stride
-                    needed[sweep.buffer] = min(needed.get(sweep.buffer, start), start)
-            rows.append(first)
-        return rows[::-1]
+                    read_from[sweep.buffer] = min(read_from.get(sweep.buffer, start), start)
+            first_rows.append(first)
+        return first_rows[::-1]
 
-    def _stripe(self, marks: Array) -> Iterator[KernelCall]:
-        windows = {buffer: self._window(buffer, marks) for buffer in self.group.windowed}
-        for tile, (starts, stops) in enumerate(pairwise(marks.tolist())):
-            for buffer, spans in windows.values() if tile else ():
-                (old_low, old_high), (low, _) = spans[tile - 1 : tile + 1]
-                if old_low < low < old_high:
-                    arguments = [Argument(buffer, low - old_low, SLIDE_BYTES), Argument(buffer, 0, SLIDE_BYTES)]
-                    yield self._slide._replace(repeats=(old_high - low) // SLIDE_BYTES, arguments=arguments)
-            homes = {tensor: (window.buffer, -window.spans[tile][0]) for tensor, window in windows.items()}
-            for caller, start, stop in zip(self.callers, starts, stops, strict=True):
+    def _stripe_calls(self, progress: Array) -> Iterator[KernelCall]:
+        """The calls of one stripe: for each tile, those that slide the windows, and then each task's rows."""
+        windows = {tensor: self._window(tensor, progress) for tensor in self.group.windowed}
+        for tile, (starts, stops) in enumerate(pairwise(progress.tolist())):
+            if tile > 0:
+                yield from self._slides(windows.values(), tile)
+            relocations = {}
+            for tensor, window in windows.items():
+                first_byte, _ = window.spans[tile]
+                relocations[tensor] = (window.buffer, -first_byte)
+            for builder, start, stop in zip(self.builders, starts, stops, strict=True):
                 if start < stop:
-                    yield caller.call(start, stop, homes)
+                    yield builder.call(start, stop, relocations)
 
-    def _window(self, buffer: Spec, marks: Array) -> SlidingBuffer:
-        users = [
-            (i, s.start, s.stop, s.stride) for i, each in enumerate(self.sweeps) for s in each if s.buffer is buffer
-        ]
+    def _window(self, tensor: Spec, progress: Array) -> SlidingWindow:
+        """The window for a tensor in one stripe.
+
+        In each tile, it holds from the first byte that any user has yet to touch, up to the last that any has touched.
+        Both ends move only forwards, and by whole pieces of `slide_bytes`.
+        """
+        users = []
+        for number, sweeps in enumerate(self.group.sweeps):
+            users += [(number, sweep.start, sweep.stop, sweep.stride) for sweep in sweeps if sweep.buffer is tensor]
         task, start, stop, stride = np.array(users).T
-        begun, ended = marks[:-1, task], marks[1:, task]  # [tile, user]
-        is_waiting = begun < marks[-1, task]
-        lowest = np.min(start + begun * stride, axis=1, where=is_waiting, initial=buffer.nbytes) * is_waiting.any(
-            axis=1
-        )
-        low = np.maximum.accumulate(np.maximum(lowest // SLIDE_BYTES * SLIDE_BYTES, 0))
-        reached = np.max(stop + (ended - 1) * stride, axis=1, where=begun < ended, initial=0)
-        high = round_up(np.maximum.accumulate(np.maximum(reached, low)), SLIDE_BYTES)
+        first_row = progress[:-1, task]  # [tile, user]
+        end_row = progress[1:, task]
+        piece = self.tuning.slide_bytes
+
+        has_rows_left = first_row < progress[-1, task]
+        first_byte = np.min(start + first_row * stride, axis=1, where=has_rows_left, initial=tensor.nbytes)
+        first_byte = np.where(has_rows_left.any(axis=1), first_byte, 0)
+        low = np.maximum.accumulate(np.maximum(first_byte // piece * piece, 0))
+
+        end_byte = np.max(stop + (end_row - 1) * stride, axis=1, where=first_row < end_row, initial=0)
+        high = round_up(np.maximum.accumulate(np.maximum(end_byte, low)), piece)
+
         spans = list(zip(low.tolist(), high.tolist(), strict=True))
-        return SlidingBuffer(Spec([(high - low).max()], np.uint8), spans)
+        return SlidingWindow(Spec([(high - low).max()], np.uint8), spans)
+
+    def _slides(self, windows: Iterable[SlidingWindow], tile: int) -> Iterator[KernelCall]:
+        """The copies that move to each window's start what the tile before has left, and this one still needs."""
+        piece = self.tuning.slide_bytes
+        for buffer, spans in windows:
+            old_low, old_high = spans[tile - 1]
+            low, _ = spans[tile]
+            if old_low < low < old_high:
+                source = Argument(buffer, offset=low - old_low, step=piece)
+                destination = Argument(buffer, offset=0, step=piece)
+                yield self._piece_copy._replace(repeats=(old_high - low) // piece, arguments=[source, destination])
 
     @cached_property
-    def _slide(self) -> KernelCall:
-        """A copy of one piece. No shift is shorter, so none overlaps itself."""
-        source, target = (temporary([SLIDE_BYTES], np.uint8) for _ in range(2))
-        return Caller(assign(target, source), None, self.tuning).call(0, SLIDE_BYTES)
+    def _piece_copy(self) -> KernelCall:
+        """A call that copies one piece. No window slides by less, so no piece overlaps its own copy."""
+        piece = self.tuning.slide_bytes
+        source = temporary([piece], np.uint8)
+        destination = temporary([piece], np.uint8)
+        return CallBuilder(assign(destination, source), None, self.tuning).call(0, piece, {})
+
+
+def _rows_to_write(store: Sweep, ends: Array, extent: int) -> Array:
+    """How many rows a store must do to have written all its bytes before each of `ends`. It may come out negative."""
+    distances = ends - store.start
+    if store.stride:
+        return ceil_div(distances, store.stride)
+    return np.where(distances > 0, extent, 0)
+
+
+def _first_row_reaching(store: Sweep, byte: int, extent: int) -> int:
+    """The first row of a store that writes at or after `byte`. It is `extent` or more if none does."""
+    gap = byte - store.stop
+    if store.stride:
+        return max(gap // store.stride + 1, 0)
+    return extent if gap >= 0 else 0

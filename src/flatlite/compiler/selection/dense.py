@@ -1,4 +1,4 @@
-"""Dense layers and batches of matrix products."""
+"""Selection for dense layers and batches of matrix products."""
 
 from collections.abc import Iterator
 
@@ -10,20 +10,26 @@ from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.selection import small_weights
 from flatlite.compiler.selection.formats import HybridFormat, Use, format_of
-from flatlite.compiler.selection.products import product, staged
+from flatlite.compiler.selection.products import product, staged_input
 from flatlite.compiler.tuning import Tuning
 
 
 def dense(tuning: Tuning, kind: Dense, factors: Factors) -> Iterator[Task]:
+    """The tasks of a dense layer: one matrix product, unless it is hybrid with small weights or blocks of scales."""
     x, weights, _, out = factors
     rank = len(weights.shape)
+    if small_weights.suits(kind.arithmetic, weights):
+        use = Use.SMALL_WEIGHTS
+    elif rank == 2:
+        use = Use.WHOLE_PRODUCT
+    else:
+        use = Use.PRODUCT
     channels_first = weights.transpose([rank - 2, *range(rank - 2), rank - 1])
-    is_small = small_weights.suits(kind.arithmetic, weights)
-    use: Use = "small weights" if is_small else "whole product" if rank == 2 else "product"
     form = format_of(tuning, kind.arithmetic, factors._replace(weights=channels_first), use)
-    rows, tasks = staged(form, x.shape)
+
+    rows, tasks = staged_input(form, x.shape)
     yield from tasks
-    if isinstance(form, HybridFormat) and is_small:
+    if isinstance(form, HybridFormat) and use is Use.SMALL_WEIGHTS:
         yield from small_weights.product(form, rows, weights, out)
     elif isinstance(form, HybridFormat) and form.arithmetic.block_size:
         yield from _blockwise(form, rows, weights, out)
@@ -32,13 +38,20 @@ def dense(tuning: Tuning, kind: Dense, factors: Factors) -> Iterator[Task]:
 
 
 def _blockwise(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[Task]:
-    """One product for each block of the depth, with its own scales, and then their sum."""
-    (rows, channels), size = out.shape, form.arithmetic.block_size
-    need(size % form.dot.group == 0, "its blocks are not whole groups")
-    blocks = form.centred(weights.array()).reshape(channels, 1, -1, size).swapaxes(0, 2)
-    parts = temporary((rows, len(blocks), channels), np.float32)
-    form.weight_scales = form.weight_scales.T[:, None]
-    start = form.start(blocks, 1)
-    x = x.reshape(rows, -1, size).transpose((1, 0, 2))
-    yield matmul(form.dot, x, constant(blocks), start, parts.transpose((1, 0, 2)), form.real(result()))
-    yield Task(Reduce("sum", "float32"), out.shape, {out: form.biased(result())}, sources=[parts.transpose((0, 2, 1))])
+    """A layer whose weights have a scale for each block of the depth: one product for each block, and their sum."""
+    rows, channels = out.shape
+    block_size = form.arithmetic.block_size
+    need(block_size % form.dot.group == 0, "its blocks are not whole groups")
+
+    # The blocks are the batch of one product.
+    centred = form.centred(weights.array())
+    weight_blocks = centred.reshape(channels, 1, -1, block_size).swapaxes(0, 2)  # [blocks, 1, channels, block_size]
+    x_blocks = x.reshape(rows, -1, block_size).transpose((1, 0, 2))  # [blocks, rows, block_size]
+    form.weight_scales = form.weight_scales.T[:, None]  # [blocks, 1, channels]
+    start = form.start(weight_blocks, 1)
+    parts = temporary((rows, len(weight_blocks), channels), np.float32)
+    by_block = parts.transpose((1, 0, 2))
+    yield matmul(form.dot, x_blocks, constant(weight_blocks), start, by_block, form.dequantized(result()))
+
+    blocks_last = parts.transpose((0, 2, 1))
+    yield Task(Reduce("sum", "float32"), out.shape, {out: form.biased(result())}, sources=[blocks_last])

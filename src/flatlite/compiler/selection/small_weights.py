@@ -1,4 +1,8 @@
-"""Dense layers whose weights have 2 or 4 bits, and stay so."""
+"""Hybrid dense layers whose int4 or int2 weights stay packed in memory, and are unpacked in registers.
+
+Their kernel (`kernels/small_weights.py`) needs a depth, and any blocks of scales, of a multiple of 32, and blocks'
+scales that float16 holds. Other layers take a byte for each weight.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -21,50 +25,82 @@ from flatlite.ops.numerics.arithmetic import Arithmetic, HybridArithmetic
 
 
 def suits(arithmetic: Arithmetic, weights: View) -> bool:
+    """Whether the kernel for small weights can serve a dense layer."""
     if not isinstance(arithmetic, HybridArithmetic) or weights.buffer.stored_type not in SMALL_BITS:
         return False
-    scales, size = arithmetic.weight_scales, arithmetic.block_size
-    with np.errstate(over="ignore"):
-        scales_fit = not size or np.array_equal(np.float16(scales), scales)
-    return scales_fit and len(weights.shape) == 2 and weights.shape[1] % BLOCK == size % BLOCK == 0
+    if arithmetic.block_size:
+        scales = arithmetic.weight_scales
+        with np.errstate(over="ignore"):
+            if not np.array_equal(np.float16(scales), scales):
+                return False
+    return len(weights.shape) == 2 and weights.shape[1] % BLOCK == 0 and arithmetic.block_size % BLOCK == 0
 
 
 def product(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[Task]:
-    """The weights are stored with the least one as 0, which a start for each block of each row makes up for."""
-    (rows, channels), size, bits = out.shape, form.arithmetic.block_size, SMALL_BITS[weights.buffer.stored_type]
-    x, weights, scales = x.reshape(rows, -1, BLOCK), weights.reshape(channels, -1, BLOCK), None
-    starts, least = temporary(x.shape[:2], np.int32), literal(-(2 ** (bits - 1)), np.int32)
-    yield reduction("sum", x, (2,), starts, operate("mul", result(), least), np.int32)
-    if size:
-        scales = form.weight_scales.repeat(size // BLOCK, axis=1)
-        sums = np.einsum("cbd->cb", weights.array(), dtype=np.int16) * scales.astype(np.float64)
-        form.weight_sums, form.weight_scales = constant(sums.sum(axis=1), np.float32), np.ones(1, np.float32)
+    """The tasks that multiply a staged input by small weights.
+
+    The weights are stored unsigned, as w − min_weight. So each block of each row has a start of min_weight × Σ x, which
+    a first task finds.
+    """
+    rows, channels = out.shape
+    bits = SMALL_BITS[weights.buffer.stored_type]
+    x_blocks = x.reshape(rows, -1, BLOCK)
+    weight_blocks = weights.reshape(channels, -1, BLOCK)
+
+    starts = temporary(x_blocks.shape[:2], np.int32)
+    min_weight = literal(-(2 ** (bits - 1)), np.int32)
+    yield reduction("sum", x_blocks, (2,), starts, operate("mul", result(), min_weight), np.int32)
+
+    block_scales = None
+    if form.arithmetic.block_size:
+        # The kernel applies these scales itself, so the format must take its sums as scaled already.
+        block_scales = form.weight_scales.repeat(form.arithmetic.block_size // BLOCK, axis=1)
+        block_sums = np.einsum("cbd->cb", weight_blocks.array(), dtype=np.int16)
+        scaled_sums = block_sums * block_scales.astype(np.float64)
+        form.weight_sums = constant(scaled_sums.sum(axis=1), np.float32)
+        form.weight_scales = np.ones(1, np.float32)
     else:
-        form.start(weights.array(), 2)
-    sources = x.insert(1, channels), weights.insert(0, rows), starts.insert(1, channels)
-    yield Task(SmallMatMul(bits, scales), out.shape, {out: form.finish(result())}, sources=sources)
+        form.start(weight_blocks.array(), 2)  # only for its `weight_sums`: signed inputs need no start of their own
+    sources = [x_blocks.insert(1, channels), weight_blocks.insert(0, rows), starts.insert(1, channels)]
+    yield Task(SmallMatMul(bits, block_scales), out.shape, {out: form.finish(result())}, sources=sources)
 
 
 def pack(tuning: Tuning, store: WeightStore, kind: SmallMatMul, weights: View) -> View:
-    lanes, plain, (_, channels, blocks, _) = tuning.target.lanes, weights.at(0, 0), weights.shape
-    size = blocks * block_bytes(kind.bits, kind.scales is not None)
-    scales = kind.scales is not None and hashlib.sha256(kind.scales.tobytes()).hexdigest()
-    key = store.key_of(plain, None, kind.bits, lanes, scales)
-    packed = LazyConstant(round_up(channels, lanes) * size, np.uint8, partial(_write, kind, plain, lanes), key)
-    return whole(packed).strided((*weights.shape[:2], size), (0, size, 1))
+    """From weights [rows, channels, blocks, BLOCK] to a view [rows, channels, bytes] of a packed constant."""
+    lanes = tuning.target.lanes
+    rows, channels, blocks, _ = weights.shape
+    plain = weights.at(0, 0)
+    channel_bytes = blocks * block_bytes(kind.bits, kind.scales is not None)
+    scales_digest = None if kind.scales is None else hashlib.sha256(kind.scales.tobytes()).hexdigest()
+    key = store.key_of(plain, None, kind.bits, lanes, scales_digest)
+    size = round_up(channels, lanes) * channel_bytes
+    packed = LazyConstant(size, np.uint8, partial(_write_packed, kind, plain, lanes), key)
+    return whole(packed).strided((rows, channels, channel_bytes), (0, channel_bytes, 1))
 
 
-def _write(kind: SmallMatMul, plain: View, lanes: int, packed: Array) -> None:
-    (channels, blocks, _), fields = plain.shape, 8 // kind.bits
+def _write_packed(kind: SmallMatMul, plain: View, lanes: int, packed: Array) -> None:
+    """Write weights [channels, blocks, BLOCK] in the kernel's layout.
 
-    def by_vector(array: Array) -> Array:
-        """From [channels, ...] to [vectors, ..., lanes]."""
-        filled = np.pad(array, [(0, -channels % lanes)] + [(0, 0)] * (array.ndim - 1))
-        return np.ascontiguousarray(np.moveaxis(filled.reshape(-1, lanes, *array.shape[1:]), 1, -1))
+    For each vector of channels and each block, that is [loads, lanes] words of GROUP bytes, and then any scales, as
+    [lanes] float16. Each word holds several groups of weights: the first in the lowest bits of its bytes, and so on.
+    """
+    channels, blocks, _ = plain.shape
+    fields_per_byte = 8 // kind.bits
+    unsigned = np.add(plain.array(), np.int8(2 ** (kind.bits - 1)), order="C")
+    groups = unsigned.view(f"u{GROUP}").reshape(channels, blocks, -1, fields_per_byte)
+    words = groups[..., 0]
+    for field in range(1, fields_per_byte):
+        words = words + (groups[..., field] << (field * kind.bits))
 
-    raised = np.add(plain.array(), np.int8(2 ** (kind.bits - 1)), order="C")
-    groups = raised.view(f"u{GROUP}").reshape(channels, blocks, -1, fields)
-    words = by_vector(sum(groups[..., field] << field * kind.bits for field in range(fields)))  # type: ignore[arg-type]
-    pieces = [words] if kind.scales is None else [words, by_vector(kind.scales.astype(np.float16))]
-    parts = [piece.view(np.uint8).reshape(len(words), blocks, -1) for piece in pieces]
-    np.concatenate(parts, axis=2, out=packed.reshape(len(words), blocks, -1))
+    pieces = [_by_vector(words, lanes)]
+    if kind.scales is not None:
+        pieces.append(_by_vector(kind.scales.astype(np.float16), lanes))
+    by_block = (len(pieces[0]), blocks, -1)
+    np.concatenate([piece.view(np.uint8).reshape(by_block) for piece in pieces], axis=2, out=packed.reshape(by_block))
+
+
+def _by_vector(array: Array, lanes: int) -> Array:
+    """From [channels, ...] to [vectors, ..., lanes], with the last vector filled up with zeros."""
+    missing_channels = -len(array) % lanes
+    filled = np.pad(array, [(0, missing_channels)] + [(0, 0)] * (array.ndim - 1))
+    return np.ascontiguousarray(np.moveaxis(filled.reshape(-1, lanes, *array.shape[1:]), 1, -1))

@@ -1,10 +1,16 @@
-"""Transposed convolutions. Each phase of the strides is a plain convolution with some of the taps, in reverse."""
+"""Selection for transposed convolutions, by the sub-pixel decomposition.
+
+Along one axis with a stride s, input cell i gives its product with tap k to output i × s + k. So the outputs
+j × s + phase, for one *phase* below s, get only the taps phase, phase + s, ..., from the cells j, j − 1, .... That is a
+plain convolution with some of the taps, in reverse. The phases' results are stored interleaved, and cropped at the end.
+"""
 
 from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 
+from flatlite.base.arrays import Array, Shape
 from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.contractions import Factors, Transposed
 from flatlite.compiler.ir.kinds import assign, matmul
@@ -12,47 +18,88 @@ from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import constant, temporary
 from flatlite.compiler.lowering.common import image_margins, is_mostly_padding, windows
 from flatlite.compiler.selection.formats import format_of
-from flatlite.compiler.selection.products import staged
+from flatlite.compiler.selection.products import staged_input
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.geometry.window import Window
 
+MAX_DOT_GROUP = 4  # a dot may read past the end of a run by less than its group
+
 
 def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[Task]:
+    """The tasks of a 2D transposed convolution: up to four products, and a crop.
+
+    Phases with as many taps as each other make one product. In that, the phases down a column are a batch, and those
+    along a row count as channels.
+    """
     x, weights, _, out = factors
+    window = kind.window
     need(weights.buffer.value is not None, "its weights are not constant")
-    window, (channels, *_, depth) = kind.window, weights.shape
-    need(max(window.strides) <= 32, "its strides are too long")
-    kernel = tuple(ceil_div(taps, stride) for taps, stride in zip(window.kernel, window.strides, strict=True))
-    output = tuple(ceil_div(b + n, s) for b, n, s in zip(window.before, out.shape[1:3], window.strides, strict=True))
-    after = tuple(max(wanted - given, 0) for wanted, given in zip(output, x.shape[1:3], strict=True))
-    plain = Window(x.shape[1:3], kernel, (1, 1), (1, 1), tuple(taps - 1 for taps in kernel), after, output)
+    need(max(window.strides) <= tuning.max_transposed_stride, "its strides are too long")
+    plain = _window_of_a_phase(window, x.shape[1:3], out.shape[1:3])
     need(not is_mostly_padding(plain), "it is mostly padding")
 
     form = format_of(tuning, kind.arithmetic, factors)
-    image, tasks = staged(form, x.shape, image_margins(plain))
+    image, tasks = staged_input(form, x.shape, image_margins(plain))
     yield from tasks
-    form.insert_axis(2)
-    centred, (down, across) = form.centred(weights.array()), window.strides
-    sums = temporary((x.shape[0], output[0], down, output[1], across * channels), out.dtype)
-    # Phases with as many taps as each other make one product, in which those along a row count as channels.
-    for rows, columns in product(*map(_phases, window.kernel, window.strides)):
-        (height, tall), (width, wide) = rows.shape, columns.shape
-        cells = windows(image, plain).cut(3, kernel[0] - tall, tall).cut(4, kernel[1] - wide, wide)
-        taps = centred[:, rows % window.kernel[0]][:, :, :, columns % window.kernel[1]].transpose(1, 3, 0, 2, 4, 5)
-        if rows.max() >= window.kernel[0] or columns.max() >= window.kernel[1]:  # no tap reaches these phases
-            cells = constant(np.zeros(depth + 4, form.dot.x)).cut(0, 0, depth).broadcast(cells.shape)
-            taps = np.zeros_like(taps)
-        taps = taps.reshape(height, 1, width * channels, tall, wide, depth)
-        part = sums.cut(2, int(rows.min()), height).cut(4, int(columns.min()) * channels, width * channels)
-        start, value = form.start(taps, 3, width), form.finish(result(), width)
-        yield matmul(form.dot, cells.insert(2, height), constant(taps), start, part, value)
-    full = sums.reshape(x.shape[0], output[0] * down, -1, channels)
-    yield assign(out, full.cut(1, window.before[0], out.shape[1]).cut(2, window.before[1], out.shape[2]))
+
+    batch = x.shape[0]
+    channels, kernel_height, kernel_width, depth = weights.shape
+    stride_down, stride_across = window.strides
+    rows, columns = plain.output
+    sums = temporary((batch, rows, stride_down, columns, stride_across * channels), out.dtype)
+    form.insert_axis(2)  # the phases down a column
+    centred = form.centred(weights.array())
+
+    row_sets = _phase_sets(kernel_height, stride_down)
+    column_sets = _phase_sets(kernel_width, stride_across)
+    for row_taps, column_taps in product(row_sets, column_sets):
+        phases_down, taps_down = row_taps.shape
+        phases_across, taps_across = column_taps.shape
+        joined_channels = phases_across * channels
+
+        # A phase with fewer taps leaves out the window's first cell, which is the furthest back.
+        cells = windows(image, plain)
+        cells = cells.cut(3, plain.kernel[0] - taps_down, taps_down).cut(4, plain.kernel[1] - taps_across, taps_across)
+        filters_shape = (phases_down, 1, joined_channels, taps_down, taps_across, depth)
+        if row_taps.max() < kernel_height and column_taps.max() < kernel_width:
+            picked = centred[:, row_taps][:, :, :, column_taps]  # [channels, *row_taps, *column_taps, depth]
+            filters = picked.transpose(1, 3, 0, 2, 4, 5).reshape(filters_shape)
+        else:  # no tap reaches these phases, so they get only the bias
+            cells = constant(np.zeros(depth + MAX_DOT_GROUP, form.dot.x)).cut(0, 0, depth).broadcast(cells.shape)
+            filters = np.zeros(filters_shape, centred.dtype)
+
+        first_phase_down = int(row_taps.min())
+        first_phase_across = int(column_taps.min())
+        part = sums.cut(2, first_phase_down, phases_down).cut(4, first_phase_across * channels, joined_channels)
+        start = form.start(filters, 3, phases_across)
+        value = form.finish(result(), phases_across)
+        yield matmul(form.dot, cells.insert(2, phases_down), constant(filters), start, part, value)
+
+    uncropped = sums.reshape(batch, rows * stride_down, -1, channels)
+    top, left = window.before
+    yield assign(out, uncropped.cut(1, top, out.shape[1]).cut(2, left, out.shape[2]))
 
 
-def _phases(taps: int, stride: int) -> Iterator[np.ndarray]:
-    """For the phases with more taps, and then those with fewer: [phase, tap] in the order of the input's cells."""
-    count, longer = divmod(taps, stride)
-    for phases, each in (np.arange(longer), count + 1), (np.arange(longer, stride), max(count, 1)):
+def _window_of_a_phase(window: Window, image: Shape, output: Shape) -> Window:
+    """The window over the input of the plain convolution that computes a phase with the most taps."""
+    kernel = tuple(ceil_div(taps, stride) for taps, stride in zip(window.kernel, window.strides, strict=True))
+    axes = zip(window.before, output, window.strides, strict=True)
+    phase_output = tuple(ceil_div(cropped + extent, stride) for cropped, extent, stride in axes)
+    before = tuple(taps - 1 for taps in kernel)
+    after = tuple(max(wanted - given, 0) for wanted, given in zip(phase_output, image, strict=True))
+    return Window(image, kernel, strides=(1, 1), dilations=(1, 1), before=before, after=after, output=phase_output)
+
+
+def _phase_sets(taps: int, stride: int) -> list[Array]:
+    """The taps of one axis as [phase, tap], in the order of the input's cells: for the phases with more, then fewer.
+
+    A phase that has no tap is given one that lies past the filter's end.
+    """
+    count, longer_phases = divmod(taps, stride)
+    longer = (np.arange(longer_phases), count + 1)
+    shorter = (np.arange(longer_phases, stride), max(count, 1))
+    sets = []
+    for phases, taps_each in (longer, shorter):
         if len(phases):
-            yield phases[:, None] + stride * np.arange(each)[::-1]
+            sets.append(phases[:, None] + stride * np.arange(taps_each)[::-1])
+    return sets

@@ -1,7 +1,16 @@
-"""3 × 3 convolutions by Winograd's transforms: 16 products for 2 × 2 outputs, not 36, or 36 for 4 × 4, not 144.
+"""3 × 3 convolutions by Winograd's minimal filtering: 16 products for 2 × 2 outputs, not 36, or 36 for 4 × 4, not 144.
 
-With its weights doubled along each axis the smaller needs only whole numbers, so it is exact for integers too.
-In floats they round, so `kernels/winograd.py` computes directly the outputs that a far larger neighbour would spoil.
+The output is cut into square tiles. With d for a tile's inputs in one channel, and g for a filter, its outputs are
+
+    Aᵀ [Σ (G g Gᵀ) ⊙ (Bᵀ d B)] A
+
+where ⊙ is elementwise and the sum is over the input channels. That makes three steps: the input transform; a matrix
+product for each position of a transformed tile, which is here called a *plane*; and the output transform.
+
+Floats take tiles of 4 × 4 or 2 × 2: F(4 × 4, 3 × 3) or F(2 × 2, 3 × 3). Their transforms round, so an output is
+computed directly if its tile holds a NaN or an infinity, or over 64 times its window's weighted sum of squares
+(`kernels/winograd.py`). With its weights doubled along each axis, the smaller transform needs only whole numbers. So it
+is exact for integers, and serves them where the CPU's byte dot product does not.
 """
 
 from collections.abc import Iterator
@@ -11,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.base.arrays import Array
+from flatlite.base.arrays import Array, Shape
 from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.kinds import WinogradOutput, assign, assign_all, matmul
 from flatlite.compiler.ir.task import Task, apply, result, step
@@ -20,24 +29,28 @@ from flatlite.compiler.kernels.formulas import combination
 from flatlite.compiler.kernels.winograd import Matrix, Stages, both_ways, output_transform
 from flatlite.compiler.lowering.common import image_margins, literal, operate, windows
 from flatlite.compiler.selection.formats import Format
-from flatlite.compiler.selection.products import staged
-from flatlite.compiler.tuning import Tuning
+from flatlite.compiler.selection.products import staged_input
+from flatlite.compiler.tuning import CACHE_LINE_BYTES, Tuning
 from flatlite.jit.targets import FLOAT_DOT
 from flatlite.ops.geometry.window import Window
 from flatlite.shapes.sizes import is_symbolic
 
-_combination = partial(apply, combination)
+HALO = 2  # along each axis, a tile has so many more inputs than outputs
+
+_combination = partial(apply, combination)  # the step for a sum of steps times whole numbers
 
 
 class Transform(NamedTuple):
-    input: Stages
-    weights: Matrix  # too large by the divisor
+    """The three matrices of one of Winograd's algorithms, along one axis."""
+
+    input: Stages  # Bᵀ
+    weights: Matrix  # G, too large by the divisor
     divisor: int
-    output: Stages
+    output: Stages  # Aᵀ
 
     @property
     def side(self) -> int:
-        """Of a tile of outputs."""
+        """How many outputs a tile has along each axis."""
         return len(self.output[-1])
 
 
@@ -65,93 +78,186 @@ LARGE = Transform(
 )  # fmt: skip
 
 
-def best(tuning: Tuning, form: Format, window: Window, weights: View) -> Transform | None:
-    channels, depth = weights.shape[0], weights.shape[-1]
-    is_exact = form.dot == tuning.target.word_dot and form.has_byte_operands and 8 * form.reach < 2**31
-    if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)) or depth % form.dot.group:
+def best_transform(tuning: Tuning, form: Format, window: Window, weights: View) -> Transform | None:
+    """The largest transform that suits a convolution and would repay its cost, if there is one."""
+    channels = weights.shape[0]
+    depth = weights.shape[-1]
+    is_plain_3x3 = (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
+    if not is_plain_3x3 or depth % form.dot.group:
         return None
-    if depth * channels / (depth + channels) < tuning.winograd_least_width:
+    if depth * channels / (depth + channels) < tuning.min_winograd_width:
         return None
-    for transform in (LARGE, SMALL) if form.dot == FLOAT_DOT else (SMALL,) * is_exact:
-        side, (rows, columns) = transform.side, window.output
-        least_tiles = tuning.winograd_least_tiles * (1 if channels * depth <= tuning.winograd_small_weights else 2)
-        if ceil_div(rows, side) * ceil_div(columns, side) >= least_tiles and rows >= 2 * side <= columns:
+
+    rows, columns = window.output
+    for transform in _allowed_transforms(tuning, form):
+        has_small_weights = channels * depth <= tuning.max_small_winograd_weights
+        min_tiles = tuning.min_winograd_tiles if has_small_weights else tuning.min_winograd_tiles_if_large
+        min_extent = tuning.min_winograd_tiles_across * transform.side
+        tiles = ceil_div(rows, transform.side) * ceil_div(columns, transform.side)
+        if tiles >= min_tiles and rows >= min_extent and columns >= min_extent:
             return transform
     return None
 
 
+def _allowed_transforms(tuning: Tuning, form: Format) -> list[Transform]:
+    """The transforms that a number format can take, largest first.
+
+    Transformed bytes need the 16-bit dot. Its totals must fit 32 bits, though the doubled weights make them 4 times as
+    large, and the inputs' zero point, which is still in them, up to twice.
+    """
+    if form.dot == FLOAT_DOT:
+        return [LARGE, SMALL]
+    if form.dot == tuning.target.word_dot and form.has_byte_operands and 8 * form.reach < 2**31:
+        return [SMALL]
+    return []
+
+
+class _Run(NamedTuple):
+    """Consecutive tiles along one axis that all have the same number of outputs."""
+
+    first: int
+    tiles: int
+    outputs: int  # of each tile
+
+
 def convolution(
-    transform: Transform, form: Format, window: Window, shape: tuple[int, ...], weights: Array, out: View
+    transform: Transform, form: Format, window: Window, input_shape: Shape, weights: Array, out: View
 ) -> Iterator[Task]:
+    """The tasks of a Winograd convolution: padding, the input transform, the products and the output transform."""
+    batch, _, _, depth = input_shape
+    channels = out.shape[-1]
     side = transform.side
-    span = side + 2
-    tiles = tuple(ceil_div(extent, side) for extent in window.output)
-    after = tuple(side * t + 2 - b - n for t, b, n in zip(tiles, window.before, window.image, strict=True))
-    tiling = window._replace(kernel=(span, span), strides=(side, side), after=after, output=tiles)
-    image, tasks = staged(form, shape, image_margins(tiling))
+    span = side + HALO
+    tiling = _tiling(window, side)
+    image, tasks = staged_input(form, input_shape, image_margins(tiling))
     yield from tasks
 
-    cells, turned = windows(image, tiling), _planes(span**2, (shape[0], *tiles, shape[-1]), form.dot.x)
-    pixels = [step(cells.at(3, n // span).at(3, n % span)) for n in range(span**2)]
-    values = both_ways(transform.input, pixels, _combination)
-    yield assign_all({turned.at(0, n): values[n // span][n % span] for n in range(span**2)})
+    cells = windows(image, tiling)  # [batch, *tiles, span, span, depth]
+    transformed = _planes(span**2, (batch, *tiling.output, depth), form.dot.x)
+    yield _input_transform(transform, cells, transformed)
 
-    centred, sums = form.centred(weights), _planes(span**2, (shape[0], *tiles, out.shape[-1]), form.dot.total)
-    start, zero = form.start(centred, 3), constant(0, form.dot.total)
-    yield matmul(form.dot, turned, constant(_turned_weights(centred, transform)), zero, sums, result())
+    centred = form.centred(weights)
+    sums = _planes(span**2, (batch, *tiling.output, channels), form.dot.total)
+    filters = constant(_transformed_weights(centred, transform))
+    yield matmul(form.dot, transformed, filters, constant(0, form.dot.total), sums, result())
 
     # The last row or column of tiles may have fewer outputs. Where that is not known, whole ones are cropped.
-    even = tuple(side * count if is_symbolic(n % side) else n for n, count in zip(window.output, tiles, strict=True))
-    full = temporary((shape[0], *even, out.shape[-1]), out.dtype) if any(map(is_symbolic, window.output)) else out
-    spans = [[(0, extent // side, side), (extent // side, int(extent % side > 0), extent % side)] for extent in even]
-    originals = _originals(cells, centred) if form.dot == FLOAT_DOT else None
-    for (top, rows, height), (left, columns, width) in product(*spans):
-        if not (rows and columns):
+    axes = zip(window.output, tiling.output, strict=True)
+    height, width = (side * tiles if is_symbolic(extent % side) else extent for extent, tiles in axes)
+    is_cropped = any(map(is_symbolic, window.output))
+    uncropped = temporary((batch, height, width, channels), out.dtype) if is_cropped else out
+
+    start = form.start(centred, 3)
+    originals = _originals(cells, centred) if form.dot == FLOAT_DOT else []
+    for down, across in product(_runs(height, side), _runs(width, side)):
+        if not (down.tiles and across.tiles):
             continue
-        places = [
-            full.cut(1, side * top + row, rows, side).cut(2, side * left + column, columns, side)
-            for row, column in product(range(height), range(width))
-        ]
-        part, bias = sums.cut(2, top, rows).cut(3, left, columns), step(start)
-        if originals:
-            stores = {place: form.finish(operate("add", result(n), bias)) for n, place in enumerate(places)}
-            sources = [part.transpose((1, 2, 3, 4, 0)), *(v.cut(1, top, rows).cut(2, left, columns) for v in originals)]
-            kind = WinogradOutput(output_transform, inner=1, stages=transform.output, height=height, width=width)
-            yield Task(kind, places[0].shape, stores, sources=sources)
+        places = _output_places(uncropped, side, down, across)
+        own_sums = sums.cut(2, down.first, down.tiles).cut(3, across.first, across.tiles)
+        if form.dot == FLOAT_DOT:
+            own = [view.cut(1, down.first, down.tiles).cut(2, across.first, across.tiles) for view in originals]
+            kind = WinogradOutput(
+                output_transform, inner=1, stages=transform.output, height=down.outputs, width=across.outputs
+            )
+            yield _float_output_transform(kind, form, own_sums, own, start, list(places.values()))
         else:
-            totals = both_ways(transform.output, [step(part.at(0, n)) for n in range(span**2)], _combination)
-            undoubled = [
-                operate("rshift", totals[row][column], literal(2, np.int32))
-                for row, column in product(range(height), range(width))
-            ]
-            codes = [form.finish(operate("add", total, bias)) for total in undoubled]
-            yield assign_all(dict(zip(places, codes, strict=True)))
-    if full is not out:
-        yield assign(out, full.cut(1, 0, out.shape[1]).cut(2, 0, out.shape[2]))
+            yield _integer_output_transform(transform, form, own_sums, start, places)
+    if is_cropped:
+        yield assign(out, uncropped.cut(1, 0, out.shape[1]).cut(2, 0, out.shape[2]))
+
+
+def _tiling(window: Window, side: int) -> Window:
+    """The window whose positions are the tiles, with enough padding after the image to make the last ones whole."""
+    tiles = tuple(ceil_div(extent, side) for extent in window.output)
+    axes = zip(tiles, window.before, window.image, strict=True)
+    after = tuple(side * count + HALO - before - extent for count, before, extent in axes)
+    span = side + HALO
+    return window._replace(kernel=(span, span), strides=(side, side), after=after, output=tiles)
+
+
+def _runs(extent: int, side: int) -> list[_Run]:
+    """The whole tiles along an axis, and then the partial one. Either run may have no tiles."""
+    whole_tiles, remainder = divmod(extent, side)
+    partial_tiles = 1 if remainder > 0 else 0
+    return [_Run(0, whole_tiles, side), _Run(whole_tiles, partial_tiles, remainder)]
+
+
+def _output_places(out: View, side: int, down: _Run, across: _Run) -> dict[tuple[int, int], View]:
+    """For each row and column within a tile, that output of all tiles in two runs, as [batch, *tiles, channels]."""
+    places = {}
+    for row, column in product(range(down.outputs), range(across.outputs)):
+        rows = out.cut(1, side * down.first + row, down.tiles, side)
+        places[row, column] = rows.cut(2, side * across.first + column, across.tiles, side)
+    return places
+
+
+def _input_transform(transform: Transform, cells: View, planes: View) -> Task:
+    """The elementwise task that writes Bᵀ d B of each tile to the planes."""
+    span = transform.side + HALO
+    positions = list(product(range(span), repeat=2))
+    inputs = [step(cells.at(3, row).at(3, column)) for row, column in positions]
+    values = both_ways(transform.input, inputs, _combination)
+    return assign_all({planes.at(0, plane): values[row][column] for plane, (row, column) in enumerate(positions)})
+
+
+def _float_output_transform(
+    kind: WinogradOutput, form: Format, sums: View, originals: list[View], start: View, places: list[View]
+) -> Task:
+    """The output transform of floats, as a kernel that gives a result for each of the `places`."""
+    bias = step(start)
+    stores = {place: form.finish(operate("add", result(number), bias)) for number, place in enumerate(places)}
+    planes_last = sums.transpose((1, 2, 3, 4, 0))
+    return Task(kind, places[0].shape, stores, sources=[planes_last, *originals])
+
+
+def _integer_output_transform(
+    transform: Transform, form: Format, sums: View, start: View, places: dict[tuple[int, int], View]
+) -> Task:
+    """The output transform of integers, which is exact, and so needs only an elementwise task."""
+    bias = step(start)
+    planes = [step(sums.at(0, plane)) for plane in range(sums.shape[0])]
+    totals = both_ways(transform.output, planes, _combination)
+    stores = {}
+    for (row, column), place in places.items():
+        total = operate("rshift", totals[row][column], literal(2, np.int32))  # the weights were 4 times too large
+        stores[place] = form.finish(operate("add", total, bias))
+    return assign_all(stores)
 
 
 def _originals(cells: View, weights: Array) -> list[View]:
-    """What the float output transform needs to test a tile and to compute it directly: its cells, weights and gains."""
-    grid = (*cells.shape[:3], len(weights))
+    """What the float output transform needs to test a tile and to compute it directly: its cells, weights and gains.
+
+    An input channel's gain is the sum of the squares of its weights.
+    """
+    channels = len(weights)
+    grid = (*cells.shape[:3], channels)
     filters = _channels_last(weights)
     gains = constant(np.einsum("nhwd,nhwd->d", weights, weights))
-    return [cells.insert(3, grid[-1]), filters.broadcast(grid + filters.shape[1:]), gains.broadcast(grid + gains.shape)]
+    return [cells.insert(3, channels), filters.broadcast(grid + filters.shape[1:]), gains.broadcast(grid + gains.shape)]
 
 
 def _channels_last(weights: Array) -> View:
-    """The same shape, but stored so that vectors can run along the output channels."""
+    """The weights in the same shape, but stored so that vectors can run along the output channels."""
     return constant(np.ascontiguousarray(weights.transpose(1, 2, 3, 0))).transpose((3, 0, 1, 2))
 
 
-def _planes(count: int, shape: tuple[int, ...], dtype: str) -> View:
-    """[count, *shape], with each tile's planes together, so that a row of tiles is one piece of memory."""
-    spare = 1 if shape[-1] * np.dtype(dtype).itemsize % 64 == 0 else 0  # keeps tiles off each other's cache sets
-    return temporary((*shape[:-1], count + spare, shape[-1]), dtype).cut(3, 0, count).transpose((3, 0, 1, 2, 4))
+def _planes(count: int, shape: Shape, dtype: str) -> View:
+    """A temporary [count, *shape], with each tile's planes together, so that a row of tiles is one piece of memory."""
+    *tiles, channels = shape
+    is_whole_lines = channels * np.dtype(dtype).itemsize % CACHE_LINE_BYTES == 0
+    stored_count = count + 1 if is_whole_lines else count  # a spare plane keeps tiles off each other's cache sets
+    return temporary((*tiles, stored_count, channels), dtype).cut(3, 0, count).transpose((3, 0, 1, 2, 4))
 
 
-def _turned_weights(weights: Array, transform: Transform) -> Array:
-    """From [channels, 3, 3, depth] to [planes, 1, 1, 1, channels, depth]. Integers are not divided."""
-    both = np.kron(transform.weights, transform.weights) / (transform.divisor**2 if weights.dtype.kind == "f" else 1)
+def _transformed_weights(weights: Array, transform: Transform) -> Array:
+    """G g Gᵀ for each filter: from [channels, 3, 3, depth] to [planes, 1, 1, 1, channels, depth].
+
+    Integers are not divided by the transform's divisor, and become int16.
+    """
+    channels, _, _, depth = weights.shape
+    is_float = weights.dtype.kind == "f"
+    divisor = transform.divisor**2 if is_float else 1
+    both_axes = np.kron(transform.weights, transform.weights) / divisor  # [planes, 9]
     taps = weights.transpose(1, 2, 0, 3).astype(np.float32, order="C").reshape(9, -1)
-    planes = (both.astype(np.float32) @ taps).reshape(-1, 1, 1, 1, weights.shape[0], weights.shape[3])
-    return np.asarray(planes, np.float32 if weights.dtype.kind == "f" else np.int16)
+    planes = (both_axes.astype(np.float32) @ taps).reshape(-1, 1, 1, 1, channels, depth)
+    return np.asarray(planes, np.float32 if is_float else np.int16)
