@@ -1,4 +1,8 @@
-"""Run .tflite models from Python."""
+"""Run .tflite models from Python.
+
+`Interpreter` loads and runs a model, `custom_op` adds an op, and `ModelBuilder` writes a model. `install_aliases` makes
+programs that were written for LiteRT use flatlite.
+"""
 
 import sys
 from importlib import import_module
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases
     from flatlite.schema.builder import ModelBuilder
 
+# Pickles of earlier releases name modules that have since moved.
 sys.meta_path.append(OldModuleFinder())
 
 __version__ = "0.2.0"
@@ -52,7 +57,7 @@ __all__ = [
 # Running a model needs neither of these, so they load on first use.
 _LAZY = {"ModelBuilder": ".schema.builder", "install_aliases": ".compat.aliases"}
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:

@@ -1,4 +1,8 @@
-"""LiteRT's `CompiledModel`, over an `Interpreter`."""
+"""LiteRT's `CompiledModel` API, which runs a model's signatures on buffers that the caller keeps.
+
+This module only turns names and positions into tensors. An `Interpreter` loads the model, and the I/O binding in
+`flatlite.interpreter.api.io_binding` runs it on the buffers' own memory.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,47 +33,61 @@ __all__ = [
     "HardwareAccelerator", "IntelOpenVinoOptions", "Options", "QualcommOptions", "TensorBuffer",
 ]  # fmt: skip
 
-PLACEHOLDER = "<placeholder signature>"  # the key of a model that has none
+PLACEHOLDER_KEY = "<placeholder signature>"  # the signature key of a model that has no signatures
 HOST_MEMORY = 1  # LiteRT's number for that kind of buffer
 
 
 class LoadError(ModelError, RuntimeError):
-    """Here LiteRT raises RuntimeError for a missing or damaged file."""
+    """A model that could not be loaded.
+
+    It is a RuntimeError too, since that is what LiteRT's `CompiledModel` raises for a missing or damaged file.
+    """
 
 
-class Side(NamedTuple):
-    """A signature's inputs, or its outputs."""
+class SignatureTensors(NamedTuple):
+    """A signature's inputs, or its outputs: finds them by name or position, and makes buffers for them."""
 
-    noun: str
+    noun: str  # "input" or "output"
     session: Session
-    tensors: Mapping[str, int]
+    tensors: Mapping[str, int]  # each tensor's index in the subgraph, by its name in the signature
 
     def name(self, position: int) -> str:
+        """The name of the tensor at a position in the signature."""
         return list(self.tensors)[as_index(position, len(self.tensors), self.noun, MisfitError)]
 
     def tensor(self, name: str) -> int:
+        """The index in the subgraph of the tensor with this name."""
         if name not in self.tensors:
             raise MisfitError(f"there is no {self.noun} {name!r}, only {list(self.tensors)}")
         return self.tensors[name]
 
     def spec(self, name: str) -> Spec:
-        session, index = self.session, self.tensor(name)
+        """A tensor's present shape and dtype. Asking for an output's may compile the signature."""
+        session = self.session
+        index = self.tensor(name)
         with session.loaded.lock:
             if index not in session.subgraph.inputs:
                 session.allocate()  # its shape follows from those of the inputs
             return Spec(tuple(map(int, session.shape(index))), session.subgraph.tensors[index].dtype)
 
     def details(self, name: str) -> dict[str, Any]:
+        """A tensor's description, in LiteRT's form."""
         spec = self.spec(name)
         # LiteRT calls an input by its place in the signature, and an output by its tensor.
-        index = list(self.tensors).index(name) if self.noun == "input" else self.tensors[name]
-        title = name if self.noun == "input" else self.session.subgraph.tensors[index].name
+        if self.noun == "input":
+            index = list(self.tensors).index(name)
+            title = name
+        else:
+            index = self.tensors[name]
+            title = self.session.subgraph.tensors[index].name
         return {"name": title, "index": index, "dtype": spec.dtype.name, "shape": list(spec.shape)}
 
     def requirements(self, position: int) -> dict[str, Any]:
+        """The size and kind of buffer that a tensor needs, in LiteRT's form."""
         return {"buffer_size": self.spec(self.name(position)).nbytes, "supported_types": [HOST_MEMORY]}
 
     def buffer(self, name: str) -> TensorBuffer:
+        """A new buffer of zeros, of a tensor's present shape and dtype."""
         spec = self.spec(name)
         if spec.dtype == object:
             raise MisfitError(f"a TensorBuffer cannot hold {self.noun} {name!r}, which is not numbers: use Interpreter")
@@ -81,47 +99,52 @@ class Side(NamedTuple):
         return TensorBuffer(np.ndarray(spec.shape, spec.dtype, memory))
 
     def in_order(self, buffers: Mapping[str, TensorBuffer]) -> list[TensorBuffer]:
+        """Buffers given by name, in the signature's order. Each tensor must have one."""
         if buffers.keys() != self.tensors.keys():
             raise MisfitError(f"the {self.noun}s are {list(self.tensors)}, but buffers were given for {list(buffers)}")
         return [buffers[name] for name in self.tensors]
 
-    def loans(self, buffers: Sequence[TensorBuffer]) -> Buffers:
+    def indexed_memory(self, buffers: Sequence[TensorBuffer]) -> Buffers:
+        """Each tensor's index with its buffer's flat memory, as the I/O binding takes them."""
         if len(buffers) != len(self.tensors):
             raise MisfitError(f"the {self.noun}s are {list(self.tensors)}, but {len(buffers)} buffers were given")
         return list(zip(self.tensors.values(), map(memory_of, buffers), strict=True))
 
 
 class BoundSignature(NamedTuple):
+    """One signature of a model, with the I/O binding that runs it on the caller's buffers."""
+
     key: str
-    inputs: Side
-    outputs: Side
-    borrower: IoBinder
+    inputs: SignatureTensors
+    outputs: SignatureTensors
+    binder: IoBinder
 
     @classmethod
     def of(cls, key: str, session: Session, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> Self:
-        return cls(key, Side("input", session, inputs), Side("output", session, outputs), IoBinder(session))
+        return cls(
+            key=key,
+            inputs=SignatureTensors("input", session, inputs),
+            outputs=SignatureTensors("output", session, outputs),
+            binder=IoBinder(session),
+        )
 
     def names(self) -> dict[str, list[str]]:
         return {"inputs": list(self.inputs.tensors), "outputs": list(self.outputs.tensors)}
 
     def run(self, inputs: Sequence[TensorBuffer], outputs: Sequence[TensorBuffer]) -> None:
-        self.borrower.run(self.inputs.loans(inputs), self.outputs.loans(outputs))
+        self.binder.run(self.inputs.indexed_memory(inputs), self.outputs.indexed_memory(outputs))
 
 
 class CompiledModel:
-    """Runs a model's signatures on buffers that the caller keeps. Each is compiled when it is first needed."""
+    """A model whose signatures run on buffers that the caller keeps.
+
+    Load one with `from_file` or `from_buffer`. Make buffers with `create_input_buffers` and `create_output_buffers`,
+    write the inputs, call `run_by_index`, and read the outputs. Each signature is compiled when it is first needed.
+    """
 
     def __init__(self, interpreter: Interpreter, environment: Environment) -> None:
         self.environment = environment
-        main = session_of(interpreter)
-        graph = main.subgraph
-        inputs, outputs = distinct_names(graph, graph.inputs, "input"), distinct_names(graph, graph.outputs, "output")
-        self._functions = [
-            BoundSignature.of(
-                signature.key, session_of(interpreter, signature.key), signature.inputs, signature.outputs
-            )
-            for signature in main.loaded.model.signatures
-        ] or [BoundSignature.of(PLACEHOLDER, main, inputs, outputs)]
+        self._signatures = _bind_signatures(interpreter)  # empty once the model is closed
 
     @classmethod
     def from_file(
@@ -134,7 +157,12 @@ class CompiledModel:
         ops: Iterable[Any] = (),
         limits: Limits = Limits(),
     ) -> Self:
-        interpreter = _interpreter(hardware_accel, options, model_path=model_path, ops=ops, limits=limits)
+        """Load the model in a file.
+
+        Give `hardware_accel` or `options`, not both; the accelerators must include the CPU. `ops` lists custom ops, and
+        `limits` bounds what the model may use, as for `Interpreter`.
+        """
+        interpreter = _load_interpreter(hardware_accel, options, model_path=model_path, ops=ops, limits=limits)
         return cls(interpreter, environment or Environment.create())
 
     @classmethod
@@ -148,83 +176,112 @@ class CompiledModel:
         ops: Iterable[Any] = (),
         limits: Limits = Limits(),
     ) -> Self:
-        interpreter = _interpreter(hardware_accel, options, model_content=model_data, ops=ops, limits=limits)
+        """Load a model from a bytes-like object. The other arguments are those of `from_file`."""
+        interpreter = _load_interpreter(hardware_accel, options, model_content=model_data, ops=ops, limits=limits)
         return cls(interpreter, environment or Environment.create())
 
     def run_by_name(
         self, signature_key: str, input_map: Mapping[str, TensorBuffer], output_map: Mapping[str, TensorBuffer]
     ) -> None:
-        """A buffer that is both an input and an output, such as a language model's cache, is updated in place."""
-        function = self._named(signature_key)
-        function.run(function.inputs.in_order(input_map), function.outputs.in_order(output_map))
+        """Run a signature, given a buffer for each of its inputs and outputs by name.
+
+        A buffer that is both an input and an output, such as a language model's cache, is updated in place.
+        """
+        signature = self._signature_named(signature_key)
+        signature.run(signature.inputs.in_order(input_map), signature.outputs.in_order(output_map))
 
     def run_by_index(
         self, signature_index: int, input_buffers: Sequence[TensorBuffer], output_buffers: Sequence[TensorBuffer]
     ) -> None:
-        self._numbered(signature_index).run(input_buffers, output_buffers)
+        """Run a signature, given a buffer for each of its inputs and outputs in order."""
+        self._signature_at(signature_index).run(input_buffers, output_buffers)
 
     def create_input_buffer_by_name(self, signature_key: str, input_name: str) -> TensorBuffer:
-        return self._named(signature_key).inputs.buffer(input_name)
+        """A new buffer of zeros for one input, at its present shape."""
+        return self._signature_named(signature_key).inputs.buffer(input_name)
 
     def create_output_buffer_by_name(self, signature_key: str, output_name: str) -> TensorBuffer:
-        return self._named(signature_key).outputs.buffer(output_name)
+        """A new buffer of zeros for one output, at the shape that follows from the inputs' present shapes."""
+        return self._signature_named(signature_key).outputs.buffer(output_name)
 
     def create_input_buffers(self, signature_index: int) -> list[TensorBuffer]:
-        inputs = self._numbered(signature_index).inputs
+        """A new buffer of zeros for each input of a signature, in order."""
+        inputs = self._signature_at(signature_index).inputs
         return list(map(inputs.buffer, inputs.tensors))
 
     def create_output_buffers(self, signature_index: int) -> list[TensorBuffer]:
-        outputs = self._numbered(signature_index).outputs
+        """A new buffer of zeros for each output of a signature, in order."""
+        outputs = self._signature_at(signature_index).outputs
         return list(map(outputs.buffer, outputs.tensors))
 
     def resize_input_tensor(
         self, input_index: int, dims: Sequence[int], signature_index: int = 0, strict: bool = True
     ) -> None:
-        function = self._numbered(signature_index)
-        self.resize_input_tensor_by_name(function.key, function.inputs.name(input_index), dims, strict)
+        """Change the shape of an input, given by its position. See `resize_input_tensor_by_name`."""
+        signature = self._signature_at(signature_index)
+        self.resize_input_tensor_by_name(signature.key, signature.inputs.name(input_index), dims, strict)
 
     def resize_input_tensor_by_name(
         self, signature_key: str, input_name: str, dims: Sequence[int], strict: bool = True
     ) -> None:
-        inputs = self._named(signature_key).inputs
+        """Change the shape of an input. Existing buffers keep their size, so create them again afterwards.
+
+        With `strict`, only the sizes that the model marks as -1 may change.
+        """
+        inputs = self._signature_named(signature_key).inputs
         with inputs.session.loaded.lock:
             inputs.session.resize(inputs.tensor(input_name), dims, strict)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        return {function.key: function.names() for function in self._open()}
+        """The names of each signature's "inputs" and "outputs", by the signature's key."""
+        return {signature.key: signature.names() for signature in self._open_signatures()}
 
     def get_signature_by_index(self, index: int) -> dict[str, Any]:
-        function = self._numbered(index)
-        return {"key": function.key, **function.names()}
+        """A signature's "key", and the names of its "inputs" and "outputs"."""
+        signature = self._signature_at(index)
+        return {"key": signature.key, **signature.names()}
 
     def get_num_signatures(self) -> int:
-        return len(self._open())
+        """How many signatures there are. A model that has none is given one, for its main subgraph."""
+        return len(self._open_signatures())
 
     def get_signature_index(self, key: str) -> int:
-        return next((number for number, function in enumerate(self._open()) if function.key == key), -1)
+        """The index of the signature with this key, or -1 if there is none."""
+        for index, signature in enumerate(self._open_signatures()):
+            if signature.key == key:
+                return index
+        return -1
 
     def get_input_tensor_details(self, signature_key: str) -> dict[str, dict[str, Any]]:
-        inputs = self._named(signature_key).inputs
+        """The "name", "index", "dtype" and "shape" of each input, by name. The index is its place in the signature."""
+        inputs = self._signature_named(signature_key).inputs
         return {name: inputs.details(name) for name in inputs.tensors}
 
     def get_output_tensor_details(self, signature_key: str) -> dict[str, dict[str, Any]]:
-        outputs = self._named(signature_key).outputs
+        """The "name", "index", "dtype" and "shape" of each output, by its name in the signature.
+
+        As in LiteRT, "name" and "index" are those of the output's tensor in the subgraph.
+        """
+        outputs = self._signature_named(signature_key).outputs
         return {name: outputs.details(name) for name in outputs.tensors}
 
     def get_input_buffer_requirements(self, input_index: int, signature_index: int = 0) -> dict[str, Any]:
-        return self._numbered(signature_index).inputs.requirements(input_index)
+        """The "buffer_size" in bytes that an input needs, and its "supported_types", which is host memory alone."""
+        return self._signature_at(signature_index).inputs.requirements(input_index)
 
     def get_output_buffer_requirements(self, output_index: int, signature_index: int = 0) -> dict[str, Any]:
-        return self._numbered(signature_index).outputs.requirements(output_index)
+        """The "buffer_size" in bytes that an output needs, and its "supported_types", which is host memory alone."""
+        return self._signature_at(signature_index).outputs.requirements(output_index)
 
     def is_fully_accelerated(self) -> bool:
-        """Whether no op of any signature runs on NumPy."""
-        sessions = [function.inputs.session for function in self._open()]
+        """Whether no op of any signature runs on NumPy. It compiles the signatures to find out."""
+        sessions = [signature.inputs.session for signature in self._open_signatures()]
         with sessions[0].loaded.lock:
             return not any("numpy" in session.allocate().backends.values() for session in sessions)
 
     def close(self) -> None:
-        self._functions = []
+        """Release the model. Using it afterwards raises `StateError`, but its buffers stay valid."""
+        self._signatures = []
 
     def __enter__(self) -> Self:
         return self
@@ -232,25 +289,46 @@ class CompiledModel:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _open(self) -> list[BoundSignature]:
-        if not self._functions:
+    def _open_signatures(self) -> list[BoundSignature]:
+        """The signatures, unless the model has been closed."""
+        if not self._signatures:
             raise StateError("the CompiledModel has been closed")
-        return self._functions
+        return self._signatures
 
-    def _numbered(self, index: int) -> BoundSignature:
-        return self._open()[as_index(index, len(self._functions), "signature", MisfitError)]
+    def _signature_at(self, index: int) -> BoundSignature:
+        return self._open_signatures()[as_index(index, len(self._signatures), "signature", MisfitError)]
 
-    def _named(self, key: str) -> BoundSignature:
-        for function in self._open():
-            if function.key == key:
-                return function
+    def _signature_named(self, key: str) -> BoundSignature:
+        for signature in self._open_signatures():
+            if signature.key == key:
+                return signature
         raise MisfitError(f"there is no signature {key!r}: the model's are {list(self.get_signature_list())}")
 
 
-def _interpreter(accelerators: HardwareAccelerator | None, options: Options | None, **arguments: Any) -> Interpreter:
+def _bind_signatures(interpreter: Interpreter) -> list[BoundSignature]:
+    """The model's signatures. A model that has none gets one, for its main subgraph."""
+    main = session_of(interpreter)
+    signatures = []
+    for signature in main.loaded.model.signatures:
+        session = session_of(interpreter, signature.key)
+        signatures.append(BoundSignature.of(signature.key, session, signature.inputs, signature.outputs))
+    if signatures:
+        return signatures
+    graph = main.subgraph
+    inputs = distinct_names(graph, graph.inputs, "input")
+    outputs = distinct_names(graph, graph.outputs, "output")
+    return [BoundSignature.of(PLACEHOLDER_KEY, main, inputs, outputs)]
+
+
+def _load_interpreter(
+    accelerators: HardwareAccelerator | None, options: Options | None, **arguments: Any
+) -> Interpreter:
+    """An `Interpreter` with the settings that LiteRT's options ask for. `arguments` are passed on to it."""
     if options is not None and accelerators is not None:
         raise ArgumentError("give either options or hardware_accel, not both")
-    options = options or Options(HardwareAccelerator.CPU if accelerators is None else accelerators)
+    if accelerators is None:
+        accelerators = HardwareAccelerator.CPU
+    options = options or Options(accelerators)
     if not options.hardware_accelerators & HardwareAccelerator.CPU:
         asked = HardwareAccelerator(options.hardware_accelerators).name or "no accelerator"
         raise DelegateError(
@@ -258,8 +336,8 @@ def _interpreter(accelerators: HardwareAccelerator | None, options: Options | No
         )
     cpu = options.cpu_options
     resolver = OpResolverType.BUILTIN_REF if cpu.kernel_mode == CpuKernelMode.REFERENCE else OpResolverType.AUTO
+    threads = None if cpu.num_threads in (0, -1) else cpu.num_threads  # either asks for the default
     try:
-        threads = None if cpu.num_threads in (0, -1) else cpu.num_threads
         return Interpreter(num_threads=threads, experimental_op_resolver_type=resolver, **arguments)
     except ModelError as error:
         raise LoadError(str(error)) from error

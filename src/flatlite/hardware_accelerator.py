@@ -1,4 +1,4 @@
-"""LiteRT's `hardware_accelerator`."""
+"""The kinds of processor that a `CompiledModel` can ask for, as in LiteRT's `hardware_accelerator`."""
 
 from enum import IntFlag
 
@@ -6,7 +6,7 @@ __all__ = ["HardwareAccelerator"]
 
 
 class HardwareAccelerator(IntFlag):
-    """Models run on the CPU, so any choice must include it."""
+    """Kinds of processor, as flags to combine with `|`. Models run on the CPU, so any choice must include it."""
 
     CPU = 1
     GPU = 2

@@ -1,4 +1,7 @@
-"""LiteRT's `options`. Only the accelerators, `num_threads` and `kernel_mode` have an effect."""
+"""The options for loading a `CompiledModel`, as in LiteRT's `options`.
+
+Only the accelerators, `num_threads` and `kernel_mode` have an effect.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -14,7 +17,10 @@ __all__ = [
 
 
 class CpuKernelMode(IntEnum):
-    """`REFERENCE` selects the NumPy ops alone. The others all add the native compiler."""
+    """Which kernels run on the CPU.
+
+    `REFERENCE` selects the NumPy ops alone. The others all add the native compiler.
+    """
 
     DELEGATE = 0
     XNNPACK = 0
@@ -24,7 +30,9 @@ class CpuKernelMode(IntEnum):
 
 @dataclass
 class CpuOptions:
-    num_threads: int = 0  # which gives one
+    """Settings for the CPU. Only `num_threads` and `kernel_mode` have an effect."""
+
+    num_threads: int = 0  # 0 and -1 ask for the default, which is one
     kernel_mode: CpuKernelMode | None = None
     enable_ynnpack: bool = False
     xnnpack_flags: int | None = None
@@ -33,6 +41,8 @@ class CpuOptions:
 
 @dataclass
 class GpuOptions:
+    """LiteRT's settings for a GPU. They are accepted, and have no effect."""
+
     enforce_f32: bool = False
     constant_tensor_sharing: bool = False
     infinite_float_capping: bool = False
@@ -42,14 +52,16 @@ class GpuOptions:
 
 
 class QualcommOptions(SimpleNamespace):
-    """Takes any setting."""
+    """LiteRT's settings for Qualcomm's NPUs. Any setting is accepted, and has no effect."""
 
 
 class IntelOpenVinoOptions(SimpleNamespace):
-    """Takes any setting."""
+    """LiteRT's settings for Intel's OpenVINO. Any setting is accepted, and has no effect."""
 
 
 class Options:
+    """The accelerators that a `CompiledModel` may use, which must include the CPU, and the settings of each."""
+
     def __init__(
         self,
         hardware_accelerators: HardwareAccelerator = HardwareAccelerator.CPU,
@@ -66,4 +78,5 @@ class Options:
 
     @classmethod
     def create(cls) -> Self:
+        """The default options: the CPU, with one thread."""
         return cls()

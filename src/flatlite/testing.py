@@ -30,7 +30,11 @@ MAX_OUTPUTS_GUESSED = 4
 
 
 class Operand(NamedTuple):
-    """An input array, or an output's dtype, with what else a model would say about it."""
+    """An input array, or an output's dtype, with what else a model would say about it.
+
+    `scale` and `zero_point` quantise it, for each index along `axis` if they are lists. A `constant` input is stored in
+    the model, as weights are.
+    """
 
     value: Any
     scale: ArrayLike | None = None
@@ -66,53 +70,77 @@ def compare_backends(
     `subject` is a model (a path, bytes or a `ModelBuilder`) or an op as for `run_op`. Integers must be equal; floats
     may differ by `tolerance` times the largest. Returns where each op ran, which shows what was compared.
     """
-    ops, delegates = list(ops), list(delegates)
+    ops = list(ops)
+    delegates = list(delegates)
     source: dict[str, Any]
-    if isinstance(subject, os.PathLike) or (isinstance(subject, str) and os.path.splitext(subject)[1]):
+    has_extension = isinstance(subject, str) and os.path.splitext(subject)[1]  # any other string names an op
+    if isinstance(subject, os.PathLike) or has_extension:
         source = {"model_path": subject}
-    elif isinstance(subject, bytes | bytearray | memoryview | ModelBuilder):
-        source = {"model_content": subject.build() if isinstance(subject, ModelBuilder) else subject}
+    elif isinstance(subject, ModelBuilder):
+        source = {"model_content": subject.build()}
+    elif isinstance(subject, bytes | bytearray | memoryview):
+        source = {"model_content": subject}
     else:
         single = _SingleOp(subject, arrays, options)
-        source, arrays, options = {"model_content": single.model(outputs)}, tuple(single.feed), {}
+        source = {"model_content": single.model(outputs)}
+        arrays = tuple(single.feed)
+        options = {}  # they were the op's and are in the model now; for a model, keywords are inputs by name
         ops += single.ops
 
-    def run_both(**flags: Any) -> tuple[Interpreter, Interpreter, dict[str, str]]:
+    def run_both(**flags: Any) -> tuple[Interpreter, Interpreter, list[str]]:
+        """The tested and the reference interpreter after a run, and a line for each output on which they differ."""
         reference = Interpreter(**source, **flags, ops=ops, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
         tested = Interpreter(**source, **flags, ops=ops, experimental_delegates=delegates)
         got = tested.run(*arrays, **options)
         with _without_option_warnings():
             want = reference.run(*arrays, **options)
-        return tested, reference, {name: gap for name in want if (gap := _gap(got[name], want[name], tolerance))}
+        lines = []
+        for name in want:
+            mismatch = _mismatch(got[name], want[name], tolerance)
+            if mismatch:
+                lines.append(f"output {name!r}: {mismatch}")
+        return tested, reference, lines
 
-    tested, _, gaps = run_both()
-    if gaps:
-        lines = [f"output {name!r}: {gap}" for name, gap in gaps.items()]
-        with _without_option_warnings():
-            tested, reference, _ = run_both(experimental_preserve_all_tensors=True)
-        lines.append(_first_departure(tested, reference, tolerance))
-        raise AssertionError("\n  ".join(["the back ends differ from the NumPy ops", *lines]))
-    return tested.backends()
+    tested, _, lines = run_both()
+    if not lines:
+        return tested.backends()
+    # Keeping every tensor changes how ops are fused and share memory, so it is done only to locate a known fault.
+    with _without_option_warnings():
+        tested, reference, _ = run_both(experimental_preserve_all_tensors=True)
+    lines.append(_first_mismatched_op(tested, reference, tolerance))
+    raise AssertionError("\n  ".join(["the back ends differ from the NumPy ops", *lines]))
 
 
 @contextmanager
 def _without_option_warnings() -> Iterator[None]:
-    """A call prepares its op several times, and only one of them warns of an option."""
+    """Silence the warning that an op ignores an option.
+
+    A call prepares its op several times, and only one of them warns of an option.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", IGNORED_OPTION)
         yield
 
 
-def _first_departure(tested: Interpreter, reference: Interpreter, tolerance: float) -> str:
+def _first_mismatched_op(tested: Interpreter, reference: Interpreter, tolerance: float) -> str:
+    """A line that names the first op whose outputs differ. Both interpreters must have kept every tensor."""
     for op, backend in zip(tested._get_ops_details(), tested.backends(), strict=True):
-        for index in op["outputs"] if backend != "folded" else ():
-            if gap := _gap(tested.get_tensor(index), reference.get_tensor(index), tolerance):
-                return f"first at op {op['index']} ({op['op_name']}) on {backend}, in tensor {index}: {gap}"
+        if backend == "folded":
+            continue
+        for index in op["outputs"]:
+            mismatch = _mismatch(tested.get_tensor(index), reference.get_tensor(index), tolerance)
+            if mismatch:
+                return f"first at op {op['index']} ({op['op_name']}) on {backend}, in tensor {index}: {mismatch}"
     return "no op departs when every tensor is kept, so look at how ops are fused or share memory"
 
 
-def _gap(got: Array, want: Array, tolerance: float) -> str | None:
-    got, want = np.asarray(got), np.asarray(want)
+def _mismatch(got: Array, want: Array, tolerance: float) -> str | None:
+    """How `got` differs from `want`, or None if they agree.
+
+    Floats may differ by `tolerance` times the largest finite magnitude in `want`. Other types must be equal.
+    """
+    got = np.asarray(got)
+    want = np.asarray(want)
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"{Spec(got.shape, got.dtype)}, expected {Spec(want.shape, want.dtype)}"
     if want.dtype.kind in "fc":
@@ -127,28 +155,36 @@ def _gap(got: Array, want: Array, tolerance: float) -> str | None:
 
 
 class _SingleOp:
-    """Writes the model of one op."""
+    """Builds a model that holds one op, from the op's input arrays and options."""
 
     def __init__(self, op: Any, arrays: Sequence[Any], options: Mapping[str, Any]) -> None:
         self.ops = [] if isinstance(op, str) else [op]
         self.name: str = op if isinstance(op, str) else registration(op).name
         self.options = options
-        operands = [_operand(x) for x in arrays]
-        self.inputs = [None if x.value is None else x._replace(value=np.asarray(x.value)) for x in operands]
-        self.feed = [x.value for x in self.inputs if x and not x.constant]
+        self.inputs = [_input_operand(given) for given in arrays]
+        self.feed = [operand.value for operand in self.inputs if operand and not operand.constant]  # a run's arguments
 
     def model(self, outputs: Sequence[Any] | None) -> bytes:
-        return self._builder(self._inferred() if outputs is None else list(map(_operand, outputs))).build()
+        """The model's bytes. Its outputs are inferred unless they are given."""
+        operands = self._infer_outputs() if outputs is None else list(map(_operand, outputs))
+        return self._builder(operands).build()
 
     def _builder(self, outputs: Sequence[Operand]) -> ModelBuilder:
+        """The model with these outputs. They are declared as scalars, since the op works out their shapes."""
         builder = ModelBuilder()
         inputs: list[int | None] = []
-        for number, x in enumerate(self.inputs):
-            if x is None or x.constant:
-                inputs.append(x and builder.constant(x.value, **_quantization(x)))
+        for number, operand in enumerate(self.inputs):
+            if operand is None:
+                inputs.append(None)
+            elif operand.constant:
+                inputs.append(builder.constant(operand.value, **_quantization(operand)))
             else:
-                inputs.append(builder.input(f"input_{number}", x.value.shape, x.value.dtype, **_quantization(x)))
-        written = [builder.tensor((), y.value, name=f"output_{n}", **_quantization(y)) for n, y in enumerate(outputs)]
+                array = operand.value
+                inputs.append(builder.input(f"input_{number}", array.shape, array.dtype, **_quantization(operand)))
+        written = [
+            builder.tensor((), operand.value, name=f"output_{number}", **_quantization(operand))
+            for number, operand in enumerate(outputs)
+        ]
         if _is_builtin(self.name):
             builder.op(self.name, inputs, written, **self.options)
         else:
@@ -156,12 +192,15 @@ class _SingleOp:
         builder.output(*written)
         return builder
 
-    def _inferred(self) -> list[Operand]:
-        """Ops check their outputs against the model's, so likely ones are offered until the op takes some."""
+    def _infer_outputs(self) -> list[Operand]:
+        """Find the number and the types of the op's outputs, by trial.
+
+        Ops check their outputs against the model's, so likely ones are offered until the op takes some.
+        """
         like_inputs = [Operand(x.value.dtype, x.scale, x.zero_point, x.axis) for x in self.inputs if x]
         guesses = [*like_inputs[:1], *map(Operand, (np.bool_, np.int32, np.int64, np.float32))]
-        stated = self.options.get("num_splits") or self.options.get("num")
-        counts = [stated] if stated and _is_builtin(self.name) else range(1, MAX_OUTPUTS_GUESSED + 1)
+        stated_count = self.options.get("num_splits") or self.options.get("num")  # of SPLIT, SPLIT_V and UNPACK
+        counts = [stated_count] if stated_count and _is_builtin(self.name) else range(1, MAX_OUTPUTS_GUESSED + 1)
         errors = []
         for count, guess in product(counts, guesses):
             try:
@@ -175,31 +214,50 @@ class _SingleOp:
         ) from errors[0]
 
     def _outputs_given(self, guess: Sequence[Operand]) -> list[Operand]:
+        """The outputs that the op gives when the model declares `guess`. Raises if the op refuses them."""
         model = self._builder(guess).model()
         loaded = LoadedModel(model, named_ops(map(registration, self.ops)), (), Limits())
-        tensors, (operator,) = model.subgraphs[0].tensors, model.subgraphs[0].operators
-        inputs = [
-            None if x is None or index == ABSENT else declared(tensors[index]).shaped(x.value.shape, read_only(x.value))
-            for index, x in zip(operator.inputs, self.inputs, strict=True)
-        ]
+        tensors = model.subgraphs[0].tensors
+        (operator,) = model.subgraphs[0].operators
+        inputs: list[Spec | None] = []
+        for index, operand in zip(operator.inputs, self.inputs, strict=True):
+            if operand is None or index == ABSENT:
+                inputs.append(None)
+            else:
+                inputs.append(declared(tensors[index]).shaped(operand.value.shape, read_only(operand.value)))
         outputs = [declared(tensors[index]) for index in operator.outputs]
         with _without_option_warnings():
             prepared = ask_op(loaded, operator, inputs, outputs)
         if self.ops and not is_full_form(self.ops[0]):  # only running a plain function tells what it gives
-            results = prepared.op.run(*(x and x.value for x in inputs)) if prepared.op else ()
+            values = [None if spec is None else spec.value for spec in inputs]
+            results = prepared.op.run(*values) if prepared.op else ()
             arrays = results if isinstance(results, tuple | list) else [results]
             return [Operand(np.asarray(array).dtype) for array in arrays]
-        return [
-            Operand(spec.dtype, q.scales, q.zero_points, q.axis) if (q := spec.quantization) else Operand(spec.dtype)
-            for spec in prepared.outputs
-        ]
+        return [_output_operand(spec) for spec in prepared.outputs]
 
 
 def _operand(given: Any) -> Operand:
     return given if isinstance(given, Operand) else Operand(given)
 
 
+def _input_operand(given: Any) -> Operand | None:
+    """An input as an `Operand` that holds an array, or None if it is omitted."""
+    operand = _operand(given)
+    if operand.value is None:
+        return None
+    return operand._replace(value=np.asarray(operand.value))
+
+
+def _output_operand(spec: Spec) -> Operand:
+    """The `Operand` that declares an output with this dtype and quantisation."""
+    quantization = spec.quantization
+    if not quantization:
+        return Operand(spec.dtype)
+    return Operand(spec.dtype, quantization.scales, quantization.zero_points, quantization.axis)
+
+
 def _quantization(operand: Operand) -> dict[str, Any]:
+    """An operand's quantisation, as keywords for `ModelBuilder`."""
     return {"scale": operand.scale, "zero_point": operand.zero_point, "axis": operand.axis}
 
 
