@@ -1,1 +1,1 @@
-"""Other runtimes' import names and APIs, over ours."""
+"""Import hooks that keep other names working: LiteRT's modules, and the modules that old pickles name."""

@@ -29,9 +29,11 @@ class OldModuleFinder:
         return ModuleSpec(name, loader) if name in MOVED else None
 
     def create_module(self, spec: ModuleSpec) -> None:
+        """Return None, which asks Python for an ordinary empty module."""
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        """Fill an old module with its classes, from where they are now."""
         from pkgutil import resolve_name
 
         for name, place in MOVED[module.__name__].items():

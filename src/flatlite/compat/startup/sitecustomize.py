@@ -7,15 +7,20 @@ import os
 import sys
 
 folder = os.path.dirname(__file__)
+# With this folder off the path, the import at the end finds the `sitecustomize` that this one hides.
 sys.path[:] = [entry for entry in sys.path if entry != folder]
 
-if os.environ.get("FLATLITE_ALIASES") == str(sys.hexversion) + os.pathsep + os.path.realpath(sys.prefix):
+# Only the Python that set the variable, in the same environment, is known to be able to import flatlite.
+this_python = str(sys.hexversion) + os.pathsep + os.path.realpath(sys.prefix)
+if os.environ.get("FLATLITE_ALIASES") == this_python:
     from importlib.machinery import SourceFileLoader
 
     # By its path, since an import would load all of flatlite into a process that may never use it.
-    name, path = "flatlite.compat.aliases", os.path.join(os.path.dirname(folder), "aliases.py")
+    name = "flatlite.compat.aliases"
+    path = os.path.join(os.path.dirname(folder), "aliases.py")
     if name not in sys.modules:
-        aliases = sys.modules[name] = type(sys)(name)
+        aliases = type(sys)(name)  # an empty module, without importing `types`
+        sys.modules[name] = aliases
         aliases.__file__ = path
         SourceFileLoader(name, path).exec_module(aliases)
         aliases.install_aliases()
