@@ -1,4 +1,4 @@
-"""Judging nodes, and running each partition as one ONNX Runtime session."""
+"""The `OnnxRuntime` delegate, which translates each partition to an ONNX graph and runs it as one session."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -17,7 +17,11 @@ TYPES = ("float32", "int32", "int64", "bool")
 
 
 class OnnxRuntime(Delegate):
-    """Runs float ops on an execution provider, such as "cpu" or "cuda". `options` are that provider's own."""
+    """A delegate that runs float ops on one of ONNX Runtime's execution providers, such as "cpu" or "cuda".
+
+    `options` are that provider's own, and `threads` is how many threads ONNX Runtime may use within an op. An op is
+    taken if it has a bridge: a function that translates it to ONNX. `bridges.register` adds one.
+    """
 
     __module__ = "flatlite.interpreter.delegates.onnxruntime"  # for pickles, which must name no internal module
     name = "onnxruntime"
@@ -35,6 +39,7 @@ class OnnxRuntime(Delegate):
         self.threads = threads
 
     def declines(self, node: Node) -> str | None:
+        """Why this node cannot run on ONNX Runtime, or None if it can."""
         if node.name not in self.bridges:
             return "it has no bridge"
         if not node.is_stock and BUILT_IN_OPS.find(node.name):
@@ -46,8 +51,9 @@ class OnnxRuntime(Delegate):
                 return f"it has a {spec} tensor, and only {', '.join(TYPES)} are bridged"
             if spec.size == 0 and spec.value is None:
                 return f"its {spec} tensor is empty"
+        run_time_inputs = [spec for spec in node.inputs if spec and spec.value is None]
         try:  # a bridge judges a node by translating it, here into a graph that is dropped
-            self._translate(OnnxGraph([spec for spec in node.inputs if spec and spec.value is None]), node)
+            self._translate(OnnxGraph(run_time_inputs), node)
         except OpError as reason:
             return str(reason)
         except NotConstant as missing:
@@ -55,6 +61,7 @@ class OnnxRuntime(Delegate):
         return None
 
     def compile(self, partition: Partition) -> Executable:
+        """Translate a partition to one ONNX model, and start a session for it."""
         graph = OnnxGraph(partition.inputs)
         for node in partition.nodes:
             self._translate(graph, node)
@@ -64,9 +71,10 @@ class OnnxRuntime(Delegate):
             return Executable(lambda arrays: lambda: None)
         started = session.start(graph.serialize(outputs), self.provider, self.options, self.threads)
         inputs = {graph.name(spec): spec for spec in partition.inputs}
-        return Executable(_Compiled(started, inputs, outputs, graph.checks).bind)
+        return Executable(_CompiledPartition(started, inputs, outputs, graph.checks).bind)
 
     def _translate(self, graph: OnnxGraph, node: Node) -> None:
+        """Have a node's bridge add it to the graph, and note which ONNX values are its outputs."""
         results = self.bridges[node.name](graph, node)
         names = [results] if isinstance(results, str) else results
         if not isinstance(names, list | tuple) or len(names) != len(node.outputs):
@@ -75,17 +83,20 @@ class OnnxRuntime(Delegate):
             graph.define(spec, name)
 
 
-class _Compiled(NamedTuple):
+class _CompiledPartition(NamedTuple):
+    """A partition's ONNX Runtime session, with its tensors and checks by their names in the ONNX graph."""
+
     session: Any
     inputs: Mapping[str, Spec]
     outputs: Mapping[str, Spec]
     checks: Mapping[str, Callable[[Array], None]]
 
     def bind(self, arrays: Mapping[Spec, Array]) -> Callable[[], None]:
+        """The step that runs the session on these arrays, applies the checks, and copies the results into place."""
         # Not an IOBinding, which copies an input to the device once, when it is bound.
         feed = {name: arrays[spec] for name, spec in self.inputs.items()}
-        places = {name: arrays[spec] for name, spec in self.outputs.items()}
-        wanted = [*places, *self.checks]
+        destinations = {name: arrays[spec] for name, spec in self.outputs.items()}
+        wanted = [*destinations, *self.checks]
 
         def step() -> None:
             try:
@@ -94,9 +105,9 @@ class _Compiled(NamedTuple):
                 raise DelegateError(f"ONNX Runtime failed: {error}") from error
             for name, test in self.checks.items():
                 test(results[name])
-            for name, place in places.items():
-                if results[name].shape != place.shape:  # ONNX Runtime only logs this, and NumPy would broadcast
+            for name, destination in destinations.items():
+                if results[name].shape != destination.shape:  # ONNX Runtime only logs this, and NumPy would broadcast
                     raise DelegateError(f"a bridge gave shape {list(results[name].shape)} for {self.outputs[name]}")
-                place[...] = results[name]
+                destination[...] = results[name]
 
         return step

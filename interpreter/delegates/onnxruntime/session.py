@@ -19,6 +19,7 @@ onnxruntime.set_default_logger_severity(FATAL)
 
 
 def full_name(provider: str) -> str:
+    """ONNX Runtime's name for a provider, as "CUDAExecutionProvider" for "cuda". Raises if this build lacks it."""
     present: list[str] = onnxruntime.get_available_providers()
     for name in present:
         if provider.lower() in (name.lower(), name.removesuffix(SUFFIX).lower()):
@@ -28,6 +29,7 @@ def full_name(provider: str) -> str:
 
 
 def start(model: bytes, provider: str, options: Mapping[str, object], threads: int) -> Any:
+    """Start an `InferenceSession` for a serialised ONNX model. Raises if the provider cannot be used."""
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = FATAL
     settings.intra_op_num_threads = threads
@@ -49,8 +51,13 @@ def start(model: bytes, provider: str, options: Mapping[str, object], threads: i
 
 
 def _warn_of_cpu_work(session: Any, provider: str) -> None:
+    """Warn of any operators that ONNX Runtime has assigned to the CPU in place of the chosen provider."""
     parts = session.get_provider_graph_assignment_info()
-    left = {node.op_type for part in parts if part.ep_name != provider for node in part.get_nodes()}
-    if left:
+    cpu_ops: set[str] = set()
+    for part in parts:
+        if part.ep_name != provider:
+            cpu_ops.update(node.op_type for node in part.get_nodes())
+    if cpu_ops:
         share = "some" if any(part.ep_name == provider for part in parts) else "all"
-        warnings.warn(f"{provider} leaves {share} of a partition to the CPU: {', '.join(sorted(left))}", stacklevel=2)
+        listed = ", ".join(sorted(cpu_ops))
+        warnings.warn(f"{provider} leaves {share} of a partition to the CPU: {listed}", stacklevel=2)

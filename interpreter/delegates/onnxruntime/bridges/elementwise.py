@@ -1,4 +1,4 @@
-"""Ops that work element by element."""
+"""Bridges for the ops that work element by element."""
 
 from functools import reduce
 from math import pi, sqrt
@@ -44,12 +44,14 @@ LOGIC = {
 
 @bridge(*SAME_MEANING)
 def same_meaning(g: OnnxGraph, node: Node) -> str:
+    """A float op that is one ONNX operator under another name."""
     require_floats(node)
     return g.add(SAME_MEANING[node.name], *node.inputs)
 
 
 @bridge(*ARITHMETIC)
 def arithmetic(g: OnnxGraph, node: Node) -> str:
+    """A binary op with its fused activation. On integers, division and fused activations are declined."""
     result = g.add(ARITHMETIC[node.name], *node.inputs)
     if node.outputs[0].dtype == np.float32:
         return clamped(g, result, node.op.bounds)
@@ -60,6 +62,7 @@ def arithmetic(g: OnnxGraph, node: Node) -> str:
 
 @bridge("ADD_N")
 def add_in_order(g: OnnxGraph, node: Node) -> str:
+    """A chain of additions from left to right, which fixes the order of rounding."""
     return reduce(lambda total, term: g.add("Add", total, term), map(g.name, node.inputs))
 
 
@@ -91,15 +94,23 @@ def leaky_relu(g: OnnxGraph, node: Node) -> str:
 
 @bridge("LOGISTIC")
 def logistic(g: OnnxGraph, node: Node) -> str:
-    """ONNX Runtime's Sigmoid loses small results: it gives 0 at −20, where a logarithm may follow."""
+    """1 / (1 + exp(−x)), written out.
+
+    ONNX Runtime's Sigmoid loses small results: it gives 0 at −20, where a logarithm may follow.
+    """
     return g.add("Reciprocal", g.add("Add", g.add("Exp", g.add("Neg", *node.inputs)), 1.0))
 
 
 @bridge("GELU")
 def gelu(g: OnnxGraph, node: Node) -> str:
+    """x × Φ(x), where Φ(x) = (1 + erf(x / √2)) / 2.
+
+    The approximate form has tanh(√(2 / π) × (x + 0.044715 x³)) in place of the erf.
+    """
     (x,) = node.inputs
     if node.options["approximate"]:
-        cubic = g.add("Add", x, g.add("Mul", g.add("Mul", g.add("Mul", x, x), x), 0.044715))
+        cube = g.add("Mul", g.add("Mul", x, x), x)
+        cubic = g.add("Add", x, g.add("Mul", cube, 0.044715))
         gate = g.add("Tanh", g.add("Mul", cubic, sqrt(2 / pi)))
     else:
         gate = g.add("Erf", g.add("Div", x, sqrt(2)))
@@ -118,9 +129,10 @@ def not_equal(g: OnnxGraph, node: Node) -> str:
 
 @bridge("SELECT", "SELECT_V2")
 def select(g: OnnxGraph, node: Node) -> str:
-    condition, a, b = operands(node)
-    require(a.dtype != bool, "it chooses between booleans, which ONNX Runtime's Where cannot")
-    chosen = g.add("Where", g.add("Reshape", condition, node.op.condition_shape), a, b)
+    """A Where, with the condition reshaped so that it broadcasts as the op requires."""
+    condition, if_true, if_false = operands(node)
+    require(if_true.dtype != bool, "it chooses between booleans, which ONNX Runtime's Where cannot")
+    chosen = g.add("Where", g.add("Reshape", condition, node.op.condition_shape), if_true, if_false)
     return g.add("Reshape", chosen, node.op.shape)
 
 
