@@ -19,7 +19,7 @@ TOP_LEVEL_FOLDERS = "schema", "ops", "interpreter", "tools"
 
 
 def without_wheels(*, is_free_threaded: bool, is_32_bit: bool, is_windows: bool) -> set[str]:
-    """The packages to leave out, beyond those that their markers do."""
+    """The dependencies that have no wheel for this kind of Python, beyond those that their markers leave out."""
     names = set()
     if is_32_bit:
         names |= {"llvmlite", "ml_dtypes"}
@@ -29,13 +29,17 @@ def without_wheels(*, is_free_threaded: bool, is_32_bit: bool, is_windows: bool)
 
 
 def requirements(left_out: set[str]) -> list[str]:
+    """The dependencies that pyproject.toml lists, but for the packages named in `left_out`."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
     listed = project["tool"]["flatlite"]["dependencies"]
     return [requirement for requirement in listed if re.split(r"[^\w.-]", requirement)[0] not in left_out]
 
 
 def package_folders(*, is_editable: bool) -> dict[str, str]:
-    """The folder of each package that does not lie inside its parent's. Git on Windows may check links out as files."""
+    """The `package_dir` for setuptools: the folder of each package that does not lie inside its parent's.
+
+    An editable install needs only src, if the links there work. Git on Windows may check links out as files.
+    """
     has_links = all((ROOT / "src" / "flatlite" / name).is_dir() for name in TOP_LEVEL_FOLDERS)
     if is_editable and has_links:
         return {"": "src"}
@@ -43,6 +47,7 @@ def package_folders(*, is_editable: bool) -> dict[str, str]:
 
 
 def packages() -> list[str]:
+    """The name of every package to install, in src/flatlite and in the top-level folders."""
     from setuptools import find_namespace_packages
 
     found = set()

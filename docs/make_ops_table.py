@@ -22,7 +22,7 @@ from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS, Registration
 from flatlite.schema.wire.layout import MODEL
 
 # The keywords that a prepare step gets from the interpreter, and not from a node's options.
-FACTS = {"out", "outputs", "intermediates", "raw_options", "sparse_inputs", "all_options", "context"}
+INTERPRETER_KEYWORDS = {"out", "outputs", "intermediates", "raw_options", "sparse_inputs", "all_options", "context"}
 
 OPS = """\
 # Supported ops
@@ -78,70 +78,122 @@ This page is written from the ops' docstrings by `python docs/make_ops_table.py`
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+    """A Markdown table."""
+    lines = []
+    for row in [header, ["---"] * len(header), *rows]:
+        cells = [cell.replace("|", r"\|") for cell in row]
+        lines.append("| " + " | ".join(cells) + " |")
+    return "\n".join(lines)
 
 
 def version_and_types(op: Registration) -> list[str]:
-    listed = "any" if op.types == ALL_TYPES.split() else ", ".join(op.types) or "not restricted by one input"
-    return [str(op.version or "any"), (f"input {op.typed}: " if op.typed else "") + listed]
+    """An op's "Version" and "Types" cells."""
+    if op.types == ALL_TYPES.split():
+        types = "any"
+    elif op.types:
+        types = ", ".join(op.types)
+    else:
+        types = "not restricted by one input"
+    if op.typed:
+        types = f"input {op.typed}: {types}"
+    return [str(op.version or "any"), types]
 
 
 def docstring(op: Registration) -> str:
-    if text := inspect.getdoc(op._prepare):
+    """The docstring of an op's prepare step, which it must have."""
+    text = inspect.getdoc(op._prepare)
+    if text:
         return text
     raise ValueError(f"the prepare step of {op.name} needs a docstring; docs/make_ops_table.py shows the form")
 
 
 def summary(op: Registration) -> str:
+    """The first paragraph of an op's docstring, on one line."""
     return docstring(op).partition("\n\n")[0].replace("\n", " ")
 
 
 def link(op: Registration) -> str:
+    """A Markdown link to an op's entry in the reference."""
     return f"[`{op.name}`](custom-op-reference.md#{op.name.lower()})"
 
 
 def option_row(name: str, option: inspect.Parameter, meaning: str) -> list[str]:
-    type = "" if option.annotation is option.empty else inspect.formatannotation(option.annotation)
-    type = re.sub(r"(\w+\.)*Sequence\[(\w+)\]", r"list of \2", type.removesuffix(" | None"))
+    """An option's name, type, default and meaning, from the prepare step's keyword for it."""
+    annotation = "" if option.annotation is option.empty else inspect.formatannotation(option.annotation)
+    type_name = re.sub(r"(\w+\.)*Sequence\[(\w+)\]", r"list of \2", annotation.removesuffix(" | None"))
     default = list(option.default) if isinstance(option.default, tuple) else option.default
-    return [f"`{name}`", type, "required" if default is option.empty else f"`{default!r}`", meaning]
+    return [f"`{name}`", type_name, "required" if default is option.empty else f"`{default!r}`", meaning]
+
+
+def parse_fields(paragraph: str) -> dict[str, str]:
+    """The `name: description` lines of a docstring's last paragraph, with continued lines joined."""
+    fields = {}
+    for line in re.sub(r"\n +", " ", paragraph).splitlines():
+        name, _, description = line.partition(": ")
+        fields[name] = description
+    return fields
+
+
+def option_name(parameter: str) -> str:
+    """The option that a keyword stands for. One that is a Python keyword is spelled with `_` after it."""
+    if parameter.endswith("_") and keyword.iskeyword(parameter[:-1]):
+        return parameter[:-1]
+    return parameter
 
 
 def entry(op: Registration) -> str:
-    prose, _, fields = docstring(op).rpartition("\n\n")
-    described = dict(line.partition(": ")[::2] for line in re.sub(r"\n +", " ", fields).splitlines())
-    inputs, options, missing = [], [], []
+    """An op's section of the reference. Raises if its docstring does not match its signature."""
+    prose, _, last_paragraph = docstring(op).rpartition("\n\n")
+    fields = parse_fields(last_paragraph)  # each is removed as it is used, so any that remain are unknown
+    inputs = []
+    options = []
+    missing = []
     for name, parameter in inspect.signature(op._prepare).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY:
-            name = name[:-1] if name.endswith("_") and keyword.iskeyword(name[:-1]) else name
-            options += [] if name in FACTS else [option_row(name, parameter, described.pop(name, ""))]
+            option = option_name(name)
+            if option not in INTERPRETER_KEYWORDS:
+                options.append(option_row(option, parameter, fields.pop(option, "")))
         elif parameter.kind is not parameter.VAR_KEYWORD:
-            missing += [] if name in described else [name]
+            if name not in fields:
+                missing.append(name)
             role = "Input" if parameter.default is parameter.empty else "Optional input"
-            inputs.append([role, f"`{name}`", described.pop(name, "")])
-    outputs = [["Output", f"`{name[3:]}`", described.pop(name)] for name in list(described) if name.startswith("-> ")]
-    missing += [] if outputs else ["-> output"]
-    if missing or described:
-        raise ValueError(f"the last paragraph of {op.name}'s docstring lacks {missing}, and has unknown {[*described]}")
+            inputs.append([role, f"`{name}`", fields.pop(name, "")])
+
+    outputs = []
+    for name in list(fields):
+        if name.startswith("-> "):
+            outputs.append(["Output", f"`{name.removeprefix('-> ')}`", fields.pop(name)])
+    if not outputs:
+        missing.append("-> output")
+    if missing or fields:
+        raise ValueError(f"the last paragraph of {op.name}'s docstring lacks {missing}, and has unknown {[*fields]}")
+
     parts = [f"## {op.name}", prose, table(["Tensor", "Name", "Type and shape"], inputs + outputs)]
-    return "\n\n".join([*parts, table(["Option", "Type", "Default", "Meaning"], options)] if options else parts)
+    if options:
+        parts.append(table(["Option", "Type", "Default", "Meaning"], options))
+    return "\n\n".join(parts)
 
 
 def families(ops: Iterable[Registration]) -> str:
-    """A row for each module, under the first sentence of its docstring."""
+    """The table of Select TF ops: a row for each module, under the first sentence of its docstring."""
     names = defaultdict(list)
     for op in ops:
         names[FOREIGN_OPS.modules[op.name]].append(f"`{op.name.removeprefix('Flex')}`")
-    titles = {module: re.split(r"\.\s", f"{import_module(module).__doc__} ")[0] for module in names}
-    return table(["Family", "Ops"], ([titles[module], ", ".join(names[module])] for module in sorted(names)))
+    rows = []
+    for module in sorted(names):
+        title = re.split(r"\.\s", f"{import_module(module).__doc__} ")[0]
+        rows.append([title, ", ".join(names[module])])
+    return table(["Family", "Ops"], rows)
 
 
 def pages() -> dict[str, str]:
-    stock, guests = (sorted(catalogue, key=lambda op: op.name) for catalogue in (BUILT_IN_OPS, FOREIGN_OPS))
-    builtins = [op for op in stock if op.name in MODEL.members("BuiltinOperator")]
-    flex = [op for op in guests if op.name.startswith("Flex")]
-    customs, micro = [op for op in stock if op not in builtins], [op for op in guests if op not in flex]
+    """The text of each page, by its file's name."""
+    built_in_ops = sorted(BUILT_IN_OPS, key=lambda op: op.name)
+    foreign_ops = sorted(FOREIGN_OPS, key=lambda op: op.name)
+    builtins = [op for op in built_in_ops if op.name in MODEL.members("BuiltinOperator")]
+    customs = [op for op in built_in_ops if op not in builtins]
+    flex = [op for op in foreign_ops if op.name.startswith("Flex")]
+    micro = [op for op in foreign_ops if op not in flex]
     header = ["Op", "Version", "Types"]
 
     def described(ops: list[Registration]) -> str:

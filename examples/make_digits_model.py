@@ -18,7 +18,10 @@ from sklearn.datasets import load_digits
 import flatlite
 
 HELD_OUT = 360
-EPOCHS, BATCH, LEARNING_RATE, MOMENTUM = 20, 32, 0.05, 0.9
+EPOCHS = 20
+BATCH = 32
+LEARNING_RATE = 0.05
+MOMENTUM = 0.9
 
 # Two 3×3 convolutions, each with a ReLU and a 2×2 max pool, then a dense layer. Output channels come first.
 WEIGHT_SHAPES = [(16, 3, 3, 1), (32, 3, 3, 16), (10, 2 * 2 * 32)]
@@ -40,21 +43,25 @@ def patches(images):
 
 
 def convolve(images, weights):
+    """A 3×3 convolution with SAME padding, as a product with the patches (im2col)."""
     return np.tensordot(patches(images), weights, axes=([3, 4, 5], [1, 2, 3]))
 
 
 def pool(images):
+    """A 2×2 max pool."""
     batch, rows, columns, channels = images.shape
     return images.reshape(batch, rows // 2, 2, columns // 2, 2, channels).max(axis=(2, 4))
 
 
 def unpool(images):
+    """Repeat each pixel 2×2 times, which gives the shape from before `pool`."""
     return images.repeat(2, axis=1).repeat(2, axis=2)
 
 
 def forward(layers, x):
-    """Each layer's input, and its output before any pooling."""
-    inputs, outputs = [x], []
+    """Run the float network. Returns each layer's input, and its output before any pooling."""
+    inputs = [x]
+    outputs = []
     for weights, bias in layers[:-1]:
         outputs.append(np.maximum(convolve(inputs[-1], weights) + bias, 0))
         inputs.append(pool(outputs[-1]))
@@ -64,23 +71,29 @@ def forward(layers, x):
 
 
 def gradients(layers, x, labels):
-    """Of the mean cross-entropy, for each layer's weights and bias."""
+    """The gradient of the mean cross-entropy for each layer's weights and bias, by backpropagation."""
     inputs, outputs = forward(layers, x)
     odds = np.exp(outputs[-1] - outputs[-1].max(axis=1, keepdims=True))
+    # At the scores, the gradient is their softmax less the one-hot labels.
     error = (odds / odds.sum(axis=1, keepdims=True) - np.eye(10)[labels]) / len(x)
     found = [(error.T @ inputs[-1].reshape(len(x), -1), error.sum(axis=0))]
     error = (error @ layers[-1][0]).reshape(inputs[-1].shape)
     for n in reversed(range(len(layers) - 1)):
         passed = (outputs[n] == unpool(inputs[n + 1])) & (outputs[n] > 0)  # by the pool and by the ReLU
         error = unpool(error) * passed
-        found.append((np.tensordot(error, patches(inputs[n]), axes=([0, 1, 2], [0, 1, 2])), error.sum(axis=(0, 1, 2))))
+        weight_gradient = np.tensordot(error, patches(inputs[n]), axes=([0, 1, 2], [0, 1, 2]))
+        found.append((weight_gradient, error.sum(axis=(0, 1, 2))))
+        # Back through a convolution: flip its kernel, and swap its input and output channels.
         error = convolve(error, layers[n][0][:, ::-1, ::-1].swapaxes(0, 3))
     return found[::-1]
 
 
 def train(rng, x, labels):
     """Gradient descent with momentum, at a rate that falls to zero."""
-    layers = [(rng.normal(0, np.sqrt(2 / np.prod(shape[1:])), shape), np.zeros(shape[0])) for shape in WEIGHT_SHAPES]
+    layers = []
+    for shape in WEIGHT_SHAPES:
+        deviation = np.sqrt(2 / np.prod(shape[1:]))  # He initialisation
+        layers.append((rng.normal(0, deviation, shape), np.zeros(shape[0])))
     parameters = [array for layer in layers for array in layer]
     velocities = [np.zeros_like(array) for array in parameters]
     for epoch in range(EPOCHS):
@@ -94,7 +107,8 @@ def train(rng, x, labels):
 
 def int8_coding(values):
     """The scale and zero point with which −128..127 spans the values, and zero."""
-    low, high = min(values.min(), 0), max(values.max(), 0)
+    low = min(values.min(), 0)
+    high = max(values.max(), 0)
     scale = (high - low) / 255
     return {"scale": scale, "zero_point": round(-128 - low / scale)}
 
@@ -133,6 +147,7 @@ def build(layers, examples):
 
 
 def main(folder):
+    """Train and save the model, print its accuracy, and save the sample digits beside it."""
     rng = np.random.default_rng(0)
     (pixels, labels), (test_pixels, test_labels) = load(rng)
     layers = train(rng, pixels / 255, labels)

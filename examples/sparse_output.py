@@ -16,7 +16,9 @@ import numpy as np
 
 import flatlite
 
-CLASSES, DEPTH, WANTED = 10_000, 256, 42
+CLASSES = 10_000
+DEPTH = 256
+WANTED = 42  # the class to score
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((2, DEPTH), np.float32)
@@ -25,6 +27,7 @@ BIAS = rng.standard_normal(CLASSES, np.float32)
 
 
 def build_model(form, is_sparse):
+    """A model of one layer, in "float" or "hybrid" form, that scores one class if `is_sparse` and otherwise all."""
     builder = flatlite.ModelBuilder()
     x = builder.input("x", X.shape)
     if form == "hybrid":  # int8 weights with one scale and no zero point; the op quantises x as it runs
@@ -33,7 +36,8 @@ def build_model(form, is_sparse):
     else:
         weights = builder.constant(WEIGHTS)
     if is_sparse:
-        lookup, y = builder.input("lookup", [1], np.int32), builder.tensor([len(X)], name="y")
+        lookup = builder.input("lookup", [1], np.int32)
+        y = builder.tensor([len(X)], name="y")
         builder.custom("SPARSE_OUTPUT_FULLY_CONNECTED", [x, lookup, weights, BIAS], y)
     else:
         y = builder.op("FULLY_CONNECTED", [x, weights, BIAS], builder.tensor([len(X), CLASSES], name="y"))
@@ -49,13 +53,16 @@ def run_in_python(model, *inputs):
 
 
 def run_in_shell(folder, *arguments):
+    """Run the `flatlite` command in a folder, and return the output `y` from the JSON that it prints."""
     print("  $ flatlite", shlex.join(arguments))
     command = [sys.executable, "-m", "flatlite", *arguments]
     return json.loads(subprocess.check_output(command, cwd=folder))["y"]
 
 
 def show(form, folder):
-    sparse, full = folder / f"sparse_{form}.tflite", folder / f"full_{form}.tflite"
+    """Check that the sparse and the full layer agree in one form, and print what each costs."""
+    sparse = folder / f"sparse_{form}.tflite"
+    full = folder / f"full_{form}.tflite"
     build_model(form, is_sparse=True).save(sparse)
     build_model(form, is_sparse=False).save(full)
     np.save(folder / "x.npy", X)
