@@ -71,7 +71,7 @@ def peak_bytes() -> int | None:
 
 def serve() -> None:
     """Answer the parent's requests until it ends this process."""
-    requests = sys.stdin.buffer
+    requests = os.fdopen(os.dup(0), "rb")
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a runtime or a custom op may print, which must not get among the replies
 
@@ -79,6 +79,7 @@ def serve() -> None:
         pickle.dump(value, replies)
         replies.flush()
 
+    requests.peek(1)  # the parent starts the runtimes one after another, and waiting for that is no start-up
     start = time.perf_counter()
     factory, arguments, signature, feed = pickle.load(requests)
     interpreter = pkgutil.resolve_name(factory)(**arguments)
