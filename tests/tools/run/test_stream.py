@@ -136,7 +136,7 @@ def test_a_mistake_in_a_pipe_is_named_by_its_line(piped, echo, data):
 
 def test_a_line_that_changes_the_columns_of_a_pipe_is_refused():
     lines = ["|0|1\n", "1 204|a|[m]\n", "1.5|1.5|1.5\n", "1,204|1'234|1.5\n"]
-    with pytest.raises(ArgumentError, match="line 4 is written otherwise"):
+    with pytest.raises(ArgumentError, match="line 2 is written otherwise"):
         list(pipes._table_rows(lines, notes=[]))
 
 
