@@ -98,7 +98,7 @@ class GraphView:
 
     def is_built_in(self, operator: Operator) -> bool:
         """Whether the op runs by flatlite's own definition, and not by a user's."""
-        return self._loaded.ops.is_stock(operator)
+        return self._loaded.ops.is_built_in(operator)
 
     def missing_ops(self) -> list[str]:
         """The names of the ops that nothing implements, sorted. A built-in op that is too new has its version."""

@@ -4,7 +4,7 @@ An op's prepare step writes one like this, for x × x + y:
 
     builder = DecompositionBuilder(context, x, y)
     square = builder.op("MUL", x, x)
-    return builder.gives(builder.op("ADD", square, y))
+    return builder.finish(builder.op("ADD", square, y))
 """
 
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ class DecompositionBuilder:
         builtin.types = []
         return self._add(builtin, label, inputs, dtypes, options)
 
-    def gives(self, *outputs: Spec) -> Prepared:
+    def finish(self, *outputs: Spec) -> Prepared:
         """Finish the decomposition, with these outputs. Only its last op may have shapes that depend on data."""
         if not self._nodes and all(spec.value is not None for spec in outputs):
             return Prepared(None, outputs)

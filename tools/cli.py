@@ -22,7 +22,7 @@ from flatlite.tools.generate.command import generate
 from flatlite.tools.inspection.command import inspect
 from flatlite.tools.loading import names_model
 from flatlite.tools.run.command import run
-from flatlite.tools.terminal import CompilerProgress, describe, report, say
+from flatlite.tools.terminal import CompilerProgress, describe_error, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
 OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
@@ -45,9 +45,9 @@ def show_version(is_wanted: bool) -> None:
     """The callback of `--version`: print the version and the CPU target, and exit."""
     if is_wanted:
         from flatlite import __version__
-        from flatlite.jit import obstacle
+        from flatlite.jit import why_unusable
 
-        if why := obstacle():
+        if why := why_unusable():
             say(f"flatlite {__version__}, with no target, so models run on NumPy: {why}")
         else:
             from flatlite.jit.host import chosen_target
@@ -89,7 +89,7 @@ def exit_code(arguments: Sequence[str]) -> int:
         report(f"error: {error.format_message().rstrip('.')}; see --help")
         return error.exit_code
     except (FlatliteError, OSError, MemoryError) as error:
-        report(f"error: {describe(error)}")
+        report(f"error: {describe_error(error)}")
         return 1
     except Exception as error:
         file, line, *_ = traceback.extract_tb(error.__traceback__)[-1]

@@ -107,7 +107,7 @@ class Port:
         return f"{self.name!r} ({type_name}{list(self.pattern)})"
 
 
-def affine(tensor: Tensor) -> tuple[Array | None, Array]:
+def scale_and_zero_point(tensor: Tensor) -> tuple[Array | None, Array]:
     """A tensor's scale and zero point, shaped to broadcast against it.
 
     The scale is None for plain numbers, and also for blockwise quantisation and for scales that make no sense.
@@ -179,7 +179,7 @@ class Endpoint:
             aliases = [alias for table in alias_tables for alias, aliased in table.items() if aliased == index]
             all_names = (name, *aliases) if self.signature is None else (*aliases, name)
             tensor = tensors[index]
-            scale, zero_point = affine(tensor)
+            scale, zero_point = scale_and_zero_point(tensor)
             ports.append(Port(all_names, index, tensor.dtype, tensor.shape, _pattern(tensor), scale, zero_point, about))
         return ports
 

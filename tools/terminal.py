@@ -90,7 +90,7 @@ def with_progress(items: Iterable[T], count: int) -> Iterator[Iterable[T]]:
         yield progress.track(items, count, description="Running")
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An expected failure in words, for after "error: "."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"

@@ -80,7 +80,9 @@ class BuildContext(ModelContext):
     @cached_property
     def has_only_built_in_ops(self) -> bool:
         """Whether no op of any subgraph comes from the user or from an installed package."""
-        return all(self.ops.is_stock(operator) for subgraph in self.model.subgraphs for operator in subgraph.operators)
+        return all(
+            self.ops.is_built_in(operator) for subgraph in self.model.subgraphs for operator in subgraph.operators
+        )
 
     @cached_property
     def has_resource_tensors(self) -> bool:

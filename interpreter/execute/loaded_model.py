@@ -121,7 +121,7 @@ class LoadedModel(BuildContext):
         if kind == "tensor":
             return True
         operator = self.model.subgraphs[index].operators[number]
-        return not operator.is_custom and self.ops.is_stock(operator)
+        return not operator.is_custom and self.ops.is_built_in(operator)
 
     def _callees(self, index: int) -> set[int]:
         """The subgraphs that one calls, directly or through others."""

@@ -182,8 +182,8 @@ class _Preparation:
         while inputs and inputs[-1] is None:
             inputs.pop()
         outputs = tuple(declared(self._subgraph.tensors[index]) for index in operator.outputs)
-        is_stock = self._context.ops.is_stock(operator)
-        return Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_stock)
+        is_built_in = self._context.ops.is_built_in(operator)
+        return Node(position, operator.name, operator.options, tuple(inputs), outputs, None, is_stock=is_built_in)
 
     def _site(self, operator: Operator, outputs: Sequence[Spec]) -> Site:
         """The operator with its prepare step, bound to all but the inputs."""

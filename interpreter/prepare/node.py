@@ -61,7 +61,7 @@ def ask_op(
 
     with np.errstate(all="ignore"):
         narrow_input = op.to_widen(inputs)
-        is_built_in = context.ops.is_stock(operator)
+        is_built_in = context.ops.is_built_in(operator)
         if is_built_in and context.numerics == "micro":
             from flatlite.ops.builtin.micro import variant_of
 

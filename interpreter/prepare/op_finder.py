@@ -58,7 +58,7 @@ class OpFinder:
                     names.add(operator.name)
         return sorted(names)
 
-    def is_stock(self, operator: Operator) -> bool:
+    def is_built_in(self, operator: Operator) -> bool:
         """Whether the operator runs flatlite's own op, built-in or foreign, and so means what its name says."""
         return operator.name not in self.given and not isinstance(self.find(operator), UserOp)
 

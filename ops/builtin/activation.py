@@ -9,7 +9,7 @@ from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Encoder, Requantize, broadcast_shape, centred, scale32, zero_point
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, clip16, quantize, rounding_shift, saturate
 from flatlite.ops.numerics.sigmoid_int16 import Sigmoid16
-from flatlite.ops.numerics.tabulate import ByteTable, byte_codes, in_c, tabulated
+from flatlite.ops.numerics.tabulate import ByteTable, apply_libm, byte_codes, tabulated
 from flatlite.ops.registry import built_in
 
 
@@ -63,7 +63,7 @@ def logistic(x: Spec, *, out: Spec) -> Prepared:
         return Prepared(Formula(_logistic), [x])
     if x.dtype == np.int16:
         return Prepared(Sigmoid16.of(x, out, is_tanh=False), [x])
-    return tabulated(lambda real: 1 / (1 + in_c("expf", -real)), x, out)
+    return tabulated(lambda real: 1 / (1 + apply_libm("expf", -real)), x, out)
 
 
 def _logistic(x: Array) -> Array:
@@ -77,7 +77,7 @@ def tanh(x: Spec, *, out: Spec) -> Prepared:
         return Prepared(Formula(np.tanh), [x])
     if x.dtype == np.int16:
         return Prepared(Sigmoid16.of(x, out, is_tanh=True), [x])
-    return tabulated(lambda real: in_c("tanhf", real), x, out)
+    return tabulated(lambda real: apply_libm("tanhf", real), x, out)
 
 
 class QuantizedPrelu(NamedTuple):

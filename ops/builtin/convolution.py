@@ -107,7 +107,7 @@ class TransposedConvolution(NamedTuple):
 @built_in("CONV_2D", version=8, types="float32 int8 uint8 int16")
 def conv_2d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     """Convolve an image with filters, and add a bias. Filters with fewer channels than the image make groups."""
-    check_shapes(x, weights, 4)
+    require_convolution_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS, "float32 uint8 float32")
     groups, leftover = divmod(x.shape[3], weights.shape[3])
     channels = weights.shape[0]
@@ -127,7 +127,7 @@ def depthwise_conv_2d(
     x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
     """Convolve each channel of an image with filters of its own, and add a bias."""
-    check_shapes(x, weights, 4)
+    require_convolution_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS)
     channels = weights.shape[3]
     require(weights.shape[0] == 1 and channels % x.shape[3] == 0, f"its input {x} does not fit its weights {weights}")
@@ -144,7 +144,7 @@ def transpose_conv(
     shape: Spec, weights: Spec, x: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
     """Apply the transpose of a convolution, which gives an image of the given shape, and add a bias."""
-    check_shapes(x, weights, 4)
+    require_convolution_shapes(x, weights, 4)
     check_types(x, weights, out, *FORMATS)
     require(x.shape[3] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
     arithmetic = _arithmetic(x, weights, bias, out, all_options, channel_axis=0)
@@ -153,7 +153,7 @@ def transpose_conv(
     return Prepared(TransposedConvolution(window, arithmetic), [out.shaped(shape.constant().tolist())], work=work)
 
 
-def check_shapes(x: Spec, weights: Spec, rank: int) -> None:
+def require_convolution_shapes(x: Spec, weights: Spec, rank: int) -> None:
     """Refuse a convolution's input and weights unless both have this rank, some channels and a kernel."""
     require(x.ndim == weights.ndim == rank, f"its input is {x} and its weights {weights}, expected rank {rank}")
     require(x.shape[-1] and weights.size, f"its input is {x} and its weights {weights}, expected channels and a kernel")

@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.ops.builtin.convolution import Convolution, TransposedConvolution, check_shapes, reversed_window
+from flatlite.ops.builtin.convolution import (
+    Convolution,
+    TransposedConvolution,
+    require_convolution_shapes,
+    reversed_window,
+)
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.geometry.window import Window
 from flatlite.ops.numerics.arithmetic import FloatArithmetic
@@ -35,7 +40,7 @@ class TransposedConvolution3D(NamedTuple):
 @built_in("CONV_3D", version=1, types="float32")
 def conv_3d(x: Spec, weights: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]) -> Prepared:
     """Convolve a volume, [batch, depth, height, width, channels], with filters, and add a bias."""
-    check_shapes(x, weights, 5)
+    require_convolution_shapes(x, weights, 5)
     require(x.shape[4] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
     arithmetic = FloatArithmetic.of(weights, bias, out, 4, all_options["fused_activation_function"])
     window = Window.from_options(x.shape[1:4], weights.shape[:3], all_options)
@@ -49,7 +54,7 @@ def conv_3d_transpose(
     shape: Spec, weights: Spec, x: Spec, bias: Spec | None = None, *, out: Spec, all_options: Mapping[str, Any]
 ) -> Prepared:
     """Apply the transpose of a 3D convolution, which gives a volume of the given shape, and add a bias."""
-    check_shapes(x, weights, 5)
+    require_convolution_shapes(x, weights, 5)
     require(x.shape[4] == weights.shape[4], f"its input {x} does not fit its weights {weights}")
     arithmetic = FloatArithmetic.of(weights, bias, out, 3, all_options["fused_activation_function"])
     window = reversed_window(shape, x, weights.shape[:3], weights.shape[3], all_options)

@@ -18,7 +18,7 @@ from flatlite.ops.builtin.binary import QuantizedSquaredDifference
 from flatlite.ops.builtin.blocks import SpaceToBatch
 from flatlite.ops.builtin.convolution import Convolution, DepthwiseConvolution, TransposedConvolution
 from flatlite.ops.builtin.matmul import FullyConnected
-from flatlite.ops.builtin.recurrent.common import batch_of, present, work_of
+from flatlite.ops.builtin.recurrent.common import batch_of, required, work_of
 from flatlite.ops.builtin.recurrent.lstm import SequenceLstm
 from flatlite.ops.builtin.recurrent.lstm_integer import require_tanh
 from flatlite.ops.builtin.recurrent.lstm_micro import MicroCell
@@ -43,7 +43,7 @@ from flatlite.ops.numerics.elementwise import (
     zero_point,
 )
 from flatlite.ops.numerics.quantization import Bounds, Multiplier, rounding_shift, saturate
-from flatlite.ops.numerics.tabulate import ByteTable, byte_codes, in_c, interpolated, tabulated
+from flatlite.ops.numerics.tabulate import ByteTable, apply_libm, byte_codes, interpolated, tabulated
 from flatlite.ops.registry import Registration
 
 T = TypeVar("T")
@@ -176,7 +176,7 @@ def sequence_lstm(
     if lstm.is_coupled or lstm.projection or last_gate.peephole or last_gate.norm:
         return litert()
     require_tanh(fused_activation_function)
-    cell = MicroCell.of(present(x, "input", rank=3), lstm, batch_of(x, time_major), cell_clip)
+    cell = MicroCell.of(required(x, "input", rank=3), lstm, batch_of(x, time_major), cell_clip)
     output_size = lstm.sizes()[1]
     result = x.shaped((*x.shape[:2], output_size))
     return Prepared(SequenceLstm(cell, time_major), [result], work=work_of(x, *tensors))
@@ -292,7 +292,7 @@ def inverse_square_root(x: Spec, *, out: Spec) -> Prepared:
 @variant("ELU", "int8")
 def elu(x: Spec, *, out: Spec) -> Prepared:
     """ELU as a lookup table that is filled with expf(x) − 1, where LiteRT calls expm1f."""
-    return tabulated(lambda real: np.where(real < 0, in_c("expf", real) - 1, real), x, out)
+    return tabulated(lambda real: np.where(real < 0, apply_libm("expf", real) - 1, real), x, out)
 
 
 @variant("LOGISTIC", "int8")
@@ -336,7 +336,7 @@ def softmax(x: Spec, *, litert: UsualPrepare, beta: float) -> Prepared:
     code_span = np.float32(65535)
     out_scale = np.float32(2) / code_span
     # The zero points make the int16 codes cover −INT16_CUTOFF to 0 for the first table, and 0 to 1 for the second.
-    exp = interpolated(lambda real: in_c("expf", real), np.float32(INT16_CUTOFF) / code_span, 32767, out_scale)
+    exp = interpolated(lambda real: apply_libm("expf", real), np.float32(INT16_CUTOFF) / code_span, 32767, out_scale)
     one_over = interpolated(lambda real: 1 / (1 + real), np.float32(1) / code_span, -32768, out_scale)
     prepared = litert()
     to_table = Multiplier.of(x.scale * beta / (INT16_CUTOFF / 65535))

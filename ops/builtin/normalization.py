@@ -14,7 +14,7 @@ from flatlite.ops.registry import built_in
 
 LOG_FRACTION_BITS = 4  # of a quantised LOG_SOFTMAX's output
 L2_FRACTION_BITS = 7  # of a quantised L2_NORMALIZATION's output
-SMALLEST_NORM = 1e-6  # a float row is never divided by less, so a row of zeros stays zeros
+MIN_NORM = 1e-6  # a float row is never divided by less, so a row of zeros stays zeros
 
 
 class LogSoftmax(NamedTuple):
@@ -47,7 +47,7 @@ class L2Normalization(NamedTuple):
 
     def run(self, x: Array) -> Array:
         norm = np.sqrt((x * x).sum(axis=-1, keepdims=True))
-        return np.asarray(x / np.maximum(norm, SMALLEST_NORM))
+        return np.asarray(x / np.maximum(norm, MIN_NORM))
 
 
 class QuantizedL2Normalization(NamedTuple):

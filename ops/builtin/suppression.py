@@ -8,7 +8,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.geometry.boxes import overlaps
+from flatlite.ops.geometry.boxes import intersection_over_union
 from flatlite.ops.registry import built_in
 
 
@@ -90,10 +90,10 @@ class NonMaxSuppression(NamedTuple):
             picks_applied = len(picked)
             if sigma:
                 newer_rows = [pick.row for pick in reversed(picked[best.picks_applied :])]
-                score = _demoted(score, overlaps(boxes[best.row], boxes[newer_rows]), sigma)
+                score = _demoted(score, intersection_over_union(boxes[best.row], boxes[newer_rows]), sigma)
             if score == best.score:
                 picked.append(best)
-                dropped |= overlaps(boxes[best.row], boxes) >= iou_limit
+                dropped |= intersection_over_union(boxes[best.row], boxes) >= iou_limit
                 dropped[best.row] = True  # a box of no area does not even overlap itself
             if score > score_limit:
                 heapq.heappush(queue, Candidate.of(score, best.row, picks_applied))

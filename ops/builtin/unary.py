@@ -11,7 +11,7 @@ from flatlite.ops.contract import Formula, Op, Prepared, Spec, require
 from flatlite.ops.numerics.elementwise import Encoder, centred, elementwise, is_quantized, scale32, zero_point
 from flatlite.ops.numerics.fixed_point import inverse_sqrt
 from flatlite.ops.numerics.quantization import Multiplier, round_half_away, saturate
-from flatlite.ops.numerics.tabulate import ByteTable, Function, byte_codes, in_c, tabulated
+from flatlite.ops.numerics.tabulate import ByteTable, Function, apply_libm, byte_codes, tabulated
 from flatlite.ops.registry import built_in
 
 
@@ -101,7 +101,7 @@ def exponential(x: Spec, *, out: Spec) -> Prepared:
     """e^x. Codes go through a lookup table."""
     if x.dtype == np.float32:
         return elementwise(np.exp, x)
-    return tabulated(partial(in_c, "expf"), x, out)
+    return tabulated(partial(apply_libm, "expf"), x, out)
 
 
 @built_in("LOG", version=2, types="float32 int8 int16")
@@ -110,7 +110,7 @@ def log(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == np.float32:
         return elementwise(np.log, x)
     lowest = scale32(out) * (np.iinfo(x.dtype).min - out.zero_point)
-    return tabulated(lambda real: np.where(real > 0, in_c("logf", real), lowest), x, out)
+    return tabulated(lambda real: np.where(real > 0, apply_libm("logf", real), lowest), x, out)
 
 
 class NotNegative(NamedTuple):
@@ -177,7 +177,7 @@ def elu(x: Spec, *, out: Spec) -> Prepared:
     """The exponential linear unit: e^x − 1 where x is negative, and x elsewhere. Codes go through a lookup table."""
     if x.dtype == np.float32:
         return elementwise(lambda real: np.where(real < 0, np.expm1(real), real), x)
-    return tabulated(lambda real: np.where(real < 0, in_c("expm1f", real), real), x, out)
+    return tabulated(lambda real: np.where(real < 0, apply_libm("expm1f", real), real), x, out)
 
 
 @built_in("GELU", version=3, types="float32 float16 int8 uint8 int16")
@@ -189,7 +189,7 @@ def gelu(x: Spec, *, out: Spec, approximate: bool) -> Prepared:
     """
     formula = _approximate_gelu if approximate else _gelu
     if x.dtype.kind != "f":
-        in_library = partial(in_c, "tanhf" if approximate else "erfcf")
+        in_library = partial(apply_libm, "tanhf" if approximate else "erfcf")
         return tabulated(lambda real: formula(real, in_library), x, out)
     precise = partial(_in_float64, np.tanh if approximate else _erfc)
 

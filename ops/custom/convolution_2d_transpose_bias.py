@@ -4,7 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from flatlite.base.arrays import Array
-from flatlite.ops.builtin.convolution import TransposedConvolution, check_shapes
+from flatlite.ops.builtin.convolution import TransposedConvolution, require_convolution_shapes
 from flatlite.ops.contract import Prepared, Spec, require
 from flatlite.ops.custom.mediapipe import padding_and_strides
 from flatlite.ops.geometry.window import Window
@@ -37,7 +37,7 @@ def convolution_2d_transpose_bias(x: Spec, weights: Spec, bias: Spec, *, out: Sp
     bias: float32 `[channels]`
     -> y: float32 `[batch, rows, columns, channels]`
     """
-    check_shapes(x, weights, 4)
+    require_convolution_shapes(x, weights, 4)
     require(x.shape[3] == weights.shape[3], f"its input {x} does not fit its weights {weights}")
     require(min(x.shape[1:3]), f"its input {x} has no pixels")
     padding, strides = padding_and_strides(raw_options)

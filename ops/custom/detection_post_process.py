@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.geometry.boxes import overlaps
+from flatlite.ops.geometry.boxes import intersection_over_union
 from flatlite.ops.registry import built_in
 
 
@@ -114,7 +114,7 @@ class DetectionPostProcess(NamedTuple):
             best = candidates[0]
             others = candidates[1:]
             kept.append(best)
-            is_suppressed = overlaps(boxes[best], boxes[others]) > self.iou_threshold
+            is_suppressed = intersection_over_union(boxes[best], boxes[others]) > self.iou_threshold
             candidates = others[~is_suppressed]
         return np.array(kept, np.intp)
 

@@ -16,7 +16,7 @@ def _rename(name: str, builtin: str, types: str = "", **defaults: Any) -> None:
     def prepare(*inputs: Spec, outputs: Sequence[Spec], all_options: Mapping[str, Any], context: Context) -> Prepared:
         s = DecompositionBuilder(context, *inputs)
         options = {option: all_options.get(option, default) for option, default in defaults.items()}
-        return s.gives(*s.of_any_type(builtin, *inputs, dtypes=[out.dtype for out in outputs], **options))
+        return s.finish(*s.of_any_type(builtin, *inputs, dtypes=[out.dtype for out in outputs], **options))
 
 
 INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"

@@ -65,7 +65,7 @@ def traced(formula: Callable[..., Any], context: Context, *inputs: Spec) -> Prep
     singles = [x if dtype == np.float32 else Spec(x.shape) for x in inputs]
     sketch = DecompositionBuilder(context, *singles)
     results = formula(*(Tracer(sketch, x) for x in singles))
-    prepared = sketch.gives(*map(_spec_of, results if isinstance(results, tuple) else [results]))
+    prepared = sketch.finish(*map(_spec_of, results if isinstance(results, tuple) else [results]))
     if dtype == np.float32:
         return prepared
     return Prepared(Formula(formula), [Spec(out.shape, dtype) for out in prepared.outputs], work=prepared.work)

@@ -5,7 +5,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 
 
-def overlaps(box: Array, others: Array) -> Array:
+def intersection_over_union(box: Array, others: Array) -> Array:
     """The intersection over union (IoU) of one box with each of the others; 0 where either has no area."""
     area = _area(box)
     other_areas = _area(others)

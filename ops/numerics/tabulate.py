@@ -62,7 +62,7 @@ def byte_codes(x: Spec) -> Array:
     return np.arange(256, dtype=np.uint8).view(x.dtype).astype(np.int64) - zero_point(x)
 
 
-def in_c(name: str, x: Array) -> Array:
+def apply_libm(name: str, x: Array) -> Array:
     """Apply a float32 function of the C library, such as "expf", to each element.
 
     LiteRT fills its tables with those, and their last bit can move an entry.

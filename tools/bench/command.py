@@ -9,7 +9,7 @@ from typer import Option
 from flatlite.base.errors import ArgumentError
 from flatlite.schema.source import ModelSource
 from flatlite.tools import options
-from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.inputs import one_feed
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import Endpoint, open_interpreter
@@ -70,7 +70,7 @@ def bench(
 
     notes: list[str] = []
     endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout, numerics=numerics), signature, notes)
-    feed = one_feed(inputs or [], endpoint, Settings(), notes)
+    feed = one_feed(inputs or [], endpoint, ConversionOptions(), notes)
     endpoint(feed)  # finds any fault here, and fills the cache of compiled code
     runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)
     result: dict[str, Any] = {"model": model, "threads": threads, "runtimes": runtimes}

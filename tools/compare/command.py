@@ -10,7 +10,7 @@ from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS
 from flatlite.ops.user import registration
 from flatlite.tools import options
 from flatlite.tools.compare.table import show
-from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import Endpoint, load_ops, names_model, open_interpreter
 from flatlite.tools.terminal import report
@@ -80,7 +80,7 @@ def compare(
         open_reference = partial(open_side, model, reference_ops, [vs], numerics)
 
     comparison = Comparison(model, vs, open_tested, open_reference, notes)
-    settings = Settings.parse(raw=False, mean=mean, std=std, rate=rate)
+    settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate)
     result = comparison.run(inputs or [], settings, tolerance, timeout)
 
     for note in dict.fromkeys(notes):

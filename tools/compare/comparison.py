@@ -9,7 +9,7 @@ from flatlite.tools.compare.layers import Layer, Values, gap, layers_of, pair_la
 from flatlite.tools.compare.ports import same_feeds, twin_outputs
 from flatlite.tools.compare.table import Row
 from flatlite.tools.compare.verdict import QUANTIZING, ROUNDING, Examination, Finding, Tolerance
-from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.inputs import PortArrays
 from flatlite.tools.loading import Endpoint, names_model
 
@@ -43,7 +43,7 @@ class Comparison:
         self._reference = open_reference(True) if open_reference else self._tested  # another runtime has the same ports
 
     def run(
-        self, inputs: list[str], settings: Settings, tolerance: float | None, timeout: float | None
+        self, inputs: list[str], settings: ConversionOptions, tolerance: float | None, timeout: float | None
     ) -> dict[str, Any]:
         """Compare the two sides on the command line's inputs, and return the result as `--json` prints it."""
         tested = self._tested

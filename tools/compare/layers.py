@@ -12,7 +12,7 @@ from flatlite.interpreter.introspection import GraphView
 from flatlite.ops.numerics.quantization import round_half_away, saturate
 from flatlite.schema.model import Tensor
 from flatlite.tools.io.conversion import dequantized
-from flatlite.tools.loading import affine
+from flatlite.tools.loading import scale_and_zero_point
 
 
 class Layer(NamedTuple):
@@ -43,13 +43,13 @@ class Values(NamedTuple):
 
     def real(self, index: int) -> Array:
         """A tensor's values, dequantised if they are quantised."""
-        return dequantized(self.read(index), *affine(self.tensors[index]))
+        return dequantized(self.read(index), *scale_and_zero_point(self.tensors[index]))
 
     def stored_as(self, index: int, tensor: Tensor) -> Array:
         """A tensor's values, requantised to the nearest that `tensor`, its twin on the other side, can hold."""
         array = self.read(index)
-        own_scale, own_zero_point = affine(self.tensors[index])
-        scale, zero_point = affine(tensor)
+        own_scale, own_zero_point = scale_and_zero_point(self.tensors[index])
+        scale, zero_point = scale_and_zero_point(tensor)
         if array.dtype == tensor.dtype and np.all(own_scale == scale) and np.all(own_zero_point == zero_point):
             return array
         with np.errstate(all="ignore"):

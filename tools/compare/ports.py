@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.compare.layers import Layer
-from flatlite.tools.io.conversion import Numbers, Settings, dequantized, fit
+from flatlite.tools.io.conversion import ConversionOptions, Numbers, dequantized, fit_to_port
 from flatlite.tools.io.inputs import PortArrays, one_feed
 from flatlite.tools.io.sources import find_port
 from flatlite.tools.loading import Endpoint, Port
@@ -25,7 +25,7 @@ def twin_outputs(tested: Endpoint, reference: Endpoint, twins: Mapping[Layer, in
 
 
 def same_feeds(
-    arguments: list[str], reference: Endpoint, tested: Endpoint, settings: Settings, notes: list[str]
+    arguments: list[str], reference: Endpoint, tested: Endpoint, settings: ConversionOptions, notes: list[str]
 ) -> tuple[PortArrays, PortArrays]:
     """The feeds of the reference and of the tested model, in that order.
 
@@ -48,7 +48,7 @@ def _converted_feed(feed: PortArrays, source: Endpoint, destination: Endpoint, n
     """A feed for `destination` with the same real values as `feed` has for `source`."""
     converted = {}
     for port, twin in _twin_ports(source.inputs, destination.inputs).items():
-        converted[twin] = fit(Numbers(_values_for_twin(feed[port], port, twin)), twin, False, notes)
+        converted[twin] = fit_to_port(Numbers(_values_for_twin(feed[port], port, twin)), twin, False, notes)
     return converted
 
 

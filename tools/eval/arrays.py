@@ -16,7 +16,7 @@ from flatlite.base.text import decode_text
 from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample, Truth
 from flatlite.tools.eval.tables import listed_truths
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.sources import Source, about, format_of, matched, read_arrays, reading_numpy
+from flatlite.tools.io.sources import Source, errors_about, format_of, match_keys, read_arrays, reading_numpy
 from flatlite.tools.io.text import parse_json
 from flatlite.tools.loading import Port
 
@@ -43,7 +43,7 @@ def from_arrays(
     path: str, truth_path: str | None, column: str | None, ports: Sequence[Port], notes: list[str]
 ) -> Dataset:
     """The samples in the arrays at `path`. Their labels are at `truth_path`, or else in one more of those arrays."""
-    with about(path):
+    with errors_about(path):
         stacks = _read_stacks(path, ports, notes)
         if not truth_path:
             labels_key = _key_of_labels(stacks, column, prod(ports[0].shape))
@@ -51,7 +51,7 @@ def from_arrays(
             notes.append(f"the labels are the array {labels_key!r}")
         inputs = _stacks_for_inputs(stacks, ports)
     counts = [stack.shape[0] for stack in inputs.values()]
-    with about(truth_path or path):
+    with errors_about(truth_path or path):
         if truth_path:
             labels = _read_labels(truth_path, column, counts[0], notes)
         if set(counts) != {labels.shape[0]}:
@@ -59,7 +59,7 @@ def from_arrays(
         truths = set(map(_truth_of, labels.rows())) - {NO_CLASS}
 
     def samples() -> Iterator[Sample]:
-        with about(path):
+        with errors_about(path):
             all_rows = zip(labels.rows(), *(stack.rows() for stack in inputs.values()), strict=True)
             for row_number, (label, *input_rows) in enumerate(all_rows):
                 truth = _truth_of(label)
@@ -78,7 +78,7 @@ def _stacks_for_inputs(stacks: Mapping[str, Stack], ports: Sequence[Port]) -> di
     """The stack for each input, by the input's position. A lone input takes the only stack that fits it, if any."""
     fitting = [key for key, stack in stacks.items() if stack.row_size == prod(ports[0].shape)]
     candidates = fitting if len(ports) == len(fitting) == 1 else list(stacks)
-    return {ports.index(port): stacks[key] for port, key in matched(candidates, ports).items()}
+    return {ports.index(port): stacks[key] for port, key in match_keys(candidates, ports).items()}
 
 
 def _truth_of(label: Array) -> Truth:

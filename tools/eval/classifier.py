@@ -9,7 +9,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.inputs import Given, Media
 from flatlite.tools.io.sources import find_port
 from flatlite.tools.loading import Endpoint, Port
@@ -86,7 +86,7 @@ class Classifier:
     def class_count(self) -> int:
         return max(2, self.score_count)
 
-    def scores(self, given: Mapping[Port, Given], settings: Settings, notes: list[str]) -> Array:
+    def scores(self, given: Mapping[Port, Given], settings: ConversionOptions, notes: list[str]) -> Array:
         """Run one sample, and return its real scores. Those of a long clip are the mean over its windows."""
         if self.endpoint.has_state():  # no result may depend on the order of the samples
             self.endpoint.graph.reset()

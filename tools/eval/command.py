@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from flatlite.base.errors import ArgumentError
 from flatlite.tools import options
-from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import Endpoint, names_model, open_interpreter
 from flatlite.tools.predict.labels import read_labels
@@ -87,7 +87,7 @@ def evaluate(
     if threshold is not None and all(classifier.score_count > 1 for classifier in models):
         raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].score_count}")
 
-    settings = Settings.parse(raw=False, mean=mean, std=std, rate=rate)
+    settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate)
     dataset = read_data(data, truth, column, models[0], notes)
     figures = evaluate_all(models, dataset, EvalOptions(settings, threshold, top, ray, output, confusion), notes)
     if json:

@@ -14,9 +14,9 @@ from flatlite.tools.eval.judge import Judge, Judgement
 from flatlite.tools.eval.samples import Dataset, Sample, from_folder
 from flatlite.tools.eval.tables import from_table
 from flatlite.tools.eval.tally import Differences, Tally, record
-from flatlite.tools.io.conversion import Settings
-from flatlite.tools.io.sources import Source, about, format_of
-from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
+from flatlite.tools.io.conversion import ConversionOptions
+from flatlite.tools.io.sources import Source, errors_about, format_of
+from flatlite.tools.io.writing import CsvWriter, atomic_output, to_json
 from flatlite.tools.terminal import Reporter, report, with_progress
 
 MAX_DIFFERENCES = 1000  # that are kept, unless more are asked for
@@ -26,7 +26,7 @@ MAX_FAILURES_AT_START = 1000  # after which the fault is not in the samples
 class EvalOptions(NamedTuple):
     """The options of the command line that bear on the pass. `output` and `confusion` are files to write."""
 
-    settings: Settings
+    settings: ConversionOptions
     threshold: float | None
     top: int
     ray: str | None
@@ -43,13 +43,13 @@ def read_data(path: str, truth: str | None, column: str | None, model: Classifie
     if path == "-" or is_pipe_or_device:
         raise ArgumentError(f"{path} is not a file or a folder, and the data is read more than once: save it first")
     if os.path.isdir(path):
-        with about(truth or path):
+        with errors_about(truth or path):
             return from_table(truth, path, column, model, notes) if truth else from_folder(path, notes)
     with open(path, "rb") as file:
         is_table = format_of(path, file.read(512)) == "csv"
     if truth or not is_table:
         return from_arrays(path, truth, column, ports, notes)
-    with about(path):
+    with errors_about(path):
         return from_table(path, None, column, model, notes)
 
 
@@ -69,7 +69,7 @@ def evaluate_all(models: Sequence[Classifier], data: Dataset, options: EvalOptio
     with ExitStack() as stack:
         # Both files are opened first, so that a path that cannot be written does not waste the pass.
         write_record = _open_records(options.output, stack) if options.output else None
-        picture_file = stack.enter_context(whole_file(options.confusion, binary=True)) if options.confusion else None
+        picture_file = stack.enter_context(atomic_output(options.confusion, binary=True)) if options.confusion else None
         for count, judgement in enumerate(_judgements(judge, data, options.ray, stack), 1):
             if judgement.error:
                 failures += 1
@@ -112,7 +112,7 @@ def _shared_names(models: Sequence[Classifier]) -> Sequence[str] | None:
 
 def _open_records(path: str, stack: ExitStack) -> Callable[[dict[str, Any]], None]:
     """Open the file of `-o` on `stack`, and return a function that writes a sample's record as CSV or JSON Lines."""
-    file = stack.enter_context(whole_file(path))
+    file = stack.enter_context(atomic_output(path))
     if path.lower().endswith(".csv"):
         return CsvWriter(file).write
     return lambda fields: print(to_json(fields), file=file)

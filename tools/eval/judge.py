@@ -12,11 +12,11 @@ from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.tools.eval.classifier import Classifier, Verdict
 from flatlite.tools.eval.pixels import are_pixels, normalized, pixel_scale
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
-from flatlite.tools.io.conversion import Numbers, Settings, dequantized
-from flatlite.tools.io.inputs import Given, gather
+from flatlite.tools.io.conversion import ConversionOptions, Numbers, dequantized
+from flatlite.tools.io.inputs import Given, assign_sources
 from flatlite.tools.io.sources import Source, find_port
 from flatlite.tools.loading import Port
-from flatlite.tools.terminal import describe
+from flatlite.tools.terminal import describe_error
 
 PREVIEW_SAMPLES = 32  # which show whether arrays hold pixels and whether a lone score is a logit
 SAMPLE_FAILURES = (FlatliteError, OSError, MemoryError)  # those that cost one sample, and not the whole evaluation
@@ -38,7 +38,7 @@ class Judge:
     Inputs go by their positions in the first model. `classes` has the index of each label's class.
     """
 
-    def __init__(self, models: Sequence[Classifier], classes: Mapping[Truth, int], settings: Settings) -> None:
+    def __init__(self, models: Sequence[Classifier], classes: Mapping[Truth, int], settings: ConversionOptions) -> None:
         self._models = models
         self._classes = classes
         self._settings = settings
@@ -74,7 +74,7 @@ class Judge:
             for model_number, model in enumerate(self._models):
                 verdicts.append(model.verdict(self._scores(model_number, given, notes), truth))
         except SAMPLE_FAILURES as error:
-            return Judgement(sample.key, truth=-1, verdicts=[], notes=[], error=describe(error))
+            return Judgement(sample.key, truth=-1, verdicts=[], notes=[], error=describe_error(error))
         return Judgement(sample.key, truth, verdicts, notes)
 
     def _read(self, sample: Sample, notes: list[str]) -> dict[int, Given]:
@@ -83,7 +83,7 @@ class Judge:
             raise sample.content
         if isinstance(sample.content, Source):
             ports = self._inputs[0]
-            by_port = gather([(None, sample.content)], ports, notes)
+            by_port = assign_sources([(None, sample.content)], ports, notes)
             return {ports.index(port): given for port, given in by_port.items()}
         return {position: Given(f"row {sample.key}", numbers) for position, numbers in sample.content.items()}
 

@@ -33,7 +33,7 @@ class TableFile:
     def __init__(self, path: str, label_column: str | None) -> None:
         self._path = path
         start = "".join(islice(self._lines(), HEAD_LINES))
-        self._separator = text.separator_of(start)
+        self._separator = text.guess_separator(start)
         self.header, head = split_header(text.split_rows(start, self._separator), label_column)
         self._first_line = head[0].line
         self.width = max(len(self.header), *(len(row.cells) for row in head))
@@ -148,7 +148,7 @@ def _folder_of_files(table_path: str, names: Sequence[str]) -> str:
 
 def listed_truths(content: str, column: str | None, count: int) -> Array:
     """The labels of `count` samples, from a text: one a line, a column of a table, one-hot rows, or all in one row."""
-    separator = text.separator_of(content)
+    separator = text.guess_separator(content)
     if not separator and not text.ONLY_NUMBERS.fullmatch(content[-200:]):
         separator = "\t"  # blanks part numbers, but a class's name may have some
     header, rows = split_header(text.split_rows(content, separator), column)

@@ -6,9 +6,9 @@ from typer import Option
 
 from flatlite.base.errors import ArgumentError, OpError
 from flatlite.interpreter.introspection import GraphView
-from flatlite.jit import obstacle
+from flatlite.jit import why_unusable
 from flatlite.tools import options
-from flatlite.tools.io.writing import to_json, whole_file
+from flatlite.tools.io.writing import atomic_output, to_json
 from flatlite.tools.loading import names_model, open_interpreter
 from flatlite.tools.terminal import print_table, report, say
 
@@ -56,7 +56,7 @@ def inspect(
     if html == "-":
         print(render(summary), end="")
     elif html:
-        with whole_file(html) as file:
+        with atomic_output(html) as file:
             file.write(render(summary))
     for note in notes:
         report(note)
@@ -74,7 +74,9 @@ def _print_dump(graph: GraphView, form: str) -> None:
     """Compile the graph, and print each native partition as "ir" or "asm"."""
     partitions = graph.dump_compilations(form)
     if partitions is None:
-        raise ArgumentError(f"--dump needs the native compiler, but {obstacle() or '--delegate numpy leaves it out'}")
+        raise ArgumentError(
+            f"--dump needs the native compiler, but {why_unusable() or '--delegate numpy leaves it out'}"
+        )
     if problem := graph.analyze().problem:
         raise OpError(problem)
     for lines in partitions or [["# no op is native"]]:

@@ -7,7 +7,7 @@ from flatlite.base.arrays import Shape
 from flatlite.interpreter.introspection import Analysis, GraphPlan, GraphView
 from flatlite.schema.metadata import Metadata, TensorMetadata
 from flatlite.schema.model import ABSENT, Model, Signature, Subgraph, Tensor
-from flatlite.tools.loading import affine, usable_metadata
+from flatlite.tools.loading import scale_and_zero_point, usable_metadata
 
 Summary = dict[str, Any]
 
@@ -110,7 +110,7 @@ def _tensor(tensor: Tensor, shape: Shape | None = None) -> Summary:
     """A tensor's name, type, shape and quantisation. The shape is the file's, unless one is given."""
     quantization = None
     if tensor.quantization and "INT" in tensor.type:
-        scale, zero_point = affine(tensor)
+        scale, zero_point = scale_and_zero_point(tensor)
         if scale is not None:
             quantization = {"scale": scale, "zero_point": zero_point}
     return {

@@ -22,7 +22,7 @@ class Numbers(NamedTuple):
     is_text: bool = False  # from CSV or JSON, so its dtype and shape are only how someone wrote it down
 
 
-class Settings(NamedTuple):
+class ConversionOptions(NamedTuple):
     """The command-line options that say how inputs are converted."""
 
     raw: bool = False  # numbers are a quantised tensor's own codes, and not real values
@@ -32,7 +32,7 @@ class Settings(NamedTuple):
     front_end: Callable[..., Iterator[Any]] | None = None  # makes a clip's windows of features, not of samples
 
     @classmethod
-    def parse(cls, raw: bool, mean: str | None, std: str | None, rate: int | None) -> "Settings":
+    def parse(cls, raw: bool, mean: str | None, std: str | None, rate: int | None) -> "ConversionOptions":
         """The settings for --raw, --mean, --std and --rate, as they were typed."""
         settings = cls(raw, _parse_floats("--mean", mean), _parse_floats("--std", std), rate)
         if 0 in settings.std:
@@ -54,7 +54,7 @@ def _parse_floats(option: str, text: str | None) -> tuple[float, ...]:
     return values
 
 
-def fit(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Array:
+def fit_to_port(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Array:
     """The numbers in a shape that the input takes, and in its type."""
     array = numbers.array
     shape = next((shape for shape in _candidate_shapes(numbers, port) if _takes_shape(port, shape)), None)

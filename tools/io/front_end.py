@@ -14,7 +14,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers, Settings, convert, dequantized, squeezed
+from flatlite.tools.io.conversion import ConversionOptions, Numbers, convert, dequantized, squeezed
 from flatlite.tools.io.sound import Clip, Window, encode_samples, is_quantised_for_sound
 from flatlite.tools.loading import Endpoint, Port
 
@@ -57,7 +57,7 @@ class FrontEnd:
         self,
         file: IO[bytes] | int,
         port: Port,
-        settings: Settings,
+        settings: ConversionOptions,
         notes: list[str],
         may_overlap: bool,
         free_seconds: int | None,

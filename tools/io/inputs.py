@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers, Settings, fit, made_up
-from flatlite.tools.io.sources import Source, about, describe_inputs, find_port, is_literal, read_arrays
+from flatlite.tools.io.conversion import ConversionOptions, Numbers, fit_to_port, made_up
+from flatlite.tools.io.sources import Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
 from flatlite.tools.loading import Endpoint, Port
 
 PortArrays = dict[Port, Array]
@@ -63,12 +63,12 @@ def split_names(arguments: Sequence[str], ports: Sequence[Port]) -> list[tuple[P
 def read_arguments(
     arguments: Sequence[str], ports: Sequence[Port], notes: list[str], advice: str = ". To run on many, add --each"
 ) -> dict[Port, Given]:
-    """Read the INPUTs of a command, and assign them to inputs as `gather` does."""
+    """Read the INPUTs of a command, and assign them to inputs as `assign_sources` does."""
     sources = [(port, Source.of(text)) for port, text in split_names(arguments, ports)]
-    return gather(sources, ports, notes, advice=advice)
+    return assign_sources(sources, ports, notes, advice=advice)
 
 
-def gather(
+def assign_sources(
     sources: Sequence[tuple[Port | None, Source]],
     ports: Sequence[Port],
     notes: list[str],
@@ -93,7 +93,7 @@ def gather(
             raise ArgumentError(f"{source.name} is a folder, not a file{advice}")
 
         port = named_port or open_ports[0]
-        with about(source.name):
+        with errors_about(source.name):
             kind, source = source.identified()
             if kind in ("picture", "sound"):
                 given[port] = Given(source.name, Media(kind, source))
@@ -111,12 +111,14 @@ def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
         raise ArgumentError(f"nothing was given for input {', '.join(map(str, missing))}")
 
 
-def to_feeds(given: Mapping[Port, Given], endpoint: Endpoint, settings: Settings, notes: list[str]) -> list[PortArrays]:
+def to_feeds(
+    given: Mapping[Port, Given], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
+) -> list[PortArrays]:
     """Convert what each input was given. The result is one feed, or one for each window of a long clip."""
     require_all(given, endpoint.inputs)
     windows: dict[Port, list[Array]] = {}
     for port, (origin, value) in given.items():
-        with about(origin):
+        with errors_about(origin):
             windows[port] = _converted(value, port, endpoint, settings, notes)
     _refuse_unused_options(given, settings)
 
@@ -133,11 +135,11 @@ def to_feeds(given: Mapping[Port, Given], endpoint: Endpoint, settings: Settings
 
 
 def _converted(
-    value: Numbers | Media, port: Port, endpoint: Endpoint, settings: Settings, notes: list[str]
+    value: Numbers | Media, port: Port, endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
 ) -> list[Array]:
     """The arrays for one input: a single one, but for a clip of several windows."""
     if isinstance(value, Numbers):
-        return [fit(value, port, settings.raw, notes)]
+        return [fit_to_port(value, port, settings.raw, notes)]
     if value.kind == "picture":
         from flatlite.tools.io.pictures import read_picture
 
@@ -148,7 +150,7 @@ def _converted(
     return read_sound(value.source.content(), port, settings, endpoint.has_state(), notes)
 
 
-def _refuse_unused_options(given: Mapping[Port, Given], settings: Settings) -> None:
+def _refuse_unused_options(given: Mapping[Port, Given], settings: ConversionOptions) -> None:
     """Refuse the options for pictures or for sound, if no input is of that kind."""
     kinds = {value.kind for _, value in given.values() if isinstance(value, Media)}
     if (settings.mean or settings.std) and "picture" not in kinds:
@@ -158,7 +160,7 @@ def _refuse_unused_options(given: Mapping[Port, Given], settings: Settings) -> N
         raise ArgumentError(f"{option} is for sound, and no input is a clip")
 
 
-def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: Settings, notes: list[str]) -> PortArrays:
+def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]) -> PortArrays:
     """A single feed, for commands that can do without real data: whatever is not given is made up."""
     given = read_arguments(arguments, endpoint.inputs, notes, advice=". This command takes one set of inputs")
     for port in endpoint.inputs:

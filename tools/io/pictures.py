@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers, Settings, convert
+from flatlite.tools.io.conversion import ConversionOptions, Numbers, convert
 from flatlite.tools.loading import Port
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # Pillow's, by the number of channels
@@ -39,7 +39,7 @@ class Opened(NamedTuple):
     was_rotated: bool  # or mirrored, as its EXIF orientation asked
 
 
-def read_picture(data: bytes, port: Port, settings: Settings, notes: list[str]) -> Array:
+def read_picture(data: bytes, port: Port, settings: ConversionOptions, notes: list[str]) -> Array:
     """The array that an input takes for the content of a picture file."""
     layout = _layout(port)
     channels = 1 if layout.channel_axis is None else port.shape[layout.channel_axis]
@@ -168,7 +168,7 @@ def _grey_as_channels(grey: Array, channels: int) -> Array:
     return np.concatenate(planes, axis=-1)
 
 
-def _normalized(pixels: Array, port: Port, settings: Settings, notes: list[str]) -> Array:
+def _normalized(pixels: Array, port: Port, settings: ConversionOptions, notes: list[str]) -> Array:
     """Pixels of 0..255 in the range that the input expects.
 
     That is (pixel − mean) / std if the user or the model's metadata gives either. Otherwise it is what is usual for

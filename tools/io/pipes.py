@@ -18,7 +18,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_lines
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.sources import Source, read_arrays, table_arrays
-from flatlite.tools.io.text import NumberStyle, leaves_json_open, number_styles, read_table, separator_of, split_rows
+from flatlite.tools.io.text import NumberStyle, guess_separator, leaves_json_open, number_styles, read_table, split_rows
 from flatlite.tools.loading import Port
 
 MAX_HEADINGS = 20  # lines before a table's first row of numbers
@@ -88,7 +88,7 @@ def _table_rows(lines: Iterable[str], notes: list[str]) -> Iterator[tuple[list[s
     numbered_lines = enumerate(lines, 1)
     context = _read_to_first_row(numbered_lines)
     header, context_rows = read_table(context, notes)
-    separator = separator_of(context)
+    separator = guess_separator(context)
     for row in context_rows:
         yield header, row[np.newaxis]
 

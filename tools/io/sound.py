@@ -14,7 +14,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.base.integers import ceil_div
 from flatlite.ops.numerics.quantization import saturate
-from flatlite.tools.io.conversion import Numbers, Settings, convert, real_range
+from flatlite.tools.io.conversion import ConversionOptions, Numbers, convert, real_range
 from flatlite.tools.loading import Port
 
 # Sound swings finely around 0. So a quantised input was not calibrated on it if it has 8 bits and a larger scale than
@@ -34,7 +34,7 @@ class Window(NamedTuple):
     end: float
 
 
-def read_sound(data: bytes, port: Port, settings: Settings, has_state: bool, notes: list[str]) -> list[Array]:
+def read_sound(data: bytes, port: Port, settings: ConversionOptions, has_state: bool, notes: list[str]) -> list[Array]:
     """The arrays that an input takes for a sound file: windows of its length, or the whole clip if that is free."""
     windows = list(clip_windows(io.BytesIO(data), port, settings, notes, may_overlap=not has_state, free_seconds=None))
     if len(windows) > 1:
@@ -47,7 +47,7 @@ def read_sound(data: bytes, port: Port, settings: Settings, has_state: bool, not
 def clip_windows(
     file: IO[bytes] | int,
     port: Port,
-    settings: Settings,
+    settings: ConversionOptions,
     notes: list[str],
     *,
     may_overlap: bool,

@@ -129,7 +129,7 @@ def files_in(text: str) -> list[str]:
 
 
 @contextmanager
-def about(name: str) -> Iterator[None]:
+def errors_about(name: str) -> Iterator[None]:
     """Put `name` before the message of any ArgumentError in the block, to say which file it is about."""
     try:
         yield
@@ -163,7 +163,7 @@ def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], n
         return {port: _from_bytes(source.content(), port)}
     if kind in ("npy", "npz"):
         arrays = _load_numpy(source)
-        keys = matched(list(arrays), ports)
+        keys = match_keys(list(arrays), ports)
         return {target: Numbers(arrays[key]) for target, key in keys.items()}
     if kind == "csv" and port.dtype == object:  # a string for each line
         lines = decode_text(source.content()).encode().splitlines()
@@ -180,7 +180,7 @@ def _from_json(text: str, ports: Sequence[Port], is_json_lines: bool) -> dict[Po
     value = parse_json(text, lines=is_json_lines)
     fields = value if isinstance(value, dict) else {"": value}
     arrays = {}
-    for port, key in matched(list(fields), ports).items():
+    for port, key in match_keys(list(fields), ports).items():
         array = json_array(fields[key], as_strings=port.dtype == object)
         arrays[port] = Numbers(array, is_text=True)
     return arrays
@@ -197,7 +197,7 @@ def table_arrays(header: Sequence[str], table: np.ndarray, ports: Sequence[Port]
     return {ports[0]: Numbers(table, is_text=True)}
 
 
-def matched(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
+def match_keys(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
     """For each input that a file's arrays fill, the key of its array.
 
     Arrays go by their names. A lone one needs none, and those that `np.savez` numbered go in order.

@@ -14,10 +14,18 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers, Settings
-from flatlite.tools.io.inputs import Given, Media, gather, read_arguments, split_names
+from flatlite.tools.io.conversion import ConversionOptions, Numbers
+from flatlite.tools.io.inputs import Given, Media, assign_sources, read_arguments, split_names
 from flatlite.tools.io.pipes import arriving_arrays, relayed
-from flatlite.tools.io.sources import MAGIC_LENGTH, STANDARD_INPUT, Source, about, files_in, format_of, is_collection
+from flatlite.tools.io.sources import (
+    MAGIC_LENGTH,
+    STANDARD_INPUT,
+    Source,
+    errors_about,
+    files_in,
+    format_of,
+    is_collection,
+)
 from flatlite.tools.loading import Port
 
 
@@ -35,7 +43,7 @@ class Steps:
     of portions. Any other is `fixed`, keeps its value for all steps, and is left out of them.
     """
 
-    def __init__(self, ports: Sequence[Port], settings: Settings, notes: list[str], may_overlap: bool) -> None:
+    def __init__(self, ports: Sequence[Port], settings: ConversionOptions, notes: list[str], may_overlap: bool) -> None:
         self._ports = ports
         self._settings = settings
         self._notes = notes
@@ -98,11 +106,11 @@ class Steps:
         elif kind in ("csv", "json", "jsonl", "bin"):
             self._add_records(name, arriving_arrays(kind, pipe, ports, self._notes))
         else:
-            self._add(gather([(None, Source(name, pipe.read()))], ports, self._notes))
+            self._add(assign_sources([(None, Source(name, pipe.read()))], ports, self._notes))
 
     def _add_records(self, name: str, records: Iterator[dict[Port, Numbers]]) -> None:
         """Add the inputs that a pipe's first record has arrays for. Each reads its own array from every record."""
-        with about(name):
+        with errors_about(name):
             first = next(records, None)
             if first is None:
                 raise ArgumentError("it has no values")
@@ -113,14 +121,14 @@ class Steps:
     def _file_portions(self, pattern: str, port: Port) -> Iterator[Portion]:
         """A portion for each file of a folder or a glob."""
         for path in sorted(files_in(pattern), key=_natural_order):
-            given = gather([(port, Source(path))], [port], self._notes)
+            given = assign_sources([(port, Source(path))], [port], self._notes)
             yield Portion(given[port])
 
     def _sound_portions(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Portion]:
         """A portion for each window of a clip."""
         from flatlite.tools.io.sound import clip_windows
 
-        with about(origin), file:
+        with errors_about(origin), file:
             readable = file if file.seekable() else os.dup(file.fileno())  # the decoder reads a pipe by descriptor
             for window in clip_windows(readable, port, self._settings, self._notes, may_overlap=self._may_overlap):
                 yield Portion(Given(origin, Numbers(window.values)), (window.start, window.end))
@@ -132,7 +140,7 @@ class Steps:
         """
         input_size = prod(port.shape)
         pending: list[Array] = []
-        with about(origin):
+        with errors_about(origin):
             for array, is_text in blocks:
                 for row in _rows_of(array, input_size):
                     if pending and row.shape != pending[0].shape:

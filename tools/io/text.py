@@ -2,7 +2,7 @@
 
 A table is read in four stages, each of which guesses from the text itself:
 
-1. `separator_of` finds what parts the cells, and `split_rows` splits them.
+1. `guess_separator` finds what parts the cells, and `split_rows` splits them.
 2. `split_headings` and `header_among` set the titles, the header and any row of units apart from the rows of values.
 3. `columns_of_values` leaves out the columns that only number or describe the rows.
 4. `decimal_marks` finds whether a point or a comma marks decimals, and `row_values` reads the cells accordingly.
@@ -163,7 +163,7 @@ class Row(NamedTuple):
 
 def read_table(text: str, notes: list[str]) -> tuple[list[str], Array]:
     """Read a table: the names of its columns of numbers, if it has a header, and those numbers as [row, column]."""
-    rows = split_rows(text, separator_of(text))
+    rows = split_rows(text, guess_separator(text))
     max_header_width = len(rows[-1].cells) if rows else 0  # with the empty cells at its end, which go next
     for row in rows:
         while not row.cells[-1]:
@@ -219,7 +219,7 @@ def _read_columns(rows: Sequence[Row], columns: Sequence[int], notes: list[str])
 # Stage 1: cells
 
 
-def separator_of(text: str) -> str | None:
+def guess_separator(text: str) -> str | None:
     """Guess the character between a table's cells. None stands for blanks.
 
     A title or a remark may hold any punctuation, so rows of nothing but numbers decide, if the later half of the text

@@ -24,7 +24,7 @@ from flatlite.tools.terminal import printable
 
 
 @contextmanager
-def whole_file(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
+def atomic_output(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
     """Open a file to write atomically: it takes the place of `path` only if the block ends well."""
     target = Path(os.path.realpath(path))
     if os.path.exists(path) and not os.path.isfile(path):

@@ -8,7 +8,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Settings, affine_text, dequantized
+from flatlite.tools.io.conversion import ConversionOptions, affine_text, dequantized
 from flatlite.tools.io.inputs import Given, Media, PortArrays, to_feeds
 from flatlite.tools.loading import Endpoint, Port
 from flatlite.tools.predict.answers.answer import Answer, Question
@@ -45,7 +45,7 @@ class Job:
     """
 
     endpoint: Endpoint
-    settings: Settings
+    settings: ConversionOptions
     labels: Labels | None  # the user's, which take the place of the model's own
     top: int | None  # how many classes to rank; None for no ranking
     question: Question | None = None  # None to look for no boxes, masks or key points

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_text
-from flatlite.tools.io.sources import Source, about
+from flatlite.tools.io.sources import Source, errors_about
 from flatlite.tools.io.text import number, parse_json, split_rows
 
 # The name of a class that stands for "nothing". Label files often start with one that the model does not score.
@@ -71,7 +71,7 @@ class Labels(NamedTuple):
 
 def read_labels(path: str) -> Labels:
     """Read a label file, in the format that its suffix names."""
-    with about(path):
+    with errors_about(path):
         text = decode_text(Source(path).content())
         suffix = os.path.splitext(path)[1].lower()
         if suffix == ".json":

@@ -10,7 +10,7 @@ from typer import Option
 
 from flatlite.base.errors import ArgumentError
 from flatlite.tools import options
-from flatlite.tools.io.conversion import Settings
+from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.inputs import read_arguments, split_name
 from flatlite.tools.loading import Endpoint, open_interpreter
 from flatlite.tools.predict.answers.album import Album
@@ -131,7 +131,7 @@ def run(
     model_has_labels = any(port.about.labels for port in endpoint.outputs)
     top = top or _default_top(timeline, threshold, uses_labels=bool(labels) or (is_summary and model_has_labels))
     class_names = None if labels is None else read_labels(labels)
-    settings = Settings.parse(raw, mean, std, rate)
+    settings = ConversionOptions.parse(raw, mean, std, rate)
     if front_end:
         from flatlite.tools.io.front_end import FrontEnd
 

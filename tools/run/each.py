@@ -14,13 +14,13 @@ import numpy as np
 
 from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.inputs import Given, gather, read_arguments, require_all, split_name
+from flatlite.tools.io.inputs import Given, assign_sources, read_arguments, require_all, split_name
 from flatlite.tools.io.sources import Source, files_in, is_collection
 from flatlite.tools.loading import Port
 from flatlite.tools.options import FOUND_A_PROBLEM
 from flatlite.tools.predict.job import Job, Result
 from flatlite.tools.run.records import Destination, Recorder
-from flatlite.tools.terminal import Reporter, describe, report, with_progress
+from flatlite.tools.terminal import Reporter, describe_error, report, with_progress
 
 
 class Item(NamedTuple):
@@ -53,7 +53,7 @@ class Worker:
         notes: list[str] = []
         try:
             if isinstance(item.content, Source):
-                given = gather([(self.file_port, item.content)], endpoint.inputs, notes, known=self.shared)
+                given = assign_sources([(self.file_port, item.content)], endpoint.inputs, notes, known=self.shared)
             else:
                 given = {port: item.content.get(port.index) or self.shared[port] for port in endpoint.inputs}
             if endpoint.has_state():  # no result may depend on the order of the items
@@ -61,7 +61,7 @@ class Worker:
                 notes.append("the model has state, and each run starts afresh; --stream would carry it on")
             return Outcome(item.key, self.job(given, notes), notes)
         except (FlatliteError, OSError, MemoryError) as error:
-            return Outcome(item.key, result=None, notes=[], error=describe(error))
+            return Outcome(item.key, result=None, notes=[], error=describe_error(error))
 
 
 class Plan(NamedTuple):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import IO, Any
 
-from flatlite.tools.io.writing import CsvWriter, to_json, whole_file
+from flatlite.tools.io.writing import CsvWriter, atomic_output, to_json
 from flatlite.tools.predict.answers.album import Album
 from flatlite.tools.predict.job import Result
 
@@ -25,7 +25,7 @@ class Destination:
     @contextmanager
     def opened(self) -> Iterator["Recorder"]:
         """A recorder that writes here. A file appears only if the block ends well."""
-        opening = whole_file(self.path) if self.path else nullcontext(sys.stdout)
+        opening = atomic_output(self.path) if self.path else nullcontext(sys.stdout)
         with opening as file:
             yield Recorder(file, self)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.writing import to_json, to_plain, whole_file, write_npy, write_npz
+from flatlite.tools.io.writing import atomic_output, to_json, to_plain, write_npy, write_npz
 from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer
 from flatlite.tools.predict.job import Result
 from flatlite.tools.predict.ranking import Entry, Ranking
@@ -28,7 +28,7 @@ def write_result(result: Result, destination: Destination, print_json: bool, not
     pictures = result.files
     result = result._replace(files={})
     if path:
-        with whole_file(path, binary=suffix in ARRAY_SUFFIXES) as file:
+        with atomic_output(path, binary=suffix in ARRAY_SUFFIXES) as file:
             _write_file(file, suffix, result, destination)
             destination.album.save(result.picture, pictures)  # within the block: if this fails, no file is left
     else:

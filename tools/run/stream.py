@@ -15,7 +15,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.conversion import Numbers
 from flatlite.tools.io.inputs import Given, splits_at_equals
-from flatlite.tools.io.sources import about, find_port
+from flatlite.tools.io.sources import errors_about, find_port
 from flatlite.tools.io.steps import Steps
 from flatlite.tools.loading import Endpoint, Port
 from flatlite.tools.predict.job import Job, Result, join_runs
@@ -53,7 +53,7 @@ def run_steps(
         given = standing | {port: portion.given for port, portion in portions.items()}
         seconds = next((portion.seconds for portion in portions.values() if portion.seconds), None)
         step_job = job_for_windows if seconds else job
-        with about(f"step {number}") if number else nullcontext():
+        with errors_about(f"step {number}") if number else nullcontext():
             result = step_job(given, notes)
         for port, output in carried.items():
             standing[port] = Given(output.name, Numbers(result.arrays[output.name]))

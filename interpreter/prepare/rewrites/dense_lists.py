@@ -104,7 +104,7 @@ def _lists_are_only_read_afterwards(loop: Node, site: Site) -> bool:
     lists = [index for index, spec in zip(site.operator.outputs, loop.outputs, strict=True) if _is_plain_list(spec)]
     for index in lists:
         for reader in graph.readers[index]:
-            if reader.name not in _READING_OPS or not graph.context.ops.is_stock(reader):
+            if reader.name not in _READING_OPS or not graph.context.ops.is_built_in(reader):
                 return False
     return bool(lists) and graph.wanted.isdisjoint(lists)
 

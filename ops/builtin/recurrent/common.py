@@ -38,7 +38,7 @@ def known_activation(name: str) -> str:
     return name
 
 
-def present(spec: Spec | None, name: str, rank: int | None = None) -> Spec:
+def required(spec: Spec | None, name: str, rank: int | None = None) -> Spec:
     """A tensor that the op cannot do without, checked for its rank if one is given. Errors call it `name`."""
     if spec is None:
         raise OpError(f"it lacks its {name}")
@@ -48,7 +48,7 @@ def present(spec: Spec | None, name: str, rank: int | None = None) -> Spec:
 
 def expect(spec: Spec | None, name: str, shape: Shape, dtype: DTypeLike) -> Spec:
     """A tensor that must be present, with exactly that shape and type."""
-    spec = present(spec, name)
+    spec = required(spec, name)
     require(spec.shape == shape and spec.dtype == dtype, f"its {name}: {spec}, expected {Spec(shape, dtype)}")
     return spec
 
@@ -58,7 +58,7 @@ def expect_state(spec: Spec | None, name: str, batch: int, width: int, dtype: DT
 
     State has a row for each sample, so it follows the batch when that is resized.
     """
-    spec = present(spec, name)
+    spec = required(spec, name)
     require(spec.is_variable, f"its {name} is not a variable tensor")
     if spec.size != batch * width and spec.shape[-1:] == (width,):
         raise ResizeVariable(spec, (batch, width))
@@ -88,7 +88,7 @@ class Product(NamedTuple):
     @classmethod
     def of(cls, weights: Spec | None, name: str, shape: Shape, asymmetric: bool = False) -> "Product":
         """Check weights that must have `shape`, and be float32 or symmetric 8-bit codes."""
-        weights = present(weights, name)
+        weights = required(weights, name)
         is_hybrid = weights.stored_type in ("INT8", "UINT8")
         expect(weights, name, shape, weights.dtype if is_hybrid else np.float32)
         if not is_hybrid:
@@ -149,7 +149,7 @@ def bidirectional_inputs(x: T, aux: T | None, aux_weights: object) -> list[tuple
 
 def bidirectional_outputs(x: Spec, aux: Spec | None, widths: Sequence[int], merge: bool) -> list[Spec]:
     """Check a bidirectional op's inputs, and give its outputs: one for each layer, or with `merge` one for both."""
-    present(x, "input", rank=3)
+    required(x, "input", rank=3)
     if aux:
         expect(aux, "auxiliary input", (*x.shape[:2], *aux.shape[-1:]), np.float32)
     if merge:

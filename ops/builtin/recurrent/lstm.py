@@ -12,7 +12,7 @@ from flatlite.ops.builtin.recurrent.common import (
     bidirectional_inputs,
     bidirectional_outputs,
     by_input_number,
-    present,
+    required,
     run_bidirectional,
     steps_first,
     work_of,
@@ -71,7 +71,7 @@ def sequence_lstm(
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
     """An LSTM layer over a sequence, in floats or in integers."""
-    present(x, "input", rank=3)
+    required(x, "input", rank=3)
     layer = LstmTensors.of(tensors)
     batch = batch_of(x, time_major)
     clips = checked_clips(cell_clip, proj_clip)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.ops.builtin.recurrent.common import expect, expect_state, integer_product, present, sigmoid
+from flatlite.ops.builtin.recurrent.common import expect, expect_state, integer_product, required, sigmoid
 from flatlite.ops.builtin.recurrent.gate_tables import GATE_BITS, multiply, sigmoid_table, tanh_table
 from flatlite.ops.builtin.recurrent.lstm_integer import GATE_SCALE, integer_bits
 from flatlite.ops.contract import Prepared, Spec, require
@@ -54,7 +54,7 @@ def prepare_basic(
     cell_type = x.dtype if is_float else np.int16
     bias_type = x.dtype if is_float else np.int32
     batch, depth = x.shape
-    cells = present(cell, "cell state", rank=2).shape[1]
+    cells = required(cell, "cell state", rank=2).shape[1]
     for state, name, dtype in (output, "last output", x.dtype), (cell, "cell state", cell_type):
         if state and state.is_variable:
             expect_state(state, name, batch, cells, dtype)  # which resizes it for a new batch size

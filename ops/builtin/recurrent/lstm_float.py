@@ -12,7 +12,7 @@ from flatlite.ops.builtin.recurrent.common import (
     expect,
     expect_state,
     known_activation,
-    present,
+    required,
     sigmoid,
 )
 from flatlite.ops.builtin.recurrent.lstm_tensors import GateFunction, GateTensors, LstmTensors
@@ -104,13 +104,13 @@ def float_cell(
     cells, outputs = layer.sizes()
     gates: list[FloatGate | None] = [None] * 4
     for number, name, gate in layer.named_gates():
-        is_diagonal = present(gate.recurrent, f"{name}'s recurrent weights").ndim == 1
+        is_diagonal = required(gate.recurrent, f"{name}'s recurrent weights").ndim == 1
         require(cells == outputs or not is_diagonal, f"diagonal weights cannot map {outputs} outputs to {cells} cells")
         recurrent_shape = (cells,) if is_diagonal else (cells, outputs)
         expect(gate.bias, f"{name}'s bias", (cells,), np.float32)
         if gate.norm:
             expect(gate.norm, f"{name}'s norm", (cells,), np.float32)
-        aux_depth = present(aux, "auxiliary input").shape[-1] if gate.aux else 0
+        aux_depth = required(aux, "auxiliary input").shape[-1] if gate.aux else 0
         gates[number] = FloatGate(
             Product.of(gate.weights, f"{name}'s weights", (cells, x.shape[-1]), asymmetric),
             Product.of(gate.recurrent, f"{name}'s recurrent weights", recurrent_shape, asymmetric),

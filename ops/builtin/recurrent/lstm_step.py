@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.ops.builtin.recurrent.common import present, work_of
+from flatlite.ops.builtin.recurrent.common import required, work_of
 from flatlite.ops.builtin.recurrent.lstm import checked_clips
 from flatlite.ops.builtin.recurrent.lstm_basic import prepare_basic
 from flatlite.ops.builtin.recurrent.lstm_float import FloatCell, float_cell
@@ -40,7 +40,7 @@ def lstm(
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
     """One time step of an LSTM layer. The kernel type, the input's type and the intermediates choose the cell."""
-    batch = present(x, "input", rank=2).shape[0]
+    batch = required(x, "input", rank=2).shape[0]
     if kernel_type == "BASIC" or x.dtype != np.float32:
         require_tanh(fused_activation_function)
     if kernel_type == "BASIC":

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from flatlite.base.arrays import Array
-from flatlite.ops.builtin.recurrent.common import by_input_number, present
+from flatlite.ops.builtin.recurrent.common import by_input_number, required
 from flatlite.ops.contract import require
 
 GATE_NAMES = ("input gate", "forget gate", "cell gate", "output gate")
@@ -79,8 +79,8 @@ class LstmTensors(NamedTuple):
     def sizes(self) -> tuple[int, int]:
         """The numbers of cells and of outputs. It takes Specs, and also checks that the optional tensors agree."""
         last = self.gates[-1]
-        cells = present(last.weights, "output gate's weights", rank=2).shape[0]
-        outputs = cells if self.projection is None else present(self.projection, "projection", rank=2).shape[0]
+        cells = required(last.weights, "output gate's weights", rank=2).shape[0]
+        outputs = cells if self.projection is None else required(self.projection, "projection", rank=2).shape[0]
         require(cells > 0, "it has no cells")
         require(self.projection or not self.projection_bias, "it has a projection bias but no projection")
         first = self.gates[0]

@@ -18,7 +18,7 @@ from flatlite.ops.builtin.recurrent.common import (
     expect,
     expect_state,
     known_activation,
-    present,
+    required,
     run_bidirectional,
     steps_first,
     work_of,
@@ -40,7 +40,7 @@ class RnnTensors(NamedTuple):
 
     def units(self) -> int:
         """The number of the layer's outputs, from the Spec of its weights."""
-        return present(self.weights, "weights", rank=2).shape[0]
+        return required(self.weights, "weights", rank=2).shape[0]
 
 
 class RnnCell(NamedTuple):
@@ -59,7 +59,7 @@ class RnnCell(NamedTuple):
         units = layer.units()
         expect(layer.bias, "bias", (units,), np.float32)
         expect_state(layer.state, "state", batch, units, np.float32)
-        aux_depth = present(aux, "auxiliary input").shape[-1] if layer.aux else 0
+        aux_depth = required(aux, "auxiliary input").shape[-1] if layer.aux else 0
         return cls(
             Product.of(layer.weights, "weights", (units, x.shape[-1]), asymmetric),
             Product.of(layer.recurrent, "recurrent weights", (units, units), asymmetric),
@@ -128,7 +128,7 @@ def rnn(
 ) -> Prepared:
     """One time step of a plain recurrent layer."""
     layer = RnnTensors(weights, recurrent, bias, state)
-    batch = present(x, "input", rank=2).shape[0]
+    batch = required(x, "input", rank=2).shape[0]
     cell = RnnCell.of(x, layer, batch, fused_activation_function, asymmetric_quantize_inputs)
     return Prepared(Rnn(cell), [x.shaped((batch, layer.units()))], work=work_of(x, *layer))
 
@@ -147,7 +147,7 @@ def sequence_rnn(
 ) -> Prepared:
     """A plain recurrent layer over a sequence."""
     layer = RnnTensors(weights, recurrent, bias, state)
-    batch = batch_of(present(x, "input", rank=3), time_major)
+    batch = batch_of(required(x, "input", rank=3), time_major)
     cell = RnnCell.of(x, layer, batch, fused_activation_function, asymmetric_quantize_inputs)
     out = x.shaped((*x.shape[:2], layer.units()))
     return Prepared(SequenceRnn(cell, time_major), [out], work=work_of(x, *layer))

@@ -20,7 +20,7 @@ from flatlite.ops.builtin.recurrent.common import (
     expect_symmetric,
     integer_product,
     known_activation,
-    present,
+    required,
     rescaling,
     work_of,
 )
@@ -82,8 +82,8 @@ def svdf(
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
     """One time step of an SVDF layer, in floats or in integers."""
-    batch, depth = present(x, "input", rank=2).shape
-    filters, memory = present(ages, "time weights", rank=2).shape
+    batch, depth = required(x, "input", rank=2).shape
+    filters, memory = required(ages, "time weights", rank=2).shape
     require(rank > 0 and filters % rank == 0, f"its rank {rank} does not divide its {filters} filters")
     require(memory > 0, f"its time weights {ages} leave it no memory")
     is_float = x.dtype == np.float32

@@ -31,9 +31,9 @@ def _define(name: str, types: str, function: Callable[..., Any], builtin: str = 
         require_same_type(x, *others)
         s, dtype = DecompositionBuilder(context, x, *others), type_name(x.dtype)
         if dtype in sketches:
-            return s.gives(sketches[dtype](s.op, x, *others))
+            return s.finish(sketches[dtype](s.op, x, *others))
         if builtin and dtype in BUILTIN_TYPES and takes(builtin, x):
-            return s.gives(s.op(builtin, x, *others))
+            return s.finish(s.op(builtin, x, *others))
         return Prepared(Formula(function), [out.shaped(broadcast_shape(x, *others))])
 
 
@@ -245,7 +245,7 @@ def _equality(builtin: str, a: Spec, b: Spec, *, context: Context, incompatible_
     pairs = zip(a.shape[::-1], b.shape[::-1], strict=False)
     if not incompatible_shape_error and any(m != n and 1 not in (m, n) for m, n in pairs):
         return Prepared(None, [Spec((), bool, value=np.array(builtin == "NOT_EQUAL"))])
-    return s.gives(*s.of_any_type(builtin, a, b, dtypes=[bool]))
+    return s.finish(*s.of_any_type(builtin, a, b, dtypes=[bool]))
 
 
 foreign_op("FlexEqual")(partial(_equality, "EQUAL"))
@@ -265,7 +265,7 @@ def add_n(first: Spec, *others: Spec, context: Context) -> Prepared:
 
         return Prepared(Formula(lists.add_n), [first])
     s = DecompositionBuilder(context, first, *others)
-    return s.gives(*s.of_any_type("ADD_N", first, *others, dtypes=[None]))
+    return s.finish(*s.of_any_type("ADD_N", first, *others, dtypes=[None]))
 
 
 @foreign_op("FlexCast", types=f"{NUMBERS} float16 bfloat16 bool")
@@ -279,7 +279,7 @@ def cast(x: Spec, *, out: Spec, context: Context, Truncate: bool = False) -> Pre
 
         return Prepared(Formula(run), [out.shaped(x.shape)])
     s = DecompositionBuilder(context, x)
-    return s.gives(*s.of_any_type("CAST", x, dtypes=[out.dtype]))
+    return s.finish(*s.of_any_type("CAST", x, dtypes=[out.dtype]))
 
 
 @foreign_op("FlexSelectV2")
@@ -287,14 +287,14 @@ def select_v2(condition: Spec, a: Spec, b: Spec, *, context: Context) -> Prepare
     s = DecompositionBuilder(context, condition, a, b)
     (chosen,) = s.of_any_type("SELECT_V2", condition, a, b, dtypes=[a.dtype])
     shape = broadcast_shape(condition, a, b)  # the builtin makes a scalar of a single element
-    return s.gives(chosen if chosen.ndim == len(shape) else s.op("RESHAPE", chosen, shape))
+    return s.finish(chosen if chosen.ndim == len(shape) else s.op("RESHAPE", chosen, shape))
 
 
 @foreign_op("FlexSelect")
 def select(condition: Spec, a: Spec, b: Spec, *, context: Context) -> Prepared:
     s = DecompositionBuilder(context, condition, a, b)
     (chosen,) = s.of_any_type("SELECT", condition, a, b, dtypes=[a.dtype])
-    return s.gives(chosen if chosen.ndim == a.ndim else s.op("RESHAPE", chosen, a.shape))
+    return s.finish(chosen if chosen.ndim == a.ndim else s.op("RESHAPE", chosen, a.shape))
 
 
 @foreign_op("FlexClipByValue", types=REALS)
@@ -303,4 +303,4 @@ def clip_by_value(x: Spec, low: Spec, high: Spec, *, context: Context) -> Prepar
         require(bound.shape in ((), x.shape), f"its bound {bound} must be a scalar, or shaped like {x}")
     s = DecompositionBuilder(context, x, low, high)
     (under,) = s.of_any_type("MINIMUM", x, high, dtypes=[None])
-    return s.gives(*s.of_any_type("MAXIMUM", under, low, dtypes=[None]))
+    return s.finish(*s.of_any_type("MAXIMUM", under, low, dtypes=[None]))

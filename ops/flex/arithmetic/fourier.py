@@ -55,9 +55,9 @@ def _define(rank: int, forward: str, inverse: str, real_forward: str, real_inver
             return _transformed(np.fft.rfftn, x, lengths, result)
         s = DecompositionBuilder(context, x, fft_length)
         if rank == 2:
-            return s.gives(s.op("RFFT2D", x, np.array(lengths, np.int32)))
+            return s.finish(s.op("RFFT2D", x, np.array(lengths, np.int32)))
         spectra = s.op("RFFT2D", s.op("EXPAND_DIMS", x, np.int32(-2)), np.array([1, *lengths], np.int32))
-        return s.gives(s.op("SQUEEZE", spectra, squeeze_dims=[x.ndim - 1]))
+        return s.finish(s.op("SQUEEZE", spectra, squeeze_dims=[x.ndim - 1]))
 
     @foreign_op(real_inverse, types=COMPLEX)
     def irfft(x: Spec, fft_length: Spec) -> Prepared:

@@ -37,7 +37,7 @@ def batch_matmul(
 def _product(a: Spec, b: Spec, out: Spec, context: Context, turns: tuple[bool, bool], *, conjugates: bool) -> Prepared:
     if a.dtype == b.dtype == np.float32:
         s = DecompositionBuilder(context, a, b)
-        return s.gives(s.op("BATCH_MATMUL", a, b, adj_x=turns[0], adj_y=turns[1]))
+        return s.finish(s.op("BATCH_MATMUL", a, b, adj_x=turns[0], adj_y=turns[1]))
     require(min(a.ndim, b.ndim) >= 2, f"its inputs are {a} and {b}, expected rank 2 or more")
     (rows, depth), (other, columns) = (x.shape[-2:][:: -1 if t else 1] for x, t in zip((a, b), turns, strict=True))
     require(depth == other, f"its inputs {a} and {b} do not fit: one has depth {depth}, the other {other}")
@@ -59,7 +59,7 @@ def einsum(*inputs: Spec, context: Context, equation: str) -> Prepared:
         result, labels = _summed(s, inputs[0], terms[0], list(chain(wanted, *terms[1:])))
         if len(inputs) == 2:
             result, labels = _contracted(s, (result, labels), _summed(s, inputs[1], terms[1], wanted + labels), wanted)
-        return s.gives(_ordered(s, result, labels, wanted))
+        return s.finish(_ordered(s, result, labels, wanted))
     shape, distinct = [extents[label] for label in wanted], list(dict.fromkeys(wanted))
 
     def run(*arrays: Array) -> Array:
@@ -134,11 +134,11 @@ def band_part(x: Spec, lower: Spec, upper: Spec, *, context: Context) -> Prepare
     require(below <= rows and above <= columns, f"the bands {below} and {above} are wider than {x}")
     s = DecompositionBuilder(context, x, lower, upper)
     if not x.size:
-        return s.gives(x)
+        return s.finish(x)
     row, column = (s.op("RANGE", np.int32(0), (count,), np.int32(1)) for count in (rows, columns))
     row = s.op("RESHAPE", row, (rows, 1))
     from_first = s.op("GREATER_EQUAL", column, s.op("SUB", row, (rows if below < 0 else below,)))
     to_last = s.op("GREATER_EQUAL", row, s.op("SUB", column, (columns if above < 0 else above,)))
     inside = s.op("LOGICAL_AND", from_first, to_last)
     (band,) = s.of_any_type("SELECT_V2", inside, x, np.zeros((), x.dtype), dtypes=[x.dtype])
-    return s.gives(s.op("RESHAPE", band, x.shape))
+    return s.finish(s.op("RESHAPE", band, x.shape))

@@ -31,13 +31,13 @@ MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis
 @foreign_op("FlexIdentity", "FlexIdentityN", "FlexStopGradient", "FlexPreventGradient", "FlexSnapshot", "FlexDeepCopy")
 @foreign_op("FlexPlaceholderWithDefault", "FlexGuaranteeConst", "FlexDebugGradientIdentity")
 def identity(*inputs: Spec, context: Context) -> Prepared:
-    return DecompositionBuilder(context, *inputs).gives(*inputs)
+    return DecompositionBuilder(context, *inputs).finish(*inputs)
 
 
 @foreign_op("FlexPrint")
 def silent_print(x: Spec, *data: Spec, context: Context) -> Prepared:
     """A model does not write to the terminal."""
-    return DecompositionBuilder(context, x, *data).gives(x)
+    return DecompositionBuilder(context, x, *data).finish(x)
 
 
 @foreign_op("FlexNoOp", "FlexPrintV2")
@@ -79,7 +79,7 @@ def check_numerics(x: Spec, *, message: str = "") -> Prepared:
 @foreign_op("FlexShapeN")
 def shapes(*inputs: Spec, out: Spec, context: Context) -> Prepared:
     s = DecompositionBuilder(context, *inputs)
-    return s.gives(*(s.op("SHAPE", x, dtype=out.dtype) for x in inputs))
+    return s.finish(*(s.op("SHAPE", x, dtype=out.dtype) for x in inputs))
 
 
 @foreign_op("FlexSize")
@@ -95,19 +95,19 @@ def reshape(x: Spec, shape: Spec, *, context: Context) -> Prepared:
     asked = tuple(shape.constant().ravel().tolist())
     require(shape.dtype == np.int32 or all(abs(n) < 2**31 for n in asked), f"the shape {list(asked)} is too large")
     s = DecompositionBuilder(context, x, shape)
-    return s.gives(s.op("RESHAPE", x, asked))
+    return s.finish(s.op("RESHAPE", x, asked))
 
 
 @foreign_op("FlexConcatV2")
 def concat_v2(*inputs: Spec, context: Context) -> Prepared:
     s = DecompositionBuilder(context, *inputs)
-    return s.gives(s.op("CONCATENATION", *inputs[:-1], axis=integer(inputs[-1], "axis")))
+    return s.finish(s.op("CONCATENATION", *inputs[:-1], axis=integer(inputs[-1], "axis")))
 
 
 @foreign_op("FlexConcat")
 def concat(axis: Spec, *parts: Spec, context: Context) -> Prepared:
     s = DecompositionBuilder(context, axis, *parts)
-    return s.gives(s.op("CONCATENATION", *parts, axis=integer(axis, "axis")))
+    return s.finish(s.op("CONCATENATION", *parts, axis=integer(axis, "axis")))
 
 
 @foreign_op("FlexConcatOffset", types="int32 int64", typed=1)
@@ -124,13 +124,13 @@ def concat_offset(axis: Spec, first: Spec, *others: Spec) -> Prepared:
 @foreign_op("FlexSplit")
 def split(axis: Spec, x: Spec, *, outputs: Sequence[Spec], context: Context) -> Prepared:
     s = DecompositionBuilder(context, axis, x)
-    return s.gives(*s.ops("SPLIT", axis, x, dtypes=[x.dtype] * len(outputs), num_splits=len(outputs)))
+    return s.finish(*s.ops("SPLIT", axis, x, dtypes=[x.dtype] * len(outputs), num_splits=len(outputs)))
 
 
 @foreign_op("FlexGatherV2")
 def gather(x: Spec, indices: Spec, axis: Spec, *, context: Context, batch_dims: int = 0) -> Prepared:
     s = DecompositionBuilder(context, x, indices, axis)
-    return s.gives(s.op("GATHER", x, indices, axis=integer(axis, "axis"), batch_dims=batch_dims))
+    return s.finish(s.op("GATHER", x, indices, axis=integer(axis, "axis"), batch_dims=batch_dims))
 
 
 @foreign_op("FlexStridedSlice")
@@ -138,7 +138,7 @@ def strided_slice(x: Spec, *index: Spec, all_options: Mapping[str, Any], context
     masks = {mask: all_options.get(mask, 0) for mask in MASKS}
     masks["begin_mask"] &= ~masks["shrink_axis_mask"]
     s = DecompositionBuilder(context, x, *index)
-    return s.gives(s.op("STRIDED_SLICE", x, *index, **masks))
+    return s.finish(s.op("STRIDED_SLICE", x, *index, **masks))
 
 
 def slice_writer(
@@ -198,7 +198,7 @@ def strided_slice_update(
 @foreign_op("FlexPad")
 def pad(x: Spec, paddings: Spec, *, context: Context) -> Prepared:
     s = DecompositionBuilder(context, x, paddings)
-    return s.gives(*s.of_any_type("PADV2", x, paddings, _zero(x), dtypes=[None]))
+    return s.finish(*s.of_any_type("PADV2", x, paddings, _zero(x), dtypes=[None]))
 
 
 def _zero(like: Spec) -> Array:
@@ -227,20 +227,20 @@ def roll(x: Spec, shift: Spec, axis: Spec, *, context: Context) -> Prepared:
         if step:
             head, tail = s.ops("SPLIT_V", rolled, (x.shape[along] - step, step), (along,), dtypes=[None] * 2)
             rolled = s.op("CONCATENATION", tail, head, axis=along)
-    return s.gives(rolled)
+    return s.finish(rolled)
 
 
 @foreign_op("FlexReverse")
 def reverse(x: Spec, flags: Spec, *, context: Context) -> Prepared:
     require(flags.dtype == bool and flags.shape == (x.ndim,), f"it needs a bool for each axis of {x}, not {flags}")
     s = DecompositionBuilder(context, x, flags)
-    return s.gives(s.op("REVERSE_V2", x, tuple(np.flatnonzero(flags.constant()).tolist())))
+    return s.finish(s.op("REVERSE_V2", x, tuple(np.flatnonzero(flags.constant()).tolist())))
 
 
 @foreign_op("FlexConjugateTranspose")
 def conjugate_transpose(x: Spec, permutation: Spec, *, context: Context) -> Prepared:
     s = DecompositionBuilder(context, x, permutation)
-    turned = s.gives(s.op("TRANSPOSE", x, permutation))
+    turned = s.finish(s.op("TRANSPOSE", x, permutation))
     if x.dtype.kind != "c":
         return turned
     return Prepared(Formula(lambda x, order: x.transpose(order).conj()), turned.outputs)
@@ -250,9 +250,9 @@ def _blocks(builtin: str, x: Spec, *, context: Context, block_size: int, data_fo
     require(data_format in ("NHWC", "NCHW"), f"the format {data_format} is not supported, only NHWC, NCHW")
     s = DecompositionBuilder(context, x)
     if data_format == "NHWC":
-        return s.gives(s.op(builtin, x, block_size=block_size))
+        return s.finish(s.op(builtin, x, block_size=block_size))
     moved = s.op(builtin, s.op("TRANSPOSE", x, (0, 2, 3, 1)), block_size=block_size)
-    return s.gives(s.op("TRANSPOSE", moved, (0, 3, 1, 2)))
+    return s.finish(s.op("TRANSPOSE", moved, (0, 3, 1, 2)))
 
 
 foreign_op("FlexDepthToSpace")(partial(_blocks, "DEPTH_TO_SPACE"))
@@ -264,7 +264,7 @@ def _batches(builtin: str, x: Spec, block: Spec, margins: Spec, *, context: Cont
     s, rest = DecompositionBuilder(context, x, block, margins), x.shape[1 + block.size :]
     flat = s.op("RESHAPE", x, (*x.shape[: 1 + block.size], prod(rest)))
     (moved,) = s.of_any_type(builtin, flat, block, margins, dtypes=[None])
-    return s.gives(s.op("RESHAPE", moved, (*moved.shape[:-1], *rest)))
+    return s.finish(s.op("RESHAPE", moved, (*moved.shape[:-1], *rest)))
 
 
 foreign_op("FlexSpaceToBatchND")(partial(_batches, "SPACE_TO_BATCH_ND"))
@@ -272,7 +272,7 @@ foreign_op("FlexBatchToSpaceND")(partial(_batches, "BATCH_TO_SPACE_ND"))
 
 
 def _filled(s: DecompositionBuilder, shape: tuple[int, ...], value: Array) -> Prepared:
-    return s.gives(s.op("FILL", shape, value, dtype=value.dtype))
+    return s.finish(s.op("FILL", shape, value, dtype=value.dtype))
 
 
 @foreign_op("FlexZerosLike")
@@ -293,7 +293,7 @@ def ones_like(x: Spec, *, context: Context) -> Prepared:
 def one_hot(indices: Spec, depth: Spec, on: Spec, off: Spec, *, context: Context, axis: int = -1) -> Prepared:
     s = DecompositionBuilder(context, indices, depth, on, off)
     wide = indices if indices.dtype.itemsize > 1 else s.op("CAST", indices, dtype=np.int32)
-    return s.gives(*s.of_any_type("ONE_HOT", wide, depth, on, off, dtypes=[on.dtype], axis=axis))
+    return s.finish(*s.of_any_type("ONE_HOT", wide, depth, on, off, dtypes=[on.dtype], axis=axis))
 
 
 @foreign_op("FlexEmpty", types="int32")

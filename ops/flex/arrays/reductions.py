@@ -23,7 +23,7 @@ def _define(name: str, types: str, function: Callable[..., Any], builtin: str = 
         might_be_codes = x.dtype.kind in "iu" and x.dtype.itemsize < 4
         if builtin and takes(builtin, x) and over.terms and not might_be_codes:
             s = DecompositionBuilder(context, x, axes)
-            return s.gives(s.op(builtin, x, axes, keep_dims=keep_dims))
+            return s.finish(s.op(builtin, x, axes, keep_dims=keep_dims))
 
         def run(x: Array, _axes: Array) -> Array:
             return np.asarray(function(x, over.axes, keepdims=keep_dims)).astype(x.dtype, copy=False)
@@ -63,7 +63,7 @@ def _arg_extreme(builtin: str, x: Spec, axis: Spec, *, out: Spec, context: Conte
     s = DecompositionBuilder(context, x, axis)
     is_wide = out.dtype in (np.int32, np.int64)
     (index,) = s.of_any_type(builtin, x, axis, dtypes=[out.dtype if is_wide else np.int32])
-    return s.gives(index if is_wide else s.op("CAST", index, dtype=out.dtype))
+    return s.finish(index if is_wide else s.op("CAST", index, dtype=out.dtype))
 
 
 foreign_op("FlexArgMax", types=f"{REALS} bool")(partial(_arg_extreme, "ARG_MAX"))

@@ -28,7 +28,7 @@ from flatlite.ops.registry import foreign_op
 @foreign_op("FlexTopK", types=REALS)
 def top_k(x: Spec, *, context: Context, k: int) -> Prepared:
     s = DecompositionBuilder(context, x)
-    return s.gives(*s.ops("TOPK_V2", x, (k,), dtypes=[None, np.int32]))
+    return s.finish(*s.ops("TOPK_V2", x, (k,), dtypes=[None, np.int32]))
 
 
 @foreign_op("FlexInTopK", "FlexInTopKV2", types="float32")

@@ -79,4 +79,4 @@ def adjust_contrast(x: Spec, factor: Spec, *, context: Context) -> Prepared:
     _require_amounts(factor)
     s = DecompositionBuilder(context, x, factor)
     mean = s.op("MEAN", x, np.array([-3, -2], np.int32), keep_dims=True)
-    return s.gives(s.op("ADD", s.op("MUL", s.op("SUB", x, mean), factor), mean))
+    return s.finish(s.op("ADD", s.op("MUL", s.op("SUB", x, mean), factor), mean))

@@ -40,7 +40,7 @@ def resize_nearest_neighbor(
     for axis in 2, 1:
         sampling = Sampling(x.shape[axis], shape[axis], align_corners, half_pixel_centers)
         x = s.op("GATHER", x, sampling.nearest().astype(np.int32), axis=axis)
-    return s.gives(x)
+    return s.finish(x)
 
 
 @foreign_op("FlexResizeBilinear", types=IMAGE_TYPES)
@@ -52,7 +52,7 @@ def resize_bilinear(
         DecompositionBuilder(context, x, size),
         {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers},
     )
-    return s.gives(s.ops("RESIZE_BILINEAR", s.op("CAST", x, dtype=np.float32), size, dtypes=[None], **options)[0])
+    return s.finish(s.ops("RESIZE_BILINEAR", s.op("CAST", x, dtype=np.float32), size, dtypes=[None], **options)[0])
 
 
 @foreign_op("FlexResizeBicubic", types=IMAGE_TYPES)
@@ -151,7 +151,7 @@ def _resampled(context: Context, inputs: list[Spec], rows: Weigher, columns: Wei
         taps = s.op("GATHER", x, np.clip(indices, 0, x.shape[axis] - 1).astype(np.int32), axis=axis)
         weights = weights.astype(np.float32).reshape(weights.shape + (1,) * (3 - axis))
         x = s.op("SUM", s.op("MUL", taps, weights), np.int32(axis + 1))
-    return s.gives(x)
+    return s.finish(x)
 
 
 def _step(source: int, target: int, align_corners: bool) -> np.float32:

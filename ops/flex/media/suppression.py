@@ -10,7 +10,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.geometry.boxes import overlaps
+from flatlite.ops.geometry.boxes import intersection_over_union
 from flatlite.ops.geometry.indexing import integer
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import foreign_op
@@ -43,7 +43,7 @@ def _overlapping(boxes: Array, limit: float) -> Similarity:
     require(0 <= limit <= 1, f"its threshold of overlap is {limit}, expected 0 to 1")
     first, second = boxes[:, :2], boxes[:, 2:]
     upright = np.hstack([np.minimum(first, second), np.maximum(first, second)], dtype=np.float32)
-    return lambda row, others: overlaps(upright[row], upright[others])
+    return lambda row, others: intersection_over_union(upright[row], upright[others])
 
 
 def _count(spec: Spec, name: str, least: int = 0) -> int:

@@ -116,7 +116,7 @@ def lrn(
     x: Spec, *, context: Context, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Prepared:
     s = DecompositionBuilder(context, x)
-    return s.gives(s.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta))
+    return s.finish(s.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta))
 
 
 @foreign_op("FlexLRNGrad", types="float32")

@@ -59,7 +59,7 @@ def _pool(rank: int, is_max: bool, x: Spec, *given: Spec, context: Context, all_
     if rank == 5:  # each frame is pooled, and now the frames
         frames = image.reshape(slide.batch, -1, prod(window.output[1:]), slide.channels)
         image = pooled(frames, (window.kernel[0], 1), (window.strides[0], 1)).reshape(*axes.last(out.shape))
-    return sketch.gives(axes.write(image).spec)
+    return sketch.finish(axes.write(image).spec)
 
 
 foreign_op("FlexMaxPool", "FlexMaxPoolV2", types=REALS)(partial(_pool, 4, True))
@@ -253,7 +253,7 @@ def _patches(rank: int, x: Spec, *, context: Context, all_options: Mapping[str, 
         cells = s.op("GATHER", cells, indices, axis=axis + 1)
     last = cells.ndim - 1
     cells = s.op("TRANSPOSE", cells, np.array([0, *range(1, last, 2), *range(2, last, 2), last], np.int32))
-    return s.gives(s.op("RESHAPE", cells, np.array(out.shape, np.int32)))
+    return s.finish(s.op("RESHAPE", cells, np.array(out.shape, np.int32)))
 
 
 foreign_op("FlexExtractImagePatches")(partial(_patches, 4))

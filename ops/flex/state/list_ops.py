@@ -74,7 +74,7 @@ def set_item(
         s = DecompositionBuilder(context, handle, index, item)
         # DYNAMIC_UPDATE_SLICE would clamp a bad index. Looking its corner up in a table makes that an error.
         corner = _row(s, np.outer(np.arange(handle.shape[0]), np.arange(handle.ndim) == 0), index)
-        return s.gives(s.op("DYNAMIC_UPDATE_SLICE", handle, s.op("EXPAND_DIMS", item, np.int32(0)), corner))
+        return s.finish(s.op("DYNAMIC_UPDATE_SLICE", handle, s.op("EXPAND_DIMS", item, np.int32(0)), corner))
 
     def run(items: TensorList, index: Array, item: Array) -> TensorList:
         if resize_if_index_out_of_bounds and number(index) >= len(items):
@@ -139,7 +139,7 @@ def element_shape(handle: Spec, *, out: Spec, context: Context) -> Prepared:
 def get_item(handle: Spec, index: Spec, shape: Spec, *, out: Spec, context: Context) -> Prepared:
     if is_dense(handle):
         s = DecompositionBuilder(context, handle, index, shape)
-        return s.gives(_row(s, handle, index))
+        return s.finish(_row(s, handle, index))
     return _reads(_on(context, lambda items, i, shape: items.read(number(i), item_shape(shape), out.dtype)), out, shape)
 
 
@@ -162,7 +162,7 @@ def stack(handle: Spec, shape: Spec, *, out: Spec, context: Context, num_element
     if is_dense(handle):
         check(handle.shape[0])
         merged(handle.shape[1:], _hint(shape))
-        return DecompositionBuilder(context, handle, shape).gives(handle)
+        return DecompositionBuilder(context, handle, shape).finish(handle)
 
     def run(items: TensorList, shape: Array) -> Array:
         check(len(items))
@@ -177,7 +177,7 @@ def gather(handle: Spec, indices: Spec, shape: Spec, *, out: Spec, context: Cont
     if is_dense(handle):
         merged(handle.shape[1:], _hint(shape))
         s = DecompositionBuilder(context, handle, indices, shape)
-        return s.gives(s.op("GATHER", handle, indices))
+        return s.finish(s.op("GATHER", handle, indices))
 
     def run(items: TensorList, indices: Array, shape: Array) -> Array:
         return items.stacked(item_shape(shape), out.dtype, indices.tolist())

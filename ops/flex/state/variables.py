@@ -112,7 +112,7 @@ def _gather(builtin: str, handle: Spec, indices: Spec, *, out: Spec, context: Co
         value = value_of(variable, out)
         specs = out.shaped(value.shape), indices.shaped(places.shape)
         s = DecompositionBuilder(context, *specs)
-        op: Any = s.gives(s.op(builtin, *specs, **options)).op
+        op: Any = s.finish(s.op(builtin, *specs, **options)).op
         return op.run(value, places)
 
     return Prepared(Formula(run), [out], dynamic=True)

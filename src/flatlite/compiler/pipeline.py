@@ -31,7 +31,7 @@ from functools import partial
 from typing import NamedTuple
 
 from flatlite.base.errors import OpError
-from flatlite.compiler.ir.control import Pass, everywhere
+from flatlite.compiler.ir.control import Pass, run_pass
 from flatlite.compiler.ir.task import Task, Unsupported
 from flatlite.compiler.lowering.rules import lower
 from flatlite.compiler.passes.attention import fuse_attention
@@ -190,7 +190,7 @@ class Compiler:
         findings = Findings()
         for each in passes(self.tuning, self._store):
             if isinstance(each, Rewrite):
-                tasks = everywhere(each.run, tasks, shared)
+                tasks = run_pass(each.run, tasks, shared)
                 self.observer.tasks(each.name, tasks, partition.inputs, partition.outputs)
             else:
                 each.run(tasks, shared, findings)
@@ -204,7 +204,7 @@ class Compiler:
         tasks = lower(node)
         given_inputs = [spec for spec in node.inputs if spec is not None]
         self.observer.tasks("lowering", tasks, [*given_inputs, *node.state], node.outputs)
-        return everywhere(self._select, tasks, ())
+        return run_pass(self._select, tasks, ())
 
     def _select(self, tasks: Sequence[Task], _shared: Collection[Spec]) -> list[Task]:
         """Choose algorithms, and tell the weight store which constants depend on the input shapes.

@@ -19,7 +19,7 @@ LLVMLITE_VERSION = "0.50"
 NUMBA_VERSION = "0.68"  # the one that requires the same llvmlite
 
 
-def obstacle() -> str | None:
+def why_unusable() -> str | None:
     """Why generated code cannot run in this process, or None if it can.
 
     The answer is not cached, since a sandbox may close at any time.
@@ -46,7 +46,7 @@ def obstacle() -> str | None:
 
 def is_usable() -> bool:
     """Whether generated code can run. If not, a warning says why, once."""
-    if why := obstacle():
+    if why := why_unusable():
         _warn_once(why)
     return not why
 

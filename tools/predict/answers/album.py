@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.io.sources import files_in, format_of
-from flatlite.tools.io.writing import whole_file
+from flatlite.tools.io.writing import atomic_output
 
 SUFFIXES = {"--draw": (".png", ".jpg", ".jpeg", ".webp"), "--mask": (".png",)}
 
@@ -39,7 +39,7 @@ class Album:
             target = self._target(option, origin)
             if self._is_many:
                 target.parent.mkdir(parents=True, exist_ok=True)
-            with whole_file(str(target), binary=True) as file:
+            with atomic_output(str(target), binary=True) as file:
                 file.write(content)
 
     def _suffix(self, option: str, place: str) -> str:

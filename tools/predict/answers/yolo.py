@@ -22,7 +22,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.integers import ceil_div
-from flatlite.ops.geometry.boxes import overlaps
+from flatlite.ops.geometry.boxes import intersection_over_union
 from flatlite.schema.model import Model
 from flatlite.tools.loading import usable_metadata
 from flatlite.tools.predict.answers.answer import Answer
@@ -224,7 +224,7 @@ def _non_max_suppression(rows: Array, corners: Array, classes: Array) -> Array:
         kept.append(best)
         rest = rows[1:]
         is_other_class = classes[rest] != classes[best]
-        is_apart = overlaps(corners[best], corners[rest]) <= MAX_OVERLAP
+        is_apart = intersection_over_union(corners[best], corners[rest]) <= MAX_OVERLAP
         rows = rest[is_other_class | is_apart]
     return np.array(kept, np.intp)
 

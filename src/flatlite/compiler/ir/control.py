@@ -69,7 +69,7 @@ def block(node: Node, parts: Sequence[Part], outer: Sequence[View | None]) -> Ta
     """
     tasks = list(tasks_in(parts))
     for task in tasks:
-        attribute(task, node)
+        attribute_to(task, node)
     used = (step.view.buffer for task in tasks for step in task.accesses())
     resources = [buffer for buffer in used if buffer.is_variable and buffer.value is not None]
     computed = [view.buffer for view in outer if view and view.buffer.value is None]  # constants need no sharing
@@ -87,7 +87,7 @@ def tasks_in(parts: Sequence[Part]) -> Iterator[Task]:
             yield part
 
 
-def attribute(task: Task, node: Node) -> None:
+def attribute_to(task: Task, node: Node) -> None:
     """Make `node` the only node of a task, and of all the tasks inside it.
 
     Positions in a subgraph mean nothing outside it, so its work, and its faults, count as the calling node's.
@@ -95,10 +95,10 @@ def attribute(task: Task, node: Node) -> None:
     task.nodes = [node]
     if isinstance(task.kind, Block):
         for inner in tasks_in(task.kind.parts):
-            attribute(inner, node)
+            attribute_to(inner, node)
 
 
-def everywhere(rewrite: Pass, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
+def run_pass(rewrite: Pass, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     """Run a pass on the tasks, and before that on each straight run of tasks inside their blocks, at any depth."""
     for task in tasks:
         if isinstance(task.kind, Block):
@@ -113,10 +113,10 @@ def _rewritten_parts(rewrite: Pass, parts: Sequence[Part], shared: Collection[Sp
     for are_tasks, run in groupby(parts, lambda part: isinstance(part, Task)):
         if are_tasks:
             tasks = list(tasks_in(list(run)))
-            rewritten += everywhere(rewrite, tasks, shared)
+            rewritten += run_pass(rewrite, tasks, shared)
             continue
         for part in run:
             if isinstance(part, Scan):
-                part = part._replace(tasks=everywhere(rewrite, part.tasks, shared))
+                part = part._replace(tasks=run_pass(rewrite, part.tasks, shared))
             rewritten.append(part)
     return rewritten

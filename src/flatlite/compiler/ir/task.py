@@ -174,7 +174,7 @@ class Task:
         self.operands = [Step(Role.SOURCE, view=view) for view in sources]
         self.operands += [Step(Role.TARGET, view=view) for view in targets]
         store_steps = [Step(Role.STORE, [step(value)], view) for view, value in stores.items()]
-        epilogue = _copied(in_order(store_steps))
+        epilogue = _copied(topological_order(store_steps))
         for each in epilogue:
             if each.view:
                 each.view = each.view.broadcast(grid)
@@ -188,13 +188,13 @@ class Task:
         """The steps that have a view, in order. Those views are the arrays that the task's kernel is given."""
         return [step for step in self.steps if step.view]
 
-    def take_on(self, nodes: Iterable[Node]) -> None:
+    def add_nodes(self, nodes: Iterable[Node]) -> None:
         """Record that the task now also does the work of these nodes, as it does after fusion."""
         self.nodes += [node for node in nodes if all(node is not known for known in self.nodes)]
 
-    def keep_only(self, stores: Iterable[Step]) -> None:
+    def set_stores(self, stores: Iterable[Step]) -> None:
         """Make the epilogue these stores and the steps that they need, which drops any dead code."""
-        self.steps = self.operands + in_order(stores)
+        self.steps = self.operands + topological_order(stores)
 
     def cut(self, axis: int, start: int, count: int) -> "Task":
         """A copy of the task that covers only `count` positions, from `start`, of one axis of the grid."""
@@ -258,7 +258,7 @@ def _copied(steps: Iterable[Step]) -> list[Step]:
     return list(copies.values())
 
 
-def in_order(last_steps: Iterable[Step]) -> list[Step]:
+def topological_order(last_steps: Iterable[Step]) -> list[Step]:
     """The steps and all that they need, in topological order: each comes after its inputs."""
     ordered: dict[Step, None] = {}
 

@@ -78,7 +78,7 @@ class View(NamedTuple):
         shape = tuple(self.size // -prod(shape) if extent < 0 else extent for extent in shape)
         if self.strides == dense_strides(self.shape):
             return View(self.buffer, self.dtype, self.offset, shape, dense_strides(shape))
-        reshaped = View(self.buffer, self.dtype, 0, shape, dense_strides(shape)).through(self)
+        reshaped = View(self.buffer, self.dtype, 0, shape, dense_strides(shape)).composed_with(self)
         assert reshaped
         return reshaped
 
@@ -122,7 +122,7 @@ class View(NamedTuple):
             expected *= unmarked(self.shape[axis])
         return order
 
-    def through(self, home: "View") -> "View | None":
+    def composed_with(self, home: "View") -> "View | None":
         """Compose two views: this one, if its buffer were a dense copy of `home`, as a view of `home`'s own buffer.
 
         That is how a reader of a copy can read the original. It is None if no strides can say it.

@@ -42,7 +42,7 @@ def _rounds_down(steps: Sequence[Step]) -> bool:
     return any(step.formula.function is quantized.scale_in_floats for step in steps if step.formula)
 
 
-def may_join(producer: Sequence[Step], consumer: Sequence[Step]) -> bool:
+def may_fuse(producer: Sequence[Step], consumer: Sequence[Step]) -> bool:
     """Whether the `consumer`'s steps can be fused into the `producer`'s kernel without changing how either rounds."""
     if _rounds_down(consumer):
         return False

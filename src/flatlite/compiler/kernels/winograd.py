@@ -43,7 +43,7 @@ MAX_ENERGY_RATIO = 64
 MAX_CHAIN = 5  # squares that are summed one after another. The CPU can overlap several short chains.
 
 
-def both_ways(stages: Stages, flat: Sequence[T], combine: Callable[..., T]) -> list[Sequence[T]]:
+def transform_2d(stages: Stages, flat: Sequence[T], combine: Callable[..., T]) -> list[Sequence[T]]:
     """A two-dimensional Winograd transform: M × cells × Mᵀ, where M is the product of the `stages`.
 
     `flat` has the square of cells row by row, and the result is a list of rows. `combine(*cells, factors=...)` makes a
@@ -105,7 +105,7 @@ def output_transform(
 
     for columns in k.lanes(finish.shape[0]):
         planes = [sums[columns, plane] for plane in range(sums.shape[1])]
-        outputs = both_ways(stages, planes, partial(combination, k))
+        outputs = transform_2d(stages, planes, partial(combination, k))
         totals = [k.variable(outputs[row][column]) for row, column in product(range(height), range(width))]
         with k.when(unsafe != 0):
             for place, total in enumerate(totals):

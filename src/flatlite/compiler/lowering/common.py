@@ -95,7 +95,7 @@ def last_axis_margins(rank: int, before: int, after: int) -> Margins:
     return [*[(0, 0)] * (rank - 1), (before, after)]
 
 
-def with_margins(
+def padded_copy(
     shape: Shape, dtype: Any, value: Expression, fill: Expression, margins: Margins, slack: int = 0
 ) -> tuple[View, list[Task]]:
     """A temporary that holds `value`, of `shape`, with `fill` around it; and the tasks that write it.

@@ -7,7 +7,7 @@ and hold no data, so in the lists of views here each has None in its place.
 from collections.abc import Iterator, Sequence
 from weakref import WeakValueDictionary
 
-from flatlite.compiler.ir.control import Jump, Label, Part, attribute, block
+from flatlite.compiler.ir.control import Jump, Label, Part, attribute_to, block
 from flatlite.compiler.ir.kinds import assign
 from flatlite.compiler.ir.task import Task, Unsupported, need
 from flatlite.compiler.ir.view import View, constant, temporary, whole
@@ -67,7 +67,7 @@ def branch(node: Node) -> Iterator[Task]:
     outputs = _views(node.outputs)
     if isinstance(op, Call):
         for task in _inlined(op.callee.graph, _views(node.inputs[op.first_input :]), outputs):
-            attribute(task, node)
+            attribute_to(task, node)
             yield task
         return
 

@@ -15,12 +15,12 @@ from flatlite.compiler.lowering.common import (
     last_axis_margins,
     literal,
     operate,
-    with_margins,
+    padded_copy,
 )
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.lowering.rules import rule
 from flatlite.jit import functions
-from flatlite.ops.builtin.normalization import SMALLEST_NORM, QuantizedL2Normalization
+from flatlite.ops.builtin.normalization import MIN_NORM, QuantizedL2Normalization
 from flatlite.ops.graph import Node
 
 MAX_QUANTIZED_ROW = 2**15  # so that a sum of squares of 8-bit differences fits an int32
@@ -38,7 +38,7 @@ def l2_normalization(node: Node) -> Iterator[Task]:
     yield assign(squares, apply(formulas.square, x))
 
     root = apply(formulas.standard, result(), name="sqrt")
-    norm = apply(formulas.clip, root, low=SMALLEST_NORM, high=np.inf)
+    norm = apply(formulas.clip, root, low=MIN_NORM, high=np.inf)
     norms = temporary((*x.shape[:-1], 1), x.dtype)
     yield reduction("sum", squares, (len(x.shape) - 1,), norms, norm)
     yield assign(node.outputs[0], operate("truediv", x, norms))
@@ -83,7 +83,7 @@ def local_response_normalization(node: Node) -> Iterator[Task]:
     x = whole(inputs(node, 1)[0])
     need(not is_mostly_padding(op.window), "it is mostly padding")
     margins = last_axis_margins(len(x.shape), op.window.before[0], op.window.after[0])
-    squares, tasks = with_margins(x.shape, x.dtype, apply(formulas.square, x), literal(0, x.dtype), margins)
+    squares, tasks = padded_copy(x.shape, x.dtype, apply(formulas.square, x), literal(0, x.dtype), margins)
     yield from tasks
 
     neighbours = squares.strided((*x.shape, *op.window.kernel), (*squares.strides, 1))

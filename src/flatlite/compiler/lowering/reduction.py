@@ -20,8 +20,8 @@ from flatlite.compiler.lowering.common import (
     is_mostly_padding,
     literal,
     operate,
+    padded_copy,
     windows,
-    with_margins,
 )
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.builtin.reduction import Mean, QuantizedSum, Reducer
@@ -75,7 +75,7 @@ def pool(node: Node) -> Iterator[Task]:
 
     value = apply(formulas.square, x) if is_l2 else x
     fill = literal(identity(how, x.dtype), x.dtype)
-    image, tasks = with_margins(x.shape, x.dtype, value, fill, image_margins(window))
+    image, tasks = padded_copy(x.shape, x.dtype, value, fill, image_margins(window))
     yield from tasks
     cells = windows(image, window)
     if how == "max":

@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import ELEMENTWISE, Attention, Kernel
-from flatlite.compiler.ir.task import Role, Step, Task, in_order, result
+from flatlite.compiler.ir.task import Role, Step, Task, result, topological_order
 from flatlite.compiler.ir.view import View
 from flatlite.compiler.kernels import softmax
 from flatlite.compiler.kernels.epilogue import instructions
@@ -203,7 +203,7 @@ class _Fuser:
         setup: list[Task] = []
         scores_shape = second.weights.shape
         spans = self.masks.key_spans(mask_of(score), scores_shape, setup)
-        steps = in_order([Step(Role.STORE, [score])])
+        steps = topological_order([Step(Role.STORE, [score])])
         loads = [step for step in steps if step.role is Role.LOAD]
         masks = [self.masks.along_queries(load.view.broadcast(scores_shape), setup) for load in loads]
 
@@ -220,7 +220,7 @@ class _Fuser:
         for task in [*setup, attention]:
             task.nodes = list(product.nodes)
         replaced = [normaliser.task, *scores.tasks]
-        attention.take_on(node for task in replaced for node in task.nodes)
+        attention.add_nodes(node for task in replaced for node in task.nodes)
         return [*setup, attention]
 
     def _unscaled(self, keys: View, last: Task) -> tuple[View, View | None]:
@@ -308,6 +308,6 @@ def _likeness_to_keys(factor: View) -> tuple[bool, bool]:
 def _with_scaled_product(score: Step, scale: View) -> Step:
     """A copy of the score's formula, with the product times `scale` in place of the product."""
     copies: dict[Step, Step] = {}
-    for step in in_order([score]):
+    for step in topological_order([score]):
         copies[step] = operate("mul", step, scale) if step.role is Role.RESULT else step.copy(copies)
     return copies[score]

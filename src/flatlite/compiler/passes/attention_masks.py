@@ -13,7 +13,7 @@ import numpy as np
 
 from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import Kernel, assign
-from flatlite.compiler.ir.task import Role, Step, Task, apply, in_order
+from flatlite.compiler.ir.task import Role, Step, Task, apply, topological_order
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels import formulas
 from flatlite.compiler.kernels.attention import live_keys
@@ -62,7 +62,7 @@ def mask_of(score: Step) -> Step | None:
 
 
 def _uses_product(value: Step) -> bool:
-    return any(step.role is Role.RESULT for step in in_order([value]))
+    return any(step.role is Role.RESULT for step in topological_order([value]))
 
 
 class MaskCache:
@@ -124,6 +124,6 @@ def _distinct_shape(views: Sequence[View], shape: Shape) -> Shape:
 def _copied_steps(last: Step) -> list[Step]:
     """Copies of the step and of all that it needs, each after its inputs."""
     copies: dict[Step, Step] = {}
-    for step in in_order([last]):
+    for step in topological_order([last]):
         copies[step] = step.copy(copies)
     return list(copies.values())

@@ -42,7 +42,7 @@ def _try_to_elide(usage: Usage, copy: Task) -> None:
     if source.dense_order() is None or result.dense_order() is None or result.buffer.is_variable:
         return
     if _try_to_replace_buffer(usage, source.buffer, result.buffer):
-        producer.take_on(copy.nodes)
+        producer.add_nodes(copy.nodes)
         usage.drop(copy)
 
 

@@ -22,7 +22,7 @@ def drop_unused(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     for task in reversed(tasks):
         writes = [step for step in task.steps if step.writes]
         live_writes = [step for step in writes if step.view.buffer in live or step.view.buffer.is_variable]
-        task.keep_only([step for step in live_writes if step.role is Role.STORE])
+        task.set_stores([step for step in live_writes if step.role is Role.STORE])
         if live_writes or _must_stay(task):
             live.update(step.view.buffer for step in task.accesses() if not step.writes)
             kept.append(task)

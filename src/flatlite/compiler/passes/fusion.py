@@ -25,7 +25,7 @@ import numpy as np
 from flatlite.compiler.ir.kinds import ELEMENTWISE
 from flatlite.compiler.ir.task import Role, Step, Task
 from flatlite.compiler.ir.view import View
-from flatlite.compiler.kernels.rounding import may_join
+from flatlite.compiler.kernels.rounding import may_fuse
 from flatlite.compiler.passes.rewriting import redirect, redirected
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.tuning import Tuning
@@ -99,7 +99,7 @@ class _Fusion:
         self.usage.drop(self.consumer)
         for producer, steps in additions:
             producer.steps += steps
-            producer.take_on(self.consumer.nodes)
+            producer.add_nodes(self.consumer.nodes)
             for step in steps:
                 if step.view:
                     self.usage.add(step, producer)
@@ -128,7 +128,7 @@ class _Fusion:
             return None
         if store.role is not Role.STORE or store.view.dtype != self.link.dtype:
             return None
-        if not may_join(producer.steps, self.consumer.steps):
+        if not may_fuse(producer.steps, self.consumer.steps):
             return None
         steps = self._translated_steps(store, producer)
         if steps is None or len(steps) > room:
@@ -146,7 +146,7 @@ class _Fusion:
                 copy.view = step.view.strided((), ()).broadcast(producer.grid)
             elif step.view:
                 # In the link's order, this view has an element for each of the link's. Take those of the store's piece.
-                view = store.view.through(step.view.transpose(self.order))
+                view = store.view.composed_with(step.view.transpose(self.order))
                 if view is None:
                     return None
                 if step.role is Role.LOAD and _place(view) in at_hand:

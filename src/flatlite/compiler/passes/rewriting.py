@@ -26,7 +26,7 @@ def pulled_back(view: View, written: View, other: View) -> View | None:
     order = written.dense_order()
     if order is None or view.dtype != written.dtype:
         return None
-    return view.through(other.transpose(order))
+    return view.composed_with(other.transpose(order))
 
 
 def before_copies(usage: Usage, view: View, reader: Task) -> View:
@@ -50,7 +50,7 @@ def redirected(users: dict[Step, Task], old: View, home: View) -> dict[Step, Vie
     for step, task in users.items():
         if step.view.dtype != old.dtype:
             return None
-        view = step.view.through(home)
+        view = step.view.composed_with(home)
         if view is None or not task.kind.accepts(task, step, view):
             return None
         new_views[step] = view

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.compiler.ir.kinds import ELEMENTWISE
-from flatlite.compiler.ir.task import Role, Step, Task, in_order
+from flatlite.compiler.ir.task import Role, Step, Task, topological_order
 from flatlite.compiler.kernels import formulas
 from flatlite.compiler.lowering.common import converted
 from flatlite.compiler.passes.usage import Usage
@@ -105,9 +105,9 @@ def _recode(task: Task, accesses: Sequence[Step], recoding: _Recoding) -> None:
         step.view = step.view.reinterpret(wanted)
         step.inputs = [converted(value, wanted, offset) for value in step.inputs]
 
-    for step in in_order(stores):
+    for step in topological_order(stores):
         step.inputs = [_without_round_trip(value, recoding) for value in step.inputs]
-    task.keep_only(stores)
+    task.set_stores(stores)
 
 
 def _without_round_trip(value: Step, recoding: _Recoding) -> Step:

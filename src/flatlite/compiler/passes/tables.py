@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.compiler.ir.task import Role, Step, Task, in_order
+from flatlite.compiler.ir.task import Role, Step, Task, topological_order
 from flatlite.compiler.kernels.quantized import look_up
 from flatlite.compiler.lowering.tables import all_codes, lookup
 
@@ -45,7 +45,7 @@ def compose_tables(task: Task) -> Task:
             tables[step] = _Table(root, dtype, step.meaning.run(*values))
             _replace_by_look_up(task, step, tables[step])
     if tables:
-        task.steps = in_order(task.steps)  # takes in the steps that give the new tables
+        task.steps = topological_order(task.steps)  # takes in the steps that give the new tables
     return task
 
 

@@ -41,6 +41,6 @@ def _try_to_bypass(usage: Usage, copy: Task) -> None:
     if new_views is None:
         return
     first_reader = next(iter(readers.values()))
-    first_reader.take_on(copy.nodes)
+    first_reader.add_nodes(copy.nodes)
     usage.drop(copy)
     redirect(usage, readers, new_views)

@@ -8,7 +8,7 @@ from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import assign, matmul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.lowering.common import Margins, operate, with_margins
+from flatlite.compiler.lowering.common import Margins, operate, padded_copy
 from flatlite.compiler.selection.formats import Format
 
 
@@ -21,7 +21,7 @@ def staged_input(form: Format, shape: Shape, margins: Margins | None = None, dep
     margins = margins or [(0, 0)] * len(shape)
     run = depth or shape[-1]
     slack = form.dot.group if run % form.dot.group > 0 else 0
-    image, tasks = with_margins(shape, form.dot.x, form.value, form.fill, margins, slack)
+    image, tasks = padded_copy(shape, form.dot.x, form.value, form.fill, margins, slack)
     return image, [*form.tasks, *tasks]
 
 

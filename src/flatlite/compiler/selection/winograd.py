@@ -26,7 +26,7 @@ from flatlite.compiler.ir.kinds import WinogradOutput, assign, assign_all, matmu
 from flatlite.compiler.ir.task import Task, apply, result, step
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels.formulas import combination
-from flatlite.compiler.kernels.winograd import Matrix, Stages, both_ways, output_transform
+from flatlite.compiler.kernels.winograd import Matrix, Stages, output_transform, transform_2d
 from flatlite.compiler.lowering.common import image_margins, literal, operate, windows
 from flatlite.compiler.selection.formats import Format
 from flatlite.compiler.selection.products import staged_input
@@ -196,7 +196,7 @@ def _input_transform(transform: Transform, cells: View, planes: View) -> Task:
     span = transform.side + HALO
     positions = list(product(range(span), repeat=2))
     inputs = [step(cells.at(3, row).at(3, column)) for row, column in positions]
-    values = both_ways(transform.input, inputs, _combination)
+    values = transform_2d(transform.input, inputs, _combination)
     return assign_all({planes.at(0, plane): values[row][column] for plane, (row, column) in enumerate(positions)})
 
 
@@ -216,7 +216,7 @@ def _integer_output_transform(
     """The output transform of integers, which is exact, and so needs only an elementwise task."""
     bias = step(start)
     planes = [step(sums.at(0, plane)) for plane in range(sums.shape[0])]
-    totals = both_ways(transform.output, planes, _combination)
+    totals = transform_2d(transform.output, planes, _combination)
     stores = {}
     for (row, column), place in places.items():
         total = operate("rshift", totals[row][column], literal(2, np.int32))  # the weights were 4 times too large

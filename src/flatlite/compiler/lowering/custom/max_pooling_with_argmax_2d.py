@@ -10,7 +10,7 @@ from flatlite.compiler.ir.kinds import assign_all
 from flatlite.compiler.ir.task import Task, apply, need, step
 from flatlite.compiler.ir.view import constant, whole
 from flatlite.compiler.kernels import formulas
-from flatlite.compiler.lowering.common import bounded, image_margins, inputs, literal, operate, windows, with_margins
+from flatlite.compiler.lowering.common import bounded, image_margins, inputs, literal, operate, padded_copy, windows
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.custom.max_pooling_with_argmax_2d import TAP_OFFSET
 from flatlite.ops.graph import Node
@@ -27,7 +27,7 @@ def max_pooling_with_argmax_2d(node: Node) -> Iterator[Task]:
     x = inputs(node, 1)[0]
     window, bounds = node.op
     need(prod(window.kernel) <= MAX_TAPS, f"its window has over {MAX_TAPS} cells")
-    image, tasks = with_margins(x.shape, x.dtype, x, literal(-np.inf, x.dtype), image_margins(window))
+    image, tasks = padded_copy(x.shape, x.dtype, x, literal(-np.inf, x.dtype), image_margins(window))
     yield from tasks
 
     taps = list(window.taps())
