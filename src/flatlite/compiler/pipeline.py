@@ -9,7 +9,9 @@ To add a pass:
    and may change them in place. The `shared` buffers are seen from outside, so they must keep their place and contents.
    `passes.usage.Usage` says who reads and writes each buffer, and `task.kind.accepts` whether a task can take another
    view. Give a new task the `nodes` of those that it replaces. What nothing reads any more can be left for `dead_code`.
-2. Put its thresholds in `tuning.py`, and list it in `passes` below, under its module's name.
+   `ir.task.Step` says how to match and replace the operations of a task.
+2. Put its thresholds in `tuning.py`, and list it in `passes` below, under its module's name. Before `fusion`, an
+   elementwise op is still a task of its own. Before `views`, a task that the pass leaves as a copy can be removed.
 3. Test it as IR before and after, as `tests/compiler/passes/test_rewrites.py` does.
 
 To make it work under dynamic sizes: any extent, stride or offset may be a symbol, as a graph with dynamic shapes is
@@ -23,7 +25,11 @@ the weakest of these that serves (they are in `flatlite.shapes.sizes`):
     n == 1, n < m, `if n`    adds a guard: a size for which it comes out otherwise is traced again
     int(n), range(n)         a graph break: the graph is then planned in full for each shape
 
-No result may depend on whether a size varies. Run the tests with FLATLITE_TEST_VARYING=1 to check that.
+A choice by `size_hint` is made at the traced size, and is kept for every size that the template serves. So both ways
+must give the same bits, denormals included. If they do not, compare the size itself.
+
+No result may depend on whether a size varies. FLATLITE_TEST_VARYING=1 checks that in the tests that run kernels, by
+`cases.check`, but not in tests of IR. docs/contributing.md shows how to check that a graph is still traced.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence

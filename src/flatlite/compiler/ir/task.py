@@ -70,6 +70,15 @@ class Step:
 
     Steps refer to their `inputs`, so an epilogue is a dataflow graph. They are compared by identity, and passes change
     them in place.
+
+    To match a step, look at its `role` and then at:
+
+        an operation   `formula.function`, such as `formulas.operate`, and `formula.parameters`, such as {"name": "mul"}
+        a constant     a load whose `view.buffer` has a `value` and is not `is_variable`; or `formulas.number`, for a
+                       number that a lowering rule wrote. In a trace, a `value` may hold symbols: ask `is_symbolic`
+
+    To replace a step, put another in the `inputs` of those that use it. `Task.set_stores` then puts the epilogue back
+    in order, and drops what is no longer used.
     """
 
     __slots__ = ("formula", "inputs", "meaning", "number", "role", "view", "writes")
