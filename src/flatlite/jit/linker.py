@@ -69,8 +69,8 @@ def _can_link_here(code: bytes) -> bool:
 def check_executable_memory() -> None:
     """Raise a PermissionError where memory that was written may not be run, as under MemoryDenyWriteExecute."""
     if hasattr(mmap, "PROT_EXEC"):
-        _executable(b"")
-    else:
+        _executable(b"")  # a trial mapping, which is dropped at once
+    else:  # Windows has no `mprotect`, so LLVM makes the trial
         from llvmlite import binding
 
         binding.check_jit_execution()

@@ -40,6 +40,7 @@ class Index:
         return position if isinstance(position, Index) else cls({}, int(position))
 
     def __add__(self, other: Position) -> "Index":
+        """The sum, with like terms combined and those that cancel dropped. It emits no addition."""
         if isinstance(other, int):
             return Index(self.terms, self.constant + other)
         other = Index.of(other)

@@ -74,15 +74,21 @@ class Operations(Emitter):
             return clipped(x, int(low), int(high), held)
         return held
 
-    def whole(self, x: Value) -> Value:
-        """Round float32 vectors to int32 in the current rounding mode, which `float_mode` sets. It is for x86-64."""
+    def round_to_int32(self, x: Value) -> Value:
+        """Convert a float32 vector to int32 in the current rounding mode, which `float_mode` sets. Only for x86-64.
+
+        LLVM's own conversion always truncates, so this calls `cvtps2dq`, once for each register that `x` fills.
+        """
         name = {32: "llvm.x86.avx.cvt.ps2dq.256", 64: "llvm.x86.avx512.mask.cvtps2dq.512"}[self.target.vector_bytes]
-        zero = self.constant(0, I32, self.target.lanes)
+        zero = self.constant(0, I32, self.target.lanes)  # one register of the result's type
         avx512_operands = []
-        if self.target.has_masks:
+        if self.target.has_masks:  # this form also takes the value of masked-off lanes, a mask and a rounding mode
             every_lane = self.constant(-1, np.int16)
             avx512_operands = [zero, every_lane, self.constant(_X86_CURRENT_ROUNDING, I32)]
-        parts = [zero.like(self.call(name, zero.type, part, *avx512_operands)) for part in x.split(zero.lanes)]
+        parts = []
+        for register in x.split(zero.lanes):
+            converted = self.call(name, zero.type, register, *avx512_operands)
+            parts.append(zero.like(converted))
         return self.joined(parts)
 
     @contextmanager

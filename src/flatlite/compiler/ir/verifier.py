@@ -70,7 +70,7 @@ def _view_problems(task: Task, step: Step) -> Iterator[str]:
     if grid_axes != task.grid:
         yield f"of shape {view.shape} does not follow the grid {task.grid}"
     if isinstance(task.kind, MatMul) and task.kind.panel and step is task.operands[1]:
-        view = _by_panels(view, task.grid, task.kind.panel)
+        view = _packed_extent(view, task.grid, task.kind.panel)
     low, high = view.bounds()
     if view.size and (low < 0 or high * view.dtype.itemsize > view.buffer.nbytes):
         yield f"of elements {low} to {high} leaves its buffer {view.buffer}"
@@ -80,13 +80,18 @@ def _view_problems(task: Task, step: Step) -> Iterator[str]:
             yield "writes one element many times"
 
 
-def _by_panels(weights: View, grid: Shape, panel: int) -> View:
-    """The elements that a kernel really reads of packed weights: a row of depth × `panel` for each panel and tap.
+def _packed_extent(weights: View, grid: Shape, panel: int) -> View:
+    """A view of the memory that a matrix product reads of its packed weights, for the bounds check.
 
-    In the task's own view, the channels' stride holds only from one panel to the next.
+    The task's own view is [*pixels, channels, *taps, depth], but strides cannot express the packed order. Packing
+    interleaves each run of `panel` channels, and pads the last run with zeros that the kernel reads too. So the result
+    is [*pixels, panels, *taps, depth × panel], with a dense last axis.
     """
-    panels = weights.cut(len(grid) - 1, 0, ceil_div(grid[-1], panel), panel)
-    rows = panels.cut(-1, 0, weights.shape[-1] * panel)
+    channel_axis = len(grid) - 1
+    panel_count = ceil_div(grid[-1], panel)
+    depth = weights.shape[-1]
+    panels = weights.cut(channel_axis, start=0, count=panel_count, step=panel)
+    rows = panels.cut(-1, start=0, count=depth * panel)
     return rows._replace(strides=(*rows.strides[:-1], 1))
 
 

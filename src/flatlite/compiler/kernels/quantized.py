@@ -275,7 +275,7 @@ def scale_in_floats(
         nudge_bits = nudge.view("int32")
         sign_bit = total.view("int32") & INT32_MIN
         nudge = (nudge_bits ^ sign_bit).view("float32")
-    return k.whole(k.fma(total, major, k.fma(total, minor, nudge)) + level)
+    return k.round_to_int32(k.fma(total, major, k.fma(total, minor, nudge)) + level)
 
 
 def scale_any_sum(k: Builder, total: Value, mantissa: Value, left: Value, right: Value) -> Value:

@@ -183,16 +183,22 @@ class IntegerFormat(Format):
         return converted(weights, self.dot.w, -self.arithmetic.weight_zero_point)
 
     def start(self, weights: Array | None, axes: int, repeat: int = 1) -> View:
+        """Each sum's first value, bias − z × Σ w, which takes the input's zero point z out of the sum.
+
+        Σ w is over the last `axes` of the centred `weights`. They are None if they are not constant, and z is then
+        subtracted from each input instead.
+        """
         starts = tiled(self.biases, repeat)
-        if not self.starts_with_bias:
+        if not self.starts_with_bias:  # it would make a float32 sum inexact, so `finish` adds it
             starts = np.zeros_like(starts)
         if self.zero_point and weights is not None:
             terms = prod(weights.shape[-axes:])
-            true_sums = _weight_sums(weights, axes) - self.excess * terms
+            true_sums = _weight_sums(weights, axes) - self.excess * terms  # each weight is `excess` too large
             starts = starts - self.zero_point * true_sums
         return constant(starts, self.dot.total)  # 32 bits may wrap here, and wrap back in the sum
 
     def finish(self, total: Expression, repeat: int = 1) -> Step:
+        """Requantise a sum to the output's codes, first adding the bias if `start` left it out."""
         stays_float = self.float_scale is not None and self.starts_with_bias
         if self.dot.total == "float32" and not stays_float:
             total = converted(total, np.int32)

@@ -316,7 +316,11 @@ def _bound(x: KernelNumber) -> Any:
 
 
 def _condition(condition: KernelValue, instead: str) -> Value:
-    """The JIT's value for a scalar boolean. The error's message offers `instead` to whoever gave a vector."""
-    if not isinstance(condition, KernelValue) or condition.count or condition.dtype != bool:
+    """Check the condition that a user gave to `k.when` or `k.require`, and unwrap it to the JIT's value.
+
+    It must be a scalar boolean that the kernel computes. `instead` is what the error suggests for a vector.
+    """
+    is_scalar = isinstance(condition, KernelValue) and condition.count == 0  # a vector counts its lanes in use
+    if not is_scalar or condition.dtype != bool:
         raise TypeError(f"a condition is one boolean of the kernel's: use {instead} for a vector, and `if` for a bool")
     return unwrapped(condition)  # type: ignore[no-any-return]
