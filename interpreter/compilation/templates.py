@@ -86,6 +86,10 @@ class _TemplatePickler(pickle.Pickler):
         self._numbers: dict[int, int] = {}  # by each shared object's id
 
     def persistent_id(self, value: Any) -> int | None:
+        """The number that stands for a value in the pickle, or None to have the value copied.
+
+        A symbol's number is its slot in the trace. A shared object's is negative: −1 for the first in `shared`.
+        """
         if type(value) is Symbol:
             return value.slot
         if type(value) is Node:  # its record would run with symbols in it

@@ -21,9 +21,10 @@ def declared(tensor: Tensor) -> Spec:
 
 
 def with_list_type(in_file: Spec, actual: Spec) -> Spec:
-    """A tensor as the file declares it, except that a tensor list takes the type that it actually has.
+    """The spec `in_file`, but if both specs are tensor lists, with the dtype of `actual`, which preparing worked out.
 
-    The file cannot tell that a list has been made dense, and so has its items' type (`rewrites/dense_lists.py`).
+    The file declares every list as VARIANT. A list that `rewrites/dense_lists.py` has turned into one dense tensor
+    keeps that stored type, but its dtype is that of its items, which the file's declaration does not give.
     """
     if in_file.stored_type == actual.stored_type == "VARIANT":
         return actual.shaped(in_file.shape)

@@ -160,7 +160,11 @@ def require_convolution_shapes(x: Spec, weights: Spec, rank: int) -> None:
 
 
 def reversed_window(shape: Spec, x: Spec, kernel: Shape, channels: int, options: Mapping[str, Any]) -> Window:
-    """The window that leads from a transposed convolution's output, of the given shape, to its input."""
+    """The sliding window of the forward convolution of which a transposed convolution is the gradient.
+
+    That convolution takes the op's output to its input `x`. `shape` is the op's constant operand that holds the
+    output's shape, [batch, *spatial axes, channels]. It is refused unless the window maps it to the shape of `x`.
+    """
     require(shape.dtype == np.int32 and shape.shape == (x.ndim,), f"its shape is {shape}, expected int32[{x.ndim}]")
     sizes = tuple(shape.constant().tolist())
     require(min(sizes) >= 0, f"its output shape is {list(sizes)}, expected no negative sizes")

@@ -96,6 +96,7 @@ class RealTransform:
         self.split_twiddles = self.scalars.twiddles(sign * np.pi * (self.low_bins / self.size + 0.5))[:, None]
 
     def __call__(self, rows: Array) -> Array:
+        """Transform each row. Its neighbouring pairs of numbers are taken as complex ones, in `z`: [2, rows, pairs]."""
         count, length = rows.shape
         z = rows.astype(self.scalars.working_type).reshape(count, length // 2, 2).transpose(2, 0, 1)
         if self.is_inverse:
@@ -105,15 +106,22 @@ class RealTransform:
         return z.transpose(1, 2, 0).reshape(count, 2 * z.shape[2]).astype(rows.dtype)
 
     def _unpack_spectrum(self, z: Array) -> Array:
-        """The spectrum of the real signal, from that of its even samples plus i times its odd ones."""
+        """The spectrum of the real signal, from the spectrum `z` of its even samples plus i times its odd ones.
+
+        `z` is [2, rows, size], and the result is [2, rows, size + 1]. Each bin k of the lower half is worked out with
+        its mirror image, from what the even and the odd samples contribute to it:
+
+            bins[k] = (even + odd) / 2        bins[size − k] = conj(even − odd) / 2
+        """
         half = self.scalars.half
         even, odd = self._split_even_and_odd(z)
         bins = np.zeros((*z.shape[:2], self.size + 1), z.dtype)
         # The first bin and the last are real, and both come from z[0].
-        real, imaginary = self.scalars.scaled_down(z[..., 0], 2)
+        real, imaginary = self.scalars.scaled_down(z[..., 0], 2)  # halved in fixed point only, so that the sum fits
         bins[0, :, 0] = real + imaginary
         bins[0, :, -1] = real - imaginary
         bins[..., self.low_bins] = half(even + odd)
+        # The conjugate is taken before halving, since a fixed-point half rounds down.
         bins[..., self.high_bins] = half(even[0] - odd[0]), half(odd[1] - even[1])
         return bins
 

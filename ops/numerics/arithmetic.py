@@ -131,6 +131,7 @@ class IntegerArithmetic(NamedTuple):
         )
 
     def apply(self, product: Multiply, x: Array, weights: Array, bias: Array | None) -> Array:
+        """Subtract the zero points, take the exact sums by `product`, add the bias, then requantise and clamp."""
         exact = exact_type(self.largest_sum)
         sums = product(_centred(x, self.input_zero_point, exact), _centred(weights, self.weight_zero_point, exact))
         sums = _biased(sums.astype(np.int64), bias)
@@ -191,6 +192,7 @@ class HybridArithmetic(NamedTuple):
         return cls(asymmetric, row_axes, scales, block_size, Bounds.of(activation, out), largest_sum)
 
     def apply(self, product: Multiply, x: Array, weights: Array, bias: Array | None) -> Array:
+        """Quantise each row of `x`, take the sums by `product`, scale them back to floats, add the bias and clamp."""
         outer = x.shape[: -self.row_axes]
         rows = x.reshape(*outer, prod(x.shape[-self.row_axes :]))
         codes, scales, zero_points = quantize_rows(rows, asymmetric=self.asymmetric)
