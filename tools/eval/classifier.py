@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Classifier:
-    """A model with one output that scores each class. A lone score stands for two classes, parted by `threshold`."""
+    """A model with one output that scores each class. A lone score stands for two classes, split at `threshold`."""
 
     path: str
     endpoint: Endpoint

@@ -12,6 +12,7 @@ from flatlite.tools.terminal import printable
 
 MAX_DETAILED_CLASSES = 40  # up to which each cell has its count and a border
 CLOSE_UP_CLASSES = 24
+MAX_NAME_LENGTH = 28  # in characters, of a class's name in a caption
 LEGEND = "Blue is right and red wrong; darker is a larger share of the row."
 
 # In pixels.
@@ -178,4 +179,4 @@ def _caption(index: int, names: Sequence[str]) -> str:
     """A class's name and its number, which tells classes apart where the font lacks their letters."""
     if names[index] == str(index):
         return str(index)
-    return f"{printable(names[index])[:28]} ({index})"
+    return f"{printable(names[index])[:MAX_NAME_LENGTH]} ({index})"

@@ -150,7 +150,7 @@ def listed_truths(content: str, column: str | None, count: int) -> Array:
     """The labels of `count` samples, from a text: one a line, a column of a table, one-hot rows, or all in one row."""
     separator = text.guess_separator(content)
     if not separator and not text.ONLY_NUMBERS.fullmatch(content[-200:]):
-        separator = "\t"  # blanks part numbers, but a class's name may have some
+        separator = "\t"  # spaces separate numbers, but a class's name may have some
     header, rows = split_header(text.split_rows(content, separator), column)
     filled = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell})
     width = filled[-1] + 1

@@ -2,7 +2,7 @@
 
 A table is read in four stages, each of which guesses from the text itself:
 
-1. `guess_separator` finds what parts the cells, and `split_rows` splits them.
+1. `guess_separator` finds what separates the cells, and `split_rows` splits them.
 2. `split_headings` and `header_among` set the titles, the header and any row of units apart from the rows of values.
 3. `columns_of_values` leaves out the columns that only number or describe the rows.
 4. `decimal_marks` finds whether a point or a comma marks decimals, and `row_values` reads the cells accordingly.
@@ -264,7 +264,10 @@ def split_rows(text: str, separator: str | None) -> list[Row]:
 
 
 def rows_of(lines: Iterable[str], separator: str | None) -> Iterator[Row]:
-    """Rows of stripped cells, without empty rows and comments. With no separator, blanks part them."""
+    """Parse lines as CSV into rows of stripped cells, skipping empty rows and comments.
+
+    With no `separator`, cells are separated by spaces or tabs.
+    """
     if not separator:
         lines = (line.replace("\t", " ") for line in lines)
     reader = csv.reader(lines, delimiter=separator or " ", skipinitialspace=True)

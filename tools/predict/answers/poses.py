@@ -76,9 +76,9 @@ def _read_points(evidence: Evidence, array: Array) -> dict[str, Entries] | None:
 
 
 def _read_people(evidence: Evidence, array: Array, threshold: float) -> dict[str, Entries] | None:
-    """The answer's lists for an output of [1, person, 56], as MoveNet MultiPose has. None for any other.
+    """Decode MoveNet MultiPose's output, [1, person, 56], into "boxes" and "points". None for any other output.
 
-    A person's row has 17 points, then the top, left, bottom and right of a box, then a score.
+    A person's row has 17 points as (y, x, score), then the top, left, bottom and right of a box, then a score.
     """
     if array.ndim != 3 or array.shape[-1] != MULTIPOSE_SHAPE[-1]:
         return None
@@ -87,11 +87,12 @@ def _read_people(evidence: Evidence, array: Array, threshold: float) -> dict[str
     if not are_probabilities(scores):
         return None
     box_start = 3 * len(JOINTS)
-    corners = people[:, box_start:-1][:, [1, 0, 3, 2]]
+    corners = people[:, box_start:-1][:, [1, 0, 3, 2]]  # as left, top, right, bottom
     rows = best_rows(corners, scores, threshold)[: evidence.question.top]
     points = _with_x_first(people[rows, :box_start].reshape(len(rows), len(JOINTS), 3))
+    classes = np.zeros_like(rows)  # every box is of the one class, "person"
     return {
-        "boxes": box_entries(evidence, corners[rows], np.zeros_like(rows), scores[rows], ["person"]),
+        "boxes": box_entries(evidence, corners[rows], classes, scores[rows], ["person"]),
         "points": point_entries(evidence, points),
     }
 
