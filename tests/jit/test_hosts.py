@@ -119,5 +119,5 @@ def test_spare_room_is_reserved_only_where_the_system_grants_it(monkeypatch):
     monkeypatch.setattr(arena, "aligned_bytes", at_most_a_megabyte)
     for size, reserved in (1024, 16 * 1024), (2**19, 2**19):
         growing = arena.Arena(grows=True)
-        growing.allocate(*arena.plan_moments([[flatlite.Spec((size,), np.uint8)]]), flatlite.Limits())
+        growing.allocate(*arena.plan_arena([[flatlite.Spec((size,), np.uint8)]]), flatlite.Limits())
         assert len(growing.block) == reserved
