@@ -209,6 +209,7 @@ def _stand_in(*_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
 
 
 def _plan_of(graph: Graph, program: Program) -> GraphPlan:
+    """Collect a program's shapes, the back end of each op, and the places of its buffers in the arena."""
     from flatlite.interpreter.execute.multiply_adds import multiply_adds
 
     shapes = {index: spec.shape for index, spec in graph.tensors.items() if spec not in graph.dynamic}

@@ -94,6 +94,7 @@ class _Reader:
         self._buffers = self._root.get("buffers", [])
 
     def model(self) -> Model:
+        """Check the root table, and build the `Model` from it."""
         root = self._root
         if root.get("version") != VERSION:
             raise ModelError(f"the model has schema version {root.get('version', 0)}; only {VERSION} is supported")

@@ -156,6 +156,7 @@ class _Writer:
         return records
 
     def _subgraph(self, subgraph: Subgraph) -> Record:
+        """The record of a subgraph. Fields that flatlite does not model are kept as they were read."""
         tensors = list(subgraph.tensors)
         records = []
         for tensor in tensors:  # grows as tensors of blockwise scales are added

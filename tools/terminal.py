@@ -48,6 +48,7 @@ class Reporter:
         self._kinds: set[str] = set()
 
     def __call__(self, notes: list[str]) -> None:
+        """Report the notes and empty their list. Notes that differ only in their remark's digits are reported once."""
         for note in notes:
             subject, _, remark = note.rpartition(": ")
             kind = subject + re.sub(r"\d", "", remark)
@@ -70,6 +71,7 @@ class CompilerProgress:
         self._lock = threading.Lock()
 
     def __call__(self, done: int, total: int) -> None:
+        """Show the count of compiled kernels once compiling has gone on for a while, and wipe it out at the end."""
         with self._lock:
             if done == 0:
                 self._began = time.perf_counter()

@@ -56,6 +56,7 @@ class IoBinder:
             binding.run()
 
     def _new_binding(self, key: Hashable, program: Program, inputs: Buffers, outputs: Buffers) -> Binding:
+        """Bind a program to the caller's buffers, and cache the binding under `key`."""
         old_block = self._arena.block
         with enough_memory():
             run = self._bind(program, inputs, outputs)

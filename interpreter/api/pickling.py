@@ -112,6 +112,7 @@ def _holds_data(spec: Spec) -> bool:
 
 
 def _restore_session(session: Session, saved: Saved) -> None:
+    """Give a session the shapes that were saved and, if it was allocated, its tensors' values."""
     session.resized = saved["resized"]
     session.as_batch = saved["as_batch"]
     if saved["tensors"] is None:  # it was not allocated

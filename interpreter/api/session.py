@@ -152,6 +152,7 @@ class Session:
         )
 
     def _request(self, resized: Shapes, as_batch: bool) -> EntryRequest:
+        """What to compile for these input shapes. An axis whose size differs from the last program's now varies."""
         previous = {}
         if last := self._last_program:
             previous = {index: last.readable[index].shape for index in self.subgraph.inputs}

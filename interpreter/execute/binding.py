@@ -75,6 +75,7 @@ def _program_on(context: BuildContext, compiled: CompiledGraph, memory: ProgramM
 
 
 def _step_for(context: BuildContext, part: Part, arrays: Arrays, state: SubgraphState) -> Step:
+    """The step that runs one part of a compiled graph on a program's arrays."""
     if isinstance(part, Executable):
         bound = part.bind(arrays)
         return bound if isinstance(bound, Step) else OpaqueStep(bound)
@@ -121,6 +122,7 @@ class DynamicStep(Step):
         self._arrays.update(zip(partition.outputs, self._latest(*inputs), strict=True))
 
     def _new_program(self, key: Hashable, shapes: tuple[Shape, ...]) -> Program:
+        """Build the partition's program for the shapes that have arrived, and the values that decide other shapes."""
         for (index, last), shape in zip(self._shapes.items(), shapes, strict=True):
             self._shapes[index] = where_different(shape, last)
         size_values = {}

@@ -61,6 +61,7 @@ class CalledSubgraph:
             return bind(context, compile_graph(context, self.graph, context.delegates), self._state)
 
     def _new_dynamic_program(self, differing: tuple[bool, ...]) -> Program:
+        """Build one program for all shapes of the inputs that `differing` flags, by treating those as dynamic."""
         context = self._context
         inputs = self.graph.inputs
         dynamic = [number for number, spec in enumerate(inputs) if differing[number] and spec.value is None]

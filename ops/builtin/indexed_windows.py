@@ -36,6 +36,7 @@ class Starts(NamedTuple):
 
     @classmethod
     def of(cls, indices: Spec, vector_axis: int, addressed: Shape, x: Spec) -> "Starts":
+        """Check that each vector of `indices`, along `vector_axis`, has an entry for each `addressed` axis of `x`."""
         require_integers(indices, "indices")
         require(0 <= vector_axis <= indices.ndim, f"index_vector_dim {vector_axis} is not an axis of {indices}")
         _other_axes(addressed, x.ndim, "the indexed axes")

@@ -75,6 +75,7 @@ class Sigmoid16(NamedTuple):
 
     @classmethod
     def of(cls, x: Spec, out: Spec, *, is_tanh: bool) -> "Sigmoid16":
+        """Check the tensors' quantisation, and work out the fixed-point factor from input codes to arguments."""
         require_symmetric_int16(x, out)
         require(power_of_two(out.scale) == -15, f"its output has scale {out.scale}, expected 1/32768")
         exponent = power_of_two(x.scale)

@@ -74,6 +74,7 @@ class _Timer:
         self._rounds.append(self._ask(seconds))
 
     def figures(self) -> dict[str, Any]:
+        """What was measured of this runtime, with percentiles over the runs of all rounds."""
         times = np.concatenate(self._rounds)
         return {
             "runtime": self.name,

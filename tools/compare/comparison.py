@@ -127,6 +127,7 @@ def _tensor_types(endpoint: Endpoint) -> set[str]:
 
 
 def _layer_row(layer: Layer, finding: Finding) -> Row:
+    """A layer's row of the report: its error with that of earlier layers, and under `own` its error alone."""
     return {
         "index": layer.position,
         "name": layer.op,

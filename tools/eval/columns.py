@@ -98,6 +98,7 @@ def named_label_column(titles: Sequence[str], wanted: str | None, filled: Sequen
 
 
 def _column_titled_as_labels(titles: Sequence[str], columns: Sequence[int]) -> int | None:
+    """The one of `columns` whose title says that it holds the labels, or None. Refuses if several do."""
     found = [column for column in columns if TRUTH_NAME.fullmatch(titles[column])]
     if any(title.lower() == "x" for title in titles):  # then y is an axis, unless those two are all there is
         other_than_y = [column for column in found if titles[column].lower() != "y"]

@@ -63,6 +63,8 @@ def _most_confused_classes(matrix: Confusion) -> list[int]:
 
 
 class _Cell(NamedTuple):
+    """One cell of the matrix: the samples of a true class (its row) that were given a class (its column)."""
+
     row: int
     column: int
     samples: int
@@ -106,6 +108,7 @@ class _Panel:
         self._top = 3 * LINE + GAP
 
     def draw(self, title: str) -> Image.Image:
+        """Draw the matrix with its title, legend and captions, cropped to the height that the captions take."""
         title = printable(title)[-100:]
         title_font = ImageFont.load_default(16)
         heading_width = int(max(title_font.getlength(title), self._font.getlength(LEGEND)))

@@ -66,6 +66,7 @@ class Judge:
                 model.settle_threshold(scores, threshold, notes)
 
     def __call__(self, sample: Sample) -> Judgement:
+        """Run each model on a sample, and judge its scores. A sample that fails gives a judgement with an error."""
         notes: list[str] = []
         try:
             given = self._read(sample, notes)

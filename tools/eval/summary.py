@@ -21,6 +21,7 @@ def show_figures(figures: Figures, class_count: int, max_rows: int) -> None:
 
 
 def _show_accuracy(figures: Figures, class_count: int) -> None:
+    """Print each model's accuracy. Top-5 is left out where there are too few classes for it to mean anything."""
     models = [figures, figures["vs"]] if "vs" in figures else [figures]
     accuracy_keys = {">Top-1": "top1"}  # by their columns' titles
     if class_count > TOP_K:
@@ -33,6 +34,7 @@ def _show_accuracy(figures: Figures, class_count: int) -> None:
 
 
 def _show_classes(figures: Figures, max_rows: int) -> None:
+    """Print each class's recall, precision and F1, or only the weakest classes' if there are many."""
     say()
     classes = [entry for entry in figures["classes"] if entry["samples"]]
     if len(classes) > max(MAX_CLASSES, max_rows):
@@ -61,6 +63,7 @@ def _show_worst_mistakes(figures: Figures) -> None:
 
 
 def _show_differences(differences: Figures, sample_count: int, max_rows: int) -> None:
+    """Print how often two models disagree, and the first samples on which they do."""
     count = differences["count"]
     shown = differences["samples"][:max_rows]
     say()

@@ -42,6 +42,7 @@ class Tally:
         self.confusion: Counter[tuple[int, int]] = Counter()  # by the true class and the predicted one
 
     def add(self, judgement: Judgement, verdict: Verdict) -> None:
+        """Count one verdict. Of the mistakes, a min-heap keeps those that were made by the widest margins."""
         self._count += 1
         if verdict.rank < TOP_K:
             self._top_k_hits += 1
@@ -95,6 +96,7 @@ class Differences:
         self.figures: dict[str, Any] = {"count": 0, "only_model_right": 0, "only_vs_right": 0, "samples": []}
 
     def add(self, judgement: Judgement) -> None:
+        """Count a sample if the two models disagree on it, and keep the first few such samples."""
         ours, theirs = judgement.verdicts
         if ours.predicted == theirs.predicted:
             return

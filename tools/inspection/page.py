@@ -79,6 +79,7 @@ def _add_section(body: Element, title: str) -> Element:
 
 
 def _add_table(parent: Element, table: Section) -> None:
+    """Add a section as an HTML table. A column whose title starts with `>` holds amounts."""
     element = _add(parent, "table")
     classes = ["amount" if column.startswith(">") else None for column in table.columns]
 

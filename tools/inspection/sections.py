@@ -68,6 +68,7 @@ def _signature_rows(signatures: Summary) -> list[Sequence[Any]]:
 
 
 def _op_row(op: Summary) -> Sequence[Any]:
+    """An op's row of the table: its outputs, its costs, its back end, and why others declined it."""
     outputs = zip(op["output_types"], op["output_shapes"], strict=True)
     refusals = "".join(f" (not {backend}: {reason})" for backend, reason in op["declined"].items())
     return (

@@ -51,6 +51,7 @@ class Job:
     question: Question | None = None  # None to look for no boxes, masks or key points
 
     def __call__(self, given: Mapping[Port, Given], notes: list[str]) -> Result:
+        """Convert the inputs and run the model, once for each window. Then decode an answer and rank the classes."""
         pictures = _loaded_pictures(given) if self.question else {}
         given = {port: Given(origin, pictures.get(port, value)) for port, (origin, value) in given.items()}
         feeds = to_feeds(given, self.endpoint, self.settings, notes)

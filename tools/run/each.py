@@ -49,6 +49,7 @@ class Worker:
     file_port: Port | None  # the input that the files were named for, if any
 
     def __call__(self, item: Item) -> Outcome:
+        """Run the model on one item, from fresh state. An item that fails gives an outcome with an error."""
         endpoint = self.job.endpoint
         notes: list[str] = []
         try:

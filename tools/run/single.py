@@ -46,6 +46,7 @@ def write_result(result: Result, destination: Destination, print_json: bool, not
 
 
 def _write_file(file: IO[Any], suffix: str, result: Result, destination: Destination) -> None:
+    """Write a run's result in the format that the file's suffix names."""
     if suffix == ".npz":
         write_npz(file, result.arrays)
     elif suffix == ".npy":

@@ -23,7 +23,7 @@ ONE, INFINITY = np.float32(1), np.float32(np.inf)
 
 
 def _define(name: str, types: str, function: Callable[..., Any], builtin: str = "", **sketches: Any) -> None:
-    """`sketches` are by type, and come first. Each takes `Sketch.op` and the inputs."""
+    """Register an op. `sketches` are its decompositions by type, as functions of the builder's `op` and the inputs."""
 
     @foreign_op(name, types=types)
     def prepare(x: Spec, *others: Spec, out: Spec, context: Context) -> Prepared:

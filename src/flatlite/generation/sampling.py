@@ -39,6 +39,7 @@ class Sampler:
         self._random = np.random.default_rng(seed) if self._temperature else None
 
     def __call__(self, logits: Array) -> int:
+        """Choose the next token: the best one, or a draw by temperature among those that top-k and top-p leave."""
         best = int(logits.argmax())  # or the first NaN
         if not np.isfinite(logits[best]):
             raise ModelError(f"the model gave a token the score {logits[best]}: its weights may be damaged")

@@ -94,6 +94,7 @@ class SentencePiece:
 
     @_library_errors()
     def encode(self, text: str, *, with_start: bool = False) -> list[int]:
+        """The tokens of a text. A control token's name becomes that token, where the library would spell it out."""
         library = self._library
         tokens = []
         if with_start and library.bos_id() >= 0:
@@ -114,6 +115,7 @@ class SentencePiece:
 
     @_library_errors()
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text of some tokens. A control token is written by its name, where the library would drop it."""
         library = self._library
         known = [token for token in tokens if 0 <= token < library.get_piece_size()]  # a model may have spare rows
         text = ""

@@ -55,6 +55,7 @@ class Album:
         return suffix
 
     def _refuse_overwriting(self, input_paths: Iterable[str]) -> None:
+        """Refuse, before any run, if an option's file would be an input or another option's file."""
         owners = {os.path.realpath(path): "an input" for path in input_paths}
         origins = list(self._names) or [""]  # a picture from a pipe has no path
         for option in self._places:

@@ -131,6 +131,7 @@ def _matrix_transpose(g: OnnxGraph, x: Spec) -> str:
 
 @bridge("RESIZE_BILINEAR")
 def resize_bilinear(g: OnnxGraph, node: Node) -> str:
+    """RESIZE_BILINEAR as ONNX's Resize, whose coordinate mode stands for the op's two flags."""
     rows = node.op.rows
     batch, height, width, channels = node.outputs[0].shape
     if rows.align_corners:

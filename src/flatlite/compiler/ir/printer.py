@@ -25,6 +25,7 @@ class _Printer:
         self._numbers: dict[str, dict[Hashable, int]] = {}  # for each prefix
 
     def parts(self, parts: Sequence[Part]) -> Iterator[str]:
+        """The lines of text for a list of tasks, labels, jumps and scans."""
         for part in parts:
             match part:
                 case Label(name):

@@ -111,6 +111,7 @@ class CallTable:
                 previous = start  # a call's first word is its link to the next
 
     def _append_call(self, call: KernelCall) -> None:
+        """Append the words of one call: its header, an address and a step for each argument, and its run-time sizes."""
         if call.task.kind.fault:
             self.faults[len(self._words)] = f"{call.task.nodes[0]}: {call.task.kind.fault}"
         no_next_call = _Word(0)
