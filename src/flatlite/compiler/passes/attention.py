@@ -30,8 +30,8 @@ from flatlite.compiler.ir.view import View
 from flatlite.compiler.kernels import softmax
 from flatlite.compiler.kernels.epilogue import instructions
 from flatlite.compiler.lowering.common import operate
-from flatlite.compiler.passes.attention_masks import MaskCache, mask_of, operator_of
-from flatlite.compiler.passes.rewriting import before_copies, is_plain_product, pulled_back
+from flatlite.compiler.passes.attention_masks import MaskCache, mask_of
+from flatlite.compiler.passes.rewriting import before_copies, is_plain_product, operator_of, pulled_back
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import is_symbolic, varies

@@ -18,18 +18,10 @@ from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels import formulas
 from flatlite.compiler.kernels.attention import live_keys
 from flatlite.compiler.lowering.common import literal, operate
-from flatlite.compiler.passes.rewriting import with_last_axes_swapped
+from flatlite.compiler.passes.rewriting import operator_of, with_last_axes_swapped
 from flatlite.shapes.sizes import statically_equal
 
 ALL_KEYS = [0, 2**31 - 1]  # the span of a query that has no mask
-
-
-def operator_of(step: Step) -> str | None:
-    """The name of the step's arithmetic operator, such as "add", or None if it is another kind of step."""
-    if step.formula is None or step.formula.function is not formulas.operate:
-        return None
-    name: str = step.formula.parameters["name"]
-    return name
 
 
 def mask_of(score: Step) -> Step | None:

@@ -1,10 +1,19 @@
-"""What several passes share: following a view back through copies, moving a buffer's users, and matching a product."""
+"""What several passes share: following a view back through copies, moving a buffer's users, and matching steps."""
 
 from flatlite.compiler.ir.kinds import MatMul
 from flatlite.compiler.ir.task import Step, Task
 from flatlite.compiler.ir.view import View
+from flatlite.compiler.kernels import formulas
 from flatlite.compiler.passes.usage import Usage
 from flatlite.jit.targets import FLOAT_DOT
+
+
+def operator_of(step: Step) -> str | None:
+    """The name of the step's arithmetic operator, such as "add", or None if it is another kind of step."""
+    if step.formula is None or step.formula.function is not formulas.operate:
+        return None
+    name: str = step.formula.parameters["name"]
+    return name
 
 
 def same_walk(first: View, second: View) -> bool:
