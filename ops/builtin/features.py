@@ -19,7 +19,7 @@ from flatlite.ops.geometry.indexing import (
     zero_code,
 )
 from flatlite.ops.graph import Context
-from flatlite.ops.numerics.fingerprint import fingerprint64
+from flatlite.ops.numerics.hashes import fingerprint64
 from flatlite.ops.registry import built_in
 from flatlite.schema.storage import pack
 

@@ -12,7 +12,7 @@ from flatlite.ops.flex.string_arrays import check_text, only_string, string_vect
 from flatlite.ops.flex.text.strings import join_rows
 from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, check_indices, integers
 from flatlite.ops.graph import Context
-from flatlite.ops.numerics.fingerprint import MASK, fingerprint64, join_fingerprints, murmur64, siphash
+from flatlite.ops.numerics.hashes import MASK, fingerprint64, join_fingerprints, murmur64, siphash
 from flatlite.ops.registry import foreign_op
 
 Hash = Callable[[Array], Array]
