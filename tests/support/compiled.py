@@ -29,7 +29,7 @@ TESTED_TARGETS = {target.name: target for target in emulated.RUNNABLE}
 HOST = emulated.ON_HARDWARE[0]
 SEED = os.environ.get("FLATLITE_TEST_SEED", "")  # any other text draws other cases
 VARYING = bool(os.environ.get("FLATLITE_TEST_VARYING"))  # every check is also made with run-time sizes
-COMPILATIONS = 3 if VARYING else 1  # in each check, and one more if a trace fails
+COMPILATIONS = 3 if VARYING else 1  # in each check, not counting a trace that breaks
 
 
 def seeded(name):

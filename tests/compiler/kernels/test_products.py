@@ -1,11 +1,13 @@
 """Convolutions, dense layers and matrix products."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from flatlite.compiler.selection import convolution, winograd
+from flatlite.interpreter.compilation import pipeline
 from tests.support.compiled import COMPILATIONS, around, bias_option
 from tests.support.emulated import ON_HARDWARE
 from tests.support.layers import (
@@ -52,8 +54,24 @@ def test_convolution(cases, target):
     cases.check(target)
 
 
+@contextmanager
 def spy(module, name):
-    return mock.patch.object(module, name, wraps=getattr(module, name))
+    """List a function's calls. Those in a trace that breaks are left out, since the graph is then planned again."""
+    trace = pipeline._trace
+
+    def forgetful_trace(*arguments):
+        before = len(calls)
+        outcome = trace(*arguments)
+        if isinstance(outcome, str):
+            del calls[before:]
+        return outcome
+
+    with (
+        mock.patch.object(module, name, wraps=getattr(module, name)) as function,
+        mock.patch.object(pipeline, "_trace", forgetful_trace),
+    ):
+        calls = function.call_args_list
+        yield calls
 
 
 def test_few_channels_lie_side_by_side(cases, target):
@@ -63,17 +81,17 @@ def test_few_channels_lie_side_by_side(cases, target):
         x = cases.input((choice(rng, 1, 2), rows, around(rng, 16) + 64, choice(rng, 1, 3, 4)), format.x)
         options = {"strides": (choice(rng, 1, 2), 1), "padding": choice(rng, "SAME", "VALID")}
         cases.convolution(format, x, choice(rng, 1, 2, target.lanes // 2), (choice(rng, 1, 3), 5), **options)
-    with spy(convolution, "_side_by_side") as route:
+    with spy(convolution, "_side_by_side") as calls:
         cases.check(target)
-    assert route.call_count // COMPILATIONS == 3
+    assert len(calls) == 3 * COMPILATIONS
 
 
 def test_few_channels_lie_side_by_side_under_a_stride(cases, target):
     x = cases.input((1, 3, around(cases.rng, 16) + 64, 3), "int8")
     cases.convolution(INT8[1], x, 1, (3, 5), strides=(2, 2))
-    with spy(convolution, "_side_by_side") as route:
+    with spy(convolution, "_side_by_side") as calls:
         cases.check(target)
-    assert route.call_count // COMPILATIONS == 1
+    assert len(calls) == COMPILATIONS
 
 
 def test_winograd(cases, target):
@@ -82,9 +100,9 @@ def test_winograd(cases, target):
         x = cases.input((choice(rng, 1, 2), *sizes(rng, 2, 14, 17), 2 * target.lanes + choice(rng, 0, 2)), format.x)
         options = {"padding": choice(rng, "SAME", "VALID"), "activation": choice(rng, *ACTIVATIONS)}
         cases.convolution(format, x, 2 * target.lanes + choice(rng, 0, 1), (3, 3), **options)
-    with spy(winograd, "convolution") as route:
+    with spy(winograd, "convolution") as calls:
         cases.check(target)
-    assert route.call_count // COMPILATIONS in (
+    assert len(calls) // COMPILATIONS in (
         (1, 2) if target.byte_dot else (2,)
     )  # a byte dot is quicker, where the weights suit it
 
@@ -93,9 +111,9 @@ def test_winograd_s_larger_tiles_at_each_remainder(cases, target):
     for size in (16, 17), (19, 18):
         x = cases.input((1, *size, 2 * target.lanes + choice(cases.rng, 0, 1)))
         cases.convolution(FLOAT, x, 2 * target.lanes + choice(cases.rng, 0, 1), (3, 3), activation="RELU")
-    with spy(winograd, "convolution") as route:
+    with spy(winograd, "convolution") as calls:
         cases.check(target)
-    assert {call.args[0] for call in route.call_args_list} == {winograd.LARGE}
+    assert {call.args[0] for call in calls} == {winograd.LARGE}
 
 
 def test_grouped_convolution(cases, target):
@@ -239,9 +257,9 @@ def test_winograd_holds_the_largest_sums(cases, dtype):
     x = cases.given(np.full((1, 12, 12, 448), info.max, dtype), {"scale": 1, "zero_point": info.min})
     weights = cases.constant(np.full((32, 3, 3, 448), info.min, dtype), {"scale": 2**-21, "zero_point": zero_point})
     cases.op("CONV_2D", [x, weights], coding={"scale": 1, "zero_point": info.max}, **UNIT_STRIDES)
-    with spy(winograd, "convolution") as route:
+    with spy(winograd, "convolution") as calls:
         cases.check(next(target for target in ON_HARDWARE if not target.byte_dot))
-    assert route.call_count // COMPILATIONS == 1
+    assert len(calls) == COMPILATIONS
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])
