@@ -48,7 +48,7 @@ class BuildContext(ModelContext):
 
     @property
     def delegates(self) -> list[Delegate]:
-        """Those that can take part in an allocation. A process may lose its right to executable memory at any time."""
+        """The delegates that can compile now. A process may lose its right to executable memory at any time."""
         return [delegate for delegate in self._delegates if delegate._can_compile_now()]
 
     @contextmanager

@@ -84,11 +84,15 @@ def _finish_reading(context: BuildContext, compiled: CompiledGraph, delegates: S
 
 
 def _disk_cache_key(context: BuildContext, request: Request) -> str | None:
-    """None unless a key can say all that decides the result. It cannot, for instance, say what a user's op does."""
+    """The key of a request's compiled graph in the disk cache, or None if it must not be cached.
+
+    A key must say all that decides the result. It cannot, for instance, say what a user's op does.
+    """
     if not (isinstance(request, EntryRequest) and request.uses_disk_cache and context.source.may_cache):
         return None
     delegates = context.delegates
-    if context.ops.given or guard_mode() or not delegates or any(each.fingerprint is None for each in delegates):
+    has_fingerprints = bool(delegates) and all(delegate.fingerprint is not None for delegate in delegates)
+    if context.ops.given or guard_mode() or not has_fingerprints:
         return None
     from flatlite.interpreter.compilation import graph_cache
 
@@ -112,7 +116,7 @@ def _can_be_stored(context: BuildContext, compiled: CompiledGraph) -> bool:
 
 def _from_template(context: BuildContext, request: Request, templates: TemplateCache) -> CompiledGraph | None:
     """An instance of a template that fits the request's sizes, tracing a new one if need be. None if none can."""
-    sizes = [int(extent) for shape in request.shapes.values() for extent in shape if varies(extent)]
+    sizes = _varying_sizes(request)
     if not sizes or not all(sizes) or _obstacle_to_tracing(context, request):
         return None
     if compiled := templates.instantiate(request, sizes):
@@ -129,7 +133,7 @@ def _from_template(context: BuildContext, request: Request, templates: TemplateC
 
 def why_planned_for_each_shape(context: BuildContext, request: EntryRequest) -> str | None:
     """Why no template can serve the sizes that vary in a request. None if one can, or if its shapes are not valid."""
-    sizes = [int(extent) for shape in request.shapes.values() for extent in shape if varies(extent)]
+    sizes = _varying_sizes(request)
     outcome = _obstacle_to_tracing(context, request) or _trace(context, request, sizes)
     if not isinstance(outcome, str):
         return None
@@ -138,6 +142,11 @@ def why_planned_for_each_shape(context: BuildContext, request: EntryRequest) -> 
     except FlatliteError:
         return None
     return outcome
+
+
+def _varying_sizes(request: Request) -> list[int]:
+    """The present values of the request's extents that vary, in the order in which a trace takes them."""
+    return [int(extent) for shape in request.shapes.values() for extent in shape if varies(extent)]
 
 
 def _obstacle_to_tracing(context: BuildContext, request: Request) -> str | None:
