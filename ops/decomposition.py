@@ -23,7 +23,7 @@ from flatlite.ops.graph import Context, Node
 from flatlite.ops.registry import BUILT_IN_OPS, Registration, listed_type
 from flatlite.schema.options import options_fields, read_options
 from flatlite.shapes.sizes import array_of, is_symbolic
-from flatlite.shapes.symbols import GraphBreak
+from flatlite.shapes.trace import GraphBreak
 
 Operand = Spec | Array | np.generic | tuple[int, ...] | None  # a tuple becomes int32, and may hold sizes that vary
 

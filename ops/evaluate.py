@@ -10,7 +10,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import FlatliteError, LimitError, ModelError, OpError
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Node
-from flatlite.shapes.symbols import GraphBreak
+from flatlite.shapes.trace import GraphBreak
 
 MAX_SHAPE_ELEMENTS = 64
 

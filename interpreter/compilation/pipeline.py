@@ -21,7 +21,7 @@ from flatlite.jit.memory import guard_mode
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph
 from flatlite.shapes.sizes import varies
-from flatlite.shapes.symbols import GraphBreak
+from flatlite.shapes.trace import GraphBreak
 
 if TYPE_CHECKING:
     from flatlite.interpreter.compilation.templates import Template

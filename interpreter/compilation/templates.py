@@ -1,7 +1,7 @@
 """Templates: compiled graphs with symbols for the sizes that vary, which serve new sizes without planning.
 
 Planning a graph takes about a hundred milliseconds, and nearly all of its decisions are the same for similar sizes. So
-it runs once with symbols (`shapes/symbols.py`), whose trace records each sum that is made of them, and each comparison
+it runs once with symbols (`shapes/trace.py`), whose trace records each sum that is made of them, and each comparison
 as a guard. For new sizes the trace is replayed. If every guard holds, planning would have taken the same path, and the
 compiled graph is copied with the new numbers in place of the symbols.
 
@@ -28,7 +28,7 @@ from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Quantization
 from flatlite.shapes.sizes import deferred_call, guard_at_most, is_symbolic, varies
-from flatlite.shapes.symbols import MARK, GraphBreak, Symbol, Trace
+from flatlite.shapes.trace import MARK, GraphBreak, Symbol, Trace
 
 MAX_GROWTH = 4  # of an input beyond its traced size, for which the work was shared among threads
 OBJECT_BYTES_PER_PICKLED_BYTE = 8  # roughly, for a template's trace and the objects outside its pickle

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from flatlite.compiler.ir.verifier import verify
 from flatlite.compiler.pipeline import Compiler, Observer
-from flatlite.shapes.symbols import GraphBreak
+from flatlite.shapes.trace import GraphBreak
 
 
 class Verifier(Observer):

@@ -3,7 +3,7 @@
 Wherever a size is typed `int`, it may be one of three things:
 
     int         a fixed size, which kernels are built around
-    Symbol      a size that varies, while a template is being traced (`symbols.py`)
+    Symbol      a size that varies, while a template is being traced (`trace.py`)
     Varying     a size that varies, in a graph that cannot be traced: an `int` whose mark follows it through arithmetic
 
 The mark is only a hint. A size that loses it costs a compile, and one that gains it costs a little speed, but no result
@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.shapes.symbols import HINT, Symbol, if_less
+from flatlite.shapes.trace import HINT, Symbol, if_less
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)

@@ -20,7 +20,7 @@ from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Encoder
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
 from flatlite.shapes.sizes import array_of, guard_at_most, varies
-from flatlite.shapes.symbols import Symbol
+from flatlite.shapes.trace import Symbol
 
 Margins = Sequence[tuple[int, int]]  # for each axis, the padding before it and after it
 

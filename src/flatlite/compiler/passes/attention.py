@@ -35,7 +35,7 @@ from flatlite.compiler.passes.rewriting import before_copies, is_plain_product, 
 from flatlite.compiler.passes.usage import Usage
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import is_symbolic, varies
-from flatlite.shapes.symbols import GraphBreak
+from flatlite.shapes.trace import GraphBreak
 
 MAX_HEAD_WIDTH = 512  # a few tiles of this height lie on the stack
 MIN_BETA = 1e-6  # which leaves a score that is ruled out far below all others

@@ -20,7 +20,7 @@ from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import Varying, size_hint, statically_equal, sym_min, unmarked, varies, varying_like
-from flatlite.shapes.symbols import MARK, GraphBreak
+from flatlite.shapes.trace import MARK, GraphBreak
 
 # For some buffers, the buffer that stands in for each, and the byte of that at which it starts.
 Relocations = Mapping[Spec, tuple[Spec, int]]

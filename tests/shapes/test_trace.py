@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flatlite.shapes.sizes import sym_max, sym_min
-from flatlite.shapes.symbols import GraphBreak, Symbol, Trace
+from flatlite.shapes.trace import GraphBreak, Symbol, Trace
 
 OPERATIONS = [
     operator.add, operator.sub, operator.mul, sym_min, sym_max, min,
