@@ -33,7 +33,7 @@ from numpy.typing import DTypeLike
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import OpError
 from flatlite.schema.model import Quantization
-from flatlite.shapes.sizes import unmarked, varies
+from flatlite.shapes.sizes import plain_unless_traced, varies
 
 
 def require(condition: object, problem: str) -> None:
@@ -111,7 +111,7 @@ class Spec:
 
     @cached_property
     def nbytes(self) -> int:
-        return unmarked(self.size) * self.dtype.itemsize
+        return plain_unless_traced(self.size) * self.dtype.itemsize
 
     @property
     def is_float(self) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from flatlite.base.arrays import Shape
 from flatlite.interpreter.prepare.rewrites.batch import is_free
 from flatlite.schema.model import Subgraph
-from flatlite.shapes.sizes import Varying, varies, where_different
+from flatlite.shapes.sizes import varies, varying_where_different
+from flatlite.shapes.symint import SymInt
 
 Shapes = Mapping[int, Shape]  # by the tensor's index
 
@@ -23,28 +24,28 @@ class DynamicAxes:
         self._subgraph = subgraph
         self._axes: dict[int, set[int]] = {index: set() for index in subgraph.inputs}
 
-    def marked(self, resized: Shapes, previous: Shapes) -> Shapes:
-        """`resized`, with a mark on each size that varies. `previous` has the inputs' last shapes, if there are any."""
-        marked = dict(resized)
+    def with_symints(self, resized: Shapes, previous: Shapes) -> Shapes:
+        """`resized`, with a SymInt for each size that varies. `previous` has the inputs' last shapes, if any."""
+        shapes = dict(resized)
         for index, axes in self._axes.items():
             tensor = self._subgraph.tensors[index]
             shape = resized.get(index, tensor.shape)
-            compared = where_different(shape, previous.get(index, shape))
+            compared = varying_where_different(shape, previous.get(index, shape))
             axes.update(axis for axis, extent in enumerate(compared) if varies(extent))
             if index in resized:
                 axes.update(axis for axis in range(len(shape)) if is_free(tensor, axis))
             if axes:
-                marked[index] = tuple(Varying(extent) if axis in axes else extent for axis, extent in enumerate(shape))
-        return marked
+                shapes[index] = tuple(SymInt.of(size) if axis in axes else size for axis, size in enumerate(shape))
+        return shapes
 
 
 def sample_shapes(subgraph: Subgraph) -> Shapes:
-    """Marked shapes for the inputs that have free axes in the file, as a resize along all of those would give."""
+    """Shapes with SymInts for the inputs that have free axes in the file, as resizing all of those would give."""
     shapes = {}
     for index in subgraph.inputs:
         tensor = subgraph.tensors[index]
         shape = [
-            Varying(max(extent, SAMPLE_SIZE)) if is_free(tensor, axis) else extent
+            SymInt.of(max(extent, SAMPLE_SIZE)) if is_free(tensor, axis) else extent
             for axis, extent in enumerate(tensor.shape)
         ]
         if any(map(varies, shape)):

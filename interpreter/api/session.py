@@ -156,7 +156,7 @@ class Session:
         previous = {}
         if last := self._last_program:
             previous = {index: last.readable[index].shape for index in self.subgraph.inputs}
-        shapes = self._dynamic_axes.marked(resized, previous)
+        shapes = self._dynamic_axes.with_symints(resized, previous)
         self._build_count += 1
         uses_disk_cache = self._build_count <= MAX_SHAPES_ON_DISK
         return EntryRequest(self.index, shapes, frozenset(self.keep), as_batch, uses_disk_cache)

@@ -4,6 +4,7 @@
 serves a new size along an axis that varies. `execute.binding.build_program` then gives the result its memory.
 """
 
+import warnings
 from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -33,12 +34,12 @@ def build(context: BuildContext, request: Request, templates: TemplateCache) -> 
     """The compiled graph for a request, by the quickest way."""
     key = _disk_cache_key(context, request)
     if key is None:
-        return _from_template(context, request, templates) or plan(context, request)
+        return _plan_by_template(context, request, templates)
     from flatlite.interpreter.compilation import graph_cache
 
     compiled = graph_cache.load(key, context.delegates)
     if compiled is None:
-        compiled = _from_template(context, request, templates) or plan(context, request)
+        compiled = _plan_by_template(context, request, templates)
         if _can_be_stored(context, compiled):
             graph_cache.store(key, compiled, context.delegates)
     return compiled
@@ -114,34 +115,49 @@ def _can_be_stored(context: BuildContext, compiled: CompiledGraph) -> bool:
 # Templates
 
 
-def _from_template(context: BuildContext, request: Request, templates: TemplateCache) -> CompiledGraph | None:
-    """An instance of a template that fits the request's sizes, tracing a new one if need be. None if none can."""
+def _plan_by_template(context: BuildContext, request: Request, templates: TemplateCache) -> CompiledGraph:
+    """An instance of a template that fits the request's sizes, tracing a new one if need be.
+
+    Where no template can serve, the graph is planned with its SymInts specialised to this request.
+    """
     sizes = _varying_sizes(request)
-    if not sizes or not all(sizes) or _obstacle_to_tracing(context, request):
-        return None
+    if not sizes or min(sizes) < 1 or _obstacle_to_tracing(context, request):
+        return plan(context, request)
     if compiled := templates.instantiate(request, sizes):
         return compiled
     if templates.has_given_up(request):
-        return None
-    template = _trace(context, request, sizes)
-    if isinstance(template, str):
+        return plan(context, request)
+    try:
+        template = _trace(context, request, sizes)
+    except GraphBreak:
         templates.note_failure(request)
-        return None
+        return plan(context, request)
+    except FlatliteError as error:
+        compiled = plan(context, request)  # which should raise the same error, with numbers in place of symbols
+        templates.note_failure(request)
+        warnings.warn(f"each new shape is planned in full, as tracing failed in {error}", RuntimeWarning, stacklevel=1)
+        return compiled
     templates.add(request, template)
-    return template.instantiate(sizes)
+    return template.instantiate(sizes) or plan(context, request)
 
 
 def why_planned_for_each_shape(context: BuildContext, request: EntryRequest) -> str | None:
     """Why no template can serve the sizes that vary in a request. None if one can, or if its shapes are not valid."""
-    sizes = _varying_sizes(request)
-    outcome = _obstacle_to_tracing(context, request) or _trace(context, request, sizes)
-    if not isinstance(outcome, str):
-        return None
+    from flatlite.interpreter.compilation import templates
+
     try:
         context.prepare(request.subgraph_index, {index: Spec(shape) for index, shape in request.shapes.items()})
     except FlatliteError:
         return None
-    return outcome
+    if obstacle := _obstacle_to_tracing(context, request):
+        return obstacle
+    try:
+        _trace(context, request, _varying_sizes(request))
+    except GraphBreak as graph_break:
+        return templates.reason_for(graph_break)
+    except FlatliteError as error:
+        return f"tracing failed in {error}"
+    return None
 
 
 def _varying_sizes(request: Request) -> list[int]:
@@ -162,14 +178,9 @@ def _obstacle_to_tracing(context: BuildContext, request: Request) -> str | None:
     return None
 
 
-def _trace(context: BuildContext, request: Request, sizes: list[int]) -> "Template | str":
-    """Plan once with symbols for the sizes that vary. Gives the template, or else the reason why the trace broke."""
+def _trace(context: BuildContext, request: Request, sizes: list[int]) -> "Template":
+    """Plan once with symbols for the sizes that vary. Raises `GraphBreak` if anything reads the value of one."""
     from flatlite.interpreter.compilation import templates
 
-    try:
-        trace, symbolic_shapes = templates.start_trace(request.shapes, sizes)
-        return templates.Template(trace, plan(context, request._replace(shapes=symbolic_shapes)))
-    except (GraphBreak, Exception) as error:
-        # Code that was not written for symbols can fail in any way. A real fault of the model comes up again when it
-        # is planned with plain sizes, and then has numbers in its message.
-        return templates.reason_for(error)
+    trace, symbolic_shapes = templates.start_trace(request.shapes, sizes)
+    return templates.Template(trace, plan(context, request._replace(shapes=symbolic_shapes)))

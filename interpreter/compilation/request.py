@@ -7,7 +7,7 @@ from flatlite.base.arrays import Shape
 from flatlite.interpreter.compilation.partition import DynamicPartition
 from flatlite.ops.contract import Spec
 
-InputShapes = Mapping[int, Shape]  # by the tensor's index. An extent may be marked as one that varies
+InputShapes = Mapping[int, Shape]  # by the tensor's index. An extent may be a SymInt
 
 
 class EntryRequest(NamedTuple):

@@ -28,7 +28,8 @@ from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Quantization
 from flatlite.shapes.sizes import deferred_call, guard_at_most, is_symbolic, varies
-from flatlite.shapes.trace import MARK, GraphBreak, Symbol, Trace
+from flatlite.shapes.symint import SymInt
+from flatlite.shapes.trace import GraphBreak, Trace
 
 MAX_GROWTH = 4  # of an input beyond its traced size, for which the work was shared among threads
 OBJECT_BYTES_PER_PICKLED_BYTE = 8  # roughly, for a template's trace and the objects outside its pickle
@@ -70,7 +71,7 @@ class Template:
             return None
         if values is None:
             return None
-        values += [_with_numbers(value, values) if type(value) is str else value for value in self._shared]
+        values += self._shared
         unpickler = pickle.Unpickler(io.BytesIO(self._pickled))
         unpickler.persistent_load = values.__getitem__  # type: ignore[method-assign]
         compiled: CompiledGraph = unpickler.load()
@@ -90,7 +91,7 @@ class _TemplatePickler(pickle.Pickler):
 
         A symbol's number is its slot in the trace. A shared object's is negative: −1 for the first in `shared`.
         """
-        if type(value) is Symbol:
+        if isinstance(value, SymInt):
             return value.slot
         if type(value) is Node:  # its record would run with symbols in it
             raise GraphBreak(f"{value} runs on NumPy")
@@ -112,32 +113,19 @@ class _TemplatePickler(pickle.Pickler):
 
 
 def _is_shared(value: Any) -> bool:
-    """Whether an object stays outside the pickle: because it holds no symbol, or is text that names some."""
+    """Whether an object stays outside the pickle, as it holds no symbol."""
     if type(value) is Spec:
         return not (any(map(is_symbolic, value.shape)) or is_symbolic(value.value))
     if type(value) is np.ndarray:
         return not is_symbolic(value)
-    if type(value) is str:
-        return MARK in value
     return isinstance(value, SHARED_TYPES)
 
 
-def _with_numbers(text: str, values: list[Any]) -> str:
-    """Fill in text that names symbols, such as the message for an index that is out of range."""
-    pieces = text.split(MARK)
-    pieces[1::2] = [str(values[int(slot)]) for slot in pieces[1::2]]
-    return "".join(pieces)
-
-
-def reason_for(error: BaseException) -> str:
-    """Why a trace broke, for `flatlite inspect`. Unless the error says so itself, this names the code that broke it."""
-    if isinstance(error, GraphBreak) and error.args:
-        return str(error)
-    cause = error.__cause__ or error
-    frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+def reason_for(graph_break: GraphBreak) -> str:
+    """Why a trace broke, for `flatlite inspect`. Unless the break says so itself, this names its module."""
+    if graph_break.args:
+        return str(graph_break)
+    frames = [frame for frame, _ in traceback.walk_tb(graph_break.__traceback__)]
     modules = [frame.f_globals.get("__name__", "") for frame in frames]
     callers = [name for name in modules if name.startswith("flatlite.") and not name.startswith("flatlite.shapes")]
-    place = callers[-1] if callers else "an op"
-    if isinstance(cause, GraphBreak):
-        return f"{place} needs the value of a size that varies"
-    return f"{place} raised {type(cause).__name__} for a symbolic size"
+    return f"{callers[-1]} needs the value of a size that varies"

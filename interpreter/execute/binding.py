@@ -22,7 +22,7 @@ from flatlite.interpreter.execute.state import SubgraphState
 from flatlite.interpreter.memory.arena import Arena
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import where_different
+from flatlite.shapes.sizes import varying_where_different
 
 
 def build_program(
@@ -110,7 +110,7 @@ class DynamicStep(Step):
         self._arrays = arrays
         self._cache = ProgramCache(context)
         self._latest: Program | None = None
-        # The inputs' last shapes, with a mark on each extent that has had two sizes.
+        # The inputs' last shapes, with a SymInt for each extent that has had two sizes.
         self._shapes: dict[int, Shape] = dict.fromkeys(dynamic.subgraph.inputs, ())
 
     def __call__(self) -> None:
@@ -124,7 +124,7 @@ class DynamicStep(Step):
     def _new_program(self, key: Hashable, shapes: tuple[Shape, ...]) -> Program:
         """Build the partition's program for the shapes that have arrived, and the values that decide other shapes."""
         for (index, last), shape in zip(self._shapes.items(), shapes, strict=True):
-            self._shapes[index] = where_different(shape, last)
+            self._shapes[index] = varying_where_different(shape, last)
         size_values = {}
         for index, spec in self._dynamic.size_inputs.items():
             value = self._arrays[spec].copy()

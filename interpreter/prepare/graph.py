@@ -31,7 +31,7 @@ from flatlite.ops.contract import Formula, NotConstant, ResizeVariable, Spec
 from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Graph, Node
 from flatlite.schema.model import ABSENT, Operator, Subgraph
-from flatlite.shapes.sizes import where_different
+from flatlite.shapes.sizes import varying_where_different
 
 
 def prepare_entry(
@@ -163,8 +163,8 @@ class _Preparation:
                 return
             if node.prepare_later is None:
                 node = self._folder.fold(node)
-                if self._graph.has_marks:
-                    node = _with_marks(node, declared_outputs)
+                if self._graph.is_specialised:
+                    node = _with_varying_outputs(node, declared_outputs)
                 node = self._context.shape_constants.propagate(node, is_resized=self._is_resized(operator, node))
         self._settled.update(node.inputs)
 
@@ -245,19 +245,19 @@ class _Preparation:
         return finished
 
 
-def _with_marks(node: Node, declared_outputs: Sequence[Spec]) -> Node:
-    """The node with each output size that differs from the file's marked as `Varying`.
+def _with_varying_outputs(node: Node, declared_outputs: Sequence[Spec]) -> Node:
+    """The node with a SymInt for each output size that differs from the file's.
 
-    A size that comes from the values of a computed shape has lost its mark, but is likely not the file's.
+    A size that comes from the values of a computed shape is a plain int, but is likely not the file's.
     """
     shapes = []
-    has_new_marks = False
+    has_changed = False
     for out, in_file in zip(node.outputs, declared_outputs, strict=True):
-        shape = where_different(out.shape, in_file.shape)
+        shape = varying_where_different(out.shape, in_file.shape)
         shapes.append(shape)
-        if not all(map(is_, out.shape, shape)):  # by identity, since a marked size equals the plain one
-            has_new_marks = True
-    if not has_new_marks:
+        if not all(map(is_, out.shape, shape)):  # by identity, since a SymInt equals its value
+            has_changed = True
+    if not has_changed:
         return node
     outputs = tuple(out.shaped(shape, out.value) for out, shape in zip(node.outputs, shapes, strict=True))
     return node._replace(outputs=outputs)

@@ -14,7 +14,7 @@ from flatlite.interpreter.prepare.shape_constants import differs_from_file
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
 from flatlite.schema.model import Operator, Subgraph
-from flatlite.shapes.sizes import Varying
+from flatlite.shapes.sizes import is_specialised
 
 Writers = Mapping[Spec, Node]  # for each tensor, the node of the built-in op that writes it
 
@@ -52,7 +52,8 @@ class PartialGraph:
 
         given_shapes = [(spec.shape, subgraph.tensors[index].shape) for index, spec in inputs.items()]
         self.has_resized_input = differs_from_file(given_shapes)
-        self.has_marks = any(type(extent) is Varying for spec in inputs.values() for extent in spec.shape)
+        # Whether sizes vary, but are not traced. A size that passes through a tensor's values then comes out plain.
+        self.is_specialised = any(is_specialised(extent) for spec in inputs.values() for extent in spec.shape)
 
         self.nodes: dict[int, Node] = {}  # by position
         self.specs: dict[int, Spec] = {}  # by index

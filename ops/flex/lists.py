@@ -12,6 +12,8 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import OpError
 from flatlite.base.limits import Limits
 from flatlite.ops.contract import Spec, require
+from flatlite.shapes.sizes import is_symbolic
+from flatlite.shapes.trace import GraphBreak
 
 ItemShape = Shape | None  # None for any rank, and -1 for any extent
 Trie = dict[int, Any]  # by each byte of an index in turn
@@ -139,6 +141,8 @@ def is_known(shape: ItemShape) -> bool:
 
 def item_shape(extents: Array) -> ItemShape:
     """TensorFlow gives an unknown rank as the scalar -1."""
+    if is_symbolic(extents):  # a list holds NumPy's arrays, whose sizes are plain
+        raise GraphBreak
     is_shape = extents.dtype.kind == "i" and (extents.ndim == 1 or extents.tolist() == -1) and extents.size < 64
     require(is_shape and (extents >= -1).all(), "an element shape is a list of sizes, or -1")
     return tuple(extents.tolist()) if extents.ndim else None

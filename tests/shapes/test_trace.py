@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flatlite.shapes.sizes import sym_max, sym_min
+from flatlite.shapes.sizes import distinct, sym_max, sym_min
 from flatlite.shapes.trace import GraphBreak, Symbol, Trace
 
 OPERATIONS = [
@@ -17,6 +17,10 @@ OPERATIONS = [
 ]  # fmt: skip
 SIZES = st.lists(st.integers(1, 12), min_size=2, max_size=2)
 STEPS = st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 99), st.integers(0, 99)), max_size=8)
+READERS = [
+    int, float, range, round, np.empty, lambda n: np.float32(2) * n, lambda n: "abc"[n],
+    lambda n: n**2, lambda n: n & 1, lambda n: n >> 1, lambda n: n.bit_length(), lambda n: 1 // (5 // n), "{:,}".format,
+]  # fmt: skip
 
 
 def worked_out(steps, sizes):
@@ -48,7 +52,15 @@ def test_only_a_comparison_narrows_a_trace():
     assert not trace.replay([8])
 
 
-@pytest.mark.parametrize("use", [int, float, range, np.empty, lambda n: np.float32(2) * n, lambda n: "abc"[n]])
+@pytest.mark.parametrize("use", READERS)
 def test_a_value_cannot_leave_unrecorded(use):
     with pytest.raises(GraphBreak):
         use(Trace([2]).sizes[0])
+
+
+def test_distinct_compares_a_symbol_with_a_number_and_guards_the_answer():
+    trace = Trace([4])
+    (n,) = trace.sizes
+    assert len(distinct([(n,), (4,)])) == 1
+    assert trace.replay([4])
+    assert not trace.replay([5])

@@ -36,7 +36,7 @@ from flatlite.ops.contract import Spec, require
 from flatlite.ops.evaluate import blame
 from flatlite.ops.flex.lists import is_dense, item_shape, list_in, merged
 from flatlite.ops.graph import Callee, Graph, Node
-from flatlite.shapes.sizes import Varying
+from flatlite.shapes.symint import SymInt
 
 MAX_COPIED_BYTES = 2**19  # in each iteration; copying them takes about as long as an iteration on NumPy
 
@@ -139,7 +139,7 @@ def _dense_loop(loop: Node, site: Site) -> Node:
         if item is None:
             raise OpError("a list's items have no fixed shape")
         merged(items.item_shape, item.shape)  # raises if they disagree
-        length = Varying(len(items)) if site.graph.has_marks else len(items)
+        length = SymInt.of(len(items)) if site.graph.is_specialised else len(items)
         carried[number] = _dense_list((length, *item.shape), item)
         inputs[number] = Spec((), item.dtype, value=np.zeros((), item.dtype))
 

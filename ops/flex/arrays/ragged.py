@@ -11,6 +11,7 @@ from flatlite.ops.flex.rows import binned, row_lengths, rows_and_columns, sparse
 from flatlite.ops.geometry.indexing import check_indices, integer, integers, require_integers, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import foreign_op
+from flatlite.shapes.sizes import distinct
 
 BYTES_PER_VARIANT = 1024  # of each of its parts, apart from the elements
 
@@ -187,7 +188,7 @@ def _nested_lengths(*splits_then_values: Array) -> list[Array]:
 @foreign_op("FlexRaggedRange", types="float32 float64 bfloat16 int32 int64")
 def ragged_range(starts: Spec, limits: Spec, deltas: Spec, *, out: Spec, context: Context) -> Prepared:
     require_same_type(starts, limits, deltas)
-    shapes = {x.shape for x in (starts, limits, deltas)} - {()}
+    shapes = distinct(x.shape for x in (starts, limits, deltas) if x.ndim)
     require(len(shapes) <= 1 and all(len(shape) == 1 for shape in shapes), "it takes scalars, and vectors of one size")
 
     def run(*inputs: Array) -> tuple[Array, Array]:

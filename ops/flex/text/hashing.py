@@ -14,6 +14,7 @@ from flatlite.ops.geometry.indexing import PLAIN_TYPES, as_rows, check_indices, 
 from flatlite.ops.graph import Context
 from flatlite.ops.numerics.hashes import MASK, fingerprint64, join_fingerprints, murmur64, siphash
 from flatlite.ops.registry import foreign_op
+from flatlite.shapes.sizes import distinct
 
 Hash = Callable[[Array], Array]
 
@@ -120,7 +121,8 @@ def _crossing(
     for x in *features[sparse : 2 * sparse], *dense:
         require(x.stored_type in ("STRING", "INT64"), f"a feature is {x.stored_type}, expected STRING or INT64")
     require(all(x.ndim == 2 for x in dense), "a dense feature must be a matrix")
-    batch, *others = {integers(shape, "dense shape", 2)[0] for _, _, shape in triples} | {x.shape[0] for x in dense}
+    sparse_batches = [integers(shape, "dense shape", 2)[0] for _, _, shape in triples]
+    batch, *others = distinct([*sparse_batches, *(x.shape[0] for x in dense)])
     require(not others, "the features differ in their number of rows")
     context.check_size(Spec((len(features), batch), np.int64), "its row lengths")
 

@@ -24,6 +24,7 @@ from flatlite.ops.flex.string_arrays import (
 from flatlite.ops.geometry.indexing import as_rows, axis_of, check_indices, integer, require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import foreign_op
+from flatlite.shapes.sizes import distinct
 
 
 @foreign_op("FlexStringLower", types="string")
@@ -82,7 +83,7 @@ def substr(x: Spec, starts: Spec, lengths: Spec, *, context: Context, unit: str 
 @foreign_op("FlexStringJoin", types="string")
 def string_join(first: Spec, *others: Spec, context: Context, separator: Text = "") -> Prepared:
     require_strings(*others)
-    shapes = {x.shape for x in (first, *others)} - {()}
+    shapes = distinct(x.shape for x in (first, *others) if x.ndim)
     require(len(shapes) <= 1, f"it joins scalars and tensors of one shape, not {sorted(map(list, shapes))}")
     shape = next(iter(shapes), ())
 

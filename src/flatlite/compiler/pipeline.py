@@ -14,8 +14,8 @@ To add a pass:
    elementwise op is still a task of its own. Before `views`, a task that the pass leaves as a copy can be removed.
 3. Test it as IR before and after, as `tests/compiler/passes/test_rewrites.py` does.
 
-To make it work under dynamic sizes: any extent, stride or offset may be a symbol, as a graph with dynamic shapes is
-planned once, in a trace, which is replayed for other sizes. Arithmetic on a symbol is free. To look at one, use
+To make it work under dynamic sizes: any extent, stride or offset may be a `SymInt`, as a graph with dynamic shapes is
+planned once, in a trace, which is replayed for other sizes. Arithmetic on a SymInt is free. To look at one, use
 the weakest of these that serves (they are in `flatlite.shapes.sizes`):
 
     statically_equal(n, 1)   true only if it holds at every size: for a short cut that is never needed
@@ -23,7 +23,7 @@ the weakest of these that serves (they are in `flatlite.shapes.sizes`):
     varies(n)                to leave alone a task whose rewrite needs the real number
     sym_min, sym_max         in place of `min` and `max`, which compare
     n == 1, n < m, `if n`    adds a guard: a size for which it comes out otherwise is traced again
-    int(n), range(n)         a graph break: the graph is then planned in full for each shape
+    int(n), range(n)         a graph break: the graph is then specialised, and planned in full for each shape
 
 A choice by `size_hint` is made at the traced size, and is kept for every size that the template serves. So both ways
 must give the same bits, denormals included. If they do not, compare the size itself.

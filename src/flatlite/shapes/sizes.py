@@ -1,13 +1,4 @@
-"""Working with sizes that vary from one allocation to the next. The compiler leaves them out of its kernels.
-
-Wherever a size is typed `int`, it may be one of three things:
-
-    int         a fixed size, which kernels are built around
-    Symbol      a size that varies, while a template is being traced (`trace.py`)
-    Varying     a size that varies, in a graph that cannot be traced: an `int` whose mark follows it through arithmetic
-
-The mark is only a hint. A size that loses it costs a compile, and one that gains it costs a little speed, but no result
-depends on it.
+"""Working with sizes that may be SymInts (`symint.py`). Each helper takes a plain int too.
 
 Code that is to work under a trace follows three rules. Arithmetic is free. Each comparison adds a guard, which narrows
 the sizes that the template serves, so use `statically_equal`, `size_hint`, `sym_min` and `sym_max` where they will do.
@@ -15,71 +6,39 @@ the sizes that the template serves, so use `statically_equal`, `size_hint`, `sym
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.shapes.trace import HINT, Symbol, if_less
+from flatlite.shapes.symint import SymInt
+from flatlite.shapes.trace import Symbol, if_less
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
-MAX_UNSUSPECTED = 4  # see `suspected`
-
-
-def _marking(operation: Callable[..., Any]) -> Any:
-    """A method of `Varying`: an operation of `int` whose result keeps the mark, unless it is 0."""
-
-    def marked(a: int, b: int) -> Any:
-        number = operation(a, b)
-        if number is NotImplemented or not number:
-            return number
-        return Varying(number)
-
-    return marked
-
-
-class Varying(int):
-    """An int that is marked as a size that varies. Sums, products and quotients of it are marked too."""
-
-    __slots__ = ()
-
-    __add__ = __radd__ = _marking(int.__add__)
-    __mul__ = __rmul__ = _marking(int.__mul__)
-    __sub__ = _marking(int.__sub__)
-    __rsub__ = _marking(int.__rsub__)
-    __floordiv__ = _marking(int.__floordiv__)
-    __rfloordiv__ = _marking(int.__rfloordiv__)
-
-    def __divmod__(self, divisor: int) -> tuple[int, int]:
-        return self // divisor, self % divisor
-
-    def __neg__(self) -> int:
-        return Varying(-int(self))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return int, (int(self),)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        """Act as a plain int. NumPy would take a subclass for an int64, and widen the other operand to suit."""
-        return getattr(ufunc, method)(*(int(x) if varies(x) else x for x in inputs), **keywords)
+MAX_SMALL_MARGIN = 4  # see `probably_varying`
 
 
 # Asking what a size is
 
 
 def varies(number: object) -> bool:
-    """Whether a number is a size that varies, of either kind."""
-    return type(number) in (Varying, Symbol)
+    """Whether a number is a SymInt."""
+    return isinstance(number, SymInt)
 
 
 def is_symbolic(value: Any) -> bool:
-    """Whether a value is a symbol, or an array of numbers that holds some."""
+    """Whether a value is a traced SymInt, or an array of numbers that holds some."""
     if type(value) is np.ndarray and value.dtype == object:
         return Symbol in map(type, value.flat)
     return type(value) is Symbol
+
+
+def is_specialised(number: object) -> bool:
+    """Whether a number is a SymInt that is not traced."""
+    return isinstance(number, SymInt) and number.slot is None
 
 
 # Comparing without adding a guard
@@ -87,7 +46,7 @@ def is_symbolic(value: Any) -> bool:
 
 def size_hint(size: Any) -> int:
     """A typical value of a size, as a plain number. Use it only for a choice that is correct either way."""
-    return size.values[HINT] if type(size) is Symbol else +size  # type: ignore[no-any-return]
+    return size.hint if isinstance(size, SymInt) else size
 
 
 def statically_equal(a: object, b: object) -> bool:
@@ -105,6 +64,9 @@ def sym_max(a: int, b: int) -> int:
     return if_less(a, b, b, a)
 
 
+# Comparing, with a guard
+
+
 def guard_at_most(size: Number, bound: Number) -> Number:
     """Add the guard that a size is within a bound, and give the bound. It must hold for the present size."""
     if size > bound:
@@ -112,51 +74,63 @@ def guard_at_most(size: Number, bound: Number) -> Number:
     return bound
 
 
-# Giving and taking marks
+def upper_bound(size: int) -> int:
+    """A bound on a size with a small range, which holds for every size that a template serves."""
+    return size.upper_bound() if isinstance(size, SymInt) else size
 
-# The size without the mark of a `Varying`, whose arithmetic is slow. A symbol stays what it is.
-unmarked: Callable[[int], int] = operator.pos
+
+def distinct(values: Iterable[T]) -> list[T]:
+    """Sizes or shapes without their repeats. Unlike a set, this compares symbols by value, and so adds guards."""
+    found: list[T] = []
+    for value in values:
+        if value not in found:
+            found.append(value)
+    return found
+
+
+# Turning SymInts into plain ints, and back
+
+# A specialised SymInt as a plain int, whose arithmetic is quicker. Use it for a number that no kernel is built around.
+plain_unless_traced: Callable[[int], int] = operator.pos
 
 
 def varying_like(number: int, model: int) -> int:
-    """`number`, as a size that varies if `model` does."""
-    if not varies(model) or varies(number):
-        return number
-    if type(model) is Varying:
-        return Varying(number)
-    return if_less(model, 0, number, number)  # which is a new symbol, whatever its branches are
-
-
-def suspected(number: int, extent: int) -> int:
-    """Mark a number that comes from a tensor's values, such as a margin, if the extent that it goes into varies.
-
-    Outside a trace, values have no marks, and this number may be why the extent varies. Small ones stay as they are,
-    since they can only cost a few kernels.
-    """
-    if type(extent) is Varying and number > MAX_UNSUSPECTED:
-        return Varying(number)
+    """`number`, as a SymInt if `model` is one."""
+    if isinstance(model, SymInt) and not varies(number):
+        return model.like(number)
     return number
 
 
-def where_different(shape: Shape, other: Shape) -> Shape:
-    """`shape`, with a mark on each extent for which `other` has another size or a mark, if their ranks are equal."""
+def probably_varying(number: int, extent: int) -> int:
+    """A number from a tensor's values, such as a margin, as a SymInt if the extent that it goes into is specialised.
+
+    Outside a trace, a tensor's values are plain, and this number may be why the extent varies. Small ones stay as they
+    are, since they can only cost a few kernels.
+    """
+    if is_specialised(extent) and number > MAX_SMALL_MARGIN:
+        return SymInt.of(number)
+    return number
+
+
+def varying_where_different(shape: Shape, other: Shape) -> Shape:
+    """`shape`, with a SymInt for each extent where `other` has another size or a SymInt, if their ranks are equal."""
     if len(other) != len(shape):
         return shape
-    marked = []
+    extents = []
     for extent, known in zip(shape, other, strict=True):
         stays = varies(extent) or (extent == known and not varies(known))
-        marked.append(extent if stays else Varying(extent))
-    return tuple(marked)
+        extents.append(extent if stays else SymInt.of(extent))
+    return tuple(extents)
 
 
 # Computing with a size's value, without breaking a trace
 
 
 def derived(function: Callable[..., int], size: int, *constants: int) -> int:
-    """`function(size, *constants)`, as a size that varies if `size` does. The function sees only plain numbers."""
-    if isinstance(size, Symbol):
-        return size.trace.apply(function, size, *constants)
-    return varying_like(function(int(size), *constants), size)
+    """`function(size, *constants)`, as a SymInt if `size` is one. The function sees only plain numbers."""
+    if isinstance(size, SymInt):
+        return size.apply(function, *constants)
+    return function(int(size), *constants)
 
 
 def array_of(numbers: Any, dtype: Any) -> Array:

@@ -1,8 +1,9 @@
-"""Symbolic sizes, so that what was planned for one set of sizes can be replayed for others.
+"""Tracing SymInts, so that what was planned for one set of sizes can be replayed for others.
 
-A `Trace` lists each operation on its symbols. A comparison gives a plain bool, and stays in the trace as a *guard*. For
-other sizes at which every guard comes out the same, planning would take the same path, and only its numbers would
-change. A symbol is no `int`, so nothing can learn its value unrecorded: an attempt raises `GraphBreak`.
+A traced SymInt is a *symbol*, and a `Trace` lists each operation on its symbols. A comparison gives a plain bool, and
+stays in the trace as a *guard*. For other sizes at which every guard comes out the same, planning would take the same
+path, and only its numbers would change. A symbol is no `int`, so nothing can learn its value unrecorded: an attempt
+raises `GraphBreak`.
 
 Planning often needs to know that two expressions are the same, as `n * 4` and `2 * n * 2` are. The trace does no
 algebra for that. It works each expression out at some large random sizes too, the *probes*, and takes those that agree
@@ -14,9 +15,10 @@ from collections.abc import Callable, Sequence
 from itertools import count, repeat
 from typing import Any, NoReturn
 
+from flatlite.shapes.symint import SymInt
+
 PROBE_COUNT = 16
 PROBE_RANGE = 2**40
-MARK = "\uf8ff"  # a private-use character, which stands on both sides of a symbol's slot in text
 
 # The places in a symbol's `values`. Those at the probes follow.
 ACTUAL = 0
@@ -26,7 +28,7 @@ Operation = Callable[..., Any]
 
 
 class GraphBreak(BaseException):
-    """Something needs a symbol's value, so the trace ends and the graph is planned for each shape.
+    """Something needs a symbol's value, so the trace ends and the graph is specialised to each shape.
 
     It is no `Exception`, which an op or NumPy might catch and go on.
     """
@@ -48,18 +50,19 @@ def _both_ways(operation: Operation) -> tuple[Any, Any]:
     return _recorded(operation), _recorded(operation, reflected=True)
 
 
-def _break_trace(*_: object) -> NoReturn:
+def _break_trace(*_: object, **__: object) -> NoReturn:
     raise GraphBreak
 
 
-class Symbol:
-    """A number that depends on the traced sizes. It does arithmetic like an int, and its trace records that.
+class Symbol(SymInt):
+    """A traced SymInt: a number that depends on the traced sizes, and whose arithmetic its trace records.
 
-    `slot` is its place in a replay. It hashes by identity, so a set or a dict never adds a guard: do not use one to ask
-    whether sizes are equal, unless "no" is always a safe answer.
+    It hashes by identity, so a set or a dict never adds a guard: unless "no" is always a safe answer, ask `distinct`
+    whether sizes are equal. It prints as a name such as `s3`, so text that outlasts planning must be a `deferred_call`.
     """
 
     __slots__ = ("slot", "trace", "values")
+    slot: int
     __array_ufunc__ = None  # NumPy's scalars then leave the operation to the symbol
 
     def __init__(self, trace: "Trace", slot: int, values: tuple[Any, ...]) -> None:
@@ -84,7 +87,11 @@ class Symbol:
     __ge__ = _recorded(operator.ge)
     __bool__ = _recorded(operator.truth)
 
-    __index__ = __int__ = __float__ = _break_trace
+    # All else that an int can do reads the value.
+    __index__ = __int__ = __float__ = __round__ = __pow__ = __rpow__ = _break_trace
+    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __invert__ = _break_trace
+    __rlshift__ = __rshift__ = __rrshift__ = bit_length = bit_count = to_bytes = _break_trace
+
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
@@ -100,7 +107,31 @@ class Symbol:
         return self // divisor, self % divisor
 
     def __repr__(self) -> str:
-        return f"{MARK}{self.slot}{MARK}"
+        return f"s{self.slot}"
+
+    def __format__(self, specification: str) -> str:
+        if specification:  # such as a thousands separator
+            raise GraphBreak
+        return repr(self)
+
+    def __rdivmod__(self, dividend: int) -> tuple[int, int]:
+        return dividend // self, dividend % self
+
+    @property
+    def hint(self) -> Any:
+        return self.values[HINT]
+
+    def like(self, number: int) -> Any:
+        return self.trace.apply(if_less, self, 0, number, number)  # which is a new symbol, whatever its branches are
+
+    def apply(self, function: Callable[..., int], *constants: int) -> Any:
+        return self.trace.apply(function, self, *constants)
+
+    def upper_bound(self) -> Any:
+        """The largest value that it takes at the traced size and at the probes."""
+        bound = max(self.values)
+        self.trace.apply(operator.gt, self, bound)
+        return bound
 
 
 def if_less(a: int, b: int, then: int, otherwise: int) -> int:
@@ -137,7 +168,10 @@ class Trace:
         if result is not None:
             return result
         columns = [x.values if type(x) is Symbol else repeat(_plain_number(x)) for x in operands]
-        values = tuple(map(operation, *columns))
+        try:
+            values = tuple(map(operation, *columns))
+        except ZeroDivisionError:  # at a probe, a quotient of two sizes may well be 0
+            raise GraphBreak from None
         if operation is if_less:  # that it always went one way at the large probes means little
             values = (values[ACTUAL], values[HINT], *self._noise())
         if type(values[ACTUAL]) is bool or len(set(values)) == 1:

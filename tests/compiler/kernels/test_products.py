@@ -8,6 +8,7 @@ import pytest
 
 from flatlite.compiler.selection import convolution, winograd
 from flatlite.interpreter.compilation import pipeline
+from flatlite.shapes.trace import GraphBreak
 from tests.support.compiled import COMPILATIONS, around, bias_option
 from tests.support.emulated import ON_HARDWARE
 from tests.support.layers import (
@@ -61,10 +62,11 @@ def spy(module, name):
 
     def forgetful_trace(*arguments):
         before = len(calls)
-        outcome = trace(*arguments)
-        if isinstance(outcome, str):
+        try:
+            return trace(*arguments)
+        except GraphBreak:
             del calls[before:]
-        return outcome
+            raise
 
     with (
         mock.patch.object(module, name, wraps=getattr(module, name)) as function,

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import flatlite
+from flatlite.compiler import pipeline as compiler_pipeline
 from flatlite.compiler.selection import packing
 from flatlite.interpreter.compilation import context
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import codegen
-from flatlite.shapes.sizes import Varying, varies
+from flatlite.shapes.sizes import is_symbolic, varies
+from flatlite.shapes.symint import SymInt
 from tests.support.compiled import TESTED_TARGETS, Cases, assert_native, ints, load, program_of, seeded
 from tests.support.layers import FLOAT, HYBRID, INT8, UINT8
 from tests.support.oracle import random_array
@@ -174,12 +176,54 @@ def test_a_view_that_a_resize_leaves_behind_keeps_its_values(cases):
     assert np.array_equal(view, before)
 
 
-def test_a_mark_follows_arithmetic_and_numpy_takes_it_for_a_plain_int():
-    n = Varying(6)
+def test_a_specialised_size_follows_arithmetic_and_numpy_takes_it_for_a_plain_int():
+    n = SymInt.of(6)
     assert all(map(varies, (n + 1, 1 + n, n - 1, 7 - n, 2 * n, n // 2, 12 // n, -n)))
     assert not any(map(varies, (n * 0, n % 4, n / 2)))
     for x in np.float32(1), np.ones(2, np.float32), np.ones(2, np.int8), np.uint8(1):
         assert ((x * n).dtype, (n + x).dtype, (x / n).dtype) == ((x * 6).dtype, (6 + x).dtype, (x / 6).dtype)
+
+
+def free_tanh():
+    builder = flatlite.ModelBuilder()
+    builder.output(builder.op("TANH", [builder.input("x", (-1, 4))]))
+    return flatlite.Interpreter(model_content=builder.build())
+
+
+def test_a_fault_in_a_pass_under_a_trace_is_not_swallowed(monkeypatch):
+    def careless(tasks, shared):
+        if any(is_symbolic(extent) for task in tasks for extent in task.grid):
+            raise TypeError("careless")
+        return tasks
+
+    monkeypatch.setattr(compiler_pipeline, "drop_unused", careless)
+    with pytest.raises(TypeError, match="careless"):
+        free_tanh().run(np.zeros((13, 4), np.float32))
+
+
+def test_an_op_that_fails_only_under_a_trace_warns_and_still_runs(monkeypatch):
+    lower = compiler_pipeline.lower
+
+    def careless(node):
+        if any(map(is_symbolic, node.outputs[0].shape)):
+            raise TypeError("careless")
+        return lower(node)
+
+    monkeypatch.setattr(compiler_pipeline, "lower", careless)
+    x = np.linspace(-1, 1, 56, dtype=np.float32).reshape(14, 4)
+    with pytest.warns(RuntimeWarning, match=r"planned in full.*op 0 \(TANH\).*careless"):
+        (y,) = free_tanh().run(x).values()
+    np.testing.assert_allclose(y, np.tanh(x), atol=1e-6)
+
+
+def test_each_instance_of_a_template_has_its_own_sizes_in_a_fault():
+    builder = flatlite.ModelBuilder()
+    table, ids = builder.input("table", (-1, 4)), builder.input("ids", (1,), np.int32)
+    builder.output(builder.op("GATHER", [table, ids]))
+    interpreter = flatlite.Interpreter(model_content=builder.build())
+    for rows in 5, 7, 11:
+        with pytest.raises(flatlite.OpError, match=rf"index 20 is outside 0\.\.{rows - 1}$"):
+            interpreter.run(np.zeros((rows, 4), np.float32), ints(20))
 
 
 def test_an_output_that_is_a_shape_keeps_its_type():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.compiler.ir.task import ROW_GRANULE, Expression, Kind, Role, Step, Task
+from flatlite.compiler.ir.task import ROW_GRANULE, Expression, Fault, Kind, Role, Step, Task
 from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
@@ -153,7 +153,9 @@ class Kernel(Kind):
     position of the other axes. `parameters` are its compile-time constants, and `fault` is as in `Kind`.
     """
 
-    def __init__(self, function: Callable[..., Any], inner: int = 0, fault: str = "", **parameters: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], inner: int = 0, fault: Fault | None = None, **parameters: Any
+    ) -> None:
         self.kernel = KernelSpec(function, parameters)
         self.inner = inner
         self.fault = fault

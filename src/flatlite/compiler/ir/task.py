@@ -21,7 +21,7 @@ from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node
-from flatlite.shapes.sizes import size_hint, statically_equal, sym_max, unmarked
+from flatlite.shapes.sizes import plain_unless_traced, size_hint, statically_equal, sym_max
 
 ROW_GRANULE = 16  # the lanes of the widest vector, so that cutting a row leaves whole vectors on any target
 
@@ -126,6 +126,17 @@ def table(view: View) -> Step:
     return Step(Role.TABLE, view=view.strided((), ()))
 
 
+class Fault(NamedTuple):
+    """The message for a kernel's failure, as a template for `str.format`.
+
+    `{culprit}` stands for the value that the kernel refused, and `{0}`, `{1}` and so on for `sizes`. Those are kept
+    apart from the text because they may be SymInts, which have other values in each instance of a template.
+    """
+
+    text: str
+    sizes: tuple[int, ...] = ()
+
+
 class Kind:
     """The part of a task that is not elementwise, such as a matrix product. Each subclass says what its operands are.
 
@@ -136,7 +147,7 @@ class Kind:
     is_opaque = False  # its kernel's name does not say all about its code
     is_light = False  # it does little for each element, and needs no weights in the cache
     takes_sizes = True  # its kernel can be given extents and strides at run time
-    fault = ""  # what a failure of its kernel means; `{}` stands for the culprit
+    fault: Fault | None = None  # what a failure of its kernel means, if it can fail
 
     def accepts(self, task: "Task", step: Step, view: View) -> bool:
         """Whether the kernel still suits the task if a pass gives `step` this `view` in place of its own.
@@ -232,7 +243,7 @@ class Task:
 
         In a trace it is a symbol, so that it holds for every size that the plan is replayed at.
         """
-        *outer, columns = map(unmarked, self.grid)
+        *outer, columns = map(plain_unless_traced, self.grid)
         row_strides = (size_hint(step.view.strides[len(outer) - 1]) for step in self.accesses())
         is_short = size_hint(columns) < NOMINAL_LANES
         if is_short and any(stride not in (0, size_hint(columns)) for stride in row_strides):

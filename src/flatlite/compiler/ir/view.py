@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import broadcast_strides, dense_strides
-from flatlite.shapes.sizes import size_hint, statically_equal, sym_min, unmarked
+from flatlite.shapes.sizes import plain_unless_traced, size_hint, statically_equal, sym_min
 
 
 class View(NamedTuple):
@@ -95,13 +95,15 @@ class View(NamedTuple):
     def bytes_touched(self) -> int:
         """About how many different bytes it covers. Axes that overlap make this too large, up to the buffer's size."""
         moving_extents = compress(self.shape, self.strides)  # those whose stride is not 0
-        touched = prod(map(unmarked, moving_extents))
+        touched = prod(map(plain_unless_traced, moving_extents))
         return sym_min(touched * self.dtype.itemsize, self.buffer.nbytes)
 
     def bounds(self) -> tuple[int, int]:
         """The first element of the buffer that it touches, and the one after the last."""
-        low = high = unmarked(self.offset)
-        for extent, stride in zip(map(unmarked, self.shape), map(unmarked, self.strides), strict=True):
+        low = high = plain_unless_traced(self.offset)
+        for extent, stride in zip(
+            map(plain_unless_traced, self.shape), map(plain_unless_traced, self.strides), strict=True
+        ):
             if stride < 0:
                 low += (extent - 1) * stride
             else:
@@ -119,7 +121,7 @@ class View(NamedTuple):
         for axis in reversed(order):
             if not (statically_equal(self.shape[axis], 1) or statically_equal(self.strides[axis], expected)):
                 return None
-            expected *= unmarked(self.shape[axis])
+            expected *= plain_unless_traced(self.shape[axis])
         return order
 
     def composed_with(self, home: "View") -> "View | None":

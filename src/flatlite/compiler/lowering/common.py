@@ -19,8 +19,7 @@ from flatlite.ops.geometry.window import Window
 from flatlite.ops.graph import Node
 from flatlite.ops.numerics.elementwise import Encoder
 from flatlite.ops.numerics.quantization import Bounds, Multiplier
-from flatlite.shapes.sizes import array_of, guard_at_most, varies
-from flatlite.shapes.trace import Symbol
+from flatlite.shapes.sizes import array_of, upper_bound, varies
 
 Margins = Sequence[tuple[int, int]]  # for each axis, the padding before it and after it
 
@@ -102,23 +101,14 @@ def padded_copy(
 
     `slack` more elements after its end may be read, but mean nothing.
     """
-    reserved = [(_reserved_margin(before), _reserved_margin(after)) for before, after in margins]
+    # A margin can depend on the remainder of a size by a stride, and one plan should serve every remainder.
+    reserved = [(upper_bound(before), upper_bound(after)) for before, after in margins]
     image = _padded_temporary(shape, dtype, reserved, slack)
     tasks = list(pad_into(image, value, fill, reserved))
     for axis, (extent, (before, after)) in enumerate(zip(shape, margins, strict=True)):
         reserved_before, _ = reserved[axis]
         image = image.cut(axis, reserved_before - before, before + extent + after)
     return image, tasks
-
-
-def _reserved_margin(margin: int) -> int:
-    """The room to leave for a margin: for a symbolic one, the largest value that the trace has seen it take.
-
-    A margin can depend on the remainder of a size by a stride, and one plan should serve every remainder.
-    """
-    if isinstance(margin, Symbol):
-        return guard_at_most(margin, max(margin.values))
-    return margin
 
 
 def _padded_temporary(shape: Shape, dtype: Any, margins: Margins, slack: int) -> View:

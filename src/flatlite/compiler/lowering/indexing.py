@@ -10,7 +10,7 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.memo import memoized_by_array
 from flatlite.compiler.ir.kinds import Gather, assign
-from flatlite.compiler.ir.task import Expression, Task, apply, need, result
+from flatlite.compiler.ir.task import Expression, Fault, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels import formulas
 from flatlite.compiler.kernels.gather import gather
@@ -33,14 +33,16 @@ def gather_task(x: View, indices: View, out: View, value: Expression | None = No
     indexed_axes = indices.shape[-1]
     extents = x.shape[len(x.shape) - indexed_axes :]
     sources = x.broadcast(grid + extents), indices.broadcast(grid + indices.shape[-2:])
-    kind = Gather(gather, inner=1, fault=out_of_range_message(noun, extents))
+    kind = Gather(gather, inner=1, fault=out_of_range(noun, extents))
     return Task(kind, grid, {out: value or result()}, sources=sources)
 
 
-def out_of_range_message(noun: str, extents: Shape) -> str:
-    """The message for an index that is outside `extents`, with `{}` in place of the index."""
-    limits = f"0..{extents[0] - 1}" if len(extents) == 1 else f"the shape {list(extents)}"
-    return f"{noun} {{}} is outside {limits}"
+def out_of_range(noun: str, extents: Shape) -> Fault:
+    """The fault of an index that is outside `extents`."""
+    if len(extents) == 1:
+        return Fault(noun + " {culprit} is outside 0..{0}", (extents[0] - 1,))
+    fields = ", ".join("{}" for _ in extents)
+    return Fault(noun + " {culprit} is outside the shape [" + fields + "]", tuple(extents))
 
 
 def _gather_rows(table: View, ids: View, out: View) -> Task:

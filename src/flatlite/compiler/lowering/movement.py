@@ -16,7 +16,7 @@ from flatlite.ops.builtin.padding import padded_shape
 from flatlite.ops.contract import Spec
 from flatlite.ops.geometry.rearrange import Rearrange, dense_strides
 from flatlite.ops.graph import Node
-from flatlite.shapes.sizes import statically_equal, suspected, varying_like
+from flatlite.shapes.sizes import probably_varying, statically_equal, varying_like
 
 REARRANGING = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SPLIT SPLIT_V UNPACK REVERSE_V2 BROADCAST_TO
     DEPTH_TO_SPACE SPACE_TO_DEPTH DENSIFY"""
@@ -40,7 +40,7 @@ def rearrange(node: Node) -> Iterator[Task]:
 
 @rule("TILE", only_moves=True)
 def tile(node: Node) -> Iterator[Task]:
-    """Lower TILE as `rearrange` does, but mark the repeats as varying where the output's extents do.
+    """Lower TILE as `rearrange` does, but let the repeats vary where the output's extents do.
 
     Its walk has two axes for each of the output's: the repeats, and then the input's own.
     """
@@ -48,9 +48,9 @@ def tile(node: Node) -> Iterator[Task]:
     (walk,) = node.op.walks
     out = elements(node.outputs[0])
     shape = list(walk.shape)
-    shape[::2] = map(suspected, shape[::2], out.shape)
-    marked = node.op._replace(walks=(walk._replace(shape=tuple(shape)),))
-    return _copy_walks(marked, elements(inputs(node, 1)[0]), [out])
+    shape[::2] = map(probably_varying, shape[::2], out.shape)
+    varying = node.op._replace(walks=(walk._replace(shape=tuple(shape)),))
+    return _copy_walks(varying, elements(inputs(node, 1)[0]), [out])
 
 
 def _copy_walks(op: Rearrange, source: View, outputs: Sequence[View]) -> Iterator[Task]:
@@ -109,9 +109,9 @@ def join(node: Node) -> Iterator[Task]:
 
 
 def _margins(node: Node) -> Margins:
-    """A padding op's margins, marked as varying where they may be why the output's extent varies."""
+    """A padding op's margins, as SymInts where they may be why the output's extent varies."""
     axes = zip(node.op.amounts, node.outputs[0].shape, strict=True)
-    return [(suspected(before, extent), suspected(after, extent)) for (before, after), extent in axes]
+    return [(probably_varying(before, extent), probably_varying(after, extent)) for (before, after), extent in axes]
 
 
 @rule("PAD", "PADV2", only_moves=True)

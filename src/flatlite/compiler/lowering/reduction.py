@@ -7,7 +7,7 @@ import numpy as np
 
 from flatlite.base.arrays import Shape
 from flatlite.compiler.ir.kinds import Kernel, Reduce, assign
-from flatlite.compiler.ir.task import Expression, Task, apply, need, result
+from flatlite.compiler.ir.task import Expression, Fault, Task, apply, need, result
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.compiler.kernels.reduce import arg_extreme, identity, require_set
@@ -49,13 +49,18 @@ def reduction(how: str, x: View, axes: Shape, out: View, value: Expression | Non
     return Task(kind, (1, *kept_shape), {out.reshape(1, *kept_shape): value or result()}, sources=[source])
 
 
-def check_all(condition: Expression, shape: Shape, fault: str) -> Iterator[Task]:
-    """The tasks that stop the run with the message `fault`, unless `condition` holds at every position of `shape`."""
+def check_all(condition: Expression, shape: Shape, message: str, *sizes: int) -> Iterator[Task]:
+    """The tasks that stop the run unless `condition` holds at every position of `shape`.
+
+    `message` and `sizes` are as in a `Fault`.
+    """
     flags = temporary(shape, np.uint8)
     yield assign(flags, converted(condition, np.uint8))
     all_hold = temporary([1], np.uint8)
     yield reduction("min", flags.reshape(-1), (0,), all_hold)
-    yield Task(Kernel(require_set, fault=fault), (1,), sources=[all_hold], targets=[temporary([1], bool)])
+    yield Task(
+        Kernel(require_set, fault=Fault(message, sizes)), (1,), sources=[all_hold], targets=[temporary([1], bool)]
+    )
 
 
 @rule("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")

@@ -83,7 +83,7 @@ def reverse_sequence(node: Node) -> Iterator[Task]:
     is_not_negative = operate("ge", length, literal(0, np.int64))
     is_not_too_long = operate("le", length, literal(time_steps, np.int64))
     fits = operate("and_", is_not_negative, is_not_too_long)
-    yield from check_all(fits, (batch, 1), f"a length is outside 0..{time_steps}")
+    yield from check_all(fits, (batch, 1), "a length is outside 0..{0}", time_steps)
 
     time = positions(sources, 1, np.int64)
     mirrored = operate("sub", operate("sub", length, literal(1, np.int64)), time)

@@ -10,7 +10,7 @@ from flatlite.compiler.ir.view import View, temporary, whole
 from flatlite.compiler.kernels import formulas
 from flatlite.compiler.kernels import gather as kernels
 from flatlite.compiler.lowering.common import converted, inputs, literal, operate, positions
-from flatlite.compiler.lowering.indexing import out_of_range_message
+from flatlite.compiler.lowering.indexing import out_of_range
 from flatlite.compiler.lowering.movement import elements
 from flatlite.compiler.lowering.reduction import REDUCTION_OF_UFUNC
 from flatlite.compiler.lowering.rules import rule
@@ -34,7 +34,7 @@ def _scatter_rows(
     # The grid runs along a row, so that axis comes first in every view.
     target = accumulator.reshape(*out.shape[:axes], -1).transpose((axes, *range(axes)))
     row_length = target.shape[0]
-    fault = out_of_range_message("segment id" if is_by_segment else "index", out.shape[:axes])
+    fault = out_of_range("segment id" if is_by_segment else "index", out.shape[:axes])
     kernel = Kernel(kernels.scatter, inner=1, fault=fault, how=how, skips_negative=is_by_segment)
     sources = updates.reshape(count, -1).transpose((1, 0)), points.insert(0, row_length)
     yield Task(kernel, (row_length,), sources=sources, targets=[target])

@@ -19,8 +19,17 @@ from flatlite.compiler.schedule.specialise import specialise
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import Varying, size_hint, statically_equal, sym_min, unmarked, varies, varying_like
-from flatlite.shapes.trace import MARK, GraphBreak
+from flatlite.shapes.sizes import (
+    is_symbolic,
+    plain_unless_traced,
+    size_hint,
+    statically_equal,
+    sym_min,
+    varies,
+    varying_like,
+)
+from flatlite.shapes.symint import SymInt
+from flatlite.shapes.trace import GraphBreak
 
 # For some buffers, the buffer that stands in for each, and the byte of that at which it starts.
 Relocations = Mapping[Spec, tuple[Spec, int]]
@@ -69,7 +78,7 @@ class CallBuilder:
         self.task = task
         self.tuning = tuning
         self.axis = axis or 0
-        self.extent = unmarked(task.grid[self.axis])
+        self.extent = plain_unless_traced(task.grid[self.axis])
         self.granule = self.extent if axis is None else task.kind.granule(task, axis)
         self._prototypes: dict[int, _Prototype] = {}  # by the length of the piece
 
@@ -115,30 +124,39 @@ class CallBuilder:
         if task.epilogue:
             steps = instructions(task.epilogue, accesses)
             kernel = bind(with_epilogue, kernel=kernel, sources=len(task.operands), steps=steps)
+        if _holds_symbol(kernel):
+            raise GraphBreak(f"the kernel of {task.nodes[0]} is built around a size that varies")
 
         # Of the axes that the kernel does not walk, the first that is longer than 1 is repeated at run time. The
         # layouts leave out that one and those before it, and `over_arrays` loops over the rest.
         outer = len(grid) - inner
         long_axes = [number for number in range(outer) if not statically_equal(grid[number], 1)]
         skipped = long_axes[0] + 1 if long_axes else outer
-        repeats = unmarked(prod(grid[:skipped]))
+        repeats = plain_unless_traced(prod(grid[:skipped]))
 
         addresses = _Addresses()
         sizes = _RuntimeSizes(views, len(grid), task.kind.takes_sizes)
         layouts = []
         for view, piece in zip(views, pieces, strict=True):
             item_size = view.dtype.itemsize
-            stride = unmarked(piece.strides[axis]) * item_size
-            step = 0 if statically_equal(repeats, 1) else unmarked(view.strides[skipped - 1]) * item_size
+            stride = plain_unless_traced(piece.strides[axis]) * item_size
+            step = 0 if statically_equal(repeats, 1) else plain_unless_traced(view.strides[skipped - 1]) * item_size
             address, offset = addresses.locate(view.buffer, view.offset * item_size, step, stride)
             layouts.append(sizes.layout(view, skipped, address, offset))
 
         mode = float_mode(task)
         kernel = bind(over_arrays, kernel=kernel, layouts=tuple(layouts), outer=outer - skipped, float_mode=mode)
-        key = repr(kernel)
-        if MARK in key:  # which only the repr of a symbol has
-            raise GraphBreak  # a dynamic size would be built into the kernel
-        return _Prototype(KernelCall(task, kernel, key, repeats, addresses.arguments, sizes.values), addresses.strides)
+        call = KernelCall(task, kernel, repr(kernel), repeats, addresses.arguments, sizes.values)
+        return _Prototype(call, addresses.strides)
+
+
+def _holds_symbol(parameter: object) -> bool:
+    """Whether a kernel, or one of its compile-time parameters, has a symbol where only a `RuntimeSize` could serve."""
+    if isinstance(parameter, dict):
+        return any(map(_holds_symbol, parameter.values()))
+    if isinstance(parameter, tuple | list):
+        return any(map(_holds_symbol, parameter))
+    return is_symbolic(parameter)
 
 
 class _Addresses:
@@ -147,7 +165,7 @@ class _Addresses:
     def __init__(self) -> None:
         self.arguments: list[Argument] = []
         self.strides: list[int] = []  # as in `_Prototype`
-        self._starts: list[int] = []  # the arguments' offsets, still marked if they vary
+        self._starts: list[int] = []  # the arguments' offsets, as SymInts if they vary
         self._numbers: dict[tuple[Spec, int, int], int] = {}
 
     def locate(self, buffer: Spec, start: int, step: int, stride: int) -> tuple[int, int]:
@@ -157,7 +175,7 @@ class _Addresses:
         """
         number = self._numbers.setdefault((buffer, step, stride), len(self.arguments))
         if number == len(self.arguments):
-            self.arguments.append(Argument(buffer, unmarked(start), step))
+            self.arguments.append(Argument(buffer, plain_unless_traced(start), step))
             self.strides.append(stride)
             self._starts.append(start)
         return number, start - self._starts[number]
@@ -183,9 +201,9 @@ class _RuntimeSizes:
             extent = view.shape[axis]
             stride = view.strides[axis]
             if view.buffer.value is not None and not varies(stride) and self._spans_varying_axis(view, stride):
-                stride = Varying(stride)  # a table that was made for this size is a NumPy array, which has no marks
-            lost_its_mark = axis in self._varying_axes and not varies(extent)
-            shape.append(self._size(("extent", axis), Varying(extent) if lost_its_mark else extent))
+                stride = SymInt.of(stride)  # a table that was made for this size is an array, with plain strides
+            should_vary = axis in self._varying_axes and not varies(extent)
+            shape.append(self._size(("extent", axis), SymInt.of(extent) if should_vary else extent))
             if statically_equal(extent, 1) and not statically_equal(stride, 1):
                 strides.append(0)  # the stride of a single position would only keep equal kernels apart
             else:
@@ -206,5 +224,5 @@ class _RuntimeSizes:
             return int(size)
         if (role, size) not in self._known:
             self._known[role, size] = RuntimeSize(len(self.values))
-            self.values.append(unmarked(size))
+            self.values.append(plain_unless_traced(size))
         return self._known[role, size]

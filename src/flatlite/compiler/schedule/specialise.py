@@ -21,7 +21,8 @@ from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.kernels.small_weights import small_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical_extent
 from flatlite.jit.kernel_spec import KernelSpec, bind
-from flatlite.shapes.sizes import Varying, size_hint, statically_equal, varies
+from flatlite.shapes.sizes import size_hint, statically_equal, varies
+from flatlite.shapes.symint import SymInt
 
 
 class Specialised(NamedTuple):
@@ -70,7 +71,7 @@ def _elementwise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> 
 def _in_equal_pieces(tuning: Tuning, filled: View) -> View:
     """The view of a fill, with its contiguous rows cut into pieces of a common length, if they divide so.
 
-    The number of pieces is marked as varying, though it is constant. That makes it a run-time size, which is no part of
+    The number of pieces is made a SymInt, though it is constant. That makes it a run-time size, which is no part of
     the kernel, and so all the margins of a model's images are filled by a few kernels.
     """
     *outer, length = filled.shape
@@ -80,7 +81,7 @@ def _in_equal_pieces(tuning: Tuning, filled: View) -> View:
     piece = gcd(length, tuning.max_fill_piece_bytes // item_size)
     if piece * item_size < tuning.min_fill_piece_bytes:
         return filled
-    return filled.strided((*outer, Varying(length // piece), piece), (*filled.strides[:-1], piece, 1))
+    return filled.strided((*outer, SymInt.of(length // piece), piece), (*filled.strides[:-1], piece, 1))
 
 
 def _vectors_per_iteration(tuning: Tuning, task: Task, views: Sequence[View]) -> int:
@@ -269,7 +270,7 @@ def _pixels_per_tile(tuning: Tuning, max_pixels: int, pixels: int) -> int:
 
 
 def _with_static_extents(view: View, axes: Sequence[int]) -> View:
-    """The view with some extents as plain numbers, to be built into its kernel, even if they are marked as varying."""
+    """The view with some extents as plain numbers, to be built into its kernel, even if they are SymInts."""
     shape = list(view.shape)
     for axis in axes:
         shape[axis] = int(shape[axis])

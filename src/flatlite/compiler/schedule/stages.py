@@ -24,7 +24,7 @@ from flatlite.compiler.schedule.stripes import Stripes
 from flatlite.compiler.tuning import Tuning
 from flatlite.jit.dispatch import PAUSE_COST
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import guard_at_most, size_hint, statically_equal, unmarked, varying_like
+from flatlite.shapes.sizes import guard_at_most, plain_unless_traced, size_hint, statically_equal, varying_like
 
 
 class Stage(NamedTuple):
@@ -125,7 +125,7 @@ def _slabs(task: Task, share: float, tuning: Tuning, threads: int) -> Iterator[t
         yield task, share
         return
     axis = divisible_axes[0]  # the outermost, which leaves the kernel its long rows
-    extent = unmarked(task.grid[axis])
+    extent = plain_unless_traced(task.grid[axis])
     ends = boundaries(extent, task.kind.granule(task, axis), min(stages, granules[axis]))
     for start, stop in pairwise(ends):
         slab = task.cut(axis, start, varying_like(stop - start, prod(task.grid)))

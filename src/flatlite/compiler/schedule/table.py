@@ -112,14 +112,19 @@ class CallTable:
 
     def _append_call(self, call: KernelCall) -> None:
         """Append the words of one call: its header, an address and a step for each argument, and its run-time sizes."""
-        if call.task.kind.fault:
-            self.faults[len(self._words)] = f"{call.task.nodes[0]}: {call.task.kind.fault}"
+        if fault := call.task.kind.fault:
+            self.faults[len(self._words)] = deferred_call(_message, str(call.task.nodes[0]), fault.text, *fault.sizes)
         no_next_call = _Word(0)
         no_culprit = _Word(0)
         self._words += [no_next_call, _Word(0, self._base_of[call.key]), no_culprit, _Word(call.repeats)]
         for buffer, offset, step in call.arguments:
             self._words += [_Word(offset, self._base_of[buffer]), _Word(step)]
         self._words += [_Word(size) for size in call.sizes]
+
+
+def _message(op: str, text: str, *sizes: int) -> str:
+    """A fault's message with its sizes filled in. The runner puts the culprit in place of `{}`."""
+    return f"{op}: {text.format(*sizes, culprit='{}')}"
 
 
 def _is_over_budget(*costs: float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from flatlite.compiler.ir.kinds import Kernel
-from flatlite.compiler.ir.task import ELEMENT_OPERATIONS_PER_CYCLE, NOMINAL_LANES, Step, Task, need
+from flatlite.compiler.ir.task import ELEMENT_OPERATIONS_PER_CYCLE, NOMINAL_LANES, Fault, Step, Task, need
 from flatlite.compiler.ir.view import View, constant, whole
 from flatlite.jit.targets import GENERIC
 from flatlite.ops.contract import Spec
@@ -27,7 +27,9 @@ def user_kernel(node: Node) -> Iterator[Task]:
     variables = [spec for spec in given if spec.is_variable]
     written = [*node.outputs, *node.scratch, *node.state, *variables]
     shares = SHARES if _is_parallel(node, [*given, *written]) else 1
-    kind = UserKernel(_call, inner=1, fault="its kernel refused the value {}", node=Unique(node), total=shares)
+    kind = UserKernel(
+        _call, inner=1, fault=Fault("its kernel refused the value {culprit}"), node=Unique(node), total=shares
+    )
     share_numbers = constant(range(shares), "int32")
     sources = [whole(spec).insert(0, shares) for spec in given]
     targets = [whole(spec).insert(0, shares) for spec in written]

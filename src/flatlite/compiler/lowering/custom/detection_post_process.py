@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flatlite.compiler.ir.kinds import Kernel, assign, assign_all
-from flatlite.compiler.ir.task import Expression, Task, apply, need, result
+from flatlite.compiler.ir.task import Expression, Fault, Task, apply, need, result
 from flatlite.compiler.ir.view import View, temporary, whole
 from flatlite.compiler.kernels import detection, quantized
 from flatlite.compiler.lowering.common import inputs, literal
@@ -39,7 +39,7 @@ def detection_post_process(node: Node) -> Iterator[Task]:
     boxes, classes, kept_scores, count = results
     kernel = Kernel(
         detection.suppress,
-        fault="a box has a negative size; check the anchors",
+        fault=Fault("a box has a negative size; check the anchors"),
         score_threshold=op.score_threshold,
         iou_threshold=op.iou_threshold,
     )

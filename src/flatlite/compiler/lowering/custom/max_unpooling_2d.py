@@ -29,7 +29,7 @@ def max_unpooling_2d(node: Node) -> Iterator[Task]:
     is_not_negative = operate("gt", numbers, literal(-1, np.float32))
     is_not_too_large = operate("lt", numbers, literal(tap_count, np.float32))
     is_a_tap = operate("and_", is_not_negative, is_not_too_large)
-    yield from check_all(is_a_tap, numbers.shape, f"a tap number is outside 0..{tap_count - 1}")
+    yield from check_all(is_a_tap, numbers.shape, "a tap number is outside 0..{0}", tap_count - 1)
 
     # The grid is [batch, height, rows of a window, width, columns of a window, channels].
     batch, height, width, _ = x.shape
