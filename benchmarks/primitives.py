@@ -25,14 +25,6 @@ def model_call(content: bytes, *ops: object) -> Call:
     return make_call(interpreter, None, made_up_feed(interpreter))
 
 
-def sparse_output(rows: int) -> Call:
-    """A call of a layer that uses one of its `rows` rows of weights, so that its time should not depend on them."""
-    b = flatlite.ModelBuilder()
-    inputs = [b.input("x", (8, 128)), b.input("lookup", (1,), np.int32), uniform(rows, 128), uniform(rows)]
-    b.output(b.custom("SPARSE_OUTPUT_FULLY_CONNECTED", inputs, b.tensor((8,))))
-    return model_call(b.build())
-
-
 def pairs() -> Iterator[tuple[str, Call, Call]]:
     """What is compared, and the two calls whose times are divided."""
     total = uniform(3072)
@@ -53,7 +45,6 @@ def pairs() -> Iterator[tuple[str, Call, Call]]:
         lambda: simd.decay_l1(src, 0.23),
     )
     yield "NumPy / `add_to`, 1,000,000", lambda: np.add(long_a, long_b, out=long_a), lambda: simd.add_to(long_a, long_b)
-    yield "SPARSE_OUTPUT_FULLY_CONNECTED, 100,000 rows / 100", sparse_output(100_000), sparse_output(100)
     guide = run_guide("custom-ops.md")
     yield (
         "The guide's model: its op in NumPy / as a native kernel",

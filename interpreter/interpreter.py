@@ -110,7 +110,7 @@ class Interpreter:
 
             delegates = [each if each._follows_numerics else Unquantized(each) for each in delegates]
         if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
-            delegates = [*delegates, *default_delegates(num_threads or 1, caches_weights=source.may_cache)]
+            delegates = [*delegates, *default_delegates(num_threads or 1, source)]
         self._loaded = LoadedModel(model, user_ops, delegates, limits, source, numerics)
         self._sessions: dict[int, Session] = {}
         self._main = self._session(0)

@@ -10,8 +10,10 @@ import weakref
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 from blake3 import blake3
 
+from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentTypeError, ModelError
 from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import unwrapped
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 MAX_READ_BYTES = 8 * 2**20  # a larger file is mapped
+HASHED_PIECE_BYTES = 4 * 2**20  # how much of a mapped file is in memory at a time while it is hashed
 SETTLED_SECONDS = 2  # a file that changed more recently could change again within one tick of its clock
 F_GET_SEALS = 1034  # Linux's number, which some builds of Python do not name
 
@@ -30,6 +33,8 @@ class ModelSource:
 
     So `check`, `watch`, `verify` and `release` have nothing to do here. They matter in a `MappedSource`.
     """
+
+    can_change = False
 
     def __init__(self, data: memoryview, *, is_named_file: bool = False) -> None:
         self.data = data
@@ -68,6 +73,25 @@ class ModelSource:
     def hash_contents(self) -> str:
         """Hash `data` as it is now, whereas `digest` keeps its first answer."""
         return blake3(self.data).hexdigest()
+
+    def offset_of(self, array: Array) -> int | None:
+        """Where a dense array lies in `data`, if it does, and if a running program may read it there."""
+        offset: int = array.ctypes.data - self._bytes.ctypes.data
+        is_inside = array.flags.c_contiguous and 0 <= offset <= len(self.data) - array.nbytes
+        return offset if is_inside and self.is_readable_in_runs else None
+
+    def bytes_for_runs(self, offset: int) -> Array:
+        """The bytes from a result of `offset_of` on. If the source `can_change`, `check` it around each run."""
+        return self._bytes[offset:]
+
+    @property
+    def is_readable_in_runs(self) -> bool:
+        """Whether a running program may read `data` in place, and so needs no copy."""
+        return True
+
+    @cached_property
+    def _bytes(self) -> Array:
+        return np.frombuffer(self.data, np.uint8)
 
     def check(self) -> None:
         """Raise a ModelError if a quick look shows that `data` is no longer safe to read."""
@@ -123,7 +147,10 @@ class MappedSource(ModelSource):
     Hashing again is the only proof that holds everywhere, since `cp -p` restores the modification time and a write to
     a dirty page of a shared mapping changes no time at all. Linux offers a cheaper proof: once a file has been flushed,
     its pages are write-protected again, and every later write moves its change time (ctime), which nobody can set.
+    Only there may a run read the mapping, since only there is a check around each run both quick and sure.
     """
+
+    can_change = True
 
     def __init__(self, name: str, descriptor: int, status: os.stat_result) -> None:
         self._mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
@@ -158,11 +185,32 @@ class MappedSource(ModelSource):
     def hash_contents(self) -> str:
         """Hash the file as it is now. If its stamp can stand for that from now on, note the stamp."""
         stamp = self.stamp() if self._is_flushed else None
-        digest = super().hash_contents()
+        hasher = blake3()
+        for start in range(0, len(self.data), HASHED_PIECE_BYTES):
+            hasher.update(self.data[start : start + HASHED_PIECE_BYTES])
+            self.release()
         was_steady = stamp is not None and stamp == self.stamp()
         self.verified_stamp = stamp if was_steady else None
-        self.release()
-        return digest
+        return hasher.hexdigest()
+
+    @cached_property
+    def is_readable_in_runs(self) -> bool:
+        """Whether `check` notices every write, and a run survives the file's truncation."""
+        from flatlite.schema import bus_errors
+
+        self.watch()
+        return self._is_flushed and bus_errors.can_protect()
+
+    def bytes_for_runs(self, offset: int) -> Array:
+        from flatlite.schema import bus_errors
+
+        start = np.frombuffer(self._mapping, np.uint8).ctypes.data
+        bus_errors.protect(self, range(start, start + len(self._mapping)))
+        return super().bytes_for_runs(offset)
+
+    def lose_contents(self) -> None:
+        """Take note that a run has read past the file's end, after which the mapping holds only zeros."""
+        self._is_overwritten = True
 
     def check(self) -> None:
         """Raise a ModelError if the file's status shows a change. It hashes only if the change time has moved."""

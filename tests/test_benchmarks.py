@@ -62,6 +62,13 @@ def test_race(model):
     assert all([ours, litert, lead])
 
 
+@pytest.mark.slow
+def test_candidates():
+    [row] = table("candidates", "--rows", 100, "--seconds", 0)
+    assert row[0] == "100"
+    assert row[-1].endswith("×")
+
+
 def test_peak(model):
     [[_, share]] = table("peak", model, "--runs", 1)
     assert share.endswith("%")

@@ -14,6 +14,7 @@ def pin_digest(source: ModelSource) -> None:
     """
     if not isinstance(source, MappedSource):
         return
+    source.watch()
     if len(source.data) <= MAX_HASHED_BYTES or not source.may_cache:
         source.digest = source.hash_contents()
         return
@@ -24,7 +25,6 @@ def pin_digest(source: ModelSource) -> None:
         source.digest = known.hex()
         source.verified_stamp = stamp
         return
-    source.watch()
     source.digest = source.hash_contents()
     if source.verified_stamp:
         disk_cache.write(_key(source.verified_stamp), bytes.fromhex(source.digest))

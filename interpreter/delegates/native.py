@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from flatlite.base.arrays import Array
 from flatlite.compiler.runner import Image, Runner
-from flatlite.compiler.weights import WeightRef, WeightStore
+from flatlite.compiler.weights import TableRef, WeightRef, WeightStore
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
 from flatlite.interpreter.delegates.step import Step
 from flatlite.jit import is_usable
@@ -18,6 +18,7 @@ from flatlite.jit.targets import Target
 from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition, Work
+from flatlite.schema.source import ModelSource
 
 if TYPE_CHECKING:
     from flatlite.compiler.pipeline import Compiler
@@ -30,11 +31,13 @@ class NativeDelegate(Delegate):
     _takes_symbols = True
     _follows_numerics = True
 
-    def __init__(self, target: Target, threads: int = 1, *, caches_weights: bool = False) -> None:
+    def __init__(self, target: Target, threads: int = 1, source: ModelSource | None = None) -> None:
         self.target = target
         self.threads = threads
-        self._store = WeightStore(uses_cache=caches_weights)
-        self.fingerprint = repr((compiler_version(), target, threads))
+        self._source = source
+        self._store = WeightStore(source)
+        reads_tables_in_place = source is not None and source.is_readable_in_runs
+        self.fingerprint = repr((compiler_version(), target, threads, reads_tables_in_place))
 
     def declines(self, node: Node) -> str | None:
         return self.compiler.declines(node)
@@ -47,7 +50,14 @@ class NativeDelegate(Delegate):
         # An image from the disk cache brings weight blocks that the store has not seen, and later shapes can reuse.
         self._store.adopt({buffer.block for buffer in image.buffers if isinstance(buffer, WeightRef)})
         pool = self._pool if image.forks else None
-        return NativeStep(Runner(image, planned, self.target, pool, check_time))
+        source = self._source
+        tables = [buffer for buffer in image.buffers if isinstance(buffer, TableRef)]
+        if source is None or not tables:
+            return NativeStep(Runner(image, planned, self.target, pool, check_time))
+        memory: dict[object, Array] = dict(planned.items())
+        memory.update({table: source.bytes_for_runs(table.offset) for table in tables})
+        runner = Runner(image, memory, self.target, pool, check_time)
+        return FileReadingStep(runner, source) if source.can_change else NativeStep(runner)
 
     def _can_compile_now(self) -> bool:
         return is_usable()
@@ -89,3 +99,26 @@ class NativeStep(Step):
 
     def timed(self, ops: Sequence[tuple[int, str]]) -> Iterator[tuple[Work, float]]:
         return self._runner.timed()
+
+
+class FileReadingStep(NativeStep):
+    """A partition that reads tables in the model's mapped file. It gives no results once that file has changed."""
+
+    def __init__(self, runner: Runner, source: ModelSource) -> None:
+        super().__init__(runner)
+        self._source = source
+
+    def __call__(self) -> None:
+        self._source.check()
+        try:
+            self._run()
+        finally:  # a change during the run would also explain any error of its own
+            self._source.check()
+
+    def runnable(self) -> Runnable:
+        return self.__call__
+
+    def timed(self, ops: Sequence[tuple[int, str]]) -> Iterator[tuple[Work, float]]:
+        self._source.check()
+        yield from super().timed(ops)
+        self._source.check()

@@ -79,7 +79,7 @@ class IntegerArithmetic(NamedTuple):
         `axis` is that of the weights' output channels, and `depth` is the number of products in a sum.
         """
         _check_bias(bias, weights.shape[axis], "int32 int64" if x.dtype == np.int16 else "int32")
-        scales = _channel_scales(weights, axis)
+        scales = channel_scales(weights, axis)
         require(scales.size == 1 or weights.dtype != np.uint8, "its uint8 weights must have one scale")
         weight_zero_point = _weight_zero_point(weights)
         sum_scales = x.scale * scales.astype(np.float64)
@@ -112,7 +112,7 @@ class IntegerArithmetic(NamedTuple):
         input_zero_point = _zero_point(x) if x.quantization else 0
         weight_zero_point = _weight_zero_point(weights) if weights.quantization else 0
         input_scale = x.scale if x.quantization else 1.0
-        weight_scales = _channel_scales(weights, axis) if weights.quantization else np.ones(1)
+        weight_scales = channel_scales(weights, axis) if weights.quantization else np.ones(1)
         require_sum_coding(out, "output", input_scale * weight_scales.astype(np.float64))
         if out.quantization and out.quantization.scales.size > 1:
             require(out.quantization.axis == out.ndim - 1, "its output's scales must lie along its last axis")
@@ -187,7 +187,7 @@ class HybridArithmetic(NamedTuple):
         _check_bias(bias, weights.shape[axis], "float32")
         require_symmetric(weights, "hybrid weights")
         block_size = _quantization(weights).block_size
-        scales = _block_scales(weights, axis) if block_size else _channel_scales(weights, axis)
+        scales = _block_scales(weights, axis) if block_size else channel_scales(weights, axis)
         largest_sum = depth * 255 * 128  # a code lies within 255 of its zero point, and a weight within 128 of 0
         return cls(asymmetric, row_axes, scales, block_size, Bounds.of(activation, out), largest_sum)
 
@@ -280,7 +280,7 @@ def _quantization(weights: Spec) -> Quantization:
     return weights.quantization
 
 
-def _channel_scales(weights: Spec, axis: int) -> Array:
+def channel_scales(weights: Spec, axis: int) -> Array:
     """The weights' scales as a vector: one for all, or one for each output channel, along `axis`."""
     quantization = _quantization(weights)
     channels = weights.shape[axis]

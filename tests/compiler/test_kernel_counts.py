@@ -85,9 +85,7 @@ def stops_compiling(model, recipe, dtype, axes, compiled):
 @pytest.mark.parametrize("name", dict.fromkeys(recipe.name for recipe in RECIPES))
 @pytest.mark.slow
 def test_new_sizes_need_no_new_kernels(name, compiled):
-    untraced = mock.patch(
-        "flatlite.interpreter.compilation.pipeline._from_template", return_value=None
-    )  # as in any model that has a NumPy op
+    untraced = mock.patch("flatlite.interpreter.compilation.pipeline._obstacle_to_tracing", return_value="a user's op")
     growing, native_types = [], set()
     for number, recipe in enumerate(recipe for recipe in RECIPES if recipe.name == name):
         varied = dict.fromkeys([recipe.free, *((axis,) for axis in recipe.free if VARYING)])

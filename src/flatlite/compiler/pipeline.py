@@ -235,7 +235,8 @@ class Compiler:
         touched = [buffers_of(item) for item in items]
         buffers = list(dict.fromkeys(buffer for of_item in touched for buffer in of_item))  # in order of first use
         constants = [buffer for buffer in buffers if buffer.value is not None and buffer not in shared]
-        placed = place_constants(self._store, constants)
+        tables = {step.view.buffer for call in calls for step in call.task.kind.tables(call.task)}
+        placed = place_constants(self._store, constants, tables)
 
         table = CallTable(items, list(kernels), buffers, self.tuning)
         numbers, bases = table.arrays()

@@ -8,13 +8,13 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
-from flatlite.compiler.weights import WeightRef
+from flatlite.compiler.weights import TableRef, WeightRef
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import Code, function
@@ -39,7 +39,7 @@ class Image(NamedTuple):
     numbers: Array  # the words of the entry function's table
     bases: Array  # for each, whose address is added to it
     kernels: list[Code]
-    buffers: list[Spec | Array | WeightRef]  # a Spec for each that the planner places
+    buffers: list[Spec | Array | WeightRef | TableRef]  # a Spec for each that the planner places
     faults: dict[int, str]  # the message for each call that can fail, by the word at which it starts
     work: dict[int, Work]  # for the profiler, by the word at which a stage starts
     forks: bool  # whether any stage uses several threads
@@ -60,12 +60,15 @@ def _entry_function(target: Target) -> Callable[..., int]:
 
 
 class Runner:
-    """An image whose table has been given the addresses of its kernels and buffers."""
+    """An image whose table has been given the addresses of its kernels and buffers.
+
+    `planned` has the memory that the image does not hold: the planner's buffers, and the tables in the model's bytes.
+    """
 
     def __init__(
         self,
         image: Image,
-        planned: Mapping[Spec, Array],
+        planned: Mapping[Any, Array],
         target: Target,
         pool: Pool | None,
         check_time: Callable[[], None],
@@ -148,9 +151,9 @@ class Runner:
         return int(address - self._table_address) // WORD_BYTES
 
 
-def _array_for(buffer: Spec | Array | WeightRef, planned: Mapping[Spec, Array]) -> Array:
+def _array_for(buffer: Spec | Array | WeightRef | TableRef, planned: Mapping[Any, Array]) -> Array:
     """The memory of one of an image's buffers: in the arena, in the weight store, or its own."""
-    if isinstance(buffer, Spec):
+    if isinstance(buffer, Spec | TableRef):
         return planned[buffer]
     if isinstance(buffer, WeightRef):
         return buffer.array()

@@ -4,6 +4,8 @@ A constant is known by the hash of its contents, so tied weights are stored once
 together in a *weight block*, which becomes one entry of the disk cache if the model came from a file. Processes that
 map that entry share its memory. Constants that depend on the input shapes, such as a causal mask, go in a block of
 their own, which is never saved.
+
+A large table that kernels only look rows up in stays out of all that. It is read where it lies in the model's bytes.
 """
 
 import hashlib
@@ -23,11 +25,13 @@ from flatlite.jit import disk_cache
 from flatlite.jit.library import source_version
 from flatlite.jit.memory import ALIGNMENT, aligned_bytes, guard_mode
 from flatlite.ops.contract import Spec
+from flatlite.schema.source import ModelSource
 
 if TYPE_CHECKING:
     from flatlite.compiler.ir.view import View
 
 MIN_BYTES = 8192  # a smaller constant is made again for each shape
+MIN_TABLE_BYTES = 2**20  # a smaller table is copied, which spares each run the checks on the file
 
 
 class Packing(NamedTuple):
@@ -78,15 +82,30 @@ class WeightRef(NamedTuple):
         return self.block.memory[self.offset :]
 
 
+class TableRef(NamedTuple):
+    """Where a table lies in the model's own bytes."""
+
+    offset: int
+
+
 class WeightStore:
     """Finds or packs one model's constants. It keeps nothing alive: a block goes with the last program that uses it."""
 
-    def __init__(self, *, uses_cache: bool) -> None:
-        self._uses_cache = uses_cache
+    def __init__(self, source: ModelSource | None = None) -> None:
+        self._source = source
+        self._uses_cache = source is not None and source.may_cache
         self._blocks = weakref.WeakValueDictionary[WeightKey, WeightBlock]()
         self._first_packings: dict[str, Packing] = {}  # by a key's contents
         self._unsaved = weakref.WeakSet[WeightBlock]()
         self.shape_dependent = weakref.WeakSet[Spec]()  # the constants that another input shape would change
+
+    def in_place(self, table: Spec) -> TableRef | None:
+        """Where a table lies in the model's bytes, if it is worth reading there, and may be."""
+        values = table.constant()
+        if self._source is None or values.nbytes < MIN_TABLE_BYTES or guard_mode():
+            return None
+        offset = self._source.offset_of(values)
+        return None if offset is None else TableRef(offset)
 
     def key_of(self, view: "View", packing: Packing | None = None, *details: object) -> WeightKey | None:
         """The key for a view of a constant, or None if it stays out of the store.

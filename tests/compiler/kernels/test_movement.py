@@ -77,9 +77,6 @@ def test_gathers(cases, target):
     tables = codes.astype(np.float32), cases.constant(codes, {"scale": rng.uniform(0.1, 1, choice(rng, 1, 5))})
     for table in tables:
         cases.op("EMBEDDING_LOOKUP", [ids, table], dtype="float32")
-    for table in tables[0], cases.constant(codes, {"scale": 0.1}):
-        inputs = [cases.input((3, width)), cases.given(ints(4)), table, random_array(rng, 5, np.float32)]
-        cases.op("SPARSE_OUTPUT_FULLY_CONNECTED", inputs, custom=True)
     cases.check(target)
 
 

@@ -124,7 +124,7 @@ def test_constant_weights_are_packed_in_panels_filled_with_zeros():
           store %0 t1 float32[4:3, 3:1]
     """
     assert_rewrites(
-        each(pack_weights, WeightStore(uses_cache=False)),
+        each(pack_weights, WeightStore()),
         tasks,
         x,
         out,

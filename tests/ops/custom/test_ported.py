@@ -48,9 +48,40 @@ def test_sparse_output_checks_the_row(row, weights):
         score(X, row, weights)
 
 
+def rank(x, lookup, weights, bias=None, declared=(), **coding):
+    builder = ModelBuilder()
+    inputs = [builder.input("x", x.shape), builder.input("lookup", lookup.shape, lookup.dtype)]
+    inputs += [builder.constant(weights, **coding), bias]
+    builder.output(builder.custom("SPARSE_OUTPUT_FULLY_CONNECTED", inputs, builder.tensor(declared)))
+    return evaluate(builder, x, lookup)
+
+
+def test_sparse_output_scores_each_querys_candidates_or_a_shared_list():
+    x, bias = np.concatenate([X, 2 * X]), np.float32([1, 2, 3])
+    assert rank(x, np.int32([[2, 0], [1, 1]]), WEIGHTS, bias).tolist() == [[28, 16], [42, 42]]
+    assert rank(x, np.int64([[2, 0, 2]]), WEIGHTS.astype(np.float16)).tolist() == [[25, 15, 25], [50, 30, 50]]
+    assert rank(x, np.zeros((2, 0), np.int32), WEIGHTS).shape == (2, 0)
+
+
+def test_sparse_output_scales_each_row_of_weights():
+    scores = rank(X, np.int32([[2, 0]]), CODES, scale=[10 / 127, 1, 5 / 127])
+    assert_allclose(scores, [[25.05518, 2 * 14.96094]], atol=2e-5)
+
+
+def test_sparse_output_of_one_candidate_has_the_rank_that_the_file_declares():
+    assert rank(X, np.int32([[2]]), WEIGHTS).tolist() == [[25]]
+    assert rank(X, np.int32([[2]]), WEIGHTS, declared=[1]).tolist() == [25]
+
+
+@pytest.mark.parametrize("lookup", [np.int32([0, 1]), np.zeros((2, 3), np.int32), np.float32([[0]])])
+def test_sparse_output_refuses_another_lookup(lookup):
+    with pytest.raises(OpError, match=r"expected int32 \[batch, candidates\]"):
+        rank(X, lookup, WEIGHTS)
+
+
 def prepared_score(rows, dtype):
     weights = Spec((rows, 5), dtype, Quantization(np.float32([5 / 127]), np.int64([0])))
-    return sparse_output_fully_connected(Spec((1, 5)), Spec((1,), np.int32), weights, Spec((rows,)))
+    return sparse_output_fully_connected(Spec((1, 5)), Spec((1,), np.int32), weights, Spec((rows,)), out=Spec(()))
 
 
 def test_only_the_hybrid_path_has_scratch():

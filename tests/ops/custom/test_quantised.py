@@ -65,9 +65,10 @@ LAYER = {"options": np.int32([2, 1, 1, 1, 1]).tobytes()}
 @pytest.mark.parametrize(
     ("op", "tensors", "options", "problem"),
     [
-        (SPARSE, [X, ROW, (CODES, {"scale": [1, 2, 3]}), BIAS], {}, "one scale"),
-        (SPARSE, [X, ROW, (CODES, {"scale": np.ones((3, 2)), "block_size": 2}), BIAS], {}, "one scale"),
-        (SPARSE, [X, ROW, CODES, BIAS], {}, "one scale"),
+        (SPARSE, [X, ROW, (CODES, {"scale": [1, 2, 3, 4], "axis": 1}), BIAS], {}, "4 scales along axis 1"),
+        (SPARSE, [X, ROW, (CODES, {"scale": [1, 2, 3], "zero_point": [0, 5, 0]}), BIAS], {}, "zero point 5"),
+        (SPARSE, [X, ROW, (CODES, {"scale": np.ones((3, 2)), "block_size": 2}), BIAS], {}, "in blocks"),
+        (SPARSE, [X, ROW, CODES, BIAS], {}, "have no scale"),
         (SPARSE, [X, ROW, coded(3, 4), coded(3, dtype=np.int32)], {}, "bias is int32"),
         ("FLATTEN_FULLY_CONNECTED", [X, coded(4, 3)], {}, "weights are int8"),
         ("FLATTEN_FULLY_CONNECTED", [X, floats(4, 3), coded(3, dtype=np.int32)], {}, "bias"),

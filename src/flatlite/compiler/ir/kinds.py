@@ -5,7 +5,7 @@ stride of 0 along those that it does not depend on. The numbers in the `work` me
 steer the schedule and never change a result.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flatlite.base.arrays import Array, Shape
@@ -188,6 +188,43 @@ class Gather(Kernel):
 
     def work(self, task: Task) -> float:
         return 4
+
+    def tables(self, task: Task) -> Sequence[Step]:
+        return task.operands[:1]
+
+
+class RowProducts(Kernel):
+    """Dot products of queries with chosen rows of a table, however large that is. The grid is [queries, candidates].
+
+    The first result is the dot product, and each table after the weights gives one more. The sources are:
+
+        x        [*grid, depth]        the same for every candidate
+        lookup   [*grid]               the chosen rows
+        weights  [*grid, rows, depth]
+        tables   [*grid, rows]         any number of them, such as a bias
+    """
+
+    def __init__(self, function: Callable[..., Any], fault: Fault, *, is_integer: bool) -> None:
+        super().__init__(function, inner=2, fault=fault)
+        self.is_integer = is_integer
+
+    def accepts(self, task: Task, step: Step, view: View) -> bool:
+        """The kernel reads a query once for all its candidates, and a table the same way for all queries."""
+        if step is task.operands[0]:
+            return view.strides[1] == 0 and view.strides[2] == step.view.strides[2]
+        if step in self.tables(task):
+            return view.strides[:2] == (0, 0) and view.strides[-1] == step.view.strides[-1]
+        return True
+
+    def work(self, task: Task) -> float:
+        row_bytes = task.operands[0].view.shape[-1] * task.operands[2].view.dtype.itemsize
+        return 4 * row_bytes + 256  # each row comes from memory, after a wait
+
+    def tables(self, task: Task) -> Sequence[Step]:
+        return task.operands[2:]
+
+    def multiply_adds(self, task: Task) -> int:
+        return task.operands[0].view.size
 
 
 class Update(Kernel):

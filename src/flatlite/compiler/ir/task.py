@@ -168,6 +168,10 @@ class Kind:
         """
         return prod(task.operands[0].view.shape[len(task.grid) :])
 
+    def tables(self, task: "Task") -> Sequence[Step]:
+        """The sources of which it reads only a few rows, chosen at run time. They need no copy, and no packing."""
+        return ()
+
     def multiply_adds(self, task: "Task") -> int:
         """How many multiply-adds the whole task does, if it is a sum of products."""
         return 0

@@ -21,7 +21,7 @@ def gather(k: Builder, x: MemRef, indices: MemRef, finish: Epilogue) -> None:
     Both arrays start with the axis [c], along which vectors run. Several results let an epilogue blend rows, as
     bilinear resizing does. Every index is checked, once for its whole row.
     """
-    rows = [_checked_indices(k, indices.at(0, j), x.shape[1:]) for j in range(indices.shape[1])]
+    rows = [checked_indices(k, indices.at(0, j), x.shape[1:]) for j in range(indices.shape[1])]
     for columns in k.lanes(finish.shape[0], 2 * k.target.lanes):
         results = [x[columns, *row] for row in rows]
         finish((columns,), *results)
@@ -36,7 +36,7 @@ def scatter(k: Builder, x: MemRef, indices: MemRef, out: MemRef, *, how: str, sk
     with k.loop(x.shape[1]) as n:
         if_kept = k.when(indices[0, n, 0] >= 0) if skips_negative else nullcontext()
         with if_kept:
-            row = _checked_indices(k, indices.at(0, n), out.shape[1:])
+            row = checked_indices(k, indices.at(0, n), out.shape[1:])
             for columns in k.lanes(x.shape[0], 2 * k.target.lanes):
                 value = x[columns, n]
                 if how != "set":
@@ -63,7 +63,7 @@ def update(k: Builder, x: MemRef, patch: MemRef, start: MemRef, out: MemRef) -> 
             box[*position, columns] = patch[*position, columns]
 
 
-def _checked_indices(k: Builder, indices: MemRef, extents: tuple[Size, ...]) -> list[Value]:
+def checked_indices(k: Builder, indices: MemRef, extents: tuple[Size, ...]) -> list[Value]:
     """Load an index for each extent. The kernel fails on one that is out of range, with that as its culprit."""
     row = [indices[axis].astype("int64") for axis in range(len(extents))]
     for index, extent in zip(row, extents, strict=True):

@@ -6,7 +6,7 @@ formulas that round no float may share a task with it.
 
 from collections.abc import Sequence
 
-from flatlite.compiler.ir.kinds import Attention, MatMul, Reduce
+from flatlite.compiler.ir.kinds import Attention, MatMul, Reduce, RowProducts
 from flatlite.compiler.ir.task import Kind, Step, Task
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.jit.targets import FLUSH_OPERANDS, ROUND_DOWN
@@ -33,6 +33,8 @@ def _sums_float_products(kind: Kind) -> bool:
     """Whether it is a float32 matrix product, attention, or a depthwise convolution, which may sum in floats."""
     if isinstance(kind, MatMul):
         return kind.dot.x == "float32"
+    if isinstance(kind, RowProducts):
+        return not kind.is_integer
     if isinstance(kind, Reduce):
         return kind.how == "dot"
     return isinstance(kind, Attention)
