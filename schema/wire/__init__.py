@@ -1,1 +1,1 @@
-"""Bytes on the wire: FlatBuffers, FlexBuffers and protobuf, read with every offset checked."""
+"""Bytes on the wire: FlatBuffers, FlexBuffers, protobuf and sorted tables, read with every offset checked."""

@@ -8,7 +8,7 @@ from flatlite.schema.wire.flexbuffer import read_flexbuffer
 from flatlite.schema.wire.protobuf import Protobuf
 
 # TensorFlow's DataType numbers, with the names that the .tflite schema gives those types.
-_DATA_TYPES = {
+DATA_TYPES = {
     1: "FLOAT32", 2: "FLOAT64", 3: "INT32", 4: "UINT8", 5: "INT16", 6: "INT8", 7: "STRING", 8: "COMPLEX64", 9: "INT64",
     10: "BOOL", 14: "BFLOAT16", 17: "UINT16", 18: "COMPLEX128", 19: "FLOAT16", 20: "RESOURCE", 21: "VARIANT",
     22: "UINT32", 23: "UINT64",
@@ -66,7 +66,7 @@ def _values(field: int, content: bytes) -> list[Any]:
     if field == _BOOL:
         return [bool(number) for number in Protobuf(content).integers()]
     if field == _TYPE:
-        return [_DATA_TYPES.get(number, f"DT_{number}") for number in Protobuf(content).integers()]
+        return [DATA_TYPES.get(number, f"DT_{number}") for number in Protobuf(content).integers()]
     return [content]
 
 

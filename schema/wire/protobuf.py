@@ -7,17 +7,21 @@ type gives. Keys and integers are varints: seven bits to a byte, lowest first, w
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from flatlite.base.arrays import Array
 from flatlite.base.errors import ModelError
 from flatlite.schema.wire.decoder import text
 
 # Wire types.
-_VARINT = 0
-_FIXED64 = 1
-_DELIMITED = 2  # a length and that many bytes: a string, a message or packed numbers
-_FIXED32 = 5
+VARINT = 0
+FIXED64 = 1
+DELIMITED = 2  # a length and that many bytes: a string, a message or packed numbers
+FIXED32 = 5
 
-_FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
-_MAX_VARINT_BYTES = 10
+_FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
+MAX_VARINT_BYTES = 10
+_BYTES_AT_A_TIME = 2**18
 
 
 class Protobuf(NamedTuple):
@@ -38,7 +42,7 @@ class Protobuf(NamedTuple):
         return [
             Protobuf(value)
             for number, wire_type, value in _parse(self.content)
-            if number == field and wire_type == _DELIMITED
+            if number == field and wire_type == DELIMITED
         ]
 
     def message(self, field: int) -> "Protobuf":
@@ -58,7 +62,7 @@ class Protobuf(NamedTuple):
         """The values of a repeated field of integers, packed or not."""
         found: list[int] = []
         for number, wire_type, value in _parse(self.content):
-            if number == field and wire_type in (_VARINT, _DELIMITED):
+            if number == field and wire_type in (VARINT, DELIMITED):
                 found.extend(Protobuf(value).integers())
         return tuple(found)
 
@@ -67,20 +71,34 @@ class Protobuf(NamedTuple):
         content = self.content
         position = 0
         while position < len(content):
-            unsigned, position = _varint(content, position)
+            unsigned, position = read_varint(content, position)
             yield (unsigned + 2**63) % 2**64 - 2**63
+
+    def integer_arrays(self) -> Iterator[Array]:
+        """What `integers` gives, as a series of int64 vectors. This is far quicker for a large tensor's values."""
+        rest = np.frombuffer(self.content, np.uint8)
+        while len(rest):
+            ends = np.flatnonzero(rest[:_BYTES_AT_A_TIME] < 0x80) + 1
+            lengths = np.diff(ends, prepend=0)
+            if not len(ends) or lengths.max() > MAX_VARINT_BYTES:
+                raise ModelError("a protobuf is damaged: a number does not end")
+            starts = ends - lengths
+            digits = (rest[: ends[-1]] & 0x7F).astype(np.int64)
+            places = np.arange(len(digits)) - np.repeat(starts, lengths)
+            yield np.bitwise_or.reduceat(digits << (7 * places), starts)
+            rest = rest[ends[-1] :]
 
 
 def _parse(message: bytes) -> Iterator[tuple[int, int, bytes]]:
     """Each field's number, its wire type and the bytes of its value."""
     position = 0
     while position < len(message):
-        key, position = _varint(message, position)
+        key, position = read_varint(message, position)
         wire_type = key & 7
-        if wire_type == _DELIMITED:
-            size, position = _varint(message, position)
-        elif wire_type == _VARINT:
-            _, end = _varint(message, position)
+        if wire_type == DELIMITED:
+            size, position = read_varint(message, position)
+        elif wire_type == VARINT:
+            _, end = read_varint(message, position)
             size = end - position
         else:
             size = _FIXED_BYTES.get(wire_type, len(message))  # an unknown type thus fails the check below
@@ -90,10 +108,10 @@ def _parse(message: bytes) -> Iterator[tuple[int, int, bytes]]:
         position += size
 
 
-def _varint(data: bytes, start: int) -> tuple[int, int]:
+def read_varint(data: bytes, start: int) -> tuple[int, int]:
     """The unsigned number at `start`, and where it ends."""
     number = 0
-    for index, byte in enumerate(data[start : start + _MAX_VARINT_BYTES]):
+    for index, byte in enumerate(data[start : start + MAX_VARINT_BYTES]):
         number |= (byte & 0x7F) << (7 * index)
         if byte < 0x80:
             return number, start + index + 1

@@ -45,7 +45,7 @@ CALLS = {
             experimental_force_delegate_node_profiling=False, *, ops=(), limits=Limits(), numerics='litert')""",
         """Limits(*, arena_bytes=8589934592, tensor_bytes=4294967296, expanded_bytes=8589934592,
             metadata_bytes=268435456, rank=16, ops=200000, op_work=4398046511104, subgraph_depth=32,
-            invoke_seconds=None)""",
+            invoke_seconds=None, checkpoint_bytes=8589934592)""",
         "install_aliases()",
         "custom_op(name, *, dynamic=False)",
         "require(condition, problem)",
@@ -90,7 +90,8 @@ MEMBERS = {
         experimental_compress_quantization_zero_points""",
     "flatlite:OpResolverType": "AUTO BUILTIN BUILTIN_REF BUILTIN_WITHOUT_DEFAULT_DELEGATES",
     "flatlite:Limits": """
-        arena_bytes tensor_bytes expanded_bytes metadata_bytes rank ops op_work subgraph_depth invoke_seconds""",
+        arena_bytes tensor_bytes expanded_bytes metadata_bytes rank ops op_work subgraph_depth invoke_seconds
+        checkpoint_bytes""",
     "flatlite:Spec": """
         shape dtype quantization value stored_type is_variable ndim size nbytes is_float scale zero_point
         constant() shaped(shape, value=None)""",

@@ -23,6 +23,7 @@ class Limits:
     op_work: int = 2**42  # multiply-adds or the like, in one op
     subgraph_depth: int = 32
     invoke_seconds: float | None = None
+    checkpoint_bytes: int = 8 * GIB  # a file that a model saves or restores; 0 keeps it from all files
 
     def __post_init__(self) -> None:
         for name, most in vars(self).items():
