@@ -52,6 +52,7 @@ bench: $(VENV)/.bench
 
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz.graphs --seeds 0:1000000 --seconds $(FUZZ_SECONDS) --save build/fuzz/graphs
+	$(BIN)/python -m tests.fuzz.checkpoint --seconds $(FUZZ_SECONDS)
 	$(BIN)/pip install -q atheris
 	mkdir -p build/fuzz
 	$(BIN)/python -m tests.fuzz.fuzz_model build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_total_time=$(FUZZ_SECONDS)

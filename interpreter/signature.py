@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from flatlite.base.errors import ArgumentError, ArgumentTypeError, ModelError
 from flatlite.interpreter.api.call import call
+from flatlite.interpreter.api.checkpoint_call import checkpoint_call
 from flatlite.interpreter.api.details import Details
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
@@ -40,6 +41,7 @@ class SignatureRunner:
         names_its_outputs = set(self._outputs.values()).issubset(subgraph.outputs)
         if not (names_its_inputs and names_its_outputs):
             raise ModelError(f"signature {signature_key!r} names a tensor that is not an input or output of its graph")
+        self._checkpoint_call = checkpoint_call(interpreter._loaded.model, signature)
 
     def __call__(self, /, *by_position: Any, **inputs: Any) -> dict[str, Any]:
         """Resize, allocate and run. Returns a copy of each output by its name in the signature."""
@@ -50,7 +52,11 @@ class SignatureRunner:
                 f"signature {self._signature_key!r} takes {list(self._inputs)}, but was given {sorted(inputs)}"
             )
         values = {index: inputs[name] for name, index in self._inputs.items()}
-        results = call(self._session, values, list(self._outputs.values()), resize_freely=True)
+        outputs = list(self._outputs.values())
+        if self._checkpoint_call:
+            results = self._checkpoint_call.run(self._session, values, outputs)
+        else:
+            results = call(self._session, values, outputs, resize_freely=True)
         return dict(zip(self._outputs, results, strict=True))
 
     def get_input_details(self) -> dict[str, Details]:

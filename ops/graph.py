@@ -99,7 +99,7 @@ class Resource(Protocol):
         """A copy of its contents, as builtin types and arrays. Pickles hold this, so its form is a file format."""
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Take over what `save` gave. This is called before any op uses the resource."""
+        """Take over what `save` gave. This is called before any op uses the resource, or just after `reset`."""
 
 
 R = TypeVar("R", bound=Resource)

@@ -300,9 +300,12 @@ FOREIGN_OPS = {
         FlexSlice FlexSplitV FlexSqueeze FlexTile FlexTopKV2 FlexTranspose FlexUnique FlexUnpack FlexUnsortedSegmentMax
         FlexUnsortedSegmentMin FlexUnsortedSegmentProd FlexUnsortedSegmentSum FlexWhere
     """,
+    "flatlite.ops.flex.state.checkpoints": """
+        FlexRestore FlexRestoreSlice FlexSave FlexSaveSlices
+    """,
     "flatlite.ops.flex.state.files": """
         FlexImmutableConst FlexInitializeTableFromTextFileV2 FlexMatchingFiles FlexMergeV2Checkpoints FlexReadFile
-        FlexRestore FlexRestoreSlice FlexRestoreV2 FlexSave FlexSaveSlices FlexSaveV2 FlexShardedFilename FlexWriteFile
+        FlexRestoreV2 FlexSaveV2 FlexShardedFilename FlexWriteFile
     """,
     "flatlite.ops.flex.state.list_ops": """
         FlexEmptyTensorList FlexTensorListConcat FlexTensorListConcatLists FlexTensorListConcatV2

@@ -110,3 +110,14 @@ class Resources:
     def restore(self, saved: Mapping[Hashable, Mapping[str, Any]]) -> None:
         """Take over what `save` gave. Call this before any op has been prepared."""
         self._saved = dict(saved)
+
+    def live(self) -> list[Resource]:
+        """The resources that ops have asked for so far."""
+        return list(self._live.values())
+
+    def roll_back(self, saved: Mapping[Hashable, Mapping[str, Any]]) -> None:
+        """Return to what `save` gave earlier. Ops hold the resources, so each is changed in place."""
+        for key, resource in self._live.items():
+            resource.reset()
+            if key in saved:
+                resource.restore(saved[key])

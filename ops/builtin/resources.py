@@ -29,6 +29,7 @@ class Variable:
     def __init__(self, name: str) -> None:
         self.name = name
         self.layouts: set[tuple[Shape, np.dtype[Any]]] = set()  # those of the reads and assignments prepared so far
+        self.is_being_restored = False  # from a checkpoint, which must not change its shape or dtype
         self._array: Array = np.zeros(0)
         self._is_assigned = False
         self._is_pinned = False
@@ -76,6 +77,11 @@ class Variable:
         """Make the array one of this shape and dtype. If it is not already, zeros replace it."""
         if (shape, dtype) == (self._array.shape, self._array.dtype):
             return
+        if self.is_being_restored and (self._is_assigned or self._is_pinned):
+            raise OpError(
+                f"the variable {self.name!r} is {Spec(self._array.shape, self._array.dtype)}, but the checkpoint "
+                f"would make it {Spec(shape, dtype)}: restore one that this model saved"
+            )
         require(
             not self._is_pinned,
             f"the variable {self.name!r} was compiled as {Spec(self._array.shape, self._array.dtype)} and cannot "

@@ -2,8 +2,10 @@
 
 import pickle
 import sys
+import tempfile
 from contextlib import redirect_stdout
 from inspect import signature
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -87,10 +89,118 @@ def convert(source, shapes):
     return content, runs
 
 
+def save_checkpoint(names, tensors, slices=None):
+    """The bytes of the file that Save writes, or SaveSlices if there are `slices`. A tensor is a list of fields."""
+    data = [tf.constant(np.array(values, dtype).reshape(shape), as_type(dtype)) for dtype, shape, values in tensors]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "checkpoint")
+        if slices:
+            tf.raw_ops.SaveSlices(filename=str(path), tensor_names=names, shapes_and_slices=slices, data=data)
+        else:
+            tf.raw_ops.Save(filename=str(path), tensor_names=names, data=data)
+        return path.read_bytes()
+
+
+def restore_checkpoint(content, names, dtypes):
+    """The tensors that Restore reads from a file with these bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "checkpoint")
+        path.write_bytes(content)
+        return [
+            np.array(tf.raw_ops.Restore(file_pattern=str(path), tensor_name=name, dt=as_type(dtype)).numpy(), dtype)
+            for name, dtype in zip(names, dtypes, strict=True)
+        ]
+
+
+def as_type(dtype):
+    return tf.string if dtype == "object" else tf.as_dtype(dtype)
+
+
+def convert_trainable():
+    """A small classifier with the four signatures of TensorFlow's tutorial on training on a device."""
+    features, labels = tf.TensorSpec([None, 3]), tf.TensorSpec([None, 2])
+    path = tf.TensorSpec([], tf.string)
+
+    class Classifier(tf.Module):
+        def __init__(self):
+            self.kernel = tf.Variable(np.float32([[1, -1], [0.5, 0], [0, 2]]), name="dense/kernel")
+            self.bias = tf.Variable(np.float32([0.25, 0]), name="dense/bias")
+            self.steps = tf.Variable(np.int64(0), name="steps")
+            self.saved = [self.kernel, self.bias, self.steps]
+
+        @tf.function(input_signature=[features])
+        def infer(self, x):
+            return {"logits": x @ self.kernel + self.bias, "steps": self.steps.read_value()}
+
+        @tf.function(input_signature=[features, labels])
+        def train(self, x, y):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(x @ self.kernel + self.bias - y))
+            weights = [self.kernel, self.bias]
+            for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+                weight.assign_sub(gradient / 8)
+            self.steps.assign_add(1)
+            return {"loss": loss}
+
+        @tf.function(input_signature=[path])
+        def save(self, checkpoint_path):
+            values = [variable.read_value() for variable in self.saved]
+            tf.raw_ops.Save(filename=checkpoint_path, tensor_names=[each.name for each in self.saved], data=values)
+            return {"checkpoint_path": checkpoint_path}
+
+        @tf.function(input_signature=[path])
+        def restore(self, checkpoint_path):
+            restored = {}
+            for variable in self.saved:
+                value = tf.raw_ops.Restore(file_pattern=checkpoint_path, tensor_name=variable.name, dt=variable.dtype)
+                variable.assign(value)
+                restored[variable.name] = value
+            return restored
+
+    module = Classifier()
+    signatures = {key: getattr(module, key).get_concrete_function() for key in ("infer", "train", "save", "restore")}
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        tf.saved_model.save(module, folder, signatures)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+        converter.experimental_enable_resource_variables = True
+        return converter.convert()
+
+
+def train_from_checkpoint(model, content, x, y):
+    """Has TensorFlow's interpreter restore a file (if any), train for one step, and save.
+
+    Gives that file's bytes, and what `infer` says of `x` before the step and after it.
+    """
+    interpreter = tf.lite.Interpreter(model_content=model)
+    infer, train, save, restore = map(interpreter.get_signature_runner, ("infer", "train", "save", "restore"))
+    x, y = np.float32(x), np.float32(y)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "checkpoint")
+        if content:
+            path.write_bytes(content)
+            restore(checkpoint_path=np.array(str(path), np.bytes_))
+        before = infer(x=x)
+        train(x=x, y=y)
+        save(checkpoint_path=np.array(str(path), np.bytes_))
+        results = [{name: np.asarray(value) for name, value in each.items()} for each in (before, infer(x=x))]
+        return path.read_bytes(), *results
+
+
+# What is asked for by name, other than one op.
+TASKS = {
+    "steps": run_steps,
+    "keras": convert,
+    "save": save_checkpoint,
+    "restore": restore_checkpoint,
+    "trainable": convert_trainable,
+    "train": train_from_checkpoint,
+}
+
 while sys.stdin.buffer.peek():
     try:
         name, inputs, attributes = pickle.load(sys.stdin.buffer)
-        whole_graph = {"steps": run_steps, "keras": convert}.get(name)
+        whole_graph = TASKS.get(name)
         answer = whole_graph(**attributes) if whole_graph else run(name, inputs, attributes)
     except Exception as error:
         answer = repr(error)

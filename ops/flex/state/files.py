@@ -1,4 +1,4 @@
-"""Refused, since a model opens no file. That happens only if they run, so their model's other signatures work."""
+"""Refused, since a model chooses no file. That happens only if they run, so their model's other signatures work."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,20 +17,11 @@ def _refused(advice: str, *_: Spec | None, outputs: Sequence[Spec]) -> Prepared:
     return Prepared(Formula(run), outputs, state=[Spec(())], dynamic=True)
 
 
-foreign_op(
-    "FlexSave",
-    "FlexSaveV2",
-    "FlexSaveSlices",
-    "FlexRestore",
-    "FlexRestoreV2",
-    "FlexRestoreSlice",
-    "FlexMergeV2Checkpoints",
-    "FlexShardedFilename",
-)(
+foreign_op("FlexSaveV2", "FlexRestoreV2", "FlexMergeV2Checkpoints", "FlexShardedFilename")(
     partial(
         _refused,
-        "To keep trained variables, call pickle.dump(interpreter, file) in place of this signature; "
-        "pickle.load(file) gives an interpreter that has them",
+        "This kind of checkpoint is several files, with names that the caller did not give. "
+        "Convert the model again with tf.raw_ops.Save and tf.raw_ops.Restore, or call Interpreter.save(path)",
     )
 )
 foreign_op("FlexReadFile", "FlexWriteFile", "FlexMatchingFiles", "FlexImmutableConst")(
