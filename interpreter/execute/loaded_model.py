@@ -94,7 +94,7 @@ class LoadedModel(BuildContext):
     def assigns_variables(self) -> bool:
         """Whether any op writes a resource variable."""
         names = {operator.name for subgraph in self.model.subgraphs for operator in subgraph.operators}
-        return not names.isdisjoint(("ASSIGN_VARIABLE", "FlexAssignVariableOp"))
+        return not names.isdisjoint(("ASSIGN_VARIABLE", "FlexAssignVariableOp", "AssignVariableOp"))
 
     def reset(self) -> None:
         """Return every kind of state to where it was before the first run."""

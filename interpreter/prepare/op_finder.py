@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from flatlite.base.errors import OpError
+from flatlite.ops.flex.unprefixed import find_unprefixed
 from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS, Registration
 from flatlite.ops.user import UserOp, installed_ops
 from flatlite.schema.model import ACCELERATORS, Model, Operator, Subgraph
@@ -13,6 +14,7 @@ class OpFinder:
     """The op resolver of one model: it finds the op that runs each operator, by name and version.
 
     The user's ops come first, then the built-in ones, those of installed packages, and other runtimes'.
+    Last comes TensorFlow's op of that name, where the name lacks its `Flex`.
     """
 
     def __init__(self, model: Model, given: Mapping[str, Registration]) -> None:
@@ -26,7 +28,9 @@ class OpFinder:
         found = BUILT_IN_OPS.find(operator.name)
         if found and (not found.version or operator.version <= found.version):
             return found
-        return self._installed.get(operator.name) or FOREIGN_OPS.find(operator.name)
+        if other := self._installed.get(operator.name) or FOREIGN_OPS.find(operator.name):
+            return other
+        return None if found else find_unprefixed(operator)
 
     def resolve(self, operator: Operator) -> Registration:
         """The operator's op. If there is none, the error names all the ops that the model lacks."""

@@ -1,10 +1,15 @@
-"""A Flex op's attributes. Its custom options are a FlexBuffers pair: TensorFlow's op name and a NodeDef protobuf."""
+"""The attributes of a TensorFlow op in a .tflite file.
+
+A Flex op's custom options are a FlexBuffers pair: TensorFlow's op name and a NodeDef protobuf.
+Those of an op that was written as a custom op are a FlexBuffers map.
+"""
 
 import struct
 from typing import Any
 
 from flatlite.schema.wire.decoder import text
 from flatlite.schema.wire.flexbuffer import read_flexbuffer
+from flatlite.schema.wire.layout import MODEL
 from flatlite.schema.wire.protobuf import Protobuf
 
 # TensorFlow's DataType numbers, with the names that the .tflite schema gives those types.
@@ -13,6 +18,9 @@ _DATA_TYPES = {
     10: "BOOL", 14: "BFLOAT16", 17: "UINT16", 18: "COMPLEX128", 19: "FLOAT16", 20: "RESOURCE", 21: "VARIANT",
     22: "UINT32", 23: "UINT64",
 }  # fmt: skip
+
+# The attributes that hold a type, of those that an op reads. In a map, nothing tells them from integers.
+_TYPE_ATTRIBUTES = "key_dtype", "value_dtype", "Targmax"
 
 # Field numbers in TensorFlow's messages.
 _NODE_ATTRIBUTES = 5  # of NodeDef: a map from names to AttrValues
@@ -38,6 +46,34 @@ def read_attributes(custom_options: bytes) -> dict[str, Any]:
             return {}
 
 
+def read_custom_attributes(custom_options: bytes) -> dict[str, Any]:
+    """The attributes of a TensorFlow op that was written as a custom op, in the form that `read_attributes` gives.
+
+    The converter stores a type as its number in the .tflite schema. It leaves out shapes, tensors and empty lists.
+    """
+    stored = read_flexbuffer(custom_options, raw_strings=True)
+    if not isinstance(stored, dict):
+        return {}
+    attributes = {name: _custom_attribute(value) for name, value in stored.items()}
+    type_names = dict(enumerate(MODEL.members("TensorType")))
+    for name in _TYPE_ATTRIBUTES:
+        if isinstance(number := attributes.get(name), int):
+            attributes[name] = type_names.get(number, f"type {number}")
+    return attributes
+
+
+def _custom_attribute(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_custom_attribute, value))
+    return _string(value) if isinstance(value, bytes) else value
+
+
+def _string(content: bytes) -> str | bytes:
+    """A string attribute, which stays bytes if it is not UTF-8."""
+    string = text(content)
+    return string if string.encode() == content else content
+
+
 def _attribute(attr_value: bytes) -> Any:
     """An AttrValue as a Python value, or None if it is empty. It is a union, so only its first field is read."""
     for field, content in Protobuf(attr_value).fields():
@@ -54,9 +90,7 @@ def _attribute(attr_value: bytes) -> Any:
 def _values(field: int, content: bytes) -> list[Any]:
     """What one field of an AttrValue or of its list holds: one value, or several where numbers are packed."""
     if field == _STRING:
-        string = text(content)
-        is_utf8 = string.encode() == content
-        return [string if is_utf8 else content]
+        return [_string(content)]
     if field == _FLOAT:
         return list(struct.unpack_from(f"<{len(content) // 4}f", content))
     if field == _SHAPE:
