@@ -109,6 +109,7 @@ class FlatBufferDecoder:
         present = [(offset, field) for offset, field in zip(offsets, fields, strict=False) if offset]
         followers: dict[str, Callable[[Any, int], Any]] = {
             "string": self._string,
+            "strings": self._strings,
             "vector": self._vector,
             "tables": self._tables,
             "table": self._table,
@@ -145,6 +146,13 @@ class FlatBufferDecoder:
         count = self._count(at, 1)
         self.spend(count)
         return self.data[at + 4 : at + 4 + count].tobytes()
+
+    def _strings(self, field: Field, at: int) -> list[bytes]:
+        """Decode a vector of strings."""
+        count = self._count(at, 4)
+        self.spend(count * 4)
+        offsets = struct.unpack_from(f"<{count}I", self.data, at + 4)
+        return [self._string(field, at + 4 + 4 * index + offset) for index, offset in enumerate(offsets)]
 
     def _vector(self, field: Field, at: int) -> Any:
         """Decode a vector of scalars: bytes as a memoryview, int32 as a tuple, and others as an array."""

@@ -8,7 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 # A table's contents: the fields that the file holds, by schema name. Enums are integers, strings are bytes,
-# [int] is a tuple, [ubyte] a memoryview, another numeric vector an array, and a vector of tables a list.
+# [int] is a tuple, [ubyte] a memoryview, another numeric vector an array, and a vector of strings or tables a list.
 Record = dict[str, Any]
 
 SCALARS = {  # as format characters of `struct` and NumPy
@@ -21,7 +21,7 @@ class Field(NamedTuple):
     """One field of a table, as its schema declares it."""
 
     name: str
-    kind: str  # "scalar", "string", "table", "union", "vector" (of scalars) or "tables"
+    kind: str  # "scalar", "string", "table", "union", "vector" (of scalars), "strings" or "tables"
     type: str  # the declared type, or that of a vector's elements
     format: str  # of a scalar, or of a vector's scalars
     default: Any
@@ -91,7 +91,9 @@ class Layout:
             _, stored_type, _ = self._declarations[type]
         format = SCALARS.get(stored_type, "")
 
-        if declared.startswith("["):
+        if declared == "[string]":
+            kind = "strings"
+        elif declared.startswith("["):
             kind = "vector" if format else "tables"
         elif format:
             kind = "scalar"
