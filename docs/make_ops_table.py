@@ -54,10 +54,17 @@ These run with either choice of [numerics](tflite-micro.md), and are in the refe
 
 {micro}
 
+## tflite-support's ops
+
+These belong to [text models](text-models.md), and are in the reference too.
+
+{support}
+
 ## Select TF ops
 
 In a model, and for `custom_op`, each of these {count} names starts with `Flex`. Their inputs, attributes and
-types are TensorFlow's; [Select TF ops](flex-ops.md) gives the differences.
+types are TensorFlow's; [Select TF ops](flex-ops.md) gives the differences. A model may also have one
+[without the `Flex`](flex-ops.md#names-without-flex).
 
 {flex}
 """
@@ -114,7 +121,8 @@ def summary(op: Registration) -> str:
 
 def link(op: Registration) -> str:
     """A Markdown link to an op's entry in the reference."""
-    return f"[`{op.name}`](custom-op-reference.md#{op.name.lower()})"
+    anchor = op.name.lower().replace(":", "")
+    return f"[`{op.name}`](custom-op-reference.md#{anchor})"
 
 
 def option_row(name: str, option: inspect.Parameter, meaning: str) -> list[str]:
@@ -193,7 +201,8 @@ def pages() -> dict[str, str]:
     builtins = [op for op in built_in_ops if op.name in MODEL.members("BuiltinOperator")]
     customs = [op for op in built_in_ops if op not in builtins]
     flex = [op for op in foreign_ops if op.name.startswith("Flex")]
-    micro = [op for op in foreign_ops if op not in flex]
+    support = [op for op in foreign_ops if op.name.startswith("tftext:")]
+    micro = [op for op in foreign_ops if op not in flex + support]
     header = ["Op", "Version", "Types"]
 
     def described(ops: list[Registration]) -> str:
@@ -204,10 +213,11 @@ def pages() -> dict[str, str]:
             builtins=table(header, ([f"`{op.name}`", *version_and_types(op)] for op in builtins)),
             customs=described(customs),
             micro=described(micro),
+            support=described(support),
             count=len(flex),
             flex=families(flex),
         ),
-        "custom-op-reference.md": REFERENCE.format(entries="\n\n".join(map(entry, customs + micro))),
+        "custom-op-reference.md": REFERENCE.format(entries="\n\n".join(map(entry, customs + micro + support))),
     }
 
 

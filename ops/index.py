@@ -334,6 +334,10 @@ FOREIGN_OPS = {
     "flatlite.ops.flex.text.examples": """
         FlexParseExampleV2
     """,
+    "flatlite.ops.flex.text.fast_sentencepiece": """
+        FlexTFSentencepieceDetokenizeOp FlexTFSentencepieceTokenizeOp FlexTFText>FastSentencepieceDetokenize
+        FlexTFText>FastSentencepieceTokenize
+    """,
     "flatlite.ops.flex.text.formatting": """
         FlexStringFormat
     """,
@@ -341,8 +345,15 @@ FOREIGN_OPS = {
         FlexFingerprint FlexSparseCross FlexSparseCrossV2 FlexStringToHashBucket FlexStringToHashBucketFast
         FlexStringToHashBucketStrong
     """,
+    "flatlite.ops.flex.text.ngrams": """
+        FlexTFText>NgramsStringJoin tftext:Ngrams
+    """,
     "flatlite.ops.flex.text.regex": """
         FlexRegexFullMatch FlexRegexReplace FlexStaticRegexFullMatch FlexStaticRegexReplace
+    """,
+    "flatlite.ops.flex.text.sentencepiece": """
+        FlexSentencepieceDetokenizeOp FlexSentencepieceIdToStringOp FlexSentencepieceOp FlexSentencepieceStringToIdOp
+        FlexSentencepieceTokenizeOp FlexSentencepieceTokenizeWithOffsetsOp FlexSentencepieceVocabSizeOp
     """,
     "flatlite.ops.flex.text.string_numbers": """
         FlexAsString FlexDecodePaddedRaw FlexDecodeRaw FlexStringToNumber
@@ -356,6 +367,9 @@ FOREIGN_OPS = {
     """,
     "flatlite.ops.flex.text.unicode": """
         FlexUnicodeDecode FlexUnicodeDecodeWithOffsets FlexUnicodeEncode FlexUnicodeTranscode
+    """,
+    "flatlite.ops.flex.text.whitespace": """
+        FlexTFText>WhitespaceTokenizeWithOffsetsV2 FlexWhitespaceTokenizeWithOffsets tftext:WhitespaceTokenizer
     """,
     "flatlite.ops.micro.circular_buffer": """
         CIRCULAR_BUFFER

@@ -13,6 +13,10 @@ from flatlite.ops.contract import Spec, require
 from flatlite.ops.geometry.indexing import check_indices, require_integers
 
 
+def require_splits(splits: Spec) -> None:
+    require_integers(splits, "splits", (max(splits.size, 1),))
+
+
 def row_lengths(splits: Array, total: int | None = None) -> Array:
     """Of the rows that divide `total` values."""
     require(splits.ndim == 1 and splits.size and splits[0] == 0, "the splits must be a vector that starts with 0")

@@ -18,6 +18,11 @@ def require_strings(*specs: Spec) -> None:
         require(spec.stored_type == "STRING", f"a tensor of {spec.stored_type} is given where strings are expected")
 
 
+def require_flags(*specs: Spec) -> None:
+    for spec in specs:
+        require(spec.dtype == bool and spec.size == 1, f"{spec} is given where one bool is expected")
+
+
 def check_text(context: Context, count: int, nbytes: float) -> None:
     """Refuse to make `count` strings that hold `nbytes` in all, if that is past the limits."""
     context.limits.check("tensor_bytes", count * BYTES_PER_STRING + int(nbytes), "its text")

@@ -7,7 +7,7 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.ops.contract import Formula, Prepared, Spec, require
 from flatlite.ops.flex.lists import TensorList, list_in
-from flatlite.ops.flex.rows import binned, row_lengths, rows_and_columns, sparse_specs, splits_of
+from flatlite.ops.flex.rows import binned, require_splits, row_lengths, rows_and_columns, sparse_specs, splits_of
 from flatlite.ops.geometry.indexing import check_indices, integer, integers, require_integers, require_same_type
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import foreign_op
@@ -177,7 +177,7 @@ def ragged_from_variant(x: Spec, *, outputs: list[Spec], context: Context) -> Pr
 def _require_ragged(nested: list[Spec], values: Spec) -> None:
     require(nested and values.ndim, "a ragged tensor needs splits, and values that have an axis")
     for splits in nested:
-        require_integers(splits, "splits", (max(splits.size, 1),))
+        require_splits(splits)
 
 
 def _nested_lengths(*splits_then_values: Array) -> list[Array]:

@@ -8,9 +8,8 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
 from flatlite.ops.contract import Formula, Prepared, Spec, require
-from flatlite.ops.flex.rows import row_lengths, splits_of
+from flatlite.ops.flex.rows import require_splits, row_lengths, splits_of
 from flatlite.ops.flex.string_arrays import BYTES_PER_STRING, check_text, each_string, string_vector, texts
-from flatlite.ops.geometry.indexing import require_integers
 from flatlite.ops.graph import Context
 from flatlite.ops.registry import foreign_op
 
@@ -78,7 +77,7 @@ def unicode_encode(
     errors: str = "replace",
     replacement_char: int = 0xFFFD,
 ) -> Prepared:
-    require_integers(splits, "splits", (max(splits.size, 1),))
+    require_splits(splits)
     require(x.ndim == 1, f"the code points must be a vector, not {x}")
     check_text(context, splits.size + x.size, 0)
     codec, substitute = _codec(output_encoding), _substitute(errors, replacement_char)
