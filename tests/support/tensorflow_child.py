@@ -3,7 +3,8 @@
 import pickle
 import sys
 from contextlib import redirect_stdout
-from inspect import signature
+from importlib import import_module
+from inspect import ismodule, signature
 
 import numpy as np
 import tensorflow as tf
@@ -13,18 +14,31 @@ from tensorflow.python.framework import op_def_registry
 REFUSALS = tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.FailedPreconditionError, UnicodeError
 
 
+def raw_op(name):
+    """The function that adds an op of TensorFlow, or else of TensorFlow Text."""
+    if hasattr(tf.raw_ops, name):
+        return getattr(tf.raw_ops, name)
+    spelled = name.replace(">", "_")
+    for library in "sentencepiece_tokenizer", "fast_sentencepiece_tokenizer", "whitespace_tokenizer", "ngrams_op":
+        for module in vars(import_module(f"tensorflow_text.python.ops.{library}")).values():
+            if ismodule(module) and hasattr(module, spelled):
+                return getattr(module, spelled)
+    raise KeyError(name)
+
+
 def run(name, inputs, attributes):
     """The NodeDef, the same without its defaults, and the results, which are None if the op refuses the values."""
+    add = raw_op(name)
     definition, feed = op_def_registry.get(name), {}
 
     def fed(array):
         dtype = tf.string if array.dtype == object else array.dtype
-        shape = array.shape if name.endswith("ND") else None  # the others find a bad shape only when they run
+        needs_shapes = name.endswith(("ND", "NgramsStringJoin"))  # the others find a bad shape only when they run
+        shape = array.shape if needs_shapes else None
         feed[(placeholder := tf.compat.v1.placeholder(dtype, shape))] = array
         return placeholder
 
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
-        add = getattr(tf.raw_ops, name)
         add(**dict(zip(signature(add).parameters, tf.nest.map_structure(fed, inputs), strict=False)), **attributes)
         op = graph.get_operations()[-1]
         try:
@@ -58,9 +72,10 @@ def run_steps(steps, wanted):
     every_op.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=every_op) as session:
         for name, inputs, attributes in steps:
+            add = raw_op(name)
             given = zip(op_def_registry.get(name).input_arg, tensor(inputs), strict=True)
             with graph.control_dependencies(ops[-1:]):
-                getattr(tf.raw_ops, name)(**{argument.name: value for argument, value in given}, **attributes)
+                add(**{argument.name: value for argument, value in given}, **attributes)
             ops.append(graph.get_operations()[-1])
         try:
             results, _ = session.run((outputs := tensor(wanted), ops[-1]), feed)
@@ -87,10 +102,42 @@ def convert(source, shapes):
     return content, runs
 
 
+def convert_text(source, proto, x, as_flex):
+    """A function of TensorFlow Text, converted to Flex ops or to custom ones, and TensorFlow's results for `x`."""
+    import tensorflow_text as text
+
+    spec = tf.TensorSpec([None] * x.ndim, tf.string)
+    names = {"tf": tf, "text": text, "proto": proto}
+    function = tf.function(eval(source, names), input_signature=[spec], autograph=False).get_concrete_function()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
+    if as_flex:
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+        converter.target_spec.experimental_select_user_tf_ops = sorted(
+            {op.type for op in function.graph.get_operations() if not hasattr(tf.raw_ops, op.type)}
+        )
+    converter.allow_custom_ops = True
+    with redirect_stdout(sys.stderr):
+        content = converter.convert()
+    return content, np.array(function(tf.constant(x, tf.string)))
+
+
+def text_configs(proto):
+    """The configs that TensorFlow Text makes: SentencePiece's encoder and decoder, and that of white space."""
+    from tensorflow_text.core.pybinds import pywrap_model_converter, pywrap_whitespace_tokenizer_config_builder
+
+    return [
+        pywrap_model_converter.convert_sentencepiece_model(proto),
+        pywrap_model_converter.convert_sentencepiece_model_for_decoder(proto),
+        pywrap_whitespace_tokenizer_config_builder.build_whitespace_tokenizer_config(),
+    ]
+
+
+WHOLE_GRAPHS = {"steps": run_steps, "keras": convert, "text": convert_text, "text configs": text_configs}
+
 while sys.stdin.buffer.peek():
     try:
         name, inputs, attributes = pickle.load(sys.stdin.buffer)
-        whole_graph = {"steps": run_steps, "keras": convert}.get(name)
+        whole_graph = WHOLE_GRAPHS.get(name)
         answer = whole_graph(**attributes) if whole_graph else run(name, inputs, attributes)
     except Exception as error:
         answer = repr(error)

@@ -1,7 +1,8 @@
 """TensorFlow 2.18 as the oracle for Flex ops. It is too large to install for the tests, so its answers are recorded.
 
 To record a test module's answers anew, run all of it with FLATLITE_TENSORFLOW naming a Python that has TensorFlow.
-They are kept beside the module, in a .json.xz of its name.
+The tokenisers' tests need TensorFlow Text 2.18 there too.
+The answers are kept beside the module, in a .json.xz of its name.
 """
 
 import atexit
@@ -114,13 +115,18 @@ def _answer(name, inputs, attributes):
     module = Path(__file__).parents[2] / os.environ["PYTEST_CURRENT_TEST"].partition("::")[0]
     answers = _answers(module.with_suffix(".json.xz"))
     if TENSORFLOW:
-        pickle.dump((name, inputs, attributes), _child().stdin)
-        _child().stdin.flush()
-        answer = pickle.load(_child().stdout)
-        assert not isinstance(answer, str), answer
-        answers[key] = answer
+        answers[key] = ask_tensorflow(name, inputs, attributes)
     assert key in answers, f"TensorFlow's answer is not recorded: see {__file__}"
     return answers[key]
+
+
+def ask_tensorflow(name, inputs, attributes):
+    """TensorFlow's own answer, which is not recorded."""
+    pickle.dump((name, inputs, attributes), _child().stdin)
+    _child().stdin.flush()
+    answer = pickle.load(_child().stdout)
+    assert not isinstance(answer, str), answer
+    return answer
 
 
 @cache
