@@ -21,7 +21,7 @@ from flatlite.schema.model import Model, Signature, Tensor
 
 # By the first word of a signature's key, as in "save" or "load_weights".
 _ACTIONS: dict[str, Action] = {"save": "save", "restore": "restore", "load": "restore"}
-_OPS = {"save": ("FlexSave", "FlexSaveSlices"), "restore": ("FlexRestore", "FlexRestoreSlice")}
+_OPS = {"save": ("Save", "SaveSlices"), "restore": ("Restore", "RestoreSlice")}  # with or without "Flex"
 
 
 class CheckpointCall(NamedTuple):
@@ -53,8 +53,8 @@ def checkpoint_call(model: Model, signature: Signature) -> CheckpointCall | None
         return None
     tensors = model.subgraphs[signature.subgraph].tensors
     string_inputs = [index for index in signature.inputs.values() if tensors[index].type == "STRING"]
-    has_op = any(operator.name in _OPS[action] for subgraph in model.subgraphs for operator in subgraph.operators)
-    if len(string_inputs) != 1 or not has_op:
+    names = {operator.name.removeprefix("Flex") for subgraph in model.subgraphs for operator in subgraph.operators}
+    if len(string_inputs) != 1 or names.isdisjoint(_OPS[action]):
         return None
     return CheckpointCall(action, string_inputs[0])
 
