@@ -99,16 +99,18 @@ class _Writer:
     """Turns a `Model` into the records that the encoder writes.
 
     It keeps the original file's numbering of buffers and operator codes, and appends those that are new.
+    A new buffer takes the number of one that is no longer used, if there is one.
     """
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self._buffers: list[Record] = [dict(buffer) for buffer in model.stored.get("buffers") or [{}]]
+        self._stored_buffer_count = len(self._buffers)
         self._codes: list[Record] = list(model.stored.get("operator_codes", []))
         self._code_keys = [read_operator_code(code) for code in self._codes]
 
     def root(self) -> Record:
-        """The record of the whole model. A buffer that is no longer used is emptied, and keeps its number."""
+        """The record of the whole model."""
         model = self._model
         root = _updated(
             model.stored or {"operator_codes": []},
@@ -120,9 +122,24 @@ class _Writer:
             operator_codes=self._codes,
             buffers=self._buffers,
         )
-        for index in _used_buffers(model.stored) - _used_buffers(root):
-            self._buffers[index] = {}
+        self._recycle_buffers(root)
         return root
+
+    def _recycle_buffers(self, root: Record) -> None:
+        """Empty the buffers that are no longer used, and move new ones into their places.
+
+        So a file does not grow each time that its constants are replaced.
+        """
+        moved = {}
+        for freed in sorted(_used_buffers(self._model.stored) - _used_buffers(root)):
+            self._buffers[freed] = {}
+            last = len(self._buffers) - 1
+            if last >= self._stored_buffer_count:
+                self._buffers[freed] = self._buffers.pop()
+                moved[last] = freed
+        for user in _buffer_users(root):
+            if user.get("buffer") in moved:
+                user["buffer"] = moved[user["buffer"]]
 
     def _buffer(self, data: memoryview | None, stored_index: int) -> int:
         """The index of a buffer for `data`: `stored_index` if that still holds it, 0 for no data, or a new one."""
@@ -236,12 +253,17 @@ def _custom_options(op: Operator) -> bytes:
     return write_flexbuffer_map(op.options)
 
 
-def _used_buffers(root: Mapping[str, Any]) -> set[int]:
-    """The indices of the buffers that a model's record refers to, from its tensors and its metadata."""
+def _buffer_users(root: Mapping[str, Any]) -> list[Record]:
+    """The records in a model's record that may name a buffer: its metadata and its tensors."""
     users = list(root.get("metadata", []))
     for subgraph in root.get("subgraphs", []):
         users += subgraph.get("tensors", [])
-    used = {user.get("buffer", 0) for user in users}
+    return users
+
+
+def _used_buffers(root: Mapping[str, Any]) -> set[int]:
+    """The indices of the buffers that a model's record refers to."""
+    used = {user.get("buffer", 0) for user in _buffer_users(root)}
     used.discard(0)  # which stands for no buffer
     used.update(root.get("metadata_buffer", ()))
     return used

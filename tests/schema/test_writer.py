@@ -98,7 +98,20 @@ def test_edits_are_written():
     assert litert_outputs(data)[0].tolist() == [[0, 0, 2, 4], [6, 6, 6, 6]]
     written = unpack(data).subgraphs[0].tensors[2]
     assert (written.name, written.quantization.scale, written.quantization.zeroPoint) == (b"renamed", [0.5], [3])
-    assert unpack(data).buffers[1].data is None
+
+
+def test_a_replaced_constant_leaves_nothing_behind():
+    model = read_model(pack(add_model()))
+    graph = model.subgraphs[0]
+    x, w, y = graph.tensors
+
+    def buffers_with(tensor):
+        edited = replace(graph, tensors=(x, tensor, y), inputs=(0,) if tensor.data else (0, 1))
+        data = write_model(replace(model, subgraphs=(edited,)))
+        return [None if buffer.data is None else buffer.data.tobytes() for buffer in unpack(data).buffers]
+
+    assert buffers_with(replace(w, data=memoryview(b"new!" * 8))) == [None, b"new!" * 8]
+    assert buffers_with(replace(w, data=None)) == [None, None]
 
 
 def test_options_from_a_newer_schema_are_not_silently_dropped():
