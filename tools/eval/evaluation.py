@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import IO, Any, NamedTuple
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.files import atomic_output
 from flatlite.tools.eval.arrays import from_arrays
 from flatlite.tools.eval.classes import match_classes, spelled_alike
 from flatlite.tools.eval.classifier import Classifier
@@ -16,7 +17,7 @@ from flatlite.tools.eval.tables import from_table
 from flatlite.tools.eval.tally import Differences, Tally, record
 from flatlite.tools.io.conversion import ConversionOptions
 from flatlite.tools.io.sources import Source, errors_about, format_of
-from flatlite.tools.io.writing import CsvWriter, atomic_output, to_json
+from flatlite.tools.io.writing import CsvWriter, to_json
 from flatlite.tools.terminal import Reporter, report, with_progress
 
 MAX_DIFFERENCES = 1000  # that are kept, unless more are asked for

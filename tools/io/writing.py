@@ -1,45 +1,21 @@
 """Writing results as NumPy, JSON or CSV files.
 
-A file is written whole or not at all. Names and strings may come from an untrusted model, so they are kept from acting
-as paths or as spreadsheet formulas.
+Names and strings may come from an untrusted model, so they are kept from acting as paths or as spreadsheet formulas.
 """
 
 import csv
 import json
 import math
-import os
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.base.files import atomic_write
 from flatlite.tools.terminal import printable
-
-
-@contextmanager
-def atomic_output(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
-    """Open a file to write atomically: it takes the place of `path` only if the block ends well."""
-    target = Path(os.path.realpath(path))
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise ArgumentError(f"cannot write {path}: it is not a plain file")
-    draft = None
-    try:
-        with (
-            atomic_write(target) as draft,
-            open(draft, "xb") if binary else open(draft, "x", encoding="utf-8", newline="") as file,
-        ):
-            yield file
-    except OSError as error:
-        if error.filename not in (None, str(draft)):  # it is about another file, which the block opened
-            raise
-        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_npy(file: IO[bytes], array: Array) -> None:

@@ -6,7 +6,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import IO, Any
 
-from flatlite.tools.io.writing import CsvWriter, atomic_output, to_json
+from flatlite.base.files import atomic_output
+from flatlite.tools.io.writing import CsvWriter, to_json
 from flatlite.tools.predict.answers.album import Album
 from flatlite.tools.predict.job import Result
 

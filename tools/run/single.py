@@ -7,7 +7,8 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.writing import atomic_output, to_json, to_plain, write_npy, write_npz
+from flatlite.base.files import atomic_output
+from flatlite.tools.io.writing import to_json, to_plain, write_npy, write_npz
 from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer
 from flatlite.tools.predict.job import Result
 from flatlite.tools.predict.ranking import Entry, Ranking

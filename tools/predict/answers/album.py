@@ -6,8 +6,8 @@ from itertools import count
 from pathlib import Path
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.files import atomic_output
 from flatlite.tools.io.sources import files_in, format_of
-from flatlite.tools.io.writing import atomic_output
 
 SUFFIXES = {"--draw": (".png", ".jpg", ".jpeg", ".webp"), "--mask": (".png",)}
 
