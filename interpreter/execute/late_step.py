@@ -11,7 +11,7 @@ from flatlite.base.lru_cache import ByteBudget, LruCache
 from flatlite.interpreter.execute.numpy_step import NumpyStep
 from flatlite.interpreter.execute.program_memory import Arrays
 from flatlite.interpreter.execute.state import SubgraphState
-from flatlite.ops.contract import NotConstant, Spec
+from flatlite.ops.contract import NotConstant, Spec, require
 from flatlite.ops.evaluate import evaluate
 from flatlite.ops.graph import Node
 
@@ -81,7 +81,10 @@ class LateStep(NumpyStep):
                 prepared = self.node.prepare_later(specs)
                 break
             except NotConstant as missing:
-                self._needed.add(specs.index(missing.spec))
+                number = specs.index(missing.spec)
+                # `_actual` gives a variable tensor no value, so the op would ask for ever.
+                require(not missing.spec.is_variable, f"its input {number} cannot be a variable tensor")
+                self._needed.add(number)
         ready = self.node._replace(inputs=tuple(specs), prepare_later=None, **prepared._asdict())
         self._prepared.put(self._key_of(inputs), ready, self._bytes_of(ready))
         if ready.is_stock and getattr(ready.op, "takes_any_size", False):

@@ -131,3 +131,10 @@ def test_a_table_is_not_a_variable():
     b.output(b.op("READ_VARIABLE", [table(b, WORDS, NUMBERS)], b.tensor()))
     with pytest.raises(OpError, match="not the handle of a variable"):
         run(flatlite, b.build(), [])
+
+
+def test_a_variable_tensor_is_not_a_handle():
+    b = ModelBuilder()
+    b.op("ASSIGN_VARIABLE", [b.op("VAR_HANDLE", [], b.variable((), "RESOURCE")), X], [])
+    with pytest.raises(OpError, match=r"ASSIGN_VARIABLE.*input 0 cannot be a variable tensor"):
+        run(flatlite, b.build(), [])
