@@ -15,7 +15,7 @@ from flatlite.base.files import atomic_write
 from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from flatlite.schema.options import options_fields
 from flatlite.schema.reader import TYPES, read_model
-from flatlite.schema.storage import BITS, dtype_of, pack
+from flatlite.schema.storage import BITS, dtype_of, pack, type_of
 from flatlite.schema.wire.flexbuffer import write_flexbuffer_map
 from flatlite.schema.writer import builtin_code, write_model
 
@@ -226,7 +226,7 @@ def _type(dtype: DTypeLike) -> str:
     if isinstance(dtype, str) and dtype in TYPES:
         return dtype
     try:
-        name = "STRING" if np.dtype(dtype).kind in "OSU" else np.dtype(dtype).name.upper()
+        name = type_of(np.dtype(dtype))
     except TypeError:
         name = ""
     if name not in TYPES:

@@ -38,6 +38,11 @@ def dtype_of(type: str) -> np.dtype[Any]:
     return dtype
 
 
+def type_of(dtype: np.dtype[Any]) -> str:
+    """The schema's name for a dtype, if the schema has that type. Objects and NumPy's own strings are STRING."""
+    return "STRING" if dtype.kind in "OSU" else dtype.name.upper()
+
+
 def stored_size(type: str, count: int) -> int:
     """How many bytes hold `count` values of a type in `BITS`."""
     return (count * BITS[type] + 7) // 8

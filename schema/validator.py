@@ -32,6 +32,18 @@ def called_subgraphs(op: Operator) -> Iterator[int]:
             yield from value
 
 
+def reachable_subgraphs(model: Model, index: int) -> set[int]:
+    """The subgraphs that one calls, directly or through others."""
+    found: set[int] = set()
+    pending = [index]
+    while pending:
+        operators = model.subgraphs[pending.pop()].operators
+        new = {callee for operator in operators for callee in called_subgraphs(operator)} - found
+        found |= new
+        pending += new
+    return found
+
+
 def _check_indices(indices: tuple[int, ...], subgraph: Subgraph, subject: str) -> None:
     """Check that each index is that of a tensor. `subject` says, for the error, what holds them."""
     for index in indices:

@@ -25,7 +25,7 @@ from flatlite.ops.graph import Graph, R
 from flatlite.ops.registry import Registration
 from flatlite.schema.model import Model, Tensor
 from flatlite.schema.source import ModelSource
-from flatlite.schema.validator import called_subgraphs
+from flatlite.schema.validator import reachable_subgraphs
 
 
 class LoadedModel(BuildContext):
@@ -112,7 +112,7 @@ class LoadedModel(BuildContext):
         if not self.has_state():
             return
         self.entry_states[index].forget(partial(self._restarts, index))
-        for callee in self._callees(index):
+        for callee in reachable_subgraphs(self.model, index):
             self.called_states[callee].forget(partial(self._restarts, callee))
 
     def _restarts(self, index: int, slot: Slot) -> bool:
@@ -122,17 +122,6 @@ class LoadedModel(BuildContext):
             return True
         operator = self.model.subgraphs[index].operators[number]
         return not operator.is_custom and self.ops.is_built_in(operator)
-
-    def _callees(self, index: int) -> set[int]:
-        """The subgraphs that one calls, directly or through others."""
-        found: set[int] = set()
-        pending = [index]
-        while pending:
-            operators = self.model.subgraphs[pending.pop()].operators
-            new = {callee for operator in operators for callee in called_subgraphs(operator)} - found
-            found |= new
-            pending += new
-        return found
 
 
 _LOADED: weakref.WeakSet[LoadedModel] = weakref.WeakSet()

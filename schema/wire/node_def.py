@@ -8,13 +8,14 @@ from flatlite.schema.wire.flexbuffer import read_flexbuffer
 from flatlite.schema.wire.protobuf import Protobuf
 
 # TensorFlow's DataType numbers, with the names that the .tflite schema gives those types.
-_DATA_TYPES = {
+DATA_TYPES = {
     1: "FLOAT32", 2: "FLOAT64", 3: "INT32", 4: "UINT8", 5: "INT16", 6: "INT8", 7: "STRING", 8: "COMPLEX64", 9: "INT64",
     10: "BOOL", 14: "BFLOAT16", 17: "UINT16", 18: "COMPLEX128", 19: "FLOAT16", 20: "RESOURCE", 21: "VARIANT",
     22: "UINT32", 23: "UINT64",
 }  # fmt: skip
 
 # Field numbers in TensorFlow's messages.
+_NODE_NAME, _NODE_OP, _NODE_INPUT = 1, 2, 3  # of NodeDef
 _NODE_ATTRIBUTES = 5  # of NodeDef: a map from names to AttrValues
 _KEY, _VALUE = 1, 2  # of a map's entry
 _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE = range(1, 8)  # of AttrValue and of its list
@@ -36,6 +37,22 @@ def read_attributes(custom_options: bytes) -> dict[str, Any]:
             return {text(entry.get(_KEY, b"")): _attribute(entry.get(_VALUE, b"")) for entry in entries}
         case _:
             return {}
+
+
+def assign_variable_options(type: str) -> bytes:
+    """The custom options of a FlexAssignVariableOp whose value has this type of the schema."""
+    from flatbuffers import flexbuffers  # slow to import, and running a model does not need it
+
+    # Every number and length here is below 128. So each varint is one byte, and the whole NodeDef is ASCII.
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    op = b"AssignVariableOp"
+    numbers = {name: number for number, name in DATA_TYPES.items()}
+    dtype = field(_KEY, b"dtype") + field(_VALUE, bytes([_TYPE << 3, numbers.get(type, 0)]))
+    inputs = 2 * field(_NODE_INPUT, b"")
+    node_def = field(_NODE_NAME, op) + field(_NODE_OP, op) + inputs + field(_NODE_ATTRIBUTES, dtype)
+    return bytes(flexbuffers.Dumps([op.decode(), node_def.decode()]))
 
 
 def _attribute(attr_value: bytes) -> Any:
@@ -66,7 +83,7 @@ def _values(field: int, content: bytes) -> list[Any]:
     if field == _BOOL:
         return [bool(number) for number in Protobuf(content).integers()]
     if field == _TYPE:
-        return [_DATA_TYPES.get(number, f"DT_{number}") for number in Protobuf(content).integers()]
+        return [DATA_TYPES.get(number, f"DT_{number}") for number in Protobuf(content).integers()]
     return [content]
 
 
