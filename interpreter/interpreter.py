@@ -1,7 +1,7 @@
 """LiteRT's `Interpreter`, and the few methods that flatlite adds to it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -178,6 +178,30 @@ class Interpreter:
             for session in self._sessions.values():
                 if session.program:
                     session.program.claim_state()  # in case an interrupted allocation left it with another
+
+    def get_variables(self) -> dict[str, Array]:
+        """A copy of each resource variable that has a value, by name. Nothing needs to be allocated first."""
+        from flatlite.interpreter.api.variables import NamedVariables
+
+        with self._loaded.lock, self._loaded.reading():
+            return NamedVariables(self._loaded).get()
+
+    def set_variables(self, values: Mapping[str, Any]) -> None:
+        """Copy arrays into some or all resource variables. If any name, shape or dtype is wrong, none changes."""
+        from flatlite.interpreter.api.variables import NamedVariables
+
+        with self._loaded.lock, self._loaded.reading():
+            NamedVariables(self._loaded).set(values)
+            for session in self._sessions.values():
+                session.is_fresh = False  # running again would no longer give the last run's tensors
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .tflite file whose resource variables start at their present values, whole or not at all."""
+        from flatlite.interpreter.api.variables import NamedVariables, write_file
+
+        with self._loaded.lock, self._loaded.reading():
+            content = NamedVariables(self._loaded).model_file()
+        write_file(path, content)
 
     def backends(self, signature_key: str | None = None) -> list[str]:
         """Where each op runs: "native", "numpy", "folded", a delegate's name, or "deferred" until its shapes arrive."""

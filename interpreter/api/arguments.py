@@ -42,36 +42,36 @@ def as_shape(sizes: Any) -> Shape:
     raise ArgumentError(f"a shape must be a one-dimensional list of integers, not {sizes!r}")
 
 
-def as_array(value: Any, tensor: Tensor) -> Array:
-    """`value` as an array of the tensor's dtype, of any shape."""
+def as_array(value: Any, tensor: Tensor, noun: str = "tensor") -> Array:
+    """`value` as an array of the tensor's dtype, of any shape. `noun` is what errors call the tensor."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise ArgumentError(f"the value for tensor {tensor.name!r} is not an array: {error}") from None
+        raise ArgumentError(f"the value for {noun} {tensor.name!r} is not an array: {error}") from None
     if tensor.dtype == object:
-        return _as_strings(value, tensor)
+        return _as_strings(value, tensor, noun)
     if array.dtype != tensor.dtype and array.dtype.newbyteorder("=") != tensor.dtype:
         fix = f"convert it with np.asarray(value, np.{tensor.dtype})"
         if array.dtype.kind == "f" and tensor.quantization and tensor.quantization.scales.size == 1:
             scale = tensor.quantization.scales[0]
             zero_point = tensor.quantization.zero_points[0]
             fix = f"it is quantised, so store round(value / {scale:.9g}) + {zero_point}, clipped, as {tensor.dtype}"
-        raise ArgumentError(f"tensor {tensor.name!r} expects {tensor.dtype}, but was given {array.dtype}; {fix}")
+        raise ArgumentError(f"{noun} {tensor.name!r} expects {tensor.dtype}, but was given {array.dtype}; {fix}")
     return array
 
 
-def _as_strings(value: Any, tensor: Tensor) -> Array:
+def _as_strings(value: Any, tensor: Tensor, noun: str) -> Array:
     """`value` as an array of `bytes` objects. Text is encoded as UTF-8."""
     if tensor.type != "STRING":
-        raise ArgumentError(f"tensor {tensor.name!r} is a {tensor.type}, which cannot be set")
+        raise ArgumentError(f"{noun} {tensor.name!r} is a {tensor.type}, which cannot be set")
     array = np.asarray(value, object)
     if isinstance(value, list | tuple) or not all(isinstance(item, str | bytes) for item in array.flat):
         given = getattr(value, "dtype", type(value).__name__)
-        raise ArgumentError(f"tensor {tensor.name!r} expects a NumPy array of str or bytes, but was given {given}")
+        raise ArgumentError(f"{noun} {tensor.name!r} expects a NumPy array of str or bytes, but was given {given}")
     try:
         strings = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
     except UnicodeError as error:
-        raise ArgumentError(f"the text for tensor {tensor.name!r} cannot be written as UTF-8: {error}") from None
+        raise ArgumentError(f"the text for {noun} {tensor.name!r} cannot be written as UTF-8: {error}") from None
     return np.array(strings, object).reshape(array.shape)
 
 

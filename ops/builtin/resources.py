@@ -33,6 +33,16 @@ class Variable:
         self._is_assigned = False
         self._is_pinned = False
 
+    @property
+    def has_value(self) -> bool:
+        """Whether it can be read. A pinned one can, since generated code assigns without telling."""
+        return self._is_assigned or self._is_pinned
+
+    @property
+    def was_written(self) -> bool:
+        """Whether it holds anything but the zeros with which a pinned variable starts."""
+        return self._is_assigned or (self._is_pinned and bool(self._array.any()))
+
     def pin(self, spec: Spec) -> Array | None:
         """Fix the array's place for code that keeps its address, and return it.
 
@@ -47,7 +57,7 @@ class Variable:
 
     def read(self) -> Array:
         """The array itself, not a copy."""
-        require(self._is_assigned or self._is_pinned, f"the variable {self.name!r} is read before it is assigned")
+        require(self.has_value, f"the variable {self.name!r} is read before it is assigned")
         return self._array
 
     def assign(self, value: Array) -> None:
@@ -56,6 +66,11 @@ class Variable:
         self._array[...] = value
         self._is_assigned = True
 
+    def overwrite(self, value: Array) -> None:
+        """Copy in a user's value. Its layout is noted, as an op's is, so that `pin` never replaces it with zeros."""
+        self.layouts.add((value.shape, value.dtype))
+        self.assign(value)
+
     def reset(self) -> None:
         """Zero the array in place, since it may be pinned, and count it as unassigned."""
         self._array.fill(0)
@@ -63,8 +78,7 @@ class Variable:
 
     def save(self) -> dict[str, Any]:
         """A copy of its value, if it has one, and its layouts."""
-        has_value = self._is_assigned or self._is_pinned  # generated code assigns without telling
-        return {"value": self._array.copy() if has_value else None, "layouts": list(self.layouts)}
+        return {"value": self._array.copy() if self.has_value else None, "layouts": list(self.layouts)}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Take over what `save` gave."""
@@ -112,9 +126,13 @@ class AssignVariable(NamedTuple):
 @built_in("VAR_HANDLE", version=1)
 def var_handle(*, out: Spec, context: Context, container: str, shared_name: str) -> Prepared:
     """The handle of the variable with this container and name, which is created if the model has none yet."""
-    key = ("variable", container or "", shared_name or "")
-    variable = context.resource(key, Variable(shared_name))
+    variable = variable_in(context, container, shared_name)
     return handle_to(out, variable, out.shape if out.size == 1 else ())
+
+
+def variable_in(context: Context, container: str, shared_name: str) -> Variable:
+    """The model's variable with this container and name. If there is none yet, it is created with no value."""
+    return context.resource(("variable", container or "", shared_name or ""), Variable(shared_name))
 
 
 @built_in("READ_VARIABLE", version=1)

@@ -87,6 +87,7 @@ MEMBERS = {
         get_tensor(tensor_index, subgraph_index=0) tensor(tensor_index) reset_all_variables()
         get_input_details() get_output_details() get_tensor_details(subgraph_index=0) get_signature_list()
         num_subgraphs() backends(signature_key=None) refusals(signature_key=None) profile(runs=20, signature_key=None)
+        get_variables() set_variables(values) save(path)
         experimental_compress_quantization_zero_points""",
     "flatlite:OpResolverType": "AUTO BUILTIN BUILTIN_REF BUILTIN_WITHOUT_DEFAULT_DELEGATES",
     "flatlite:Limits": """

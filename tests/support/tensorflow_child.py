@@ -8,6 +8,7 @@ from inspect import signature
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
+from tensorflow_training import convert_and_train
 
 # The last comes of a message that quotes bytes.
 REFUSALS = tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.FailedPreconditionError, UnicodeError
@@ -90,7 +91,7 @@ def convert(source, shapes):
 while sys.stdin.buffer.peek():
     try:
         name, inputs, attributes = pickle.load(sys.stdin.buffer)
-        whole_graph = {"steps": run_steps, "keras": convert}.get(name)
+        whole_graph = {"steps": run_steps, "keras": convert, "training": convert_and_train}.get(name)
         answer = whole_graph(**attributes) if whole_graph else run(name, inputs, attributes)
     except Exception as error:
         answer = repr(error)

@@ -84,3 +84,8 @@ def _described(x):
 def converted(layers, *shapes):
     """The model of a list of Keras layers, given as source, and an input with its result for each shape."""
     return _answer("keras", [], {"source": layers, "shapes": shapes})
+
+
+def trainable(x, y, steps, **options):
+    """What `convert_and_train` in `tensorflow_training.py` gives."""
+    return _answer("training", [], {"x": x.tolist(), "y": y.tolist(), "steps": steps, **options})
