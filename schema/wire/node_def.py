@@ -11,6 +11,7 @@ from flatlite.schema.wire.decoder import text
 from flatlite.schema.wire.flexbuffer import read_flexbuffer
 from flatlite.schema.wire.layout import MODEL
 from flatlite.schema.wire.protobuf import Protobuf
+from flatlite.schema.wire.protobuf_writer import bytes_field
 
 # TensorFlow's DataType numbers, with the names that the .tflite schema gives those types.
 DATA_TYPES = {
@@ -23,6 +24,7 @@ DATA_TYPES = {
 _TYPE_ATTRIBUTES = "key_dtype", "value_dtype", "Targmax"
 
 # Field numbers in TensorFlow's messages.
+_NODE_NAME, _NODE_OP, _NODE_INPUT = 1, 2, 3  # of NodeDef
 _NODE_ATTRIBUTES = 5  # of NodeDef: a map from names to AttrValues
 _KEY, _VALUE = 1, 2  # of a map's entry
 _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE = range(1, 8)  # of AttrValue and of its list
@@ -72,6 +74,19 @@ def _string(content: bytes) -> str | bytes:
     """A string attribute, which stays bytes if it is not UTF-8."""
     string = text(content)
     return string if string.encode() == content else content
+
+
+def assign_variable_options(type: str) -> bytes:
+    """The custom options of a FlexAssignVariableOp whose value has this type of the schema."""
+    from flatbuffers import flexbuffers  # slow to import, and running a model does not need it
+
+    op = b"AssignVariableOp"
+    numbers = {name: number for number, name in DATA_TYPES.items()}
+    dtype = bytes_field(_KEY, b"dtype") + bytes_field(_VALUE, bytes([_TYPE << 3, numbers.get(type, 0)]))
+    inputs = 2 * bytes_field(_NODE_INPUT, b"")
+    node_def = bytes_field(_NODE_NAME, op) + bytes_field(_NODE_OP, op) + inputs + bytes_field(_NODE_ATTRIBUTES, dtype)
+    # Every number and length in it is below 128, so the whole NodeDef is ASCII.
+    return bytes(flexbuffers.Dumps([op.decode(), node_def.decode()]))
 
 
 def _attribute(attr_value: bytes) -> Any:

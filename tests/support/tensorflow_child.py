@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
+from tensorflow_training import convert_and_train
 
 # The last comes of a message that quotes bytes.
 REFUSALS = tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.FailedPreconditionError, UnicodeError
@@ -240,6 +241,7 @@ TASKS = {
     "restore": restore_checkpoint,
     "trainable": convert_trainable,
     "train": train_from_checkpoint,
+    "training": convert_and_train,
     "text": convert_text,
     "text configs": text_configs,
 }
