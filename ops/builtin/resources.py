@@ -31,18 +31,27 @@ class Variable:
         self.layouts: set[tuple[Shape, np.dtype[Any]]] = set()  # those of the reads and assignments prepared so far
         self.is_being_restored = False  # from a checkpoint, which must not change its shape or dtype
         self._array: Array = np.zeros(0)
-        self._is_assigned = False
+        self._assigned = np.zeros(1, bool)  # an array, so that generated code can keep it too
         self._is_pinned = False
+        self._is_tracked = True  # whether generated code does so
 
     @property
     def has_value(self) -> bool:
-        """Whether it can be read. A pinned one can, since generated code assigns without telling."""
-        return self._is_assigned or self._is_pinned
+        """Whether it can be read. One that generated code assigns without telling always can."""
+        return bool(self._assigned[0]) or not self._is_tracked
 
     @property
     def was_written(self) -> bool:
-        """Whether it holds anything but the zeros with which a pinned variable starts."""
-        return self._is_assigned or (self._is_pinned and bool(self._array.any()))
+        """Whether it has been assigned since it was last reset, as far as can be told."""
+        return bool(self._assigned[0]) or (not self._is_tracked and bool(self._array.any()))
+
+    @property
+    def assigned_flag(self) -> Array | None:
+        """The bool that generated code must set when it assigns, and check when it reads.
+
+        None if the variable had a value when it was pinned, as nearly all have, so that those pay nothing.
+        """
+        return self._assigned if self._is_tracked else None
 
     def pin(self, spec: Spec) -> Array | None:
         """Fix the array's place for code that keeps its address, and return it.
@@ -53,19 +62,25 @@ class Variable:
             return None
         self.layouts.add((spec.shape, spec.dtype))
         self._ensure_layout(spec.shape, spec.dtype)
-        self._is_pinned = True
+        if not self._is_pinned:
+            self._is_pinned = True
+            self._is_tracked = not self._assigned[0]
         return self._array
 
     def read(self) -> Array:
         """The array itself, not a copy."""
-        require(self.has_value, f"the variable {self.name!r} is read before it is assigned")
+        require(self.has_value, self.unassigned_message)
         return self._array
+
+    @property
+    def unassigned_message(self) -> str:
+        return f"the variable {self.name!r} is read before it is assigned; the model has no first value for it"
 
     def assign(self, value: Array) -> None:
         """Copy a value in."""
         self._ensure_layout(value.shape, value.dtype)
         self._array[...] = value
-        self._is_assigned = True
+        self._assigned[0] = True
 
     def overwrite(self, value: Array) -> None:
         """Copy in a user's value. Its layout is noted, as an op's is, so that `pin` never replaces it with zeros."""
@@ -75,7 +90,7 @@ class Variable:
     def reset(self) -> None:
         """Zero the array in place, since it may be pinned, and count it as unassigned."""
         self._array.fill(0)
-        self._is_assigned = False
+        self._assigned[0] = False
 
     def save(self) -> dict[str, Any]:
         """A copy of its value, if it has one, and its layouts."""
@@ -91,7 +106,7 @@ class Variable:
         """Make the array one of this shape and dtype. If it is not already, zeros replace it."""
         if (shape, dtype) == (self._array.shape, self._array.dtype):
             return
-        if self.is_being_restored and (self._is_assigned or self._is_pinned):
+        if self.is_being_restored and (self.has_value or self._is_pinned):
             raise OpError(
                 f"the variable {self.name!r} is {Spec(self._array.shape, self._array.dtype)}, but the checkpoint "
                 f"would make it {Spec(shape, dtype)}: restore one that this model saved"

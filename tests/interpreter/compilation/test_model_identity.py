@@ -137,11 +137,11 @@ def test_a_very_large_file_is_hashed_once_where_its_times_can_be_trusted(size, s
     with path.open("rb") as file:
         if not source._tracks_mapped_writes(file.fileno()):
             pytest.skip("this file system's times cannot be trusted")
-    hashed, blake3 = [], source.blake3
-    monkeypatch.setattr(source, "blake3", lambda data: hashed.append(len(data)) or blake3(data))
+    hashers, blake3 = [], source.blake3
+    monkeypatch.setattr(source, "blake3", lambda: hashers.append(blake3()) or hashers[-1])
     for _ in range(3):
         assert weight_seen(flatlite.Interpreter(path)) == 1
-    assert hashed == [path.stat().st_size]
+    assert [hasher.digest() for hasher in hashers] == [blake3(path.read_bytes()).digest()]
 
 
 @on_linux

@@ -138,3 +138,28 @@ def test_a_variable_tensor_is_not_a_handle():
     b.op("ASSIGN_VARIABLE", [b.op("VAR_HANDLE", [], b.variable((), "RESOURCE")), X], [])
     with pytest.raises(OpError, match=r"ASSIGN_VARIABLE.*input 0 cannot be a variable tensor"):
         run(flatlite, b.build(), [])
+
+
+@pytest.mark.parametrize("resolver", [flatlite.OpResolverType.AUTO, flatlite.OpResolverType.BUILTIN_REF])
+def test_a_variable_with_no_first_value_cannot_be_read_until_it_is_assigned(resolver):
+    builder = flatlite.ModelBuilder()
+    for key in "get", "set":
+        graph = builder if key == "get" else builder.subgraph()
+        x = graph.input("x", [2])
+        handle = graph.op("VAR_HANDLE", [], graph.tensor((), "RESOURCE"), shared_name="w{0}")
+        if key == "set":
+            graph.op("ASSIGN_VARIABLE", [handle, x], [])
+        graph.output(
+            graph.op("ADD", [graph.op("READ_VARIABLE", [handle], graph.tensor([2])), x], graph.tensor([2], name="y"))
+        )
+        graph.signature(key)
+    interpreter = flatlite.Interpreter(model_content=builder.build(), experimental_op_resolver_type=resolver)
+    get, assign = map(interpreter.get_signature_runner, ("get", "set"))
+    x = np.float32([1, 2])
+    for _after_reset in False, True:
+        with pytest.raises(OpError, match=r"'w\{0\}' is read before it is assigned"):
+            get(x=x)
+        assign(x=0 * x)
+        assert get(x=x)["y"].tolist() == [1, 2]
+        assert list(interpreter.get_variables()) == ["w{0}"]
+        interpreter.reset_all_variables()

@@ -7,11 +7,13 @@ and hold no data, so in the lists of views here each has None in its place.
 from collections.abc import Iterator, Sequence
 from weakref import WeakValueDictionary
 
+from flatlite.base.arrays import Array
 from flatlite.compiler.ir.control import Jump, Label, Part, attribute_to, block
 from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Task, Unsupported, need
+from flatlite.compiler.ir.task import Fault, Task, Unsupported, need
 from flatlite.compiler.ir.view import View, constant, temporary, whole
 from flatlite.compiler.lowering.common import inputs, literal, operate
+from flatlite.compiler.lowering.reduction import check_flag
 from flatlite.compiler.lowering.rules import lower, rule
 from flatlite.ops.builtin.control_flow import Call
 from flatlite.ops.contract import Spec
@@ -96,11 +98,23 @@ def variable(node: Node) -> Iterator[Task]:
     tensor = node.outputs[0] if is_read else inputs(node, 2)[1]
     storage = node.op.variable.pin(tensor)
     need(storage is not None, "the variable changes its shape or type")
-    buffer = _BUFFERS.setdefault(id(storage), Spec(tensor.shape, tensor.dtype, value=storage, is_variable=True))
+    buffer = _buffer_for(storage)
+    flag = node.op.variable.assigned_flag
     if is_read:
+        if flag is not None:
+            message = node.op.variable.unassigned_message
+            fault = Fault(message.replace("{", "{{").replace("}", "}}"))  # the name is the model's, and no template
+            yield check_flag(whole(_buffer_for(flag)), fault)
         yield assign(tensor, buffer)
     else:
         yield assign(buffer, tensor)
+        if flag is not None:
+            yield assign(_buffer_for(flag), literal(True, bool))
+
+
+def _buffer_for(storage: Array) -> Spec:
+    """The one buffer that stands for an array of a resource variable."""
+    return _BUFFERS.setdefault(id(storage), Spec(storage.shape, storage.dtype, value=storage, is_variable=True))
 
 
 def _inlined(graph: Graph, arguments: Sequence[View | None], results: Sequence[View | None]) -> list[Task]:

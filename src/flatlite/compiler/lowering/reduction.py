@@ -58,9 +58,12 @@ def check_all(condition: Expression, shape: Shape, message: str, *sizes: int) ->
     yield assign(flags, converted(condition, np.uint8))
     all_hold = temporary([1], np.uint8)
     yield reduction("min", flags.reshape(-1), (0,), all_hold)
-    yield Task(
-        Kernel(require_set, fault=Fault(message, sizes)), (1,), sources=[all_hold], targets=[temporary([1], bool)]
-    )
+    yield check_flag(all_hold, Fault(message, sizes))
+
+
+def check_flag(flag: View, fault: Fault) -> Task:
+    """The task that stops the run unless the one element of `flag` is set."""
+    return Task(Kernel(require_set, fault=fault), (1,), sources=[flag], targets=[temporary([1], bool)])
 
 
 @rule("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
