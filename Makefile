@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FUZZ_SECONDS ?= 1800
 LOWEST ?= .venv-lowest
 # The ops, whose rounding depends on NumPy's rules of promotion, and some tests of each other dependency.
-LOWEST_TESTS ?= tests/ops tests/tools/io tests/tools/run tests/tools/inspection tests/tools/generate tests/tools/exec \
+LOWEST_TESTS ?= tests/ops tests/tools/test_tables.py tests/tools/test_media.py tests/tools/run tests/tools/inspection tests/tools/generate tests/tools/exec \
 	tests/tools/test_cli.py tests/schema/test_builder.py tests/compiler/test_running.py \
 	tests/interpreter/test_behaviour.py tests/interpreter/delegates tests/flatlite/generation/test_template.py \
 	tests/flatlite/generation/test_vocabulary.py tests/jit/test_hosts.py

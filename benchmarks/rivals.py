@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 import flatlite
+from flatlite.data.conversion import made_up
+from flatlite.data.ports import Endpoint
 from flatlite.tools.bench.timer import time_calls
-from flatlite.tools.io.conversion import made_up
-from flatlite.tools.loading import Endpoint
 
 Call = Callable[[], object]
 Feed = dict[int, np.ndarray]  # a model's inputs in order, by their tensors' indices

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint
+from flatlite.predict.inputs import one_feed
 from flatlite.schema.source import ModelSource
 from flatlite.tools import options
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.inputs import one_feed
-from flatlite.tools.io.writing import to_json
-from flatlite.tools.loading import Endpoint, open_interpreter
+from flatlite.tools.loading import open_interpreter
 from flatlite.tools.terminal import print_table, report, say, size_text, time_text
+from flatlite.tools.writing import to_json
 
 if TYPE_CHECKING:
     from flatlite.tools.bench.race import Contender

@@ -6,14 +6,15 @@ from typing import Annotated, Any
 from typer import Option
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint
 from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS
 from flatlite.ops.user import registration
 from flatlite.tools import options
 from flatlite.tools.compare.table import show
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.writing import to_json
-from flatlite.tools.loading import Endpoint, load_ops, names_model, open_interpreter
+from flatlite.tools.loading import load_ops, names_model, open_interpreter
 from flatlite.tools.terminal import report
+from flatlite.tools.writing import to_json
 
 
 def compare(

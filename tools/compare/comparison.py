@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint
+from flatlite.predict.inputs import PortArrays
 from flatlite.tools.compare.foreign import record_tensors
 from flatlite.tools.compare.layers import Layer, Values, gap, layers_of, pair_layers, values_of
 from flatlite.tools.compare.ports import same_feeds, twin_outputs
 from flatlite.tools.compare.table import Row
 from flatlite.tools.compare.verdict import QUANTIZING, ROUNDING, Examination, Finding, Tolerance
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.inputs import PortArrays
-from flatlite.tools.loading import Endpoint, names_model
+from flatlite.tools.loading import names_model
 
 Opener = Callable[[bool], Endpoint]  # loads one side afresh; the argument says whether it keeps every tensor
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.data.ports import Endpoint
 from flatlite.tools.child_process import child_failure
 from flatlite.tools.compare import recorder
-from flatlite.tools.loading import Endpoint
 
 
 def record_tensors(name: str, tested: Endpoint, results: Iterable[int], timeout: float | None) -> dict[int, Array]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
+from flatlite.data.conversion import dequantized
+from flatlite.data.ports import scale_and_zero_point
 from flatlite.interpreter.introspection import GraphView
 from flatlite.ops.numerics.quantization import round_half_away, saturate
 from flatlite.schema.model import Tensor
-from flatlite.tools.io.conversion import dequantized
-from flatlite.tools.loading import scale_and_zero_point
 
 
 class Layer(NamedTuple):

@@ -6,11 +6,11 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.data.conversion import ConversionOptions, Numbers, dequantized, fit_to_port
+from flatlite.data.ports import Endpoint, Port
+from flatlite.data.sources import find_port
+from flatlite.predict.inputs import PortArrays, one_feed
 from flatlite.tools.compare.layers import Layer
-from flatlite.tools.io.conversion import ConversionOptions, Numbers, dequantized, fit_to_port
-from flatlite.tools.io.inputs import PortArrays, one_feed
-from flatlite.tools.io.sources import find_port
-from flatlite.tools.loading import Endpoint, Port
 
 
 def twin_outputs(tested: Endpoint, reference: Endpoint, twins: Mapping[Layer, int]) -> dict[Port, Port]:

@@ -13,12 +13,12 @@ from numpy.lib import format as npy
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_text
+from flatlite.data.conversion import Numbers
+from flatlite.data.ports import Port
+from flatlite.data.sources import Source, errors_about, format_of, match_keys, read_arrays, reading_numpy
+from flatlite.data.text import parse_json
 from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample, Truth
 from flatlite.tools.eval.tables import listed_truths
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.sources import Source, errors_about, format_of, match_keys, read_arrays, reading_numpy
-from flatlite.tools.io.text import parse_json
-from flatlite.tools.loading import Port
 
 NO_CLASS = ""  # the label of a sample whose own is blank, or marks several classes alike
 

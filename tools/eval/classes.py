@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data.text import number
+from flatlite.predict.labels import BACKGROUND
 from flatlite.tools.eval.samples import Truth
-from flatlite.tools.io.text import number
-from flatlite.tools.predict.labels import BACKGROUND
 
 PREFIXED = re.compile(r"([a-z]?\d+)[\s_.:)-]+(\D.*)", re.I | re.A)  # 03_cat, or n01440764 tench
 MAX_LISTED = 10  # names in a message

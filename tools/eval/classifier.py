@@ -9,12 +9,12 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.inputs import Given, Media
-from flatlite.tools.io.sources import find_port
-from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.predict.job import Job
-from flatlite.tools.predict.labels import Labels
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint, Port
+from flatlite.data.sources import find_port
+from flatlite.predict.inputs import Given, Media
+from flatlite.predict.job import Job
+from flatlite.predict.labels import Labels
 
 
 class Verdict(NamedTuple):

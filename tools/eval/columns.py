@@ -10,13 +10,13 @@ from math import prod
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data import text
+from flatlite.data.pipes import MAX_HEADINGS
+from flatlite.data.ports import Port
+from flatlite.data.sources import find_port, format_of
+from flatlite.data.text import Row
 from flatlite.tools.eval.classifier import Classifier
 from flatlite.tools.eval.samples import TRUTH_NAME
-from flatlite.tools.io import text
-from flatlite.tools.io.pipes import MAX_HEADINGS
-from flatlite.tools.io.sources import find_port, format_of
-from flatlite.tools.io.text import Row
-from flatlite.tools.loading import Port
 
 # What people call a column that only numbers the rows.
 ROW_NUMBER_NAME = re.compile(r"((row|sample)[ _]?)?(id|index|idx|no\.?|number)|row|unnamed: 0", re.I)

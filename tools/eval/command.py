@@ -7,11 +7,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint
+from flatlite.predict.labels import read_labels
 from flatlite.tools import options
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.writing import to_json
-from flatlite.tools.loading import Endpoint, names_model, open_interpreter
-from flatlite.tools.predict.labels import read_labels
+from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.writing import to_json
 
 
 def evaluate(

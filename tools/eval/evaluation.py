@@ -8,6 +8,8 @@ from typing import IO, Any, NamedTuple
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.files import atomic_output
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.sources import Source, errors_about, format_of
 from flatlite.tools.eval.arrays import from_arrays
 from flatlite.tools.eval.classes import match_classes, spelled_alike
 from flatlite.tools.eval.classifier import Classifier
@@ -15,10 +17,8 @@ from flatlite.tools.eval.judge import Judge, Judgement
 from flatlite.tools.eval.samples import Dataset, Sample, from_folder
 from flatlite.tools.eval.tables import from_table
 from flatlite.tools.eval.tally import Differences, Tally, record
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.sources import Source, errors_about, format_of
-from flatlite.tools.io.writing import CsvWriter, to_json
 from flatlite.tools.terminal import Reporter, report, with_progress
+from flatlite.tools.writing import CsvWriter, to_json
 
 MAX_DIFFERENCES = 1000  # that are kept, unless more are asked for
 MAX_FAILURES_AT_START = 1000  # after which the fault is not in the samples

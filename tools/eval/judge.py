@@ -9,13 +9,13 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError, FlatliteError
+from flatlite.data.conversion import ConversionOptions, Numbers, dequantized
+from flatlite.data.ports import Port
+from flatlite.data.sources import Source, find_port
+from flatlite.predict.inputs import Given, assign_sources
 from flatlite.tools.eval.classifier import Classifier, Verdict
 from flatlite.tools.eval.pixels import are_pixels, normalized, pixel_scale
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
-from flatlite.tools.io.conversion import ConversionOptions, Numbers, dequantized
-from flatlite.tools.io.inputs import Given, assign_sources
-from flatlite.tools.io.sources import Source, find_port
-from flatlite.tools.loading import Port
 from flatlite.tools.terminal import describe_error
 
 PREVIEW_SAMPLES = 32  # which show whether arrays hold pixels and whether a lone score is a logit

@@ -8,8 +8,8 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers, real_range
-from flatlite.tools.loading import Port
+from flatlite.data.conversion import Numbers, real_range
+from flatlite.data.ports import Port
 
 
 class PixelScale(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.sources import Source, files_in
+from flatlite.data.conversion import Numbers
+from flatlite.data.sources import Source, files_in
 
 # What people call the column or the array that holds the labels.
 TRUTH_NAME = re.compile(

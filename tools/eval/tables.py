@@ -9,6 +9,10 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import REPLACEMENT_CHARACTER, decode_lines
+from flatlite.data import text
+from flatlite.data.conversion import Numbers
+from flatlite.data.sources import Source, format_of, table_arrays
+from flatlite.data.text import Row
 from flatlite.tools.eval.classifier import Classifier
 from flatlite.tools.eval.columns import (
     ASK_FOR_COLUMN,
@@ -19,10 +23,6 @@ from flatlite.tools.eval.columns import (
     split_header,
 )
 from flatlite.tools.eval.samples import Dataset, Sample
-from flatlite.tools.io import text
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.sources import Source, format_of, table_arrays
-from flatlite.tools.io.text import Row
 
 HEAD_LINES = 200  # which settle the separator, the header and what each column holds
 

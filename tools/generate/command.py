@@ -14,8 +14,8 @@ from flatlite.base.errors import ArgumentError
 from flatlite.base.integers import ceil_div
 from flatlite.base.text import decode_lines
 from flatlite.tools import options
-from flatlite.tools.io.writing import to_json
 from flatlite.tools.terminal import prose, report, time_text
+from flatlite.tools.writing import to_json
 
 if TYPE_CHECKING:
     from flatlite.generation import Reply

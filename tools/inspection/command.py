@@ -9,9 +9,9 @@ from flatlite.base.files import atomic_output
 from flatlite.interpreter.introspection import GraphView
 from flatlite.jit import why_unusable
 from flatlite.tools import options
-from flatlite.tools.io.writing import to_json
 from flatlite.tools.loading import names_model, open_interpreter
 from flatlite.tools.terminal import print_table, report, say
+from flatlite.tools.writing import to_json
 
 
 def inspect(

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from flatlite.data.conversion import affine_text
 from flatlite.schema.model import ACCELERATORS
 from flatlite.tools.inspection.summary import Summary
-from flatlite.tools.io.conversion import affine_text
 from flatlite.tools.terminal import size_text
 
 

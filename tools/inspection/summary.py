@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flatlite.base.arrays import Shape
+from flatlite.data.ports import scale_and_zero_point, usable_metadata
 from flatlite.interpreter.introspection import Analysis, GraphPlan, GraphView
 from flatlite.schema.metadata import Metadata, TensorMetadata
 from flatlite.schema.model import ABSENT, Model, Signature, Subgraph, Tensor
-from flatlite.tools.loading import scale_and_zero_point, usable_metadata
 
 Summary = dict[str, Any]
 

@@ -9,15 +9,16 @@ from typing import Annotated
 from typer import Option
 
 from flatlite.base.errors import ArgumentError
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint
+from flatlite.predict.answers.answer import KINDS, Question, settle_multipose_size
+from flatlite.predict.inputs import read_arguments, split_name
+from flatlite.predict.job import Job
+from flatlite.predict.labels import read_labels
+from flatlite.predict.ranking import DEFAULT_TOP
 from flatlite.tools import options
-from flatlite.tools.io.conversion import ConversionOptions
-from flatlite.tools.io.inputs import read_arguments, split_name
-from flatlite.tools.loading import Endpoint, open_interpreter
-from flatlite.tools.predict.answers.album import Album
-from flatlite.tools.predict.answers.answer import KINDS, Question, settle_multipose_size
-from flatlite.tools.predict.job import Job
-from flatlite.tools.predict.labels import read_labels
-from flatlite.tools.predict.ranking import DEFAULT_TOP
+from flatlite.tools.loading import open_interpreter
+from flatlite.tools.run.album import Album
 from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination
 from flatlite.tools.run.single import write_result
 
@@ -133,7 +134,7 @@ def run(
     class_names = None if labels is None else read_labels(labels)
     settings = ConversionOptions.parse(raw, mean, std, rate)
     if front_end:
-        from flatlite.tools.io.front_end import FrontEnd
+        from flatlite.predict.front_end import FrontEnd
 
         feature_model = Endpoint(load(front_end), None, notes)
         settings = settings._replace(front_end=FrontEnd(feature_model, endpoint, hop))

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.errors import ArgumentError, FlatliteError
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.inputs import Given, assign_sources, read_arguments, require_all, split_name
-from flatlite.tools.io.sources import Source, files_in, is_collection
-from flatlite.tools.loading import Port
+from flatlite.data.conversion import Numbers
+from flatlite.data.ports import Port
+from flatlite.data.sources import Source, files_in, is_collection
+from flatlite.predict.inputs import Given, assign_sources, read_arguments, require_all, split_name
+from flatlite.predict.job import Job, Result
 from flatlite.tools.options import FOUND_A_PROBLEM
-from flatlite.tools.predict.job import Job, Result
 from flatlite.tools.run.records import Destination, Recorder
 from flatlite.tools.terminal import Reporter, describe_error, report, with_progress
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from flatlite.base.files import atomic_output
-from flatlite.tools.io.writing import CsvWriter, to_json
-from flatlite.tools.predict.answers.album import Album
-from flatlite.tools.predict.job import Result
+from flatlite.predict.job import Result
+from flatlite.tools.run.album import Album
+from flatlite.tools.writing import CsvWriter, to_json
 
 ARRAY_SUFFIXES = (".npz", ".npy")
 

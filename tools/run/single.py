@@ -8,12 +8,12 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.base.files import atomic_output
-from flatlite.tools.io.writing import to_json, to_plain, write_npy, write_npz
-from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer
-from flatlite.tools.predict.job import Result
-from flatlite.tools.predict.ranking import Entry, Ranking
+from flatlite.predict.answers.answer import BOX_SIDES, Answer
+from flatlite.predict.job import Result
+from flatlite.predict.ranking import Entry, Ranking
 from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination, Recorder
 from flatlite.tools.terminal import Reporter, say
+from flatlite.tools.writing import to_json, to_plain, write_npy, write_npz
 
 MAX_SHOWN = 12  # values of an output
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.inputs import Given, splits_at_equals
-from flatlite.tools.io.sources import errors_about, find_port
-from flatlite.tools.io.steps import Steps
-from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.predict.job import Job, Result, join_runs
+from flatlite.data.conversion import Numbers
+from flatlite.data.ports import Endpoint, Port
+from flatlite.data.sources import errors_about, find_port
+from flatlite.predict.inputs import Given, splits_at_equals
+from flatlite.predict.job import Job, Result, join_runs
+from flatlite.predict.steps import Steps
 from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter
 

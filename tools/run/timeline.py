@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.predict.job import Result
-from flatlite.tools.predict.ranking import ONE_CLASS_THRESHOLD, Entry, Ranking
+from flatlite.predict.job import Result
+from flatlite.predict.ranking import ONE_CLASS_THRESHOLD, Entry, Ranking
 from flatlite.tools.run.records import Destination
 from flatlite.tools.run.stream import TIME_DIGITS, Fields, write_records
 from flatlite.tools.terminal import Reporter, print_table

@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from flatlite import ArgumentError, ModelBuilder
-from flatlite.tools.io import pipes
+from flatlite.data import pipes
 
 ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_text
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.text import is_only_numbers, json_array, number, parse_json, read_table
-from flatlite.tools.loading import Port
+from flatlite.data.conversion import Numbers
+from flatlite.data.ports import Port
+from flatlite.data.text import is_only_numbers, json_array, number, parse_json, read_table
 
 # The formats, with the suffixes of their files.
 SUFFIXES = {

@@ -12,11 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.pictures import in_colour
-from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer, Entries
-from flatlite.tools.predict.answers.poses import LIMBS
-from flatlite.tools.predict.labels import BACKGROUND
-from flatlite.tools.predict.ranking import Entry
+from flatlite.data.pictures import in_colour
+from flatlite.predict.answers.answer import BOX_SIDES, Answer, Entries
+from flatlite.predict.answers.poses import LIMBS
+from flatlite.predict.labels import BACKGROUND
+from flatlite.predict.ranking import Entry
 
 MIN_SIDE = 200  # a picture with no side this long has no room for words, and is enlarged
 MAX_NAME_LENGTH = 32

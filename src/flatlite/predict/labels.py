@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_text
-from flatlite.tools.io.sources import Source, errors_about
-from flatlite.tools.io.text import number, parse_json, split_rows
+from flatlite.data.sources import Source, errors_about
+from flatlite.data.text import number, parse_json, split_rows
 
 # The name of a class that stands for "nothing". Label files often start with one that the model does not score.
 BACKGROUND = re.compile(r"\W*_*(background|dummy)_*\W*|\?\?\?", re.I)

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.tools.io.conversion import dequantized
-from flatlite.tools.loading import Port
-from flatlite.tools.predict.labels import Labels
+from flatlite.data.conversion import dequantized
+from flatlite.data.ports import Port
+from flatlite.predict.labels import Labels
 
 DEFAULT_TOP = 5
 ONE_CLASS_THRESHOLD = 0.5  # a lone class has no rival, so it counts from this score

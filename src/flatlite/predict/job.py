@@ -8,12 +8,12 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import ConversionOptions, affine_text, dequantized
-from flatlite.tools.io.inputs import Given, Media, PortArrays, to_feeds
-from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.predict.answers.answer import Answer, Question
-from flatlite.tools.predict.labels import Labels
-from flatlite.tools.predict.ranking import rank_outputs
+from flatlite.data.conversion import ConversionOptions, affine_text, dequantized
+from flatlite.data.ports import Endpoint, Port
+from flatlite.predict.answers.answer import Answer, Question
+from flatlite.predict.inputs import Given, Media, PortArrays, to_feeds
+from flatlite.predict.labels import Labels
+from flatlite.predict.ranking import rank_outputs
 
 
 class Result(NamedTuple):
@@ -115,9 +115,9 @@ class Job:
 
         `picture` is the content of its file, and `fed` is the array that the input `port` was given for it.
         """
-        from flatlite.tools.io.pictures import size_in, upright_size
-        from flatlite.tools.predict.answers.evidence import Evidence
-        from flatlite.tools.predict.answers.kinds import find_answer
+        from flatlite.data.pictures import size_in, upright_size
+        from flatlite.predict.answers.evidence import Evidence
+        from flatlite.predict.answers.kinds import find_answer
 
         real_outputs = {}
         for output, array in outputs.items():
@@ -138,7 +138,7 @@ class Job:
         if not (answer and question.files):
             return answer, {}
 
-        from flatlite.tools.predict.answers.drawing import picture_files
+        from flatlite.predict.answers.drawing import picture_files
 
         return answer, picture_files(answer, picture, question.files)
 

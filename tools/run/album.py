@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.files import atomic_output
-from flatlite.tools.io.sources import files_in, format_of
+from flatlite.data.sources import files_in, format_of
 
 SUFFIXES = {"--draw": (".png", ".jpg", ".jpeg", ".webp"), "--mask": (".png",)}
 

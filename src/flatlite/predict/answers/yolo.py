@@ -22,15 +22,15 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.integers import ceil_div
+from flatlite.data.ports import usable_metadata
 from flatlite.ops.geometry.boxes import intersection_over_union
+from flatlite.predict.answers.answer import Answer
+from flatlite.predict.answers.boxes import best_rows, box_entries
+from flatlite.predict.answers.evidence import Evidence
+from flatlite.predict.answers.poses import JOINTS, point_entries
+from flatlite.predict.labels import Labels
+from flatlite.predict.ranking import are_probabilities
 from flatlite.schema.model import Model
-from flatlite.tools.loading import usable_metadata
-from flatlite.tools.predict.answers.answer import Answer
-from flatlite.tools.predict.answers.boxes import best_rows, box_entries
-from flatlite.tools.predict.answers.evidence import Evidence
-from flatlite.tools.predict.answers.poses import JOINTS, point_entries
-from flatlite.tools.predict.labels import Labels
-from flatlite.tools.predict.ranking import are_probabilities
 
 # A model lays a grid over its input for each stride of one of these sets, and has candidates for each cell.
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))

@@ -16,10 +16,10 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_lines
-from flatlite.tools.io.conversion import Numbers
-from flatlite.tools.io.sources import Source, read_arrays, table_arrays
-from flatlite.tools.io.text import NumberStyle, guess_separator, leaves_json_open, number_styles, read_table, split_rows
-from flatlite.tools.loading import Port
+from flatlite.data.conversion import Numbers
+from flatlite.data.ports import Port
+from flatlite.data.sources import Source, read_arrays, table_arrays
+from flatlite.data.text import NumberStyle, guess_separator, leaves_json_open, number_styles, read_table, split_rows
 
 MAX_HEADINGS = 20  # lines before a table's first row of numbers
 

@@ -8,7 +8,7 @@ import pytest
 
 from flatlite import ModelBuilder
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.pipes import _table_rows
+from flatlite.data.pipes import _table_rows
 
 CLEAN = "1.5,2,-3\n4,0.25,6\n"
 LABELS = "cat\ndog, hound\nélan\n"

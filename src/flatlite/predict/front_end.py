@@ -14,9 +14,9 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import ConversionOptions, Numbers, convert, dequantized, squeezed
-from flatlite.tools.io.sound import Clip, Window, encode_samples, is_quantised_for_sound
-from flatlite.tools.loading import Endpoint, Port
+from flatlite.data.conversion import ConversionOptions, Numbers, convert, dequantized, squeezed
+from flatlite.data.ports import Endpoint, Port
+from flatlite.data.sound import Clip, Window, encode_samples, is_quantised_for_sound
 
 USUAL_RATE = 16000
 MAX_INVALID_FRAMES = 1000  # of padding in a row

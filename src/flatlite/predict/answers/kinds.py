@@ -3,14 +3,14 @@
 import math
 
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.loading import Port
-from flatlite.tools.predict.answers.answer import KINDS, Answer
-from flatlite.tools.predict.answers.boxes import read_ssd
-from flatlite.tools.predict.answers.evidence import Evidence
-from flatlite.tools.predict.answers.masks import read_mask
-from flatlite.tools.predict.answers.poses import read_pose
-from flatlite.tools.predict.answers.yolo import read_yolo
-from flatlite.tools.predict.ranking import DEFAULT_TOP, top_classes
+from flatlite.data.ports import Port
+from flatlite.predict.answers.answer import KINDS, Answer
+from flatlite.predict.answers.boxes import read_ssd
+from flatlite.predict.answers.evidence import Evidence
+from flatlite.predict.answers.masks import read_mask
+from flatlite.predict.answers.poses import read_pose
+from flatlite.predict.answers.yolo import read_yolo
+from flatlite.predict.ranking import DEFAULT_TOP, top_classes
 
 
 def read_classes(evidence: Evidence) -> Answer | None:

@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.tools.predict.answers.answer import MULTIPOSE_SHAPE, Answer, Entries
-from flatlite.tools.predict.answers.boxes import best_rows, box_entries
-from flatlite.tools.predict.answers.evidence import Evidence
-from flatlite.tools.predict.ranking import are_probabilities, class_entry
+from flatlite.predict.answers.answer import MULTIPOSE_SHAPE, Answer, Entries
+from flatlite.predict.answers.boxes import best_rows, box_entries
+from flatlite.predict.answers.evidence import Evidence
+from flatlite.predict.ranking import are_probabilities, class_entry
 
 SIDES = ("left", "right")
 PAIRED_JOINTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")

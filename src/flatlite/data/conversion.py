@@ -11,8 +11,8 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
+from flatlite.data.ports import Port
 from flatlite.ops.numerics.quantization import round_half_away, saturate
-from flatlite.tools.loading import Port
 
 
 class Numbers(NamedTuple):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.tools.loading import Port
-from flatlite.tools.predict.answers.answer import Answer
-from flatlite.tools.predict.answers.evidence import Evidence
-from flatlite.tools.predict.ranking import (
+from flatlite.data.ports import Port
+from flatlite.predict.answers.answer import Answer
+from flatlite.predict.answers.evidence import Evidence
+from flatlite.predict.ranking import (
     ONE_CLASS_THRESHOLD,
     as_class_numbers,
     class_shares,

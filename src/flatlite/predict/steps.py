@@ -14,10 +14,10 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import ConversionOptions, Numbers
-from flatlite.tools.io.inputs import Given, Media, assign_sources, read_arguments, split_names
-from flatlite.tools.io.pipes import arriving_arrays, relayed
-from flatlite.tools.io.sources import (
+from flatlite.data.conversion import ConversionOptions, Numbers
+from flatlite.data.pipes import arriving_arrays, relayed
+from flatlite.data.ports import Port
+from flatlite.data.sources import (
     MAGIC_LENGTH,
     STANDARD_INPUT,
     Source,
@@ -26,7 +26,7 @@ from flatlite.tools.io.sources import (
     format_of,
     is_collection,
 )
-from flatlite.tools.loading import Port
+from flatlite.predict.inputs import Given, Media, assign_sources, read_arguments, split_names
 
 
 class Portion(NamedTuple):
@@ -126,7 +126,7 @@ class Steps:
 
     def _sound_portions(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Portion]:
         """A portion for each window of a clip."""
-        from flatlite.tools.io.sound import clip_windows
+        from flatlite.data.sound import clip_windows
 
         with errors_about(origin), file:
             readable = file if file.seekable() else os.dup(file.fileno())  # the decoder reads a pipe by descriptor

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.tools.io.conversion import ConversionOptions, Numbers, fit_to_port, made_up
-from flatlite.tools.io.sources import Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
-from flatlite.tools.loading import Endpoint, Port
+from flatlite.data.conversion import ConversionOptions, Numbers, fit_to_port, made_up
+from flatlite.data.ports import Endpoint, Port
+from flatlite.data.sources import Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
 
 PortArrays = dict[Port, Array]
 
@@ -141,11 +141,11 @@ def _converted(
     if isinstance(value, Numbers):
         return [fit_to_port(value, port, settings.raw, notes)]
     if value.kind == "picture":
-        from flatlite.tools.io.pictures import read_picture
+        from flatlite.data.pictures import read_picture
 
         return [read_picture(value.source.content(), port, settings, notes)]
 
-    from flatlite.tools.io.sound import read_sound
+    from flatlite.data.sound import read_sound
 
     return read_sound(value.source.content(), port, settings, endpoint.has_state(), notes)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flatlite.base.arrays import Array
-from flatlite.tools.loading import Endpoint
+from flatlite.data.ports import Endpoint
 
 KINDS = ("ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes")
 BOX_SIDES = ("left", "top", "right", "bottom")

@@ -13,9 +13,9 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.base.integers import ceil_div
+from flatlite.data.conversion import ConversionOptions, Numbers, convert, real_range
+from flatlite.data.ports import Port
 from flatlite.ops.numerics.quantization import saturate
-from flatlite.tools.io.conversion import ConversionOptions, Numbers, convert, real_range
-from flatlite.tools.loading import Port
 
 # Sound swings finely around 0. So a quantised input was not calibrated on it if it has 8 bits and a larger scale than
 # MAX_SOUND_SCALE, or if its lowest value is above MAX_SOUND_FLOOR.

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.data.ports import Endpoint, Port
+from flatlite.predict.answers.answer import Answer, Entries, Question
+from flatlite.predict.labels import Labels
 from flatlite.schema.model import Operator
-from flatlite.tools.loading import Endpoint, Port
-from flatlite.tools.predict.answers.answer import Answer, Entries, Question
-from flatlite.tools.predict.labels import Labels
 
 # The ops that leave what a value means as it is.
 NEUTRAL_OPS = {

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.tools.loading import Port
-from flatlite.tools.predict.answers.answer import BOX_SIDES, Answer, Entries
-from flatlite.tools.predict.answers.evidence import Evidence
-from flatlite.tools.predict.ranking import as_class_numbers, class_entry
+from flatlite.data.ports import Port
+from flatlite.predict.answers.answer import BOX_SIDES, Answer, Entries
+from flatlite.predict.answers.evidence import Evidence
+from flatlite.predict.ranking import as_class_numbers, class_entry
 
 SSD_THRESHOLD = 0.5
 # The results of TFLite_Detection_PostProcess, in its order.
