@@ -12,7 +12,7 @@ from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.data.conversion import ConversionOptions, Numbers, dequantized
 from flatlite.data.ports import Port
 from flatlite.data.sources import Source, find_port
-from flatlite.predict.inputs import Given, assign_sources
+from flatlite.predict.inputs import Given, assign_sources, kind_of
 from flatlite.tools.eval.classifier import Classifier, Verdict
 from flatlite.tools.eval.pixels import are_pixels, normalized, pixel_scale
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
@@ -101,7 +101,7 @@ class Judge:
         for position, (origin, value) in given.items():
             port = self._inputs[model_number][position]
             if not isinstance(value, Numbers):
-                if value.kind == "picture" and scale and not user_gave_scale and len(self._models) > 1:
+                if kind_of(value) == "picture" and scale and not user_gave_scale and len(self._models) > 1:
                     settings = settings._replace(mean=scale.mean, std=scale.std)
                     who_gets = "both models get" if len(set(self._pixel_scales)) == 1 else f"{model.path} gets"
                     notes.append(f"{who_gets} pixels scaled {scale.origin}; if that is wrong, give --mean and --std")

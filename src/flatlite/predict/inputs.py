@@ -6,13 +6,16 @@ given. A feed is an array for every input, ready for one run of the model.
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions, Numbers, fit_to_port, made_up
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
+
+if TYPE_CHECKING:
+    from flatlite.data.pictures import Picture
 
 PortArrays = dict[Port, Array]
 
@@ -28,7 +31,7 @@ class Given(NamedTuple):
     """What the user gave for one input, before any conversion."""
 
     origin: str  # what messages call it, such as its path
-    value: Numbers | Media
+    value: "Numbers | Media | Picture"
 
 
 def splits_at_equals(text: str) -> Iterator[tuple[str, str]]:
@@ -135,24 +138,38 @@ def to_feeds(
 
 
 def _converted(
-    value: Numbers | Media, port: Port, endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
+    value: "Numbers | Media | Picture", port: Port, endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
 ) -> list[Array]:
     """The arrays for one input: a single one, but for a clip of several windows."""
     if isinstance(value, Numbers):
         return [fit_to_port(value, port, settings.raw, notes)]
-    if value.kind == "picture":
-        from flatlite.data.pictures import read_picture
+    if not isinstance(value, Media) or value.kind == "picture":
+        from flatlite.predict.picture_inputs import picture_input
 
-        return [read_picture(value.source.content(), port, settings, notes)]
+        return [picture_input(decoded_picture(value), port, endpoint, settings, notes)]
 
     from flatlite.data.sound import read_sound
 
     return read_sound(value.source.content(), port, settings, endpoint.has_state(), notes)
 
 
+def decoded_picture(value: "Media | Picture") -> "Picture":
+    """A picture that may still be a file."""
+    from flatlite.data.pictures import open_picture
+
+    return open_picture(value.source.content()) if isinstance(value, Media) else value
+
+
+def kind_of(value: "Numbers | Media | Picture") -> str:
+    """What an input was given: "numbers", "picture" or "sound"."""
+    if isinstance(value, Numbers):
+        return "numbers"
+    return value.kind if isinstance(value, Media) else "picture"
+
+
 def _refuse_unused_options(given: Mapping[Port, Given], settings: ConversionOptions) -> None:
     """Refuse the options for pictures or for sound, if no input is of that kind."""
-    kinds = {value.kind for _, value in given.values() if isinstance(value, Media)}
+    kinds = {kind_of(value) for _, value in given.values()}
     if (settings.mean or settings.std) and "picture" not in kinds:
         raise ArgumentError("--mean and --std are for pictures, and no input is one")
     if (settings.rate or settings.front_end) and "sound" not in kinds:

@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.data.conversion import ConversionOptions, affine_text, dequantized
+from flatlite.data.conversion import ConversionOptions, Numbers, affine_text, dequantized
 from flatlite.data.ports import Endpoint, Port
+from flatlite.data.sources import errors_about
 from flatlite.predict.answers.answer import Answer, Question
-from flatlite.predict.inputs import Given, Media, PortArrays, to_feeds
+from flatlite.predict.inputs import Given, PortArrays, decoded_picture, kind_of, to_feeds
 from flatlite.predict.labels import Labels
 from flatlite.predict.ranking import rank_outputs
+
+if TYPE_CHECKING:
+    from flatlite.data.pictures import Picture
 
 
 class Result(NamedTuple):
@@ -52,7 +56,7 @@ class Job:
 
     def __call__(self, given: Mapping[Port, Given], notes: list[str]) -> Result:
         """Convert the inputs and run the model, once for each window. Then decode an answer and rank the classes."""
-        pictures = _loaded_pictures(given) if self.question else {}
+        pictures = _decoded_pictures(given) if self.question else {}
         given = {port: Given(origin, pictures.get(port, value)) for port, (origin, value) in given.items()}
         feeds = to_feeds(given, self.endpoint, self.settings, notes)
         runs = [self.endpoint(feed) for feed in feeds]
@@ -61,8 +65,7 @@ class Job:
 
         if self.question and len(pictures) == 1 and len(runs) == 1:
             ((port, picture),) = pictures.items()
-            content = picture.source.content()
-            answer, files = self._answer(self.question, content, port, feeds[0][port], runs[0], notes)
+            answer, files = self._answer(self.question, picture, port, feeds[0][port], runs[0], notes)
             result = result._replace(answer=answer, picture=given[port].origin, files=files)
         elif self.question and self.question.is_required:
             raise ArgumentError("--draw, --mask, --answers and --kind need one input that is a picture")
@@ -109,15 +112,15 @@ class Job:
             raise
 
     def _answer(
-        self, question: Question, picture: bytes, port: Port, fed: Array, outputs: PortArrays, notes: list[str]
+        self, question: Question, picture: "Picture", port: Port, fed: Array, outputs: PortArrays, notes: list[str]
     ) -> tuple[Answer | None, dict[str, bytes]]:
         """Decode what the outputs say about a picture, and make the files that the question asks for.
 
-        `picture` is the content of its file, and `fed` is the array that the input `port` was given for it.
+        `fed` is the array that the input `port` was given for it.
         """
-        from flatlite.data.pictures import size_in, upright_size
         from flatlite.predict.answers.evidence import Evidence
         from flatlite.predict.answers.kinds import find_answer
+        from flatlite.predict.picture_inputs import size_in
 
         real_outputs = {}
         for output, array in outputs.items():
@@ -127,7 +130,7 @@ class Job:
         evidence = Evidence(
             endpoint=self.endpoint,
             outputs=real_outputs,
-            picture_size=upright_size(picture),
+            picture_size=picture.image.size,
             input_size=size_in(fed, port),
             labels=self.labels,
             question=question,
@@ -143,12 +146,13 @@ class Job:
         return answer, picture_files(answer, picture, question.files)
 
 
-def _loaded_pictures(given: Mapping[Port, Given]) -> dict[Port, Media]:
-    """The inputs that are pictures, read into memory: an answer needs them again, and a pipe can be read only once."""
+def _decoded_pictures(given: Mapping[Port, Given]) -> dict[Port, "Picture"]:
+    """The inputs that are pictures, decoded: an answer needs them again, and a pipe can be read only once."""
     pictures = {}
-    for port, (_, value) in given.items():
-        if isinstance(value, Media) and value.kind == "picture":
-            pictures[port] = Media(value.kind, value.source.loaded())
+    for port, (origin, value) in given.items():
+        if not isinstance(value, Numbers) and kind_of(value) == "picture":
+            with errors_about(origin):
+                pictures[port] = decoded_picture(value)
     return pictures
 
 

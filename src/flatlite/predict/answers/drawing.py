@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.data.pictures import in_colour
+from flatlite.data.pictures import Picture, in_colour
 from flatlite.predict.answers.answer import BOX_SIDES, Answer, Entries
 from flatlite.predict.answers.poses import LIMBS
 from flatlite.predict.labels import BACKGROUND
@@ -27,7 +27,7 @@ GOLDEN_RATIO = 0.618034
 Colour = tuple[int, ...]
 
 
-def picture_files(answer: Answer, picture: bytes, suffixes: Mapping[str, str]) -> dict[str, bytes]:
+def picture_files(answer: Answer, picture: Picture, suffixes: Mapping[str, str]) -> dict[str, bytes]:
     """The content of the file for each of "--draw" and "--mask" that `suffixes` gives a format for."""
     files = {}
     for option, suffix in suffixes.items():
