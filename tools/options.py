@@ -51,11 +51,18 @@ Threads = Annotated[int, Option(metavar="N", callback=positive, help="Threads fo
 Timeout = Annotated[float | None, Option(metavar="SECONDS", callback=positive, help="Stop a run that takes longer.")]
 
 Raw = Annotated[bool, Option("--raw", help="Neither quantise inputs nor dequantise outputs.")]
+Pixels = Annotated[
+    str | None,
+    Option(metavar="RANGE", help="The model's pixels: 0..1, -1..1, 0..255 or imagenet. By default, as its file tells."),
+]
+Fit = Annotated[
+    str | None, Option(metavar="stretch|crop|pad", help="How a picture takes the input's shape. By default, likewise.")
+]
 PixelMean = Annotated[
     str | None,
-    Option(metavar="M[,M,M]", help="Subtracted from pixels (0-255). By default, from the model's metadata."),
+    Option(metavar="M[,M,M]", help="For a range that --pixels lacks: subtracted from pixels (0-255)."),
 ]
-Std = Annotated[str | None, Option(metavar="S[,S,S]", help="Divides pixels after --mean. By default, likewise.")]
+Std = Annotated[str | None, Option(metavar="S[,S,S]", help="Divides pixels after --mean.")]
 Rate = Annotated[
     int | None,
     Option(metavar="HZ", callback=positive, help="Resample sound to this. By default, from the model's metadata."),

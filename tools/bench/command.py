@@ -32,6 +32,8 @@ def bench(
         list[str] | None, Option(metavar="RIVAL", help="Also time litert, numpy, native or a delegate. Repeatable.")
     ] = None,
     seconds: Annotated[float, Option(metavar="S", callback=options.positive, help="How long to time each.")] = 1.0,
+    pixels: options.Pixels = None,
+    fit: options.Fit = None,
     signature: options.SignatureKey = None,
     ops: options.Ops = None,
     delegate: options.Delegates = None,
@@ -71,7 +73,8 @@ def bench(
 
     notes: list[str] = []
     endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout, numerics=numerics), signature, notes)
-    feed = one_feed(inputs or [], endpoint, ConversionOptions(), notes)
+    settings = ConversionOptions.parse(raw=False, mean=None, std=None, rate=None, pixels=pixels, fit=fit)
+    feed = one_feed(inputs or [], endpoint, settings, notes)
     endpoint(feed)  # finds any fault here, and fills the cache of compiled code
     runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)
     result: dict[str, Any] = {"model": model, "threads": threads, "runtimes": runtimes}

@@ -29,6 +29,8 @@ def compare(
         float | None,
         Option(metavar="ERROR", help="The relative error at which a layer departs. By default, as the types allow."),
     ] = None,
+    pixels: options.Pixels = None,
+    fit: options.Fit = None,
     mean: options.PixelMean = None,
     std: options.Std = None,
     rate: options.Rate = None,
@@ -81,7 +83,7 @@ def compare(
         open_reference = partial(open_side, model, reference_ops, [vs], numerics)
 
     comparison = Comparison(model, vs, open_tested, open_reference, notes)
-    settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate)
+    settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate, pixels=pixels, fit=fit)
     result = comparison.run(inputs or [], settings, tolerance, timeout)
 
     for note in dict.fromkeys(notes):

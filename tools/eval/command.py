@@ -44,6 +44,8 @@ def evaluate(
     ray: Annotated[
         str | None, Option(metavar="[ADDRESS]", help="Run on Ray: on this machine, or on that cluster.")
     ] = None,
+    pixels: options.Pixels = None,
+    fit: options.Fit = None,
     mean: options.PixelMean = None,
     std: options.Std = None,
     rate: options.Rate = None,
@@ -88,7 +90,7 @@ def evaluate(
     if threshold is not None and all(classifier.score_count > 1 for classifier in models):
         raise ArgumentError(f"--threshold is for a model with one score, and this one has {models[0].score_count}")
 
-    settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate)
+    settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate, pixels=pixels, fit=fit)
     dataset = read_data(data, truth, column, models[0], notes)
     figures = evaluate_all(models, dataset, EvalOptions(settings, threshold, top, ray, output, confusion), notes)
     if json:

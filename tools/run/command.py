@@ -75,6 +75,8 @@ def run(
         float | None, Option(metavar="SCORE", help="Leave out boxes, points, pixels or sounds that score less.")
     ] = None,
     raw: options.Raw = False,
+    pixels: options.Pixels = None,
+    fit: options.Fit = None,
     mean: options.PixelMean = None,
     std: options.Std = None,
     rate: options.Rate = None,
@@ -132,7 +134,7 @@ def run(
     model_has_labels = any(port.about.labels for port in endpoint.outputs)
     top = top or _default_top(timeline, threshold, uses_labels=bool(labels) or (is_summary and model_has_labels))
     class_names = None if labels is None else read_labels(labels)
-    settings = ConversionOptions.parse(raw, mean, std, rate)
+    settings = ConversionOptions.parse(raw, mean, std, rate, pixels, fit)
     if front_end:
         from flatlite.predict.front_end import FrontEnd
 

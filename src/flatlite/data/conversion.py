@@ -14,6 +14,9 @@ from flatlite.base.errors import ArgumentError
 from flatlite.data.ports import Port
 from flatlite.ops.numerics.quantization import round_half_away, saturate
 
+PIXEL_RANGES = ("0..1", "-1..1", "0..255", "imagenet")  # what --pixels takes
+FITS = ("stretch", "crop", "pad")  # what --fit takes
+
 
 class Numbers(NamedTuple):
     """An array as the user gave it, before it is fitted to an input."""
@@ -30,14 +33,43 @@ class ConversionOptions(NamedTuple):
     std: tuple[float, ...] = ()
     rate: int | None = None  # the sample rate that the model expects, in Hz
     front_end: Callable[..., Iterator[Any]] | None = None  # makes a clip's windows of features, not of samples
+    pixels: str | None = None  # the range that the model takes pixels in: one of PIXEL_RANGES
+    fit: str | None = None  # how a picture takes the input's aspect ratio: one of FITS
 
     @classmethod
-    def parse(cls, raw: bool, mean: str | None, std: str | None, rate: int | None) -> "ConversionOptions":
-        """The settings for --raw, --mean, --std and --rate, as they were typed."""
-        settings = cls(raw, _parse_floats("--mean", mean), _parse_floats("--std", std), rate)
+    def parse(
+        cls,
+        raw: bool,
+        mean: str | None,
+        std: str | None,
+        rate: int | None,
+        pixels: str | None = None,
+        fit: str | None = None,
+    ) -> "ConversionOptions":
+        """The settings for the options of these names, as they were typed."""
+        settings = cls(
+            raw=raw,
+            mean=_parse_floats("--mean", mean),
+            std=_parse_floats("--std", std),
+            rate=rate,
+            pixels=_parse_choice("--pixels", pixels, PIXEL_RANGES),
+            fit=_parse_choice("--fit", fit, FITS),
+        )
         if 0 in settings.std:
             raise ArgumentError("--std cannot be 0, as pixels are divided by it")
+        if settings.pixels and (settings.mean or settings.std):
+            raise ArgumentError("--pixels is short for a --mean and a --std, so give either it or them")
         return settings
+
+
+def _parse_choice(option: str, text: str | None, choices: tuple[str, ...]) -> str | None:
+    """The choice that an option's value names, in any case."""
+    if text is None:
+        return None
+    choice = str(text).strip().lower().replace("\N{MINUS SIGN}", "-")
+    if choice not in choices:
+        raise ArgumentError(f"{option} takes {', '.join(choices[:-1])} or {choices[-1]}, not {str(text).strip()!r}")
+    return choice
 
 
 def _parse_floats(option: str, text: str | None) -> tuple[float, ...]:

@@ -8,12 +8,15 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions
 from flatlite.data.ports import Endpoint, Port
+from flatlite.predict.exporters import exporter_of
 from flatlite.predict.fitting import Fit
 
 
 def fit_for(endpoint: Endpoint, port: Port, settings: ConversionOptions) -> Fit:
     """How a picture is fitted to this input."""
-    return Fit("stretch")
+    exporter = exporter_of(endpoint, port)
+    usual = exporter.fit if exporter else Fit("stretch")
+    return usual._replace(method=settings.fit) if settings.fit else usual  # type: ignore[arg-type]
 
 
 def normalized(pixels: Array, port: Port, settings: ConversionOptions, notes: list[str]) -> Array:
