@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
-from flatlite.base.files import atomic_write
+from flatlite.base.files import atomic_write, copy_permissions
 from flatlite.schema.model import ABSENT, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from flatlite.schema.options import options_fields
 from flatlite.schema.reader import TYPES, read_model
@@ -185,6 +185,7 @@ class ModelBuilder:
         """Write the file atomically."""
         with atomic_write(Path(path)) as draft:
             draft.write_bytes(self.build())
+            copy_permissions(Path(path), draft)
 
     def _as_subgraph(self) -> Subgraph:
         return Subgraph(

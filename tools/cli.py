@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import signal
 import sys
 import traceback
 import warnings
@@ -22,6 +21,7 @@ from flatlite.tools.generate.command import generate
 from flatlite.tools.inspection.command import inspect
 from flatlite.tools.loading import names_model
 from flatlite.tools.run.command import run
+from flatlite.tools.stopping import raise_on_signals
 from flatlite.tools.terminal import CompilerProgress, describe_error, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
@@ -70,7 +70,7 @@ def main() -> NoReturn:
     """The program's entry point: set up the process, run the command line, and exit."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so no partial file is left
+    raise_on_signals()
     warnings.showwarning = lambda message, *_, **__: report(f"warning: {message}")
     os.environ.pop("FLATLITE_ALIASES", None)  # started by a program with aliases, `--vs litert` still means LiteRT
     if sys.stderr.isatty():

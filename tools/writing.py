@@ -17,6 +17,9 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.tools.terminal import printable
 
+# Control characters, those that change the direction of text, and lone surrogates, which UTF-8 cannot hold.
+UNSAFE_IN_CELLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def write_npy(file: IO[bytes], array: Array) -> None:
     """Write an array as .npy. Strings become bytes of a fixed width, so that loading them needs no pickle."""
@@ -76,7 +79,7 @@ class CsvWriter:
         """Write the header if there is none yet, and refuse columns that differ from it."""
         if self._columns is None:
             self._columns = columns
-            self._writer.writerow(map(_escape_formulas, columns))
+            self._writer.writerow(map(_safe_cell, columns))
         if columns != self._columns:
             raise ArgumentError("its outputs have other shapes than the first row's, which CSV cannot hold: use JSON")
 
@@ -88,7 +91,7 @@ class CsvWriter:
             for name, value in to_plain(part).items():
                 for column, cell in _flattened(name, value):
                     columns.append(column)
-                    cells.append(_escape_formulas(cell) if isinstance(cell, str) else cell)
+                    cells.append(_safe_cell(cell) if isinstance(cell, str) else cell)
         self.head(columns)
         self._writer.writerow(cells)
 
@@ -107,9 +110,10 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _escape_formulas(text: str) -> str:
-    """Guard against CSV injection, by putting an apostrophe before whatever starts like a formula.
+def _safe_cell(text: str) -> str:
+    """Text as it is, but with control characters spelled out, and an apostrophe before whatever starts like a formula.
 
-    A spreadsheet runs such a cell, and in some countries starts a cell at any semicolon.
+    A spreadsheet runs such a cell. In some countries it starts a cell at any semicolon, and it skips a byte order mark.
     """
-    return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", printable(text))
+    text = UNSAFE_IN_CELLS.sub(lambda found: printable(found[0]), text)
+    return re.sub(r'(^|;)(?=[\s"\ufeff]*[=+\-@])', r"\1'", text)

@@ -1,7 +1,5 @@
 """`flatlite eval`: how often is a classifier right?"""
 
-import os
-from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Argument, Option
@@ -12,6 +10,7 @@ from flatlite.data.ports import Endpoint
 from flatlite.predict.labels import read_labels
 from flatlite.tools import options
 from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.overwriting import refuse_overwriting
 from flatlite.tools.writing import to_json
 
 
@@ -73,11 +72,10 @@ def evaluate(
     for path in data, truth:
         if path and names_model(path):
             raise ArgumentError(f"{path} is a model, not data: to evaluate it too, write --vs {path}")
-    files_read = [path for path in (data, truth, labels) if path]
-    if output is not None:
-        _check_destination("-o", output, (".csv", ".jsonl"), files_read)
-    if confusion is not None:
-        _check_destination("--confusion", confusion, (".png",), files_read)
+    _check_suffix("-o", output, (".csv", ".jsonl"))
+    _check_suffix("--confusion", confusion, (".png",))
+    written = [("-o", output), ("--confusion", confusion)]
+    refuse_overwriting(written, [model, vs, data, truth, labels, *(ops or ())])
 
     notes: list[str] = []
     given_labels = None if labels is None else read_labels(labels)
@@ -92,6 +90,7 @@ def evaluate(
 
     settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate, pixels=pixels, fit=fit)
     dataset = read_data(data, truth, column, models[0], notes)
+    refuse_overwriting(written, dataset.files())  # a table may name files anywhere
     figures = evaluate_all(models, dataset, EvalOptions(settings, threshold, top, ray, output, confusion), notes)
     if json:
         print(to_json(figures))
@@ -100,9 +99,7 @@ def evaluate(
     return options.FOUND_A_PROBLEM if figures["failed"] else 0
 
 
-def _check_destination(option: str, path: str, suffixes: tuple[str, ...], files_read: Sequence[str]) -> None:
-    """Raise unless the file that `option` would write has one of the suffixes, and is none of the files to read."""
-    if not path.lower().endswith(suffixes):
+def _check_suffix(option: str, path: str | None, suffixes: tuple[str, ...]) -> None:
+    """Raise if `option` names a file that has none of the suffixes."""
+    if path is not None and not path.lower().endswith(suffixes):
         raise ArgumentError(f"{option} {path}: the name must end in {' or '.join(suffixes)}")
-    if os.path.realpath(path) in map(os.path.realpath, files_read):
-        raise ArgumentError(f"{option} {path} would overwrite what is to be read")

@@ -17,6 +17,7 @@ from flatlite.tools.eval.judge import Judge, Judgement
 from flatlite.tools.eval.samples import Dataset, Sample, from_folder
 from flatlite.tools.eval.tables import from_table
 from flatlite.tools.eval.tally import Differences, Tally, record
+from flatlite.tools.stopping import growing_output
 from flatlite.tools.terminal import Reporter, report, with_progress
 from flatlite.tools.writing import CsvWriter, to_json
 
@@ -113,10 +114,17 @@ def _shared_names(models: Sequence[Classifier]) -> Sequence[str] | None:
 
 def _open_records(path: str, stack: ExitStack) -> Callable[[dict[str, Any]], None]:
     """Open the file of `-o` on `stack`, and return a function that writes a sample's record as CSV or JSON Lines."""
-    file = stack.enter_context(atomic_output(path))
-    if path.lower().endswith(".csv"):
-        return CsvWriter(file).write
-    return lambda fields: print(to_json(fields), file=file)
+    growing = stack.enter_context(growing_output(path))
+    table = CsvWriter(growing.file)
+
+    def write(fields: dict[str, Any]) -> None:
+        if path.lower().endswith(".csv"):
+            table.write(fields)
+        else:
+            print(to_json(fields), file=growing.file)
+        growing.end_record()
+
+    return write
 
 
 def _judgements(judge: Judge, data: Dataset, ray_address: str | None, stack: ExitStack) -> Iterable[Judgement]:

@@ -40,6 +40,14 @@ class Dataset(NamedTuple):
     truths: Sequence[Truth]  # each once
     samples: Callable[[], Iterator[Sample]]
 
+    def files(self) -> Iterator[str]:
+        """The path of each sample, if the samples are files."""
+        for sample in self.samples():
+            if isinstance(sample.content, Source):
+                yield sample.content.name
+            elif not isinstance(sample.content, ArgumentError):
+                return
+
 
 def from_folder(folder: str, notes: list[str]) -> Dataset:
     """The files under `folder`, each labelled with the name of the sub-folder that it lies in, however deep."""

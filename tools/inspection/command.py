@@ -10,6 +10,7 @@ from flatlite.interpreter.introspection import GraphView
 from flatlite.jit import why_unusable
 from flatlite.tools import options
 from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.overwriting import refuse_overwriting
 from flatlite.tools.terminal import print_table, report, say
 from flatlite.tools.writing import to_json
 
@@ -49,6 +50,7 @@ def inspect(
         raise ArgumentError(f"--html {html} would write a page in a model's place")
     if dump is not None and (dump.lower() not in ("ir", "asm") or json or html):
         raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
+    refuse_overwriting([("--html", None if html == "-" else html)], [model, *(ops or ())])
     notes: list[str] = []
     graph = GraphView.of(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature)
     if dump:

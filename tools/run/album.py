@@ -16,7 +16,6 @@ class Album:
     """Names and saves the pictures that --draw and --mask make.
 
     For one run, each option names a file. For many, each names a folder, which is laid out as the inputs are.
-    Names are checked before anything runs, so that no picture overwrites an input or one of the other option's.
     """
 
     def __init__(self, places: Mapping[str, str | None], inputs: Iterable[str], is_many: bool) -> None:
@@ -31,7 +30,13 @@ class Album:
                 input_paths.extend(filter(os.path.isfile, files_in(text)))
         may_be_pictures = [path for path in input_paths if format_of(path) in ("picture", None)]
         self._names = _unique_names(may_be_pictures)
-        self._refuse_overwriting(input_paths)
+
+    def targets(self) -> Iterator[tuple[str, str]]:
+        """Each file that may be written, after the option that asks for it."""
+        origins = list(self._names) or [""]  # a picture from a pipe has no path
+        for option in self._places:
+            for origin in origins:
+                yield option, str(self._target(option, origin))
 
     def save(self, origin: str, files: Mapping[str, bytes]) -> None:
         """Write the pictures that were made from the input `origin`. `files` has their content, by option."""
@@ -53,17 +58,6 @@ class Album:
         if suffix not in SUFFIXES[option]:
             raise ArgumentError(f"{option} {place}: the name must end in {' or '.join(SUFFIXES[option])}")
         return suffix
-
-    def _refuse_overwriting(self, input_paths: Iterable[str]) -> None:
-        """Refuse, before any run, if an option's file would be an input or another option's file."""
-        owners = {os.path.realpath(path): "an input" for path in input_paths}
-        origins = list(self._names) or [""]  # a picture from a pipe has no path
-        for option in self._places:
-            claim = f"that of {option}"
-            for target in {self._target(option, origin) for origin in origins}:
-                owner = owners.setdefault(os.path.realpath(target), claim)
-                if owner != claim:
-                    raise ArgumentError(f"{option} would write over {target}, which is {owner}: name another place")
 
     def _target(self, option: str, origin: str) -> Path:
         """The path of an option's picture for the input `origin`."""

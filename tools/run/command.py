@@ -18,6 +18,7 @@ from flatlite.predict.labels import read_labels
 from flatlite.predict.ranking import DEFAULT_TOP
 from flatlite.tools import options
 from flatlite.tools.loading import open_interpreter
+from flatlite.tools.overwriting import refuse_overwriting
 from flatlite.tools.run.album import Album
 from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination
 from flatlite.tools.run.single import write_result
@@ -121,10 +122,11 @@ def run(
     endpoint.graph.require_ops()
     settle_multipose_size(endpoint)
 
-    unnamed_inputs = (split_name(argument, endpoint.inputs)[1] for argument in arguments)
+    unnamed_inputs = [split_name(argument, endpoint.inputs)[1] for argument in arguments]
     album = Album({"--draw": draw, "--mask": mask}, unnamed_inputs, is_many=mode is not None)
+    refuse_overwriting([("-o", output), *album.targets()], [model, labels, front_end, *(ops or ()), *unnamed_inputs])
     records_as_json = suffix == ".jsonl" if output else json
-    destination = Destination(output, records_as_json, answers, album)
+    destination = Destination(output, records_as_json, answers, album, is_live=stream)
     question = _question(kind, threshold, top, answers, album)
     if timeline and question.is_required:
         raise ArgumentError("--timeline is for sound, and --draw, --mask, --answers and --kind are for pictures")
@@ -147,14 +149,14 @@ def run(
 
         return run_each(job, arguments, destination, ray, notes)
     if stream or timeline:
-        from flatlite.tools.run.stream import join_steps, run_steps, write_records
+        from flatlite.tools.run.stream import run_steps, write_arrays, write_records
         from flatlite.tools.run.timeline import write_timeline
 
         steps = run_steps(job, arguments, carry or [], is_live=stream, notes=notes)
         if timeline:
-            return write_timeline(steps, threshold, destination, is_live=stream, notes=notes)
+            return write_timeline(steps, threshold, destination, notes)
         if suffix in ARRAY_SUFFIXES:
-            return write_result(join_steps(steps, destination), destination, json, notes)
+            return write_arrays(steps, destination, json, notes)
         return write_records(steps, destination, notes)
 
     result = job(read_arguments(arguments, endpoint.inputs, notes), notes)

@@ -22,8 +22,7 @@ def write_result(result: Result, destination: Destination, print_json: bool, not
     """Write a result's files, report the notes, and print what the options ask for. Returns the exit code."""
     path = destination.path
     suffix = os.path.splitext(path or "")[1].lower()
-    if suffix == ".npy" and len(result.arrays) != 1:
-        raise ArgumentError(f"-o {path}: the model has {len(result.arrays)} outputs, so write an .npz")
+    require_fitting_format(path, result)
 
     # The pictures are saved here, so a recorder must not save them again.
     pictures = result.files
@@ -44,6 +43,12 @@ def write_result(result: Result, destination: Destination, print_json: bool, not
     elif not path or result.rankings:
         _print_summary(result)
     return 0
+
+
+def require_fitting_format(path: str | None, result: Result) -> None:
+    """Refuse an .npy file for several outputs."""
+    if path and path.lower().endswith(".npy") and len(result.arrays) != 1:
+        raise ArgumentError(f"-o {path}: the model has {len(result.arrays)} outputs, so write an .npz")
 
 
 def _write_file(file: IO[Any], suffix: str, result: Result, destination: Destination) -> None:

@@ -20,6 +20,8 @@ from flatlite.predict.inputs import Given, splits_at_equals
 from flatlite.predict.job import Job, Result, join_runs
 from flatlite.predict.steps import Steps
 from flatlite.tools.run.records import Destination
+from flatlite.tools.run.single import require_fitting_format, write_result
+from flatlite.tools.stopping import place_for_unfinished, report_kept
 from flatlite.tools.terminal import Reporter
 
 # What a step's record starts with: its number, for sound its start and end in seconds, and for an answer its picture.
@@ -130,12 +132,31 @@ def write_records(records: Iterable[tuple[Fields, Result | None]], destination: 
     return 0
 
 
-def join_steps(steps: Iterable[tuple[Fields, Result]], destination: Destination) -> Result:
-    """One result with each output of all steps along a first axis, for a NumPy file. Pictures are saved on the way."""
-    parts: dict[str, list[Array]] = {}
-    for _, result in steps:
-        destination.album.save(result.picture, result.files)
-        for name, array in result.arrays.items():
-            parts.setdefault(name, []).append(array)
-    arrays = {name: join_runs(name, parts[name]) for name in parts}
-    return Result(arrays, rankings={})
+def write_arrays(
+    steps: Iterable[tuple[Fields, Result]], destination: Destination, print_json: bool, notes: list[str]
+) -> int:
+    """Write a NumPy file with each output of all steps along a first axis. An early end keeps the finished ones."""
+    path = destination.path
+    assert path
+    finished: list[dict[str, Array]] = []
+    try:
+        for _, result in steps:
+            require_fitting_format(path, result)
+            for name, array in result.arrays.items():
+                if finished and array.shape != finished[0][name].shape:
+                    raise ArgumentError(f"output {name!r} has another shape at step {len(finished)}: write .jsonl")
+            destination.album.save(result.picture, result.files)
+            finished.append(result.arrays)
+    except BaseException as cause:
+        if finished:
+            place = place_for_unfinished(path, cause, destination.is_live)
+            write_result(_joined(finished), replace(destination, path=place), print_json, notes)
+            report_kept(path, place)
+        raise
+    return write_result(_joined(finished), destination, print_json, notes)
+
+
+def _joined(steps: Sequence[dict[str, Array]]) -> Result:
+    """One result with the arrays of all steps."""
+    names = steps[0] if steps else ()
+    return Result({name: join_runs(name, [step[name] for step in steps]) for name in names}, rankings={})

@@ -14,7 +14,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.predict.job import Result
 from flatlite.predict.ranking import ONE_CLASS_THRESHOLD, Entry, Ranking
 from flatlite.tools.run.records import Destination
-from flatlite.tools.run.stream import TIME_DIGITS, Fields, write_records
+from flatlite.tools.run.stream import TIME_DIGITS, Fields
 from flatlite.tools.terminal import Reporter, print_table
 
 
@@ -38,47 +38,63 @@ class SoundEvent:
         return {"start": self.start, "end": self.end} | self.entry
 
 
-def write_timeline(
-    steps: Iterable[tuple[Fields, Result]],
-    threshold: float | None,
-    destination: Destination,
-    is_live: bool,
-    notes: list[str],
-) -> int:
-    """Write the events in a clip: each as it ends if `is_live`, or else all by their start. Returns the exit code."""
+class EventFinder:
+    """Merges successive frames into events."""
 
-    def write(events: Iterable[SoundEvent]) -> int:
-        return write_records(((event.record(), None) for event in events), destination, notes)
+    def __init__(self) -> None:
+        self.ongoing: dict[int, SoundEvent] = {}  # by class
 
-    found = _events(_frames(steps, threshold))
-    if is_live:
-        return write(found)
-
-    events = sorted(found, key=lambda event: (event.start, -event.entry["score"]))
-    if not events:
-        min_score = ONE_CLASS_THRESHOLD if threshold is None else threshold
-        notes.append(f"no class reaches {min_score}; a lower --threshold lets more through")
-    if destination.path or destination.as_json or not events:
-        return write(events)
-    Reporter()(notes)
-    print_table([">Start", ">End", ">Score", "Heard"], map(_table_row, events))
-    return 0
-
-
-def _events(frames: Iterable[Frame]) -> Iterator[SoundEvent]:
-    """Merge frames into events, and give each as soon as it has ended."""
-    ongoing: dict[int, SoundEvent] = {}  # by class
-    for frame in frames:
+    def add(self, frame: Frame) -> Iterator[SoundEvent]:
+        """Take the next frame, and give the events that ended before it."""
         heard = {entry["index"]: entry for entry in frame.ranking}
-        for index in list(ongoing):
+        for index in list(self.ongoing):
             if index not in heard:
-                yield ongoing.pop(index)
+                yield self.ongoing.pop(index)
         for index, entry in heard.items():
-            event = ongoing.setdefault(index, SoundEvent(frame.start, frame.end, entry))
+            event = self.ongoing.setdefault(index, SoundEvent(frame.start, frame.end, entry))
             event.end = frame.end
             if entry["score"] > event.entry["score"]:
                 event.entry = entry
-    yield from ongoing.values()
+
+
+def write_timeline(
+    steps: Iterable[tuple[Fields, Result]], threshold: float | None, destination: Destination, notes: list[str]
+) -> int:
+    """Write the events in a clip: each as it ends if it is live, or else all by their start. Returns the exit code.
+
+    If the clip ends early, so do the events that were going on, and all are still written.
+    """
+    is_table = not (destination.is_live or destination.path or destination.as_json)
+    report_new = Reporter()
+    finder = EventFinder()
+    held: list[SoundEvent] = []
+    with destination.opened() as recorder:
+
+        def write(event: SoundEvent) -> None:
+            report_new(notes)
+            recorder.write(event.record())
+
+        take = write if destination.is_live else held.append
+        try:
+            for frame in _frames(steps, threshold):
+                for event in finder.add(frame):
+                    take(event)
+        finally:
+            for event in finder.ongoing.values():
+                take(event)
+            held.sort(key=lambda event: (event.start, -event.entry["score"]))
+            if held and is_table:
+                report_new(notes)
+                print_table([">Start", ">End", ">Score", "Heard"], map(_table_row, held))
+            else:
+                for event in held:
+                    write(event)
+
+    if not (held or destination.is_live):
+        min_score = ONE_CLASS_THRESHOLD if threshold is None else threshold
+        notes.append(f"no class reaches {min_score}; a lower --threshold lets more through")
+    report_new(notes)
+    return 0
 
 
 def _frames(steps: Iterable[tuple[Fields, Result]], threshold: float | None) -> Iterator[Frame]:

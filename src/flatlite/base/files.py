@@ -1,12 +1,15 @@
 """Writing a file whole or not at all."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from flatlite.base.errors import ArgumentError
+
+ACCESS_LIST = "system.posix_acl_access"  # the extended attribute in which Linux keeps an ACL
 
 
 @contextmanager
@@ -22,6 +25,24 @@ def atomic_write(path: Path) -> Iterator[Path]:
     finally:
         if os.path.exists(draft):
             draft.unlink()
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give a file the group, owner, mode and ACL of the one that it will replace, as far as this user may.
+
+    There may be no old file, and some file systems have no permissions.
+    """
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(new, -1, old.stat().st_gid)
+        with suppress(OSError):
+            os.chmod(new, old.stat().st_mode & 0o777)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setxattr(new, ACCESS_LIST, os.getxattr(old, ACCESS_LIST))
+    if sys.platform != "win32":
+        with suppress(OSError):  # last, since only root may give a file away
+            os.chown(new, old.stat().st_uid, -1)
 
 
 @contextmanager
@@ -41,9 +62,7 @@ def atomic_output(path: str, *, binary: bool = False) -> Iterator[IO[Any]]:
             atomic_write(target) as draft,
             open(draft, "xb") if binary else open(draft, "x", encoding="utf-8", newline="") as file,
         ):
-            if os.name == "posix":
-                with suppress(OSError):  # there may be no file yet, and some file systems have no permissions
-                    os.fchmod(file.fileno(), target.stat().st_mode & 0o777)
+            copy_permissions(target, draft)
             yield file
     except OSError as error:
         if error.filename not in (None, str(draft)):  # it is about another file, which the block opened
