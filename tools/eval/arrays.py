@@ -15,7 +15,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_text
 from flatlite.data.conversion import Numbers
 from flatlite.data.ports import Port
-from flatlite.data.sources import Source, errors_about, format_of, match_keys, read_arrays, reading_numpy
+from flatlite.data.sources import MEDIA_FORMATS, Source, errors_about, format_of, match_keys, read_arrays, reading_numpy
 from flatlite.data.text import parse_json
 from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample, Truth
 from flatlite.tools.eval.tables import listed_truths
@@ -137,7 +137,7 @@ def _read_labels(path: str, column: str | None, count: int, notes: list[str]) ->
 def _read_stacks(path: str, ports: Sequence[Port], notes: list[str]) -> dict[str, Stack]:
     """The arrays of a file by name, but for scalars. Only those of .npy and .npz files stay on disk."""
     kind, source = Source(path).identified()
-    if kind in ("picture", "sound"):
+    if kind in MEDIA_FORMATS:
         raise ArgumentError("it is one sample: give a folder with a sub-folder for each class")
     if kind == "npy":
         stacks = {"": _npy_stack(source.opened)}

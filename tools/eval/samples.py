@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import Numbers
-from flatlite.data.sources import Source, files_in
+from flatlite.data.sources import CLUTTER, Source, files_in
 
 # What people call the column or the array that holds the labels.
 TRUTH_NAME = re.compile(
@@ -20,7 +20,6 @@ TRUTH_NAME = re.compile(
     re.I,
 )
 SPLIT_NAME = re.compile(r"(train|test)(ing)?|val(id(ation)?)?", re.I)
-CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.I)  # what operating systems leave in folders
 
 Truth = str | int  # as it was written, or the place of the 1 in a one-hot row
 
@@ -52,7 +51,7 @@ def from_folder(folder: str, notes: list[str]) -> Dataset:
     loose_files = len(entries) - len(classes)
     if loose_files:
         notes.append(f"left out the files that are in no class's sub-folder: {loose_files:,}")
-    paths = [path for path in files_in(folder) if not CLUTTER.fullmatch(os.path.basename(path))]
+    paths = files_in(folder)
 
     def samples() -> Iterator[Sample]:
         known = set(classes)

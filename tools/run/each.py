@@ -15,7 +15,7 @@ import numpy as np
 from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.data.conversion import Numbers
 from flatlite.data.ports import Port
-from flatlite.data.sources import Source, files_in, is_collection
+from flatlite.data.sources import Source, files_in, is_collection, without_clutter
 from flatlite.predict.inputs import Given, assign_sources, read_arguments, require_all, split_name
 from flatlite.predict.job import Job, Result
 from flatlite.tools.options import FOUND_A_PROBLEM
@@ -150,7 +150,7 @@ def _plan(job: Job, arguments: Sequence[str], notes: list[str]) -> Plan:
     if len(file_ports) > 1 or any(port_of[argument] is None for argument in shared_arguments):
         raise ArgumentError("--each takes files for one input; give each other input once, as NAME=INPUT")
     paths = []
-    for argument in file_arguments:
+    for argument in without_clutter(file_arguments):
         paths += files_in(text_of[argument])
     worker = Worker(job, read_arguments(shared_arguments, ports, notes), file_ports.pop())
     items = (Item(path, Source(path)) for path in paths)

@@ -22,7 +22,7 @@ from flatlite.predict.steps import Steps
 from flatlite.tools.run.records import Destination
 from flatlite.tools.terminal import Reporter
 
-# What a step's record starts with: its number, for sound its start and end in seconds, and for an answer its picture.
+# What a step's record starts with: its number, for sound or video its start and end, and for an answer its picture.
 Fields = dict[str, Any]
 TIME_DIGITS = 6  # after the point, in seconds
 
@@ -52,7 +52,8 @@ def run_steps(
     for number, portions in enumerate(steps):
         given = standing | {port: portion.given for port, portion in portions.items()}
         seconds = next((portion.seconds for portion in portions.values() if portion.seconds), None)
-        step_job = job_for_windows if seconds else job
+        has_sound = any(portion.seconds and not portion.moment for portion in portions.values())
+        step_job = job_for_windows if has_sound else job
         with errors_about(f"step {number}") if number else nullcontext():
             result = step_job(given, notes)
         for port, output in carried.items():
@@ -66,7 +67,8 @@ def run_steps(
             fields["end"] = round(end, TIME_DIGITS)
         if job.question and job.question.is_required:
             fields["input"] = result.picture
-        yield fields, result.without(hidden_outputs)
+        moment = next((portion.moment for portion in portions.values() if portion.moment), None)
+        yield fields, result.without(hidden_outputs)._replace(moment=moment)
 
 
 def _carried_inputs(endpoint: Endpoint, steps: Steps, requests: Sequence[str], notes: list[str]) -> dict[Port, Port]:

@@ -22,7 +22,7 @@ SEQUENTIAL_FORMATS = (b"GIF8", PNG_START)  # whose frames Pillow decodes without
 SEQUENTIAL_BLOCK_SIZE = 1024  # how far Pillow may read past such a frame, and so wait for the next
 TIFF_SUBFILE_TYPE = 254  # a tag
 TIFF_NOT_A_PAGE = 0b101  # its bits for a smaller copy of a page, and for a mask
-# Browsers show a frame for the default time if it asks for no more than the least, and animations rely on that.
+# Browsers show a GIF's frame for the default time if it asks for no more than the least, and animations rely on that.
 LEAST_MILLISECONDS = 10
 DEFAULT_MILLISECONDS = 100
 
@@ -34,6 +34,13 @@ class Frame(NamedTuple):
 
     picture: Picture
     seconds: Seconds | None = None
+
+
+class Moment(NamedTuple):
+    """Where a frame lies in its file."""
+
+    number: int
+    seconds: Seconds | None
 
 
 def read_frames(file: IO[bytes], name: str, kind: str) -> Generator[Frame]:
@@ -61,13 +68,30 @@ def only_picture(source: Source) -> Picture:
     return first.picture
 
 
+def is_recording(source: Source) -> bool:
+    """Whether a file in the format "video" has sound, and no pictures."""
+    with source.opened() as file:
+        stream = Lookahead(file)
+        if _is_for_pillow(stream):
+            return False
+
+        from flatlite.data.video import has_only_sound
+
+        return has_only_sound(stream)
+
+
+def _is_for_pillow(stream: Lookahead) -> bool:
+    """Whether a stream starts as a picture does, whatever its name says."""
+    return starts_series(stream) or format_of("", stream.peek(0, SIGNATURE_LENGTH)) == "picture"
+
+
 def _frames(stream: Lookahead, name: str, kind: str) -> Iterator[Frame]:
     """The frames, from the decoder that suits the first bytes."""
     start = stream.peek(0, SIGNATURE_LENGTH)
     if starts_series(stream):
         for data in split_pictures(stream, is_picture_file=format_of(name) == "picture"):
             yield Frame(picture_of(open_image(io.BytesIO(data))))
-    elif kind == "video" and format_of("", start) != "picture":
+    elif kind == "video" and not _is_for_pillow(stream):
         from flatlite.data.video import video_frames
 
         for picture, seconds in video_frames(stream):
@@ -95,7 +119,7 @@ def _pillow_frames(image: ImageFile.ImageFile) -> Iterator[Frame]:
             yield Frame(picture)
             continue
         duration = image.info.get("duration", 0)
-        if duration <= LEAST_MILLISECONDS and image.format == "GIF" or not duration:
+        if duration <= (LEAST_MILLISECONDS if image.format == "GIF" else 0):
             duration = DEFAULT_MILLISECONDS
         yield Frame(picture, (start / 1000, (start + duration) / 1000))
         start += duration

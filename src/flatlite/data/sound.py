@@ -4,9 +4,10 @@ It is decoded as it is needed, so it may be long, or still arriving.
 """
 
 import io
+import re
 from collections.abc import Iterator
 from math import prod
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ MAX_SOUND_SCALE = 1 / 32
 MAX_SOUND_FLOOR = -0.01
 PCM_FULL_SCALE = 32768
 WHOLE_CLIP_BLOCK = 2**22  # samples to decode at a time, for a clip that is wanted whole
+FFMPEG_MAGIC = rb"....ftyp|\x1aE\xdf\xa3|\xff[\xf0\xf1\xf8\xf9]"  # MP4 as in M4A, WebM, and bare AAC
 FEATURES_ADVICE = "features, which `flatlite run --front-end FEATURES.tflite` can make"
 
 
@@ -133,6 +135,13 @@ def _time_axis(port: Port, notes: list[str]) -> int:
     return long_axes[0] if long_axes else free_axes[-1]
 
 
+def _needs_ffmpeg(file: IO[bytes]) -> bool:
+    """Whether a seekable file is in a format that libsndfile lacks."""
+    start = file.read(8)
+    file.seek(0)
+    return bool(re.match(FFMPEG_MAGIC, start, re.S))
+
+
 class Clip:
     """A streaming decoder for one sound file, which gives mono float32 samples at `rate` Hz.
 
@@ -146,11 +155,17 @@ class Clip:
         except (ImportError, OSError) as error:
             raise ArgumentError(f"sound needs pip install '.[audio]' in a clone of flatlite ({error})") from None
         self._decoder_error = soundfile.LibsndfileError
-        try:
-            self._file = soundfile.SoundFile(file)
-        except self._decoder_error as error:
-            raise ArgumentError(f"the sound cannot be decoded: {error.error_string}") from None
-        self._file.seekable = lambda: False  # or it seeks after each read, which garbles MP3
+        self._file: Any
+        if not isinstance(file, int) and _needs_ffmpeg(file):
+            from flatlite.data.recordings import Recording
+
+            self._file = Recording(file)
+        else:
+            try:
+                self._file = soundfile.SoundFile(file)
+            except self._decoder_error as error:
+                raise ArgumentError(f"the sound cannot be decoded: {error.error_string}") from None
+            self._file.seekable = lambda: False  # or it seeks after each read, which garbles MP3
 
         own_rate = self._file.samplerate
         self.rate: int = wanted_rate or own_rate

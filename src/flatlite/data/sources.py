@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from pathlib import PurePath
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -29,19 +30,33 @@ SUFFIXES = {
     "json": ("json",),
     "jsonl": ("jsonl", "ndjson"),
     "csv": ("csv", "tsv"),
-    "picture": ("jpg", "jpeg", "png", "bmp", "gif", "webp", "avif", "tif", "tiff", "pgm", "ppm", "heic"),
-    "sound": ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "m4a"),
+    "picture": ("jpg", "jpeg", "png", "bmp", "gif", "webp", "avif", "tif", "tiff", "pgm", "ppm", "heic", "heif"),
+    "video": ("mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "flv", "wmv", "ogv",
+              "y4m", "h264", "h265", "hevc", "mjpg", "mjpeg"),
+    "sound": ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "m4a", "aac"),
 }
 # How each format starts, for standard input and for files with other suffixes. The first match counts.
 MAGIC = {
     "npy": rb"\x93NUMPY",
     "npz": rb"PK[\3\5]",
-    "picture": rb"\xff\xd8\xff|\x89PNG|BM....\0\0|GIF8|RIFF....WEBP|....ftypavif|II\*\0|MM\0\*|P[2356]\s",
-    "sound": rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|FORM....AIF",
+    "picture": rb"\xff\xd8\xff|\x89PNG|BM....\0\0|GIF8|RIFF....WEBP|II\*\0|MM\0\*|P[2356]\s"
+    rb"|....ftyp(avi[fs]|he[iv][cxms]|m[is]f1)|\s*--.{1,200}(?i:content-type: *image/jpeg)",
+    "sound": rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|FORM....AIF|....ftypM4A",
+    # MP4, Matroska, AVI, FLV, Y4M, MPEG's program and transport streams, and H.264 or HEVC by its first parameter sets
+    "video": rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |FLV\1|YUV4MPEG2 |\0\0\1\xba|G[@-_].[\x10-\x3f].{184}G.{187}G"
+    rb"|\0\0\0\1(\x09.\0\0\0\1)?([\x27\x67][BMXdnz\xf4].{4,80}\0\0\1[\x28\x68]|\x40\1\x0c.\xff\xff)",
     "json": rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*[\[{]",  # a bracket, after any byte-order mark
     "csv": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]*\Z",  # any other text: UTF-16, or free of control characters
 }
 MAGIC_LENGTH = 512  # how many bytes are matched
+MEDIA_FORMATS = ("picture", "video", "sound")
+
+# The names of what operating systems, file servers and archivers leave in folders.
+CLUTTER = re.compile(
+    r"\..*|__MACOSX|Icon\r|(eh)?thumbs(_vista)?\.db(:encryptable)?|desktop\.ini|.*:Zone\.Identifier|~\$.*"
+    r"|\$RECYCLE\.BIN|System Volume Information|lost\+found|@eaDir",
+    re.I | re.S,
+)
 
 STANDARD_INPUT = "standard input"
 LITERAL = "the literal"
@@ -118,14 +133,25 @@ def is_collection(text: str) -> bool:
 
 
 def files_in(text: str) -> list[str]:
-    """The files of a folder or a glob, sorted and without hidden ones. Any other INPUT gives just itself."""
+    """The files of a folder or a glob, sorted, without hidden ones and clutter. Any other INPUT gives just itself."""
     if not is_collection(text):
         return [text]
     pattern = os.path.join(glob.escape(text), "**") if os.path.isdir(text) else text
-    paths = sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path))
+    named = set(PurePath(text).parts)  # a hidden folder is searched if the user has named it
+    paths = []
+    for path in sorted(glob.iglob(pattern, recursive=True)):
+        found_parts = [part for part in PurePath(path).parts if part not in named]
+        if not (os.path.isdir(path) or any(map(CLUTTER.fullmatch, found_parts))):
+            paths.append(path)
     if not paths:
         raise ArgumentError(f"there are no files in {text}")
     return paths
+
+
+def without_clutter(arguments: Sequence[str]) -> list[str]:
+    """The INPUTs that a shell has made of a glob, less any clutter, which its * matches if it has no leading dot."""
+    names = map(os.path.basename, arguments)
+    return [path for path, name in zip(arguments, names, strict=True) if name.startswith(".") or not CLUTTER.fullmatch(name)]
 
 
 @contextmanager

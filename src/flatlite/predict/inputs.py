@@ -12,7 +12,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions, Numbers, fit_to_port, made_up
 from flatlite.data.ports import Endpoint, Port
-from flatlite.data.sources import Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
+from flatlite.data.sources import MEDIA_FORMATS, Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
 
 if TYPE_CHECKING:
     from flatlite.data.pictures import Picture
@@ -23,7 +23,7 @@ PortArrays = dict[Port, Array]
 class Media(NamedTuple):
     """A picture or a clip that is yet to be decoded."""
 
-    kind: str  # "picture" or "sound"
+    kind: str  # "picture", which may have many frames as a video has, or "sound"
     source: Source
 
 
@@ -98,13 +98,25 @@ def assign_sources(
         port = named_port or open_ports[0]
         with errors_about(source.name):
             kind, source = source.identified()
-            if kind in ("picture", "sound"):
-                given[port] = Given(source.name, Media(kind, source))
+            if kind in MEDIA_FORMATS:
+                given[port] = Given(source.name, _media(kind, source))
                 continue
             other_ports = () if named_port else open_ports
             for filled_port, numbers in read_arrays(kind, source, port, other_ports, notes).items():
                 given[filled_port] = Given(source.name, numbers)
     return given
+
+
+def _media(kind: str, source: Source) -> Media:
+    """What a file in one of MEDIA_FORMATS holds. A video's container, such as MP4, may have only sound."""
+    if kind != "video":
+        return Media(kind, source)
+
+    from flatlite.data.frames import is_recording
+
+    if not os.path.isfile(source.name):  # a named pipe can be read only once
+        source = source.loaded()
+    return Media("sound" if is_recording(source) else "picture", source)
 
 
 def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
@@ -155,9 +167,9 @@ def _converted(
 
 def decoded_picture(value: "Media | Picture") -> "Picture":
     """A picture that may still be a file."""
-    from flatlite.data.pictures import open_picture
+    from flatlite.data.frames import only_picture
 
-    return open_picture(value.source.content()) if isinstance(value, Media) else value
+    return only_picture(value.source) if isinstance(value, Media) else value
 
 
 def kind_of(value: "Numbers | Media | Picture") -> str:

@@ -17,6 +17,7 @@ from flatlite.predict.labels import Labels
 from flatlite.predict.ranking import rank_outputs
 
 if TYPE_CHECKING:
+    from flatlite.data.frames import Moment
     from flatlite.data.pictures import Picture
 
 
@@ -28,6 +29,7 @@ class Result(NamedTuple):
     answer: Answer | None = None
     picture: str = ""  # the name of the picture that the answer is about
     files: Mapping[str, bytes] = {}  # the encoded pictures that the question asked for, by "--draw" or "--mask"
+    moment: "Moment | None" = None  # in a stream, where that picture lies among the frames of its file
 
     def values(self) -> dict[str, Any]:
         """What to show for each output: its ranking if it has one, or else its array."""

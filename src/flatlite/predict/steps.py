@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, tee, zip_longest
 from math import prod
 from operator import itemgetter
-from typing import IO, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -28,19 +28,23 @@ from flatlite.data.sources import (
 )
 from flatlite.predict.inputs import Given, Media, assign_sources, read_arguments, split_names
 
+if TYPE_CHECKING:
+    from flatlite.data.frames import Moment
+
 
 class Portion(NamedTuple):
     """What one input gets in one step."""
 
     given: Given
-    seconds: tuple[float, float] | None = None  # for a window of sound, its start and end
+    seconds: tuple[float, float] | None = None  # for a window of sound or a frame of a video, its start and end
+    moment: "Moment | None" = None  # for a frame of a pipe, or of a file that has several
 
 
 class Steps:
     """The inputs of a stream. After `read`, iterating gives the portions of each step.
 
-    An input that was given a folder, a pipe, a clip or more values than it holds is `changing`: it has a lazy series
-    of portions. Any other is `fixed`, keeps its value for all steps, and is left out of them.
+    An input that was given a folder, a pipe, a clip, several frames or more values than it holds is `changing`: it has
+    a lazy series of portions. Any other is `fixed`, keeps its value for all steps, and is left out of them.
     """
 
     def __init__(self, ports: Sequence[Port], settings: ConversionOptions, notes: list[str], may_overlap: bool) -> None:
@@ -50,6 +54,7 @@ class Steps:
         self._may_overlap = may_overlap  # a clip's last window, with the one before
         self.fixed: dict[Port, Given] = {}
         self.changing: dict[Port, Iterator[Portion]] = {}
+        self._piped_pictures: set[Port] = set()  # only its end tells whether such a pipe has just one
 
     def is_given(self, port: Port) -> bool:
         return port in self.fixed or port in self.changing
@@ -78,10 +83,17 @@ class Steps:
         """The next portion of each changing input, until all end together. With none, there is one empty step."""
         if not self.changing:
             yield {}
+        stills: dict[Port, Portion] = {}  # the only picture of a pipe goes with every step, as a file's does
         for number, portions in enumerate(zip_longest(*self.changing.values())):
             step = dict(zip(self.changing, portions, strict=True))
             for port, portion in step.items():
-                if portion is None:
+                if port in self._piped_pictures and number == 0:
+                    stills[port] = Portion(portion.given)
+                elif portion:
+                    stills.pop(port, None)
+                elif port in stills:
+                    step[port] = stills[port]
+                else:
                     raise ArgumentError(f"input {port} ends after {number} steps, but another goes on")
             yield step
 
@@ -90,6 +102,13 @@ class Steps:
         for port, (origin, value) in given.items():
             if isinstance(value, Media) and value.kind == "sound":
                 self.changing[port] = self._sound_portions(origin, value.source.opened(), port)
+            elif isinstance(value, Media):
+                frames = _file_frames(value.source)
+                first = next(frames)
+                if first.moment is None:
+                    self.fixed[port] = first.given
+                else:
+                    self.changing[port] = chain([first], frames)
             elif isinstance(value, Numbers) and value.array.size > prod(port.shape):
                 self.changing[port] = self._row_portions(origin, [value], port)
             else:
@@ -103,6 +122,9 @@ class Steps:
         kind = format_of(name, start) or "bin"
         if kind == "sound" and start.startswith(b"RIFF"):  # WAV; the decoders of other formats seek
             self.changing[ports[0]] = self._sound_portions(name, relayed(pipe), ports[0])
+        elif kind in ("picture", "video"):
+            self.changing[ports[0]] = _frame_portions(name, pipe, kind)
+            self._piped_pictures.add(ports[0])
         elif kind in ("csv", "json", "jsonl", "bin"):
             self._add_records(name, arriving_arrays(kind, pipe, ports, self._notes))
         else:
@@ -119,10 +141,15 @@ class Steps:
             self.changing[port] = self._row_portions(name, map(itemgetter(port), copy), port)
 
     def _file_portions(self, pattern: str, port: Port) -> Iterator[Portion]:
-        """A portion for each file of a folder or a glob."""
+        """A portion for each file of a folder or a glob, or for each of its frames."""
         for path in sorted(files_in(pattern), key=_natural_order):
             given = assign_sources([(port, Source(path))], [port], self._notes)
-            yield Portion(given[port])
+            value = given[port].value
+            if isinstance(value, Media) and value.kind == "picture":
+                # The other files may have no times, and all rows of a table have the same columns.
+                yield from (portion._replace(seconds=None) for portion in _file_frames(value.source))
+            else:
+                yield Portion(given[port])
 
     def _sound_portions(self, origin: str, file: IO[bytes], port: Port) -> Iterator[Portion]:
         """A portion for each window of a clip."""
@@ -157,6 +184,32 @@ class Steps:
                     pending = []
         if pending:
             self._notes.append(f"{port.name}: left out the last {len(pending)} of its rows, which do not fill a step")
+
+
+def _frame_portions(origin: str, file: IO[bytes], kind: str) -> Iterator[Portion]:
+    """A portion for each frame of a picture or a video."""
+    from flatlite.data.frames import Moment, read_frames
+
+    with errors_about(origin):
+        for number, (picture, seconds) in enumerate(read_frames(file, origin, kind)):
+            yield Portion(Given(origin, picture), seconds, Moment(number, seconds))
+
+
+def _file_frames(source: Source) -> Iterator[Portion]:
+    """A portion for each frame of a file. If there is only one, it is a plain picture, with no moment."""
+    kind, source = source.identified()
+    with source.opened() as file:
+        portions = _frame_portions(source.name, file, kind)
+        first = next(portions)
+        try:
+            second = next(portions, None)
+        except ArgumentError:
+            yield first
+            raise
+        if second is None:
+            yield Portion(first.given)
+        else:
+            yield from chain([first, second], portions)
 
 
 def _rows_of(array: Array, input_size: int) -> Iterator[Array]:
