@@ -22,7 +22,12 @@ SERIES_START = re.compile(b"|".join([JPEG_START, PNG_START, PNM_START, rb"\s*--"
 
 # How a later picture starts, in enough detail that other data does not match by chance.
 NEXT_PICTURE = re.compile(
-    JPEG_START + rb"([\xe0-\xef]..[A-Za-z]{3}|[\xdb\xc0\xc4\xdd\xfe][\0\1])|" + PNG_START + b"|" + PNM_START + rb"[\d#]",
+    JPEG_START
+    + rb"([\xe0-\xef]..[A-Za-z]{3}|[\xdb\xc0\xc4\xdd\xfe][\0\1])|"
+    + PNG_START
+    + b"|"
+    + PNM_START
+    + rb"[\d#]",
     re.S,
 )
 NEXT_PICTURE_LENGTH = 9  # at most

@@ -31,8 +31,28 @@ SUFFIXES = {
     "jsonl": ("jsonl", "ndjson"),
     "csv": ("csv", "tsv"),
     "picture": ("jpg", "jpeg", "png", "bmp", "gif", "webp", "avif", "tif", "tiff", "pgm", "ppm", "heic", "heif"),
-    "video": ("mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "flv", "wmv", "ogv",
-              "y4m", "h264", "h265", "hevc", "mjpg", "mjpeg"),
+    "video": (
+        "mp4",
+        "m4v",
+        "mov",
+        "3gp",
+        "mkv",
+        "webm",
+        "avi",
+        "mpg",
+        "mpeg",
+        "mts",
+        "m2ts",
+        "flv",
+        "wmv",
+        "ogv",
+        "y4m",
+        "h264",
+        "h265",
+        "hevc",
+        "mjpg",
+        "mjpeg",
+    ),
     "sound": ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "m4a", "aac"),
 }
 # How each format starts, for standard input and for files with other suffixes. The first match counts.
@@ -151,7 +171,9 @@ def files_in(text: str) -> list[str]:
 def without_clutter(arguments: Sequence[str]) -> list[str]:
     """The INPUTs that a shell has made of a glob, less any clutter, which its * matches if it has no leading dot."""
     names = map(os.path.basename, arguments)
-    return [path for path, name in zip(arguments, names, strict=True) if name.startswith(".") or not CLUTTER.fullmatch(name)]
+    return [
+        path for path, name in zip(arguments, names, strict=True) if name.startswith(".") or not CLUTTER.fullmatch(name)
+    ]
 
 
 @contextmanager

@@ -51,7 +51,9 @@ class VideoWriter:
                 packet.duration = duration
                 self._container.mux(packet)
         except av.FFmpegError as error:
-            raise ArgumentError(f"a frame of {image.width}x{image.height} cannot be encoded: {error.strerror}") from None
+            raise ArgumentError(
+                f"a frame of {image.width}x{image.height} cannot be encoded: {error.strerror}"
+            ) from None
 
     def close(self) -> None:
         self._container.close()

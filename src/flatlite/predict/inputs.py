@@ -12,7 +12,15 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions, Numbers, fit_to_port, made_up
 from flatlite.data.ports import Endpoint, Port
-from flatlite.data.sources import MEDIA_FORMATS, Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
+from flatlite.data.sources import (
+    MEDIA_FORMATS,
+    Source,
+    describe_inputs,
+    errors_about,
+    find_port,
+    is_literal,
+    read_arrays,
+)
 
 if TYPE_CHECKING:
     from flatlite.data.pictures import Picture
