@@ -66,6 +66,11 @@ class Comparison:
             self._notes.append(
                 f"float rounding alone grows past the tolerance at op {excused.position}, which is no departure"
             )
+        for position, op in dict.fromkeys((layer.position, layer.op) for layer in examination.reordered):
+            self._notes.append(
+                f"rounding reorders near ties in op {position} ({op}), which is no departure; "
+                "later layers are judged on the reference's choice"
+            )
         layer_rows = {layer: _layer_row(layer, finding) for layer, finding in examination.findings.items()}
         output_rows = self._output_rows(_ordinary_run(self._open_tested, feed), reference, examination)
 
@@ -110,7 +115,7 @@ class Comparison:
         rows = []
         for ours, theirs in twin_outputs(self._tested, self._reference, reference.twins).items():
             found = gap(reference.outputs.real(theirs.index), got.real(ours.index))
-            departs = examination.tolerance_of(ours.index).is_exceeded(found, ours.dtype)
+            departs = examination.output_departs(ours.index, found, got)
             rows.append({"name": ours.name, **found._asdict(), "departs": departs})
         return rows
 

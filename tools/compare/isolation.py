@@ -32,6 +32,7 @@ class IsolatedGraph:
         self._reference = reference
         self._correct_before: float = inf
         self._perturbed: set[Layer] = set()
+        self.always_corrected: set[Layer] = set()  # in every run, whatever its `correct_before`
         layers = [layer for layer in reference if not layer.tensor.is_variable]  # its readers also write it
 
         @custom_op(CORRECT)
@@ -56,7 +57,8 @@ class IsolatedGraph:
 
     def _value_for_readers(self, layer: Layer, result: Array) -> Array:
         """What the op `Correct` gives for a layer's result in the present run."""
-        if layer.position < self._correct_before and result.shape == self._reference[layer].shape:
+        is_corrected = layer.position < self._correct_before or layer in self.always_corrected
+        if is_corrected and result.shape == self._reference[layer].shape:
             return self._reference[layer]
         if layer in self._perturbed:
             factors = np.random.default_rng(layer.position).choice(LAST_BIT_FACTORS, result.shape)

@@ -6,18 +6,23 @@ runs on the reference's inputs (see `isolation.py`). A layer departs if either e
 Sound ops differ in their last bits, and a graph can amplify that, as where a last bit moves a quantised value by a
 whole step. So where only rounding leads to a layer, a trial run measures how far last bits carry, and the layer's
 tolerance is widened to match.
+
+Rounding can also reorder near ties in an op such as TOPK_V2 (see `ties.py`). That is no departure either, and the
+layers after it are then judged on a run in which the op hands on the reference's choice.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from math import isfinite
+from math import inf, isfinite
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from flatlite.base.arrays import Array
 from flatlite.interpreter.introspection import GraphView
 from flatlite.tools.compare.isolation import IsolatedGraph
 from flatlite.tools.compare.layers import Gap, Layer, Values, gap, values_of
+from flatlite.tools.compare.ties import INDEX_RESULT, are_near_ties, choices_of, chosen_scores
 from flatlite.tools.loading import BUILT_IN_BACKENDS
 
 # Relative errors.
@@ -76,23 +81,44 @@ class Examination:
         tolerance: Tolerance,
         is_same_model: bool,
     ) -> None:
+        self._tested = tested
         self._reference = reference
         self._twins = twins
         self._tolerance = tolerance
         right_values = {layer: reference.stored_as(twin, layer.tensor) for layer, twin in twins.items()}
         self._isolated = IsolatedGraph(tested, right_values)
         accumulated = self._gaps(tested, twins)
-        own = self._gaps(self._isolated.run(), twins)
+        self._by_tensor = {layer.tensor_index: layer for layer in twins}
+        isolated = self._isolated.run()
+        own = self._gaps(isolated, twins)
+        wrong_alone = {layer for layer in twins if tolerance.is_exceeded(own[layer], layer.tensor.dtype)}
+        self._wrong_alone = {layer for layer in wrong_alone if not self._is_tie_of_requantising(layer, isolated)}
 
-        self._widened: dict[int, Tolerance] = {}
-        if tolerance.is_exact:
-            self._widened = self._tolerances_for_rounding(_reached_only_by_rounding(tested, own, is_same_model))
+        self._sound = _reached_only_by_rounding(tested, own, is_same_model)
+        self._widened = self._tolerances_for_rounding()
+        self.reordered: list[Layer] = []  # the choices that differ only in near ties
+        self._judged = dict(accumulated)  # each layer's error, without what those choices cause
+        self._set_near_ties_aside()
 
         self.findings: dict[Layer, Finding] = {}
         for layer in twins:
-            departs = self._departs(layer, accumulated[layer])
-            departs_alone = tolerance.is_exceeded(own[layer], layer.tensor.dtype)
-            self.findings[layer] = Finding(accumulated[layer], departs, own[layer], departs_alone)
+            departs = self._departs(layer, self._judged[layer])
+            self.findings[layer] = Finding(accumulated[layer], departs, own[layer], layer in self._wrong_alone)
+
+    def output_departs(self, tensor_index: int, found: Gap, run: Values) -> bool:
+        """Whether an output of another run of the tested model departs, given its error.
+
+        After near ties, that error says nothing, so the output is judged as its layer was.
+        """
+        if not self.tolerance_of(tensor_index).is_exceeded(found, run.tensors[tensor_index].dtype):
+            return False
+        layer = self._by_tensor.get(tensor_index)
+        ties = {choice.tensor_index for choice in self.reordered}
+        if tensor_index in _downstream(self._tested, ties - {tensor_index}):
+            return bool(layer and self.findings[layer].departs)
+        if layer and self._is_choice(layer) and not self.findings[layer].departs_alone:
+            return not self._is_near_tie(layer, run)
+        return True
 
     def tolerance_of(self, tensor_index: int) -> Tolerance:
         """The tolerance for a tensor's accumulated error."""
@@ -101,7 +127,7 @@ class Examination:
     def first_excused(self) -> Layer | None:
         """The first layer that would depart if its tolerance had not been widened for rounding."""
         for layer, finding in self.findings.items():
-            if not finding.departs and self._tolerance.is_exceeded(finding.accumulated, layer.tensor.dtype):
+            if not finding.departs and self._tolerance.is_exceeded(self._judged[layer], layer.tensor.dtype):
                 return layer
         return None
 
@@ -135,11 +161,75 @@ class Examination:
         results = [layer for layer in self.findings if layer.position == position]
         return max(results, key=lambda layer: self.findings[layer].own.relative_error)
 
-    def _tolerances_for_rounding(self, sound: list[Layer]) -> dict[int, Tolerance]:
+    def _set_near_ties_aside(self) -> None:
+        """Find the choices that differ only in near ties, and measure the later layers again without their effect."""
+        after_ties: set[int] = set()
+        for layer in self._twins:
+            if not (self._is_choice(layer) and self._judged[layer].differing) or layer in self._wrong_alone:
+                continue
+            run = self._isolated.run(correct_before=0) if layer.tensor_index in after_ties else self._tested
+            if not self._is_near_tie(layer, values_of(run)):
+                continue
+            self.reordered.append(layer)
+            self._isolated.always_corrected.add(layer)
+            after_ties = _downstream(self._tested, {choice.tensor_index for choice in self.reordered})
+            later = [each for each in self._twins if each.tensor_index in after_ties and each not in self.reordered]
+            self._judged |= self._gaps(self._isolated.run(correct_before=0), later)
+            self._judged[layer] = Gap(0.0, 0.0, 0, self._judged[layer].size)
+        if self.reordered:  # the trial runs had measured the same ties
+            self._widened = self._tolerances_for_rounding()
+
+    def _is_choice(self, layer: Layer) -> bool:
+        return layer.tensor_index in choices_of(self._tested.subgraph.operators[layer.position])
+
+    def _is_near_tie(self, choice: Layer, run: Values) -> bool:
+        """Whether a choice in a run differs from the reference's only as the tolerated errors of its inputs explain."""
+        operator = self._tested.subgraph.operators[choice.position]
+        inputs = [self._by_tensor[index] for index in operator.inputs if index in self._by_tensor]
+        inexact = [layer for layer in inputs if self._judged[layer].differing]
+        if not inexact or any(self._departs(layer, self._judged[layer]) for layer in inexact):
+            return False
+        if choice.op not in INDEX_RESULT:
+            return choice in self._sound
+
+        scores = self._by_tensor.get(operator.inputs[0])
+        chosen = scores and self._chosen(choice, run, self._reference.real(self._twins[scores]))
+        if not (scores and chosen):
+            return False
+        relative_error = inf if scores in self._sound else self.tolerance_of(scores.tensor_index).relative_error
+        return are_near_ties(*chosen, self._judged[scores].max_error, relative_error)
+
+    def _is_tie_of_requantising(self, layer: Layer, isolated: GraphView) -> bool:
+        """Whether an op alone chooses otherwise only among scores that became equal when they were given its type."""
+        operator = self._tested.subgraph.operators[layer.position]
+        if layer.op not in INDEX_RESULT or not self._is_choice(layer):
+            return False
+        scores = self._by_tensor.get(operator.inputs[0])
+        if scores is None:
+            return False
+        seen = self._reference.stored_as(self._twins[scores], scores.tensor)
+        is_requantised = not np.array_equal(seen, self._reference.read(self._twins[scores]))
+        chosen = self._chosen(layer, values_of(isolated), seen)
+        return bool(is_requantised and chosen and np.array_equal(*chosen))
+
+    def _chosen(self, choice: Layer, run: Values, scores: Array) -> tuple[Array, Array] | None:
+        """The scores at a run's indices and at the reference's, or None if the two cannot be compared."""
+        operator = self._tested.subgraph.operators[choice.position]
+        axis = int(self._tested.read(operator.inputs[1]).item()) if choice.op.startswith("ARG_") else None
+        ours = chosen_scores(scores, run.read(choice.tensor_index), axis)
+        theirs = chosen_scores(scores, self._reference.read(self._twins[choice]), axis)
+        if ours is None or theirs is None or ours.shape != theirs.shape:
+            return None
+        return ours, theirs
+
+    def _tolerances_for_rounding(self) -> dict[int, Tolerance]:
         """How far rounding alone carries in each of the sound layers, by tensor index.
 
         The ops run one by one here. Fused ops may round otherwise, so a second run tries other last bits.
         """
+        if not self._tolerance.is_exact:
+            return {}
+        sound = self._sound
         unfused = self._gaps(self._isolated.run(correct_before=0), sound)
         inexact = [layer for layer in sound if unfused[layer].differing]
         if not inexact:
@@ -148,7 +238,7 @@ class Examination:
         tolerances = {}
         for layer in sound:
             reach = max(perturbed[layer].relative_error, unfused[layer].relative_error)
-            if reach:
+            if reach and layer not in self._isolated.always_corrected:
                 tolerances[layer.tensor_index] = Tolerance(min(max(SLACK * reach, ROUNDING), QUANTIZING))
         return tolerances
 
@@ -176,8 +266,14 @@ def _reached_only_by_rounding(graph: GraphView, own: Mapping[Layer, Gap], is_sam
         noise = OUR_NOISE if is_ours and is_same_model else OTHER_NOISE
         return own[layer].relative_error > noise
 
-    tainted = {layer.tensor_index for layer in own if is_suspect(layer)}
-    for operator in operators:
-        if not tainted.isdisjoint(operator.inputs):
-            tainted.update(operator.outputs or operator.inputs)  # an op with no result writes a resource
+    tainted = _downstream(graph, {layer.tensor_index for layer in own if is_suspect(layer)})
     return [layer for layer in own if layer.tensor_index not in tainted]
+
+
+def _downstream(graph: GraphView, tensors: set[int]) -> set[int]:
+    """These tensors, and all that depend on them."""
+    reached = set(tensors)
+    for operator in graph.subgraph.operators:
+        if not reached.isdisjoint(operator.inputs):
+            reached.update(operator.outputs or operator.inputs)  # an op with no result writes a resource
+    return reached
