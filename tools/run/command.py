@@ -47,7 +47,11 @@ def run(
         str | None, Option(metavar="FILE", help="Class names, one a line. By default, from the model's metadata.")
     ] = None,
     draw: Annotated[
-        str | None, Option(metavar="FILE", help="Paint the answer on the picture. For many runs, name a folder.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Paint the answer on the picture. For many runs, name a folder, or with --stream an .mp4.",
+        ),
     ] = None,
     mask: Annotated[
         str | None, Option(metavar="FILE", help="Write each pixel's class as a .png. For many runs, name a folder.")
@@ -95,7 +99,7 @@ def run(
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
 ) -> int:
-    """Run a model on arrays, tables, pictures or sound.
+    """Run a model on arrays, tables, pictures, video or sound.
 
     Inputs go by position, or as NAME=INPUT. Each conversion is reported on standard error.
 
@@ -105,6 +109,7 @@ def run(
       flatlite run model.tflite ids=[1,2,3] mask=mask.csv --json
       flatlite run model.tflite photo.jpg --labels labels.txt --top 3
       flatlite run model.tflite photo.jpg --draw found.png
+      flatlite run model.tflite clip.mp4 --stream --answers --draw found.mp4
       flatlite run model.tflite photos/ --each --top 1 -o results.csv
       flatlite run model.tflite recording.wav --timeline
       flatlite run model.tflite yes.wav --front-end features.tflite
@@ -123,7 +128,7 @@ def run(
     settle_multipose_size(endpoint)
 
     unnamed_inputs = [split_name(argument, endpoint.inputs)[1] for argument in arguments]
-    album = Album({"--draw": draw, "--mask": mask}, unnamed_inputs, is_many=mode is not None)
+    album = Album({"--draw": draw, "--mask": mask}, unnamed_inputs, is_many=mode is not None, is_stream=stream)
     refuse_overwriting([("-o", output), *album.targets()], [model, labels, front_end, *(ops or ()), *unnamed_inputs])
     records_as_json = suffix == ".jsonl" if output else json
     destination = Destination(output, records_as_json, answers, album, is_live=stream)
@@ -155,9 +160,10 @@ def run(
         steps = run_steps(job, arguments, carry or [], is_live=stream, notes=notes)
         if timeline:
             return write_timeline(steps, threshold, destination, notes)
-        if suffix in ARRAY_SUFFIXES:
-            return write_arrays(steps, destination, json, notes)
-        return write_records(steps, destination, notes)
+        with album.filming():
+            if suffix in ARRAY_SUFFIXES:
+                return write_arrays(steps, destination, json, notes)
+            return write_records(steps, destination, notes)
 
     result = job(read_arguments(arguments, endpoint.inputs, notes), notes)
     if top and not (result.rankings or result.answer or is_summary):

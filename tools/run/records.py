@@ -56,7 +56,7 @@ class Recorder:
             answer = result.answer
             if not answers_only:
                 outputs = result.values()
-            self._destination.album.save(result.picture, result.files)
+            self._destination.album.save(result)
 
         if self._destination.as_json:
             record = dict(fields)

@@ -25,14 +25,14 @@ def write_result(result: Result, destination: Destination, print_json: bool, not
     require_fitting_format(path, result)
 
     # The pictures are saved here, so a recorder must not save them again.
-    pictures = result.files
+    with_pictures = result
     result = result._replace(files={})
     if path:
         with atomic_output(path, binary=suffix in ARRAY_SUFFIXES) as file:
             _write_file(file, suffix, result, destination)
-            destination.album.save(result.picture, pictures)  # within the block: if this fails, no file is left
+            destination.album.save(with_pictures)  # within the block: if this fails, no file is left
     else:
-        destination.album.save(result.picture, pictures)
+        destination.album.save(with_pictures)
 
     Reporter()(notes)
     if print_json:

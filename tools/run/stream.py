@@ -147,7 +147,7 @@ def write_arrays(
             for name, array in result.arrays.items():
                 if finished and array.shape != finished[0][name].shape:
                     raise ArgumentError(f"output {name!r} has another shape at step {len(finished)}: write .jsonl")
-            destination.album.save(result.picture, result.files)
+            destination.album.save(result)
             finished.append(result.arrays)
     except BaseException as cause:
         if finished:

@@ -17,7 +17,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.data.buffering import Lookahead
 
 try:
-    import av
+    import av as av  # for the other modules too, so that its absence has one message
     import av.logging
 except ImportError as error:
     raise ArgumentError(f"video and M4A need pip install '.[video]' in a clone of flatlite ({error})") from None

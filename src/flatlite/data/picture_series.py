@@ -21,16 +21,10 @@ PNM_START = rb"P[56]\s"
 SERIES_START = re.compile(b"|".join([JPEG_START, PNG_START, PNM_START, rb"\s*--"]))  # the last is multipart HTTP
 
 # How a later picture starts, in enough detail that other data does not match by chance.
-NEXT_PICTURE = re.compile(
-    JPEG_START
-    + rb"([\xe0-\xef]..[A-Za-z]{3}|[\xdb\xc0\xc4\xdd\xfe][\0\1])|"
-    + PNG_START
-    + b"|"
-    + PNM_START
-    + rb"[\d#]",
-    re.S,
-)
-NEXT_PICTURE_LENGTH = 9  # at most
+NEXT_JPEG = JPEG_START + rb"([\xe0-\xef]..[A-Za-z]{3}|[\xdb\xc0\xc4\xdd\xfe][\0-\2])"
+NEXT_PNM = PNM_START + rb"(\d{1,5}\s\d{1,5}\s\d|#[ -~]{8})"
+NEXT_PICTURE = re.compile(b"|".join([NEXT_JPEG, PNG_START, NEXT_PNM]), re.S)
+NEXT_PICTURE_LENGTH = 16  # at most
 FILLER = re.compile(rb"[\0\xff\s -~]*")  # a camera's padding, or the headers of multipart HTTP
 
 JPEG_MARKER = re.compile(rb"\xff[^\0\1\xd0-\xd7\xff]")  # but for those that lie within a scan

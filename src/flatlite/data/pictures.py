@@ -56,7 +56,7 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
             from pillow_heif import HeifImageFile
         except ImportError as error:
             raise ArgumentError(f"HEIC needs pip install '.[heic]' in a clone of flatlite ({error})") from None
-        return HeifImageFile(file)
+        return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def video_frames(stream: Lookahead) -> Iterator[tuple[Picture, tuple[float, floa
     with open_container(stream) as container:
         track = _video_track(container)
         if track is None:
-            raise ArgumentError("it has no video track")
+            raise ArgumentError("it has no video track; to stream a recording, give its file")
         clock = _Clock(track)
         converter = av.video.reformatter.VideoReformatter()
         turn = None

@@ -43,7 +43,7 @@ class VideoWriter:
         try:
             rgb = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame = self._converter.reformat(
-                rgb, format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG", threads=1
+                rgb, format="yuv420p", dst_colorspace=BT709, dst_color_range=LIMITED_RANGE, threads=1
             )
             frame.pts = self._last_tick
             frame.time_base = TIME_BASE
