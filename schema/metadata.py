@@ -1,7 +1,7 @@
 """What a model says about itself: its TFLITE_METADATA buffer and the files attached to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from flatlite.base.errors import ModelError
 from flatlite.base.limits import Limits
@@ -13,6 +13,24 @@ from flatlite.schema.wire.layout import Layout, Record
 _LAYOUT = Layout("metadata.fbs")
 _AXIS_LABELS = _LAYOUT.members("AssociatedFileType").index("TENSOR_AXIS_LABELS")
 _VALUE_LABELS = _LAYOUT.members("AssociatedFileType").index("TENSOR_VALUE_LABELS")
+_UNITS = _LAYOUT.members("ProcessUnitOptions")
+_NORMALIZATION = _UNITS.index("NormalizationOptions")
+# For each tokeniser's options: its kind, and the field that names its vocabulary.
+_TOKENIZERS = {
+    _UNITS.index("RegexTokenizerOptions"): ("regex", "vocab_file"),
+    _UNITS.index("BertTokenizerOptions"): ("WordPiece", "vocab_file"),
+    _UNITS.index("SentencePieceTokenizerOptions"): ("SentencePiece", "sentencepiece_model"),
+}
+
+
+@dataclass(frozen=True)
+class TokenizerMetadata:
+    """How text becomes the token ids that a model takes."""
+
+    kind: str  # "regex", "WordPiece" or "SentencePiece"
+    vocabulary: bytes = field(repr=False)  # the attached file, or nothing if it is missing
+    delimiter: bytes  # the regular expression between words, for "regex"
+    is_for_bert: bool  # it belongs to the whole graph, and fills three inputs: ids, a mask and segments
 
 
 @dataclass(frozen=True)
@@ -27,6 +45,7 @@ class TensorMetadata:
     channels: int = 0
     labels: tuple[str, ...] = ()
     labels_name_values: bool = False  # the tensor holds class numbers, rather than a score for each class
+    tokenizer: TokenizerMetadata | None = None
 
 
 @dataclass(frozen=True)
@@ -60,13 +79,16 @@ def read_metadata(model: Model, limits: Limits = Limits()) -> Metadata:
         return (*given, *missing)
 
     main = model.subgraphs[0]
+    inputs = tensors("input", len(main.inputs))
+    if tokenizer := _tokenizer(described.get("input_process_units", []), files, is_for_bert=True):
+        inputs = tuple(replace(about, tokenizer=about.tokenizer or tokenizer) for about in inputs)
     return Metadata(
         name=text(root.get("name", b"")),
         description=text(root.get("description", b"")),
         version=text(root.get("version", b"")),
         author=text(root.get("author", b"")),
         license=text(root.get("license", b"")),
-        inputs=tensors("input", len(main.inputs)),
+        inputs=inputs,
         outputs=tensors("output", len(main.outputs)),
         files=files,
     )
@@ -85,8 +107,10 @@ def _decode(data: memoryview | None, limits: Limits) -> Record:
 def _tensor(record: Record, files: Mapping[str, bytes], labels: dict[str, tuple[str, ...]]) -> TensorMetadata:
     """Read one tensor's record. `labels` keeps the lines of each label file that has been read, by its name."""
     audio = record.get("content", {}).get("content_properties") or {}
-    # Our schema decodes only the options of a normalisation, so any that are there are those.
-    normalizations = [unit["options"] for unit in record.get("process_units", []) if unit.get("options")]
+    units = record.get("process_units", [])
+    normalizations = [
+        unit["options"] for unit in units if unit.get("options") and unit["options_type"] == _NORMALIZATION
+    ]
     normalization = normalizations[0] if normalizations else {}
     # Later label files are translations of the first.
     label_files = [
@@ -104,4 +128,18 @@ def _tensor(record: Record, files: Mapping[str, bytes], labels: dict[str, tuple[
         channels=audio.get("channels", 0),
         labels=labels.get(label_file, ()),
         labels_name_values=bool(label_files) and label_files[0]["type"] == _VALUE_LABELS,
+        tokenizer=_tokenizer(units, files, is_for_bert=False),
     )
+
+
+def _tokenizer(units: list[Record], files: Mapping[str, bytes], is_for_bert: bool) -> TokenizerMetadata | None:
+    """The first tokeniser among some process units. Only the regex tokeniser is defined for a single tensor."""
+    for unit in units:
+        if unit.get("options") and unit["options_type"] in _TOKENIZERS:
+            kind, vocabulary_field = _TOKENIZERS[unit["options_type"]]
+            if is_for_bert or kind == "regex":
+                named = unit["options"].get(vocabulary_field) or [{}]
+                vocabulary = files.get(text(named[0].get("name", b"")), b"")
+                delimiter = bytes(unit["options"].get("delim_regex_pattern", b""))
+                return TokenizerMetadata(kind, vocabulary, delimiter, is_for_bert)
+    return None

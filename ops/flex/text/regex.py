@@ -93,14 +93,24 @@ def _matches(context: Context, regex: Any, text: bytes) -> Iterator[Any]:
             at = last_end = match.end()
 
 
-def _searchable(context: Context, regex: Any, text: bytes) -> bytes:
+def search_work(regex: Any, text: bytes) -> int:
     """One search cannot be interrupted. At worst it runs the whole program, and copies each group, for each byte."""
-    work = len(text) * regex.programsize * (WORK_PER_STEP + 16 * regex.groups)
-    context.limits.check("op_work", work, "its search")
+    return int(len(text) * regex.programsize * (WORK_PER_STEP + 16 * regex.groups))
+
+
+def _searchable(context: Context, regex: Any, text: bytes) -> bytes:
+    context.limits.check("op_work", search_work(regex, text), "its search")
     return text
 
 
 def _compiled(context: Context, pattern: bytes, captures: bool) -> Any:
+    regex = compile_pattern(pattern, captures)
+    context.limits.check("tensor_bytes", 32 * regex.programsize * regex.groups, "its search")
+    return regex
+
+
+def compile_pattern(pattern: bytes, captures: bool) -> Any:
+    """Compile a model's regular expression with RE2, whose searches take linear time."""
     try:
         import re2
     except ImportError:
@@ -112,9 +122,7 @@ def _compiled(context: Context, pattern: bytes, captures: bool) -> Any:
     options = re2.Options()
     options.log_errors, options.never_capture = False, not captures
     try:
-        regex = re2.compile(pattern, options)
+        return re2.compile(pattern, options)
     except re2.error as error:
         reason = error.args[0][:80].decode(errors="replace")
         raise OpError(f"RE2 refuses the pattern {pattern[:80]!r}: {reason}") from None
-    context.limits.check("tensor_bytes", 32 * regex.programsize * regex.groups, "its search")
-    return regex

@@ -31,6 +31,11 @@ class Port:
     def name(self) -> str:
         return self.names[0]
 
+    @property
+    def is_tokenized(self) -> bool:
+        """Whether it takes text as well as token ids, because the model's metadata has a tokeniser for it."""
+        return self.about.tokenizer is not None and self.dtype != object
+
     def __str__(self) -> str:
         type_name = "string" if self.dtype == object else self.dtype
         return f"{self.name!r} ({type_name}{list(self.pattern)})"

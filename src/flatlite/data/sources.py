@@ -181,7 +181,10 @@ def _from_json(text: str, ports: Sequence[Port], is_json_lines: bool) -> dict[Po
     fields = value if isinstance(value, dict) else {"": value}
     arrays = {}
     for port, key in match_keys(list(fields), ports).items():
-        array = json_array(fields[key], as_strings=port.dtype == object)
+        is_for_tokenizer = port.is_tokenized and all(
+            isinstance(item, str) for item in np.array(fields[key], object).flat
+        )
+        array = json_array(fields[key], as_strings=port.dtype == object or is_for_tokenizer)
         arrays[port] = Numbers(array, is_text=True)
     return arrays
 

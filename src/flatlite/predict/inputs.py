@@ -114,10 +114,31 @@ def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
         raise ArgumentError(f"nothing was given for input {', '.join(map(str, missing))}")
 
 
+def takes_text(endpoint: Endpoint) -> bool:
+    """Whether a model's first input takes plain text: as a string, or through a tokeniser in its metadata."""
+    return any(port.dtype == object or port.is_tokenized for port in endpoint.inputs[:1])
+
+
+def tokenized(given: Mapping[Port, Given], ports: Sequence[Port], notes: list[str]) -> dict[Port, Given]:
+    """The same inputs, with token ids in place of any text for a tokeniser. One text may fill several of `ports`."""
+    result = dict(given)
+    for port, (origin, value) in given.items():
+        if port.is_tokenized and isinstance(value, Numbers) and value.array.dtype.kind in "SUO":
+            from flatlite.predict.text_inputs import token_arrays
+
+            with errors_about(origin):
+                for filled, ids in token_arrays(value.array, port, ports, notes).items():
+                    if filled is not port and filled in given:
+                        raise ArgumentError(f"a text also fills input {filled}, so give it nothing else")
+                    result[filled] = Given(origin, Numbers(ids, is_text=True))
+    return result
+
+
 def to_feeds(
     given: Mapping[Port, Given], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
 ) -> list[PortArrays]:
     """Convert what each input was given. The result is one feed, or one for each window of a long clip."""
+    given = tokenized(given, endpoint.inputs, notes)
     require_all(given, endpoint.inputs)
     windows: dict[Port, list[Array]] = {}
     for port, (origin, value) in given.items():
@@ -180,6 +201,7 @@ def _refuse_unused_options(given: Mapping[Port, Given], settings: ConversionOpti
 def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]) -> PortArrays:
     """A single feed, for commands that can do without real data: whatever is not given is made up."""
     given = read_arguments(arguments, endpoint.inputs, notes, advice=". This command takes one set of inputs")
+    given = tokenized(given, endpoint.inputs, notes)
     for port in endpoint.inputs:
         if port not in given:
             notes.append(f"{port.name}: made up, as no input was given")
