@@ -12,6 +12,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import find_port
+from flatlite.predict.calibration import calibrated
 from flatlite.predict.inputs import Given, Media
 from flatlite.predict.job import Job
 from flatlite.predict.labels import Labels
@@ -102,7 +103,7 @@ class Classifier:
         scores = array.reshape(-1, self.score_count).mean(axis=0, dtype=np.float32)
         if np.isnan(scores).any():
             raise ArgumentError("a score is NaN")
-        return np.asarray(scores)
+        return calibrated(np.asarray(scores), self.output, notes)
 
     def settle_threshold(self, first_scores: Sequence[Array], threshold: float | None, notes: list[str]) -> None:
         """Tell from the first samples whether a lone score is a logit, and set the threshold, unless one is given."""

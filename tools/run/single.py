@@ -116,7 +116,7 @@ def _describe_entry(entry: Entry, show_object: bool) -> str:
     parts = []
     if "share" in entry:
         parts.append(f"{entry['share']:8.1%}")
-    elif "score" in entry:
+    elif entry.get("score") is not None:
         parts.append(f"{entry['score']:8.4g}")
 
     if entry["label"]:

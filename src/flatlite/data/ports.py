@@ -12,6 +12,7 @@ from flatlite.interpreter import Interpreter
 from flatlite.interpreter.introspection import GraphView
 from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata
 from flatlite.schema.model import Model, Tensor
+from flatlite.schema.ultralytics import ExportNote
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,7 @@ class Endpoint:
         graph = self.graph
         subgraph = graph.subgraph
         metadata = usable_metadata(graph.model, notes) if graph.index == 0 else None  # it describes only the main graph
+        self.metadata = metadata
         signatures = [
             each
             for each in graph.model.signatures
@@ -120,6 +122,11 @@ class Endpoint:
     @property
     def model(self) -> Model:
         return self.graph.model
+
+    @property
+    def export(self) -> ExportNote:
+        """What the model says of itself if Ultralytics exported it. Otherwise it is empty."""
+        return self.metadata.export if self.metadata else ExportNote()
 
     @property
     def graph(self) -> GraphView:

@@ -12,6 +12,7 @@ from flatlite.data.conversion import ConversionOptions, Numbers, affine_text, de
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import errors_about
 from flatlite.predict.answers.answer import Answer, Question
+from flatlite.predict.calibration import calibrated
 from flatlite.predict.inputs import Given, PortArrays, decoded_picture, kind_of, to_feeds
 from flatlite.predict.labels import Labels
 from flatlite.predict.ranking import rank_outputs
@@ -72,7 +73,7 @@ class Job:
         elif self.question and self.question.is_required:
             raise ArgumentError("--draw, --mask, --answers and --kind need one input that is a picture")
 
-        rankings = self._rank(scores, result.answer)
+        rankings = self._rank(scores, result.answer, notes)
         if self._threshold is not None and not _uses_threshold(result.answer, rankings):
             notes.append("--threshold is not used: it is for boxes, key points, maps of one class and --timeline")
         if rankings and len(runs) > 1:
@@ -102,16 +103,23 @@ class Job:
                 scores[port] = arrays[port]
         return arrays, scores
 
-    def _rank(self, scores: Mapping[Port, Array], answer: Answer | None) -> dict[Port, Any]:
+    def _rank(self, scores: Mapping[Port, Array], answer: Answer | None, notes: list[str]) -> dict[Port, Any]:
         """The best classes of the outputs, if any were asked for."""
         if not self.top:
             return {}
+        # Where an output holds class numbers, the scores beside it are those of boxes, and not one for each class.
+        if not any(port.about.labels_name_values for port in scores) and not (answer and "boxes" in answer.lists):
+            scores = {port: calibrated(array, port, notes) for port, array in scores.items()}
         try:
-            return rank_outputs(scores, self.labels, self.top, self._threshold)
+            rankings = rank_outputs(scores, self.labels, self.top, self._threshold)
         except ArgumentError:
             if answer:  # the labels are for its classes, which are no output's last axis
                 return {}
             raise
+        for port in rankings:
+            if answer and port.name in answer.rankings:
+                rankings[port] = answer.rankings[port.name][: self.top]
+        return rankings
 
     def _answer(
         self, question: Question, picture: "Picture", port: Port, fed: Array, outputs: PortArrays, notes: list[str]
@@ -122,7 +130,9 @@ class Job:
         """
         from flatlite.predict.answers.evidence import Evidence
         from flatlite.predict.answers.kinds import find_answer
+        from flatlite.predict.fitting import placement
         from flatlite.predict.picture_inputs import size_in
+        from flatlite.predict.preprocessing import fit_for
 
         real_outputs = {}
         for output, array in outputs.items():
@@ -133,7 +143,7 @@ class Job:
             endpoint=self.endpoint,
             outputs=real_outputs,
             picture_size=picture.image.size,
-            input_size=size_in(fed, port),
+            placement=placement(picture.image.size, size_in(fed, port), fit_for(self.endpoint, port, self.settings)),
             labels=self.labels,
             question=question,
             notes=notes,

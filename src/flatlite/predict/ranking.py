@@ -17,6 +17,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.data.conversion import dequantized
 from flatlite.data.ports import Port
+from flatlite.predict.calibration import sigmoid
 from flatlite.predict.labels import Labels
 
 DEFAULT_TOP = 5
@@ -43,7 +44,11 @@ def rank_outputs(
     for port, array in numeric.items():
         own_labels = labels or Labels(port.about.labels)
         if port.about.labels_name_values:
-            value_names = own_labels.for_classes(len(port.about.labels)) or own_labels.lines
+            class_count = len(port.about.labels)
+            value_names = own_labels.for_classes(class_count)
+            if value_names is None and labels and class_count and not labels.for_classes(class_count - 1):
+                raise labels.misfit(str(class_count))
+            value_names = value_names or own_labels.lines
             rankings[port] = _rank_class_numbers(array, value_names, top)
             continue
         names = own_labels.for_classes(array.shape[-1])
@@ -126,7 +131,7 @@ def class_entry(index: Any, names: Sequence[str]) -> Entry:
 def reaches_threshold(scores: Array, threshold: float) -> Array:
     """Where a class's probability reaches the threshold. Scores that cannot be probabilities are taken as logits."""
     if not are_probabilities(scores):
-        scores = (1 + np.tanh(scores / 2)) / 2  # the sigmoid, in a form that cannot overflow
+        scores = sigmoid(scores)
     return scores >= threshold
 
 

@@ -301,7 +301,7 @@ def heights(folder):
 def test_many_pictures(cli, mode):
     folder_of("a.jpg", "a.png", "b.bmp", "b.png/a.jpg")
     model, inputs = saying(yolo()[None]), f"../{Path.cwd().name}/in"
-    table = rows(cli("run", model, inputs, mode, "--answers", "--draw", "out").out)
+    table = rows(cli("run", model, inputs, mode, "--fit", "stretch", "--answers", "--draw", "out").out)
     assert [(row["index"], row["bottom"]) for row in table] == [(i, f"{80.0 * n}") for n in (1, 2, 3, 4) for i in "10"]
     assert table[0]["input"] == os.path.join(inputs, "a.jpg")
     assert heights("out") == {"a.jpg.png": 200, "a.png": 400, "b.bmp.png": 600, "b.png/a.png": 800}

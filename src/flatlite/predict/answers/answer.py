@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from flatlite.base.arrays import Array
 from flatlite.data.ports import Endpoint
 
-KINDS = ("ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes")
+YOLO_KINDS = ("yolov5", "yolov8", "yolo-pose", "yolo-nms", "rt-detr")
+KINDS = ("ssd", "mediapipe", *YOLO_KINDS, "pose", "mask", "classes")
 BOX_SIDES = ("left", "top", "right", "bottom")
 # The lists that an answer may have, and the fields of their entries.
 COLUMNS = {
@@ -38,7 +39,8 @@ class Answer(NamedTuple):
     size: tuple[int, int]  # the upright picture's width and height
     outputs: Sequence[str]  # the names of those that it was read from
     lists: dict[str, Entries]  # by the keys of COLUMNS
-    mask: Array | None = None  # class numbers, at the model's resolution
+    mask: Array | None = None  # class numbers over the whole picture, at about the model's resolution
+    rankings: Mapping[str, Entries] = {}  # of outputs whose own ranking would be of the input, and not of the picture
 
     def fields(self) -> dict[str, Any]:
         """The answer as a JSON object."""

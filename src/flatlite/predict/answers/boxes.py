@@ -1,6 +1,6 @@
 """Bounding boxes: what all detectors share, and the reader for an SSD (single-shot detector).
 
-Throughout, `corners` has a row for each box: its left, top, right and bottom, as fractions of the picture.
+Throughout, `corners` has a row for each box: its left, top, right and bottom, as fractions of the model's input.
 """
 
 from collections.abc import Sequence
@@ -9,24 +9,52 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.data.ports import Port
+from flatlite.ops.geometry.boxes import intersection_over_union
 from flatlite.predict.answers.answer import BOX_SIDES, Answer, Entries
 from flatlite.predict.answers.evidence import Evidence
+from flatlite.predict.calibration import calibrated_by_class
 from flatlite.predict.ranking import as_class_numbers, class_entry
 
+MAX_BOXES = 300  # that suppression keeps
 SSD_THRESHOLD = 0.5
 # The results of TFLite_Detection_PostProcess, in its order.
 BOXES, CLASSES, SCORES, BOX_COUNT = range(4)
 
 
-def best_rows(corners: Array, scores: Array, threshold: float) -> Array:
+def to_corners(boxes: Array) -> Array:
+    """Boxes that are a centre's x and y, a width and a height, as corners."""
+    centres = boxes[:, :2]
+    half_sizes = boxes[:, 2:] / 2
+    return np.hstack([centres - half_sizes, centres + half_sizes])
+
+
+def best_rows(evidence: Evidence, corners: Array, scores: Array, threshold: float) -> Array:
     """The indices of the boxes that reach the threshold, best first.
 
-    A box must also cover some of the picture, which padding does not.
+    A box must also cover some of the picture, unlike one in the bars beside it, or a row of zeros that fills a table.
     """
-    inside = corners.clip(0, 1)
+    rows = np.flatnonzero(scores >= threshold)
+    inside = evidence.placement.to_picture(corners[rows]).clip(0, 1)
     has_area = (inside[:, 2:] > inside[:, :2]).all(axis=1)
-    rows = np.flatnonzero((scores >= threshold) & has_area)
+    rows = rows[has_area]
     return rows[np.argsort(-scores[rows], kind="stable")]
+
+
+def overlapping_groups(rows: Array, corners: Array, max_overlap: float, classes: Array | None = None) -> list[Array]:
+    """Non-maximum suppression of `rows`, which are best first. Each group is a kept row, then those that it suppresses.
+
+    A box suppresses those that it overlaps by over `max_overlap`, and only in its own class if `classes` are given.
+    """
+    groups: list[Array] = []
+    while len(rows) and len(groups) < MAX_BOXES:
+        best = rows[0]
+        in_group = intersection_over_union(corners[best], corners[rows]) > max_overlap
+        if classes is not None:
+            in_group &= classes[rows] == classes[best]
+        in_group[0] = True
+        groups.append(rows[in_group])
+        rows = rows[~in_group]
+    return groups
 
 
 def box_entries(evidence: Evidence, corners: Array, classes: Array, scores: Array, names: Sequence[str]) -> Entries:
@@ -52,13 +80,16 @@ def read_ssd(evidence: Evidence) -> Answer | None:
         return None
 
     corners = boxes.reshape(-1, 4)[:, [1, 0, 3, 2]]  # an SSD gives y before x
-    threshold = evidence.threshold(SSD_THRESHOLD)
-    rows = best_rows(corners, scores, threshold)
+    classes = as_class_numbers(classes)
     if BOX_COUNT in ports and not class_count:  # only the op is known to pad with zeros
-        rows = rows[rows < evidence.outputs[ports[BOX_COUNT]].item()]
-    rows = rows[: evidence.question.top]
+        is_box = np.arange(len(scores)) < evidence.outputs[ports[BOX_COUNT]].item()
+        corners, classes, scores = corners[is_box], classes[is_box], scores[is_box]
+    scores = calibrated_by_class(scores, classes, class_count, ports[SCORES], evidence.notes)
+    threshold = evidence.threshold(SSD_THRESHOLD)
+    rows = best_rows(evidence, corners, scores, threshold)[: evidence.question.top]
 
-    names = _class_names(evidence, list(ports.values()), class_count)
+    labels = max(map(evidence.labels_of, ports.values()), key=lambda labels: len(labels.lines))
+    names = evidence.detector_names(labels, class_count, classes)
     entries = box_entries(evidence, corners[rows], classes[rows], scores[rows], names)
     ordered_ports = [ports[role] for role in sorted(ports)]
     description = f"an SSD's boxes, from a score of {threshold:g}"
@@ -98,16 +129,3 @@ def _outputs_by_shape(evidence: Evidence) -> dict[int, Port]:
             ports[BOX_COUNT] = scalars[0]
         return ports
     return {}
-
-
-def _class_names(evidence: Evidence, ports: Sequence[Port], class_count: int) -> Sequence[str]:
-    """The names of an SSD's classes. A list of the wrong length is used all the same, with a note."""
-    labels = evidence.labels or max(map(evidence.labels_of, ports), key=lambda labels: len(labels.lines))
-    if not class_count:
-        return labels.lines
-    names = labels.for_classes(class_count)
-    if names is None and labels.lines:
-        evidence.notes.append(
-            f"{labels.origin} has {len(labels.lines)} labels for {class_count} classes, so names may be wrong"
-        )
-    return names or labels.lines

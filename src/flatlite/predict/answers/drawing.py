@@ -14,8 +14,8 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.pictures import Picture, in_colour
 from flatlite.predict.answers.answer import BOX_SIDES, Answer, Entries
+from flatlite.predict.answers.masks import is_background, resized_mask
 from flatlite.predict.answers.poses import LIMBS
-from flatlite.predict.labels import BACKGROUND
 from flatlite.predict.ranking import Entry
 
 MIN_SIDE = 200  # a picture with no side this long has no room for words, and is enlarged
@@ -45,7 +45,7 @@ def _mask_picture(answer: Answer) -> Image.Image:
     """A picture in which each pixel's value is its class. A palette makes them visible, if there are few enough."""
     if answer.mask is None:
         raise ArgumentError(f"--mask is for a segmenter, and the model's kind is {answer.kind}")
-    classes = _resized_mask(answer.mask, answer.size)
+    classes = resized_mask(answer.mask, answer.size)
     if answer.mask.max() >= PALETTE_SIZE:
         return Image.fromarray(classes)
     palette = [0, 0, 0]  # class 0 is black
@@ -97,8 +97,8 @@ class Canvas:
 
     def draw_mask(self, mask: Array, entries: Entries) -> None:
         """Tint the pixels of each class but the background, and list those classes."""
-        classes = _resized_mask(mask, self.picture.size)
-        shown = [entry for entry in entries if not _is_background(entry)]
+        classes = resized_mask(mask, self.picture.size)
+        shown = [entry for entry in entries if not is_background(entry)]
         for entry in shown:
             opacity = np.where(classes == entry["index"], np.uint8(MASK_OPACITY), np.uint8(0))
             self.picture.paste(_colour(entry["index"]), mask=Image.fromarray(opacity))
@@ -117,7 +117,8 @@ class Canvas:
         positions = [(entry["x"] * self._zoom, entry["y"] * self._zoom) for entry in entries]
         joints = {}
         for entry, position in zip(entries, positions, strict=True):
-            joints[entry["object"], entry["label"]] = position
+            joint = (entry["label"] or "").replace("_", " ")  # Ultralytics writes "left_eye"
+            joints[entry["object"], joint] = position
         for (person, joint), position in joints.items():
             for start, end in LIMBS:
                 if start == joint and (person, end) in joints:
@@ -161,31 +162,7 @@ def _drawable_name(entry: Entry) -> str:
     return f"class {entry['index']}"
 
 
-def _is_background(entry: Entry) -> bool:
-    """Whether a class is named as the background or, with no name, is class 0."""
-    if entry["label"]:
-        return bool(BACKGROUND.fullmatch(entry["label"]))
-    return bool(entry["index"] == 0)
-
-
 def _colour(index: int) -> Colour:
     """The RGB colour for a number, light enough for black letters. Steps of the golden ratio keep a few hues apart."""
     hue = (0.3 + GOLDEN_RATIO * index) % 1
     return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.65, 1))
-
-
-def _resized_mask(mask: Array, size: tuple[int, int]) -> Array:
-    """A map of class numbers at another width and height.
-
-    Interpolating the numbers would make up classes. So each class's presence is interpolated by itself, and each pixel
-    gets the class that is most present around it, which also gives smooth edges.
-    """
-    width, height = size
-    classes = np.zeros((height, width), np.uint16)
-    max_presence = np.zeros((height, width), np.uint8)
-    for index in np.unique(mask).tolist():
-        silhouette = Image.fromarray(np.where(mask == index, np.uint8(255), np.uint8(0)))
-        presence = np.asarray(silhouette.resize(size, Image.Resampling.BILINEAR))
-        classes[presence > max_presence] = index
-        np.maximum(max_presence, presence, out=max_presence)
-    return classes

@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.data.ports import Endpoint, Port
 from flatlite.predict.answers.answer import Answer, Entries, Question
+from flatlite.predict.fitting import Placement
 from flatlite.predict.labels import Labels
 from flatlite.schema.model import Operator
+from flatlite.schema.ultralytics import ExportNote
 
 # The ops that leave what a value means as it is.
 NEUTRAL_OPS = {
@@ -30,10 +33,19 @@ class Evidence:
     endpoint: Endpoint
     outputs: dict[Port, Array]  # real values in float32, of those outputs that hold any numbers
     picture_size: tuple[int, int]  # the upright picture's width and height
-    input_size: tuple[int, int]  # the width and height that the model saw
+    placement: Placement  # of the picture on the model's input
     labels: Labels | None  # the user's
     question: Question
     notes: list[str]
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """The width and height that the model saw."""
+        return self.placement.input_size
+
+    @property
+    def export(self) -> ExportNote:
+        return self.endpoint.export
 
     @property
     def kind_is_given(self) -> bool:
@@ -86,6 +98,33 @@ class Evidence:
                 raise self.labels.misfit(str(count))
         return names or ()
 
+    def detector_names(self, labels: Labels, count: int, classes: Array | None = None) -> Sequence[str]:
+        """The names of a detector's `count` classes. One name too few or too many would shift all that follow it.
+
+        A list of the user's that cannot fit is refused, and a wrong one of the model's is left out.
+        If the model does not tell its number of classes, `count` is 0, and the list must name all of these `classes`.
+        """
+        if not any(labels.lines):
+            return ()
+        if count:
+            names = labels.for_classes(count)
+            size = str(count)
+        else:
+            least_count = 0 if classes is None else int(classes.max(initial=-1)) + 1
+            names = labels.lines if len(labels.lines) >= least_count else None
+            size = f"at least {least_count}"
+        if names is None and self.labels:
+            raise self.labels.misfit(size)
+        if names is None:
+            self.notes.append(f"the model's own {len(labels.lines)} labels are not used, since it has {size} classes")
+        return names or ()
+
+    def decline(self, reason: str) -> None:
+        """Say why outputs that a reader knows give no answer: as an error if one is required, or else in a note."""
+        if self.question.is_required:
+            raise ArgumentError(f"{reason}; its outputs are given as they are if no answer is asked for")
+        self.notes.append(reason)
+
     def make_answer(
         self, kind: str, ports: Sequence[Port], description: str, lists: dict[str, Entries], mask: Array | None = None
     ) -> Answer:
@@ -95,7 +134,7 @@ class Evidence:
         return Answer(kind, self.picture_size, [port.name for port in ports], lists, mask)
 
     def to_pixels(self, fractions: Array) -> list[float]:
-        """Convert x, y, x, y... from fractions of the picture to its pixels, clamped to it and rounded to a tenth."""
-        pairs = np.nan_to_num(fractions).astype(float).reshape(-1, 2)
+        """Convert x, y, x, y... from fractions of the input to the picture's pixels, clamped and rounded to a tenth."""
+        pairs = np.nan_to_num(self.placement.to_picture(fractions)).reshape(-1, 2)
         pixels = pairs.clip(0, 1) * self.picture_size
         return [float(value) for value in pixels.round(1).flat]

@@ -4,12 +4,14 @@ import math
 
 from flatlite.base.errors import ArgumentError
 from flatlite.data.ports import Port
-from flatlite.predict.answers.answer import KINDS, Answer
+from flatlite.predict.answers.answer import KINDS, YOLO_KINDS, Answer
 from flatlite.predict.answers.boxes import read_ssd
 from flatlite.predict.answers.evidence import Evidence
 from flatlite.predict.answers.masks import read_mask
+from flatlite.predict.answers.mediapipe import read_mediapipe
 from flatlite.predict.answers.poses import read_pose
 from flatlite.predict.answers.yolo import read_yolo
+from flatlite.predict.calibration import calibrated
 from flatlite.predict.ranking import DEFAULT_TOP, top_classes
 
 
@@ -23,7 +25,8 @@ def read_classes(evidence: Evidence) -> Answer | None:
     for port, array in evidence.outputs.items():
         if _holds_class_scores(evidence, port):
             names = evidence.class_names(evidence.labels_of(port), array.size)
-            best = top_classes(array.reshape(-1), names, evidence.question.top or DEFAULT_TOP)
+            scores = calibrated(array.reshape(-1), port, evidence.notes)
+            best = top_classes(scores, names, evidence.question.top or DEFAULT_TOP)
             threshold = evidence.threshold(-math.inf)
             entries = [entry for entry in best if entry["score"] >= threshold]
             return evidence.make_answer("classes", [port], "a score for each class", {"classes": entries})
@@ -44,15 +47,22 @@ def _holds_class_scores(evidence: Evidence, port: Port) -> bool:
     return evidence.kind_is_given or bool(evidence.question.top) or evidence.last_op(port) in ("SOFTMAX", "LOGISTIC")
 
 
-# By family, which is how the names of its kinds start. "--kind none" is of no family.
-READERS = {"ssd": read_ssd, "pose": read_pose, "yolo": read_yolo, "mask": read_mask, "classes": read_classes}
+# Each reader, with the kinds that it gives. "--kind none" is for none of them.
+READERS = {
+    read_ssd: ("ssd",),
+    read_mediapipe: ("mediapipe",),
+    read_pose: ("pose",),
+    read_yolo: YOLO_KINDS,
+    read_mask: ("mask",),
+    read_classes: ("classes",),
+}
 
 
 def find_answer(evidence: Evidence) -> Answer | None:
     """The answer of the first reader that recognises the outputs. None if none does, unless an answer is required."""
     kind = evidence.question.kind
-    for family, read in READERS.items():
-        if kind is not None and not kind.startswith(family):
+    for read, kinds in READERS.items():
+        if kind is not None and kind not in kinds:
             continue
         if answer := read(evidence):
             return answer

@@ -1,5 +1,6 @@
 """Key points: the human skeleton, what all pose models share, and the reader for MoveNet."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -31,20 +32,28 @@ def _limbs() -> list[tuple[str, str]]:
 LIMBS = _limbs()
 
 
-def point_entries(evidence: Evidence, objects: Array) -> Entries:
+def usual_point_names(count: int) -> Sequence[str]:
+    """The names of so many key points, if that is the number which COCO gives a person."""
+    return JOINTS if count == len(JOINTS) else ()
+
+
+def point_entries(evidence: Evidence, objects: Array, names: Sequence[Sequence[str]] | None = None) -> Entries:
     """An entry for each key point that reaches the threshold, with its position in the picture's pixels.
 
-    `objects` is [object, point, 3]: x and y as fractions of the picture, and a score.
+    `objects` is [object, point, 2 or 3]: x and y as fractions of the input, and maybe a score. Without scores, all
+    points are kept. `names` has those of each object's points.
     """
-    names = JOINTS if objects.shape[1] == len(JOINTS) else ()
+    if names is None:
+        names = [usual_point_names(objects.shape[1])] * len(objects)
     threshold = evidence.threshold(POINT_THRESHOLD)
     entries = []
     for number, points in enumerate(objects):
         for index, point in enumerate(points):
-            score = point[2]
-            if score >= threshold:
+            score = point[2] if len(point) > 2 else None
+            if score is None or score >= threshold:
                 x, y = evidence.to_pixels(point[:2])
-                entries.append({"object": number} | class_entry(index, names) | {"score": score, "x": x, "y": y})
+                identity = {"object": number} | class_entry(index, names[number])
+                entries.append(identity | {"score": score, "x": x, "y": y})
     return entries
 
 
@@ -88,7 +97,7 @@ def _read_people(evidence: Evidence, array: Array, threshold: float) -> dict[str
         return None
     box_start = 3 * len(JOINTS)
     corners = people[:, box_start:-1][:, [1, 0, 3, 2]]  # as left, top, right, bottom
-    rows = best_rows(corners, scores, threshold)[: evidence.question.top]
+    rows = best_rows(evidence, corners, scores, threshold)[: evidence.question.top]
     points = _with_x_first(people[rows, :box_start].reshape(len(rows), len(JOINTS), 3))
     classes = np.zeros_like(rows)  # every box is of the one class, "person"
     return {
