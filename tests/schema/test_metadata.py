@@ -1,7 +1,6 @@
 import io
 import zipfile
 
-import flatbuffers
 import numpy as np
 import pytest
 
@@ -9,35 +8,7 @@ from flatlite.base.errors import LimitError, ModelError
 from flatlite.base.limits import Limits
 from flatlite.schema import ModelBuilder, read_metadata, read_model
 from flatlite.schema.metadata import TensorMetadata
-
-
-def flatbuffer(root):
-    """Encode without a schema: a table is {slot: value}, an int fits any unsigned slot, and a list holds tables."""
-    builder = flatbuffers.Builder()
-
-    def write(value):
-        if isinstance(value, str):
-            return builder.CreateString(value)
-        if isinstance(value, np.ndarray):
-            return builder.CreateNumpyVector(value)
-        if isinstance(value, list):
-            offsets = [write(item) for item in value]
-            builder.StartVector(4, len(offsets), 4)
-            for offset in reversed(offsets):
-                builder.PrependUOffsetTRelative(offset)
-            return builder.EndVector()
-        offsets = {slot: write(item) for slot, item in value.items() if not isinstance(item, int)}
-        builder.StartObject(8)
-        for slot, item in value.items():
-            if slot in offsets:
-                builder.PrependUOffsetTRelativeSlot(slot, offsets[slot], 0)
-            else:
-                builder.PrependUint32Slot(slot, item, 0)
-        return builder.EndObject()
-
-    builder.Finish(write(root), file_identifier=b"M001")
-    return bytes(builder.Output())
-
+from tests.support.flatbuffer import flatbuffer
 
 SOUND = {0: "sound", 3: {0: 4, 1: {0: 8000, 1: 2}}, 4: [{0: 1, 1: {0: np.float32([0.5]), 1: np.float32([2])}}]}
 SCORES = {1: "of each animal", 6: [{0: "readme.txt", 2: 1}, {0: "labels.txt", 2: 2}]}

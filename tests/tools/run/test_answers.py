@@ -245,7 +245,9 @@ def test_other_models_are_not_mistaken(cli, shapes, last):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e30, 0.5])
-@pytest.mark.parametrize("kind", ["ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes"])
+@pytest.mark.parametrize(
+    "kind", ["ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "rt-detr", "pose", "mask", "classes"]
+)
 @pytest.mark.slow
 def test_any_kind_of_any_output_is_an_answer_or_a_message(cli, kind, value):
     for shapes in [(1, 6, 56)], [(1, 9, 6)], [(1, 2, 3)], [(1,)], [(1, 2, 4), (1, 2), (1, 2), (1,)]:
