@@ -18,7 +18,7 @@ from flatlite.base.arrays import Array
 from flatlite.data.conversion import dequantized
 from flatlite.data.ports import Port
 from flatlite.predict.calibration import sigmoid
-from flatlite.predict.labels import Labels
+from flatlite.predict.labels import BACKGROUND, Labels
 
 DEFAULT_TOP = 5
 ONE_CLASS_THRESHOLD = 0.5  # a lone class has no rival, so it counts from this score
@@ -42,16 +42,10 @@ def rank_outputs(
 
     rankings: dict[Port, Any] = {}
     for port, array in numeric.items():
-        own_labels = labels or Labels(port.about.labels)
         if port.about.labels_name_values:
-            class_count = len(port.about.labels)
-            value_names = own_labels.for_classes(class_count)
-            if value_names is None and labels and class_count and not labels.for_classes(class_count - 1):
-                raise labels.misfit(str(class_count))
-            value_names = value_names or own_labels.lines
-            rankings[port] = _rank_class_numbers(array, value_names, top)
+            rankings[port] = _rank_class_numbers(array, _value_names(port, labels), top)
             continue
-        names = own_labels.for_classes(array.shape[-1])
+        names = (labels or Labels(port.about.labels)).for_classes(array.shape[-1])
         if names is None:
             continue
         if len(names) == 1 and _is_map(array):
@@ -71,6 +65,19 @@ def rank_outputs(
         class_counts = sorted({str(array.shape[-1]) for array in numeric.values()})
         raise labels.misfit(" or ".join(class_counts) or "no")
     return rankings
+
+
+def _value_names(port: Port, labels: Labels | None) -> Sequence[str]:
+    """The names for an output of class numbers. The user's must be as many as the model's own, but for a background."""
+    own = port.about.labels
+    if not (labels and own):
+        return labels.lines if labels else own
+    names = labels.for_classes(len(own))
+    if names is None and BACKGROUND.fullmatch(own[0]):
+        names = labels.for_classes(len(own) - 1)
+    if names is None:
+        raise labels.misfit(str(len(own)))
+    return names
 
 
 def has_index_type(port: Port) -> bool:

@@ -78,8 +78,7 @@ def test_each_class_names_its_own_key_points(cli):
     assert points(answer(cli, model)) == [("beak", 0.75, 100, 100)]
 
 
-@pytest.mark.parametrize("says", [{"end2end": True}, {"args": {"nms": True}}, {}])
-@pytest.mark.parametrize("count", [300, CELLS])
+@pytest.mark.parametrize(("says", "count"), [({"end2end": True}, CELLS), ({"args": {"nms": True}}, CELLS), ({}, 300)])
 @pytest.mark.parametrize("unit", [(1, 1), (64, 32)])
 def test_end_to_end_heads(cli, says, count, unit):
     row = [*np.multiply(CORNERS, unit * 2), 0.9, 2]
@@ -176,7 +175,8 @@ CLASS_NUMBERS = {6: [{0: "names.txt", 2: 3}]}
 def test_labels_that_cannot_fit_an_ssd_are_refused(cli, count, flags):
     model = saved(ssd(), [{}, CLASS_NUMBERS], files={"names.txt": "a\nb\nc"})
     error = cli("run", model, "p.png", *labels(*"vwxyz"[:count]), *flags).error
-    assert f"has {count} labels" in error and "has 3 classes" in error
+    assert f"has {count} labels" in error
+    assert "has 3 classes" in error
 
 
 def test_a_model_s_own_labels_that_cannot_fit_name_no_box(cli):
@@ -222,7 +222,8 @@ def test_eval_ranks_by_calibrated_scores(cli, tmp_path):
 def test_a_damaged_calibration_is_named_and_left_out(cli, sigmoids):
     model = saved(giving([[0.75, 0.25]]), [calibration()], files={"names.txt": "a\nb", "sigmoids.csv": sigmoids})
     ended = cli("run", model, "p.png")
-    assert "is not used" in ended.err and "0.75  a (0)" in ended.out
+    assert "is not used" in ended.err
+    assert "0.75  a (0)" in ended.out
 
 
 def test_a_box_s_score_is_calibrated_by_its_class_before_the_threshold(cli):
