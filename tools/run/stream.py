@@ -24,7 +24,7 @@ from flatlite.tools.run.single import require_fitting_format, write_result
 from flatlite.tools.stopping import place_for_unfinished, report_kept
 from flatlite.tools.terminal import Reporter
 
-# What a step's record starts with: its number, for sound its start and end in seconds, and for an answer its picture.
+# What a step's record starts with: its number, for sound or video its start and end, and for an answer its picture.
 Fields = dict[str, Any]
 TIME_DIGITS = 6  # after the point, in seconds
 
@@ -54,7 +54,8 @@ def run_steps(
     for number, portions in enumerate(steps):
         given = standing | {port: portion.given for port, portion in portions.items()}
         seconds = next((portion.seconds for portion in portions.values() if portion.seconds), None)
-        step_job = job_for_windows if seconds else job
+        has_sound = any(portion.seconds and not portion.moment for portion in portions.values())
+        step_job = job_for_windows if has_sound else job
         with errors_about(f"step {number}") if number else nullcontext():
             result = step_job(given, notes)
         for port, output in carried.items():
@@ -68,7 +69,8 @@ def run_steps(
             fields["end"] = round(end, TIME_DIGITS)
         if job.question and job.question.is_required:
             fields["input"] = result.picture
-        yield fields, result.without(hidden_outputs)
+        moment = next((portion.moment for portion in portions.values() if portion.moment), None)
+        yield fields, result.without(hidden_outputs)._replace(moment=moment)
 
 
 def _carried_inputs(endpoint: Endpoint, steps: Steps, requests: Sequence[str], notes: list[str]) -> dict[Port, Port]:
@@ -145,7 +147,7 @@ def write_arrays(
             for name, array in result.arrays.items():
                 if finished and array.shape != finished[0][name].shape:
                     raise ArgumentError(f"output {name!r} has another shape at step {len(finished)}: write .jsonl")
-            destination.album.save(result.picture, result.files)
+            destination.album.save(result)
             finished.append(result.arrays)
     except BaseException as cause:
         if finished:

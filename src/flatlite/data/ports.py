@@ -12,6 +12,7 @@ from flatlite.interpreter import Interpreter
 from flatlite.interpreter.introspection import GraphView
 from flatlite.schema.metadata import Metadata, TensorMetadata, read_metadata
 from flatlite.schema.model import Model, Tensor
+from flatlite.schema.ultralytics import ExportNote
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,11 @@ class Port:
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def is_tokenized(self) -> bool:
+        """Whether it takes text as well as token ids, because the model's metadata has a tokeniser for it."""
+        return self.about.tokenizer is not None and self.dtype != object
 
     def __str__(self) -> str:
         type_name = "string" if self.dtype == object else self.dtype
@@ -74,6 +80,7 @@ class Endpoint:
         graph = self.graph
         subgraph = graph.subgraph
         metadata = usable_metadata(graph.model, notes) if graph.index == 0 else None  # it describes only the main graph
+        self.metadata = metadata
         signatures = [
             each
             for each in graph.model.signatures
@@ -115,6 +122,11 @@ class Endpoint:
     @property
     def model(self) -> Model:
         return self.graph.model
+
+    @property
+    def export(self) -> ExportNote:
+        """What the model says of itself if Ultralytics exported it. Otherwise it is empty."""
+        return self.metadata.export if self.metadata else ExportNote()
 
     @property
     def graph(self) -> GraphView:

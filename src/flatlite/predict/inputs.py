@@ -12,7 +12,15 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions, Numbers, fit_to_port, made_up
 from flatlite.data.ports import Endpoint, Port
-from flatlite.data.sources import Source, describe_inputs, errors_about, find_port, is_literal, read_arrays
+from flatlite.data.sources import (
+    MEDIA_FORMATS,
+    Source,
+    describe_inputs,
+    errors_about,
+    find_port,
+    is_literal,
+    read_arrays,
+)
 
 if TYPE_CHECKING:
     from flatlite.data.pictures import Picture
@@ -23,7 +31,7 @@ PortArrays = dict[Port, Array]
 class Media(NamedTuple):
     """A picture or a clip that is yet to be decoded."""
 
-    kind: str  # "picture" or "sound"
+    kind: str  # "picture", which may have many frames as a video has, or "sound"
     source: Source
 
 
@@ -98,13 +106,25 @@ def assign_sources(
         port = named_port or open_ports[0]
         with errors_about(source.name):
             kind, source = source.identified()
-            if kind in ("picture", "sound"):
-                given[port] = Given(source.name, Media(kind, source))
+            if kind in MEDIA_FORMATS:
+                given[port] = Given(source.name, _media(kind, source))
                 continue
             other_ports = () if named_port else open_ports
             for filled_port, numbers in read_arrays(kind, source, port, other_ports, notes).items():
                 given[filled_port] = Given(source.name, numbers)
     return given
+
+
+def _media(kind: str, source: Source) -> Media:
+    """What a file in one of MEDIA_FORMATS holds. A video's container, such as MP4, may have only sound."""
+    if kind != "video":
+        return Media(kind, source)
+
+    from flatlite.data.frames import is_recording
+
+    if not os.path.isfile(source.name):  # a named pipe can be read only once
+        source = source.loaded()
+    return Media("sound" if is_recording(source) else "picture", source)
 
 
 def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
@@ -114,10 +134,31 @@ def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
         raise ArgumentError(f"nothing was given for input {', '.join(map(str, missing))}")
 
 
+def takes_text(endpoint: Endpoint) -> bool:
+    """Whether a model's first input takes plain text: as a string, or through a tokeniser in its metadata."""
+    return any(port.dtype == object or port.is_tokenized for port in endpoint.inputs[:1])
+
+
+def tokenized(given: Mapping[Port, Given], ports: Sequence[Port], notes: list[str]) -> dict[Port, Given]:
+    """The same inputs, with token ids in place of any text for a tokeniser. One text may fill several of `ports`."""
+    result = dict(given)
+    for port, (origin, value) in given.items():
+        if port.is_tokenized and isinstance(value, Numbers) and value.array.dtype.kind in "SUO":
+            from flatlite.predict.text_inputs import token_arrays
+
+            with errors_about(origin):
+                for filled, ids in token_arrays(value.array, port, ports, notes).items():
+                    if filled is not port and filled in given:
+                        raise ArgumentError(f"a text also fills input {filled}, so give it nothing else")
+                    result[filled] = Given(origin, Numbers(ids, is_text=True))
+    return result
+
+
 def to_feeds(
     given: Mapping[Port, Given], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
 ) -> list[PortArrays]:
     """Convert what each input was given. The result is one feed, or one for each window of a long clip."""
+    given = tokenized(given, endpoint.inputs, notes)
     require_all(given, endpoint.inputs)
     windows: dict[Port, list[Array]] = {}
     for port, (origin, value) in given.items():
@@ -155,9 +196,9 @@ def _converted(
 
 def decoded_picture(value: "Media | Picture") -> "Picture":
     """A picture that may still be a file."""
-    from flatlite.data.pictures import open_picture
+    from flatlite.data.frames import only_picture
 
-    return open_picture(value.source.content()) if isinstance(value, Media) else value
+    return only_picture(value.source) if isinstance(value, Media) else value
 
 
 def kind_of(value: "Numbers | Media | Picture") -> str:
@@ -180,6 +221,7 @@ def _refuse_unused_options(given: Mapping[Port, Given], settings: ConversionOpti
 def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]) -> PortArrays:
     """A single feed, for commands that can do without real data: whatever is not given is made up."""
     given = read_arguments(arguments, endpoint.inputs, notes, advice=". This command takes one set of inputs")
+    given = tokenized(given, endpoint.inputs, notes)
     for port in endpoint.inputs:
         if port not in given:
             notes.append(f"{port.name}: made up, as no input was given")

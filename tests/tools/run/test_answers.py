@@ -245,7 +245,9 @@ def test_other_models_are_not_mistaken(cli, shapes, last):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e30, 0.5])
-@pytest.mark.parametrize("kind", ["ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "pose", "mask", "classes"])
+@pytest.mark.parametrize(
+    "kind", ["ssd", "yolov5", "yolov8", "yolo-pose", "yolo-nms", "rt-detr", "pose", "mask", "classes"]
+)
 @pytest.mark.slow
 def test_any_kind_of_any_output_is_an_answer_or_a_message(cli, kind, value):
     for shapes in [(1, 6, 56)], [(1, 9, 6)], [(1, 2, 3)], [(1,)], [(1, 2, 4), (1, 2), (1, 2), (1,)]:
@@ -301,7 +303,7 @@ def heights(folder):
 def test_many_pictures(cli, mode):
     folder_of("a.jpg", "a.png", "b.bmp", "b.png/a.jpg")
     model, inputs = saying(yolo()[None]), f"../{Path.cwd().name}/in"
-    table = rows(cli("run", model, inputs, mode, "--answers", "--draw", "out").out)
+    table = rows(cli("run", model, inputs, mode, "--fit", "stretch", "--answers", "--draw", "out").out)
     assert [(row["index"], row["bottom"]) for row in table] == [(i, f"{80.0 * n}") for n in (1, 2, 3, 4) for i in "10"]
     assert table[0]["input"] == os.path.join(inputs, "a.jpg")
     assert heights("out") == {"a.jpg.png": 200, "a.png": 400, "b.bmp.png": 600, "b.png/a.png": 800}
