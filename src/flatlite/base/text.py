@@ -1,47 +1,93 @@
-"""Decoding users' text files, which may be UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+"""The one place where the bytes of a user's file become text.
 
+A file may be in a Unicode encoding, or in a Windows code page, as Excel saves CSV. The chardet library finds which.
 Decoding is strict by default, since a replaced character can make two different words equal. `lenient` puts U+FFFD in
 place of what is not text, and is for callers to whom such characters cannot matter.
 """
 
+import codecs
 import io
-import json
 import re
 from collections.abc import Iterator
 
 from flatlite.base.errors import ArgumentError
+from flatlite.base.integers import ceil_div
 
 REPLACEMENT_CHARACTER = "\ufffd"
+BAD_BYTES = re.compile("[\udc80-\udcff]")  # as the error handler "surrogateescape" writes them
+
+UNICODE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030", "big5hkscs")
+# A few short words fit several code pages almost equally well, so the commonest one is favoured.
+PRIOR_WEIGHTS = {"cp1252": 2}
+
+BLOCK_BYTES = 2**16
+MIN_SAMPLE_BYTES = 16  # chardet finds no UTF-16 in less
 
 
 def decode_text(data: bytes | memoryview, *, lenient: bool = False) -> str:
-    """The text of a whole file."""
-    try:
-        return str(data, _encoding_of(data), "replace" if lenient else "strict")
-    except UnicodeDecodeError as error:
-        raise _not_text(bytes(data[: error.start]).count(b"\n") + 1) from None
+    """The text of a whole file, with each line end as "\\n"."""
+    return "".join(decode_lines(io.BytesIO(data), lenient=lenient))
 
 
-def decode_lines(stream: io.BufferedReader, *, lenient: bool = False) -> Iterator[str]:
+def decode_lines(stream: io.BufferedIOBase, *, lenient: bool = False) -> Iterator[str]:
     """The lines of a file or a pipe as they arrive, with each line end as "\\n". The stream is closed after them."""
-    # The wrapper decodes a block ahead. With bad bytes escaped, the lines before them still come, and can be counted.
-    errors = "replace" if lenient else "surrogateescape"
-    escaped_byte = re.compile("[\udc80-\udcff]")
-    line_number = 0
-    with io.TextIOWrapper(stream, _encoding_of(stream.peek(4)), errors) as lines:
+    line_number = 1
+    with stream:
         try:
-            for line_number, line in enumerate(lines, 1):
-                if escaped_byte.search(line):
-                    raise _not_text(line_number)
+            for line in _lines_of(_decoded_blocks(stream, "replace" if lenient else "surrogateescape")):
+                if BAD_BYTES.search(line):
+                    raise UnicodeError
                 yield line
-        except UnicodeDecodeError:  # damaged UTF-16 or UTF-32, whose bytes cannot all be escaped
-            raise _not_text(line_number + 1) from None
+                line_number += 1
+        except UnicodeError:  # also from damaged UTF-16 or UTF-32, whose bytes cannot all be escaped
+            problem = f"line {line_number} is not text in the encoding of the rest"
+            raise ArgumentError(f"{problem}: save the file as UTF-8") from None
 
 
-def _encoding_of(data: bytes | memoryview) -> str:
-    """Tell the encoding from a byte order mark, or else from the zeros among the first four bytes, as JSON does."""
-    return json.detect_encoding(bytes(data[:4]))
+def _decoded_blocks(stream: io.BufferedIOBase, errors: str) -> Iterator[str]:
+    """A stream's text, in pieces of any length.
+
+    ASCII is the same in UTF-8 and in every code page, and so says nothing of them. The encoding is therefore chosen
+    at the first block that has anything else, however late that comes.
+    """
+    while (block := stream.read1(BLOCK_BYTES)).isascii() and b"\0" not in block:
+        if not block:
+            return
+        yield block.decode("ascii")
+
+    if stream.seekable():  # a file has more evidence at hand, for which a pipe cannot wait
+        block += stream.read(BLOCK_BYTES)
+    decoder = codecs.getincrementaldecoder(_encoding_of(block))(errors)
+    while block:
+        yield decoder.decode(block)
+        block = stream.read1(BLOCK_BYTES)
+    yield decoder.decode(b"", final=True)
 
 
-def _not_text(line_number: int) -> ArgumentError:
-    return ArgumentError(f"line {line_number} is not UTF-8 text: save the file as UTF-8")
+def _encoding_of(sample: bytes) -> str:
+    """The likeliest encoding of some bytes. Those that are no text at all are left for UTF-8 to refuse."""
+    import chardet
+
+    guesses = chardet.detect_all(
+        sample * ceil_div(MIN_SAMPLE_BYTES, len(sample)),
+        include_encodings=UNICODE_ENCODINGS + CODE_PAGES,
+        ignore_threshold=True,
+        compat_names=False,
+    )
+    best = max(guesses, key=lambda guess: guess["confidence"] * PRIOR_WEIGHTS.get(guess["encoding"] or "", 1))
+    return best["encoding"] or "utf-8"
+
+
+def _lines_of(pieces: Iterator[str]) -> Iterator[str]:
+    """Pieces of text, cut again at their line ends: LF, CR LF or CR."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    unfinished: list[str] = []
+    for piece in pieces:
+        for part in io.StringIO(newlines.decode(piece)):
+            unfinished.append(part)
+            if part.endswith("\n"):
+                yield "".join(unfinished)
+                unfinished.clear()
+    if last_line := "".join(unfinished) + newlines.decode("", final=True):
+        yield last_line
