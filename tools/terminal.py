@@ -83,7 +83,7 @@ class CompilerProgress:
 
 
 @contextmanager
-def with_progress(items: Iterable[T], count: int) -> Iterator[Iterable[T]]:
+def with_progress(items: Iterable[T], count: int | None) -> Iterator[Iterable[T]]:
     """Give the same `count` items, which move a progress bar on standard error as they are taken."""
     from rich.console import Console
     from rich.progress import Progress

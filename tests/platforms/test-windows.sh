@@ -25,7 +25,7 @@ if ! [[ $home/ready -nt $0 && $home/ready -nt $repo/pyproject.toml ]]; then
     mapfile -t releases < <("$python" -m pip list --format=freeze | grep -iE '^(llvmlite|ai.edge.litert|litert.lm.builder)==')
     # pip judges markers by this machine, so colorama is named.
     "$python" -m pip install -q --no-warn-conflicts --no-compile --target "$site" --only-binary=:all: --platform win_amd64 \
-        --python-version "$version" "${releases[@]}" numpy blake3 flatbuffers ml_dtypes platformdirs typer rich pillow \
+        --python-version "$version" "${releases[@]}" numpy blake3 flatbuffers ml_dtypes platformdirs typer rich pillow chardet \
         google-re2 soundfile soxr av pillow-heif tokenizers sentencepiece==0.2.1 minijinja pytest hypothesis colorama
     rm "$home/python/DLLs/_wmi.pyd"  # Wine 8 aborts in it; without it, `platform` asks the environment
     wine wineboot --init >/dev/null 2>&1

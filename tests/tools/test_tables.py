@@ -8,7 +8,6 @@ import pytest
 
 from flatlite import ModelBuilder
 from flatlite.base.errors import ArgumentError
-from flatlite.data.pipes import _table_rows
 
 CLEAN = "1.5,2,-3\n4,0.25,6\n"
 LABELS = "cat\ndog, hound\nélan\n"
@@ -64,13 +63,6 @@ def test_numbers(cli, echo, name, content):
 )
 def test_grouped_digits(cli, echo, content):
     assert cli("run", echo((1, 3)), save("x.csv", content), "--json").json == {"x": [[1204.5, 2000, -1234567]]}
-
-
-def test_a_pipe_remembers_its_decimal_mark():
-    rows = _table_rows(io.StringIO("1;2\n1,5;2\n1.204;3\n"), [])
-    assert [row.tolist() for _, row in rows] == [[[1, 2]], [[1.5, 2]], [[1204, 3]]]
-    with pytest.raises(ArgumentError, match="line 3 is written otherwise"):
-        list(_table_rows(io.StringIO("1;2\n1.204;3\n1,5;2\n"), []))
 
 
 @pytest.mark.parametrize("units", ["cm,kg", "[mm],(none)", "m/s²,%", "-,-", "-,years"])

@@ -8,15 +8,16 @@ from math import prod
 from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
-from flatlite.base.text import decode_text
+from flatlite.base.text import decode_lines
+from flatlite.data.arrays import read_arrays
 from flatlite.data.conversion import Numbers
+from flatlite.data.json_text import json_texts, parse_json
+from flatlite.data.numpy_files import npy_rows, read_npy_header, reading_numpy
 from flatlite.data.ports import Port
-from flatlite.data.sources import MEDIA_FORMATS, Source, errors_about, format_of, match_keys, read_arrays, reading_numpy
-from flatlite.data.text import parse_json
+from flatlite.data.sources import MEDIA_FORMATS, Source, errors_about, format_of, match_keys
 from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample, Truth
 from flatlite.tools.eval.tables import listed_truths
 
@@ -125,10 +126,12 @@ def _read_labels(path: str, column: str | None, count: int, notes: list[str]) ->
     if kind in ("npy", "npz"):
         stacks = _read_stacks(path, (), notes)
         return next(iter(stacks.values())) if len(stacks) == 1 else stacks[_key_of_labels(stacks, column)]
-    text = decode_text(Source(path).content())
+    file = Source(path).opener()
     if kind not in ("json", "jsonl"):
-        return Stack.of(listed_truths(text, column, count))
-    values = np.array(parse_json(text, lines=kind == "jsonl"), object)
+        return Stack.of(listed_truths(file, column, count))
+    parsed = [parse_json(text, line) for line, text in json_texts(decode_lines(file.open()))]
+    is_one_list = len(parsed) == 1 and isinstance(parsed[0], list) and (kind == "json" or count > 1)
+    values = np.array(parsed[0] if is_one_list else parsed, object)
     if values.ndim not in (1, 2) or not all(isinstance(value, str | int | float) for value in values.flat):
         raise ArgumentError("labels in JSON are a list, with a class's number or name for each sample")
     return Stack.of(np.array(values.tolist()))
@@ -172,31 +175,12 @@ def _members_of_split(members: Sequence[str], split: str) -> list[str]:
 
 
 def _npy_stack(open_file: Callable[[], IO[bytes]]) -> Stack:
-    """An array in the .npy format, whose rows are read one by one.
-
-    It is not mapped, since a map's pages stay in memory, and a compressed member of an archive cannot be.
-    """
+    """An array in the .npy format, whose rows are read one by one."""
     with reading_numpy(), open_file() as file:
-        shape, is_fortran_order, dtype = _read_npy_header(file)
+        shape = read_npy_header(file).shape
 
     def rows() -> Iterator[Array]:
         with reading_numpy(), open_file() as file:
-            if is_fortran_order or dtype.hasobject:  # NumPy reads the first whole, and refuses the second
-                yield from npy.read_array(file, allow_pickle=False)
-                return
-            _read_npy_header(file)
-            row_bytes = prod(shape[1:]) * dtype.itemsize
-            for row_number in range(shape[0]):
-                data = file.read(row_bytes)
-                if len(data) < row_bytes or not row_bytes:
-                    raise ValueError(f"it ends after {row_number:,} of {shape[0]:,} rows")
-                yield np.frombuffer(data, dtype).reshape(shape[1:])
+            yield from npy_rows(file)
 
     return Stack(shape, rows)
-
-
-def _read_npy_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
-    """The shape, whether the order is Fortran's, and the type. The file is left at the first value."""
-    if npy.read_magic(file) == (1, 0):
-        return npy.read_array_header_1_0(file)
-    return npy.read_array_header_2_0(file)

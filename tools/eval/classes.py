@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from flatlite.base.errors import ArgumentError
-from flatlite.data.text import number
+from flatlite.data.numerals import number
 from flatlite.predict.labels import BACKGROUND
 from flatlite.tools.eval.samples import Truth
 

@@ -1,69 +1,42 @@
 """Reading samples and their labels from a table, a row at a time, and reading a table of labels alone."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from math import prod
 
 import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.base.text import REPLACEMENT_CHARACTER, decode_lines
-from flatlite.data import text
 from flatlite.data.conversion import Numbers
-from flatlite.data.sources import Source, format_of, table_arrays
-from flatlite.data.text import Row
+from flatlite.data.numerals import is_only_numbers, number
+from flatlite.data.sources import Opener, Source, format_of
+from flatlite.data.tables.columns import InputColumns, is_identifier, value_columns
+from flatlite.data.tables.dialect import BLANKS, SEPARATORS, Row
+from flatlite.data.tables.header import is_value
+from flatlite.data.tables.table import Expected, Table
 from flatlite.tools.eval.classifier import Classifier
-from flatlite.tools.eval.columns import (
-    ASK_FOR_COLUMN,
-    ROW_NUMBER_NAME,
-    input_columns,
-    likely_label_column,
-    named_label_column,
-    split_header,
-)
-from flatlite.tools.eval.samples import Dataset, Sample
-
-HEAD_LINES = 200  # which settle the separator, the header and what each column holds
+from flatlite.tools.eval.columns import ASK_FOR_COLUMN, likely_label_column, named_label_column
+from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample
 
 
-class TableFile:
-    """A table on disk, whose rows are read afresh each time so that only its head is ever in memory."""
+def _open_table(file: Opener, column: str | None, separators: str = SEPARATORS + BLANKS) -> Table:
+    """A table with a column of labels, whose title marks the header. `column` is the user's `--column`."""
+    title = re.compile(re.escape(column), re.I) if column and not column.isdecimal() else TRUTH_NAME
+    expected = Expected(
+        separators, words=True, is_title=title.fullmatch, is_datum=lambda cell: is_value(cell) or format_of(cell)
+    )
+    table = Table(file, expected)
+    if not table.head:
+        raise ArgumentError("it has no rows of samples")
+    return table
 
-    def __init__(self, path: str, label_column: str | None) -> None:
-        self._path = path
-        start = "".join(islice(self._lines(), HEAD_LINES))
-        self._separator = text.guess_separator(start)
-        self.header, head = split_header(text.split_rows(start, self._separator), label_column)
-        self._first_line = head[0].line
-        self.width = max(len(self.header), *(len(row.cells) for row in head))
-        self.head = list(islice(self.rows(), len(head)))  # the first samples
-        untitled = range(len(self.header), self.width)
-        self.titles = [*self.header, *(f"column {column + 1}" for column in untitled)]
 
-    def rows(self) -> Iterator[Row]:
-        """The rows of samples, each padded with empty cells to at least `width`."""
-        for row in text.rows_of(self._lines(), self._separator):
-            if row.line >= self._first_line:
-                yield Row(row.line, row.cells + [""] * (self.width - len(row.cells)))
-
-    def filled_columns(self) -> list[int]:
-        """The columns that hold anything in the head."""
-        return [column for column in range(self.width) if any(row.cells[column] for row in self.head)]
-
-    def holds_files(self, column: int) -> bool:
-        """Whether most of a column's cells in the head are names of files."""
-        file_count = sum(1 for row in self.head if format_of(row.cells[column]))
-        return file_count > len(self.head) / 2
-
-    def check_encoding(self) -> None:
-        """Raise at the first line that is not text. Otherwise such bytes are replaced, as they may be in a heading."""
-        for _ in self._lines(lenient=False):
-            pass
-
-    def _lines(self, *, lenient: bool = True) -> Iterator[str]:
-        with open(self._path, "rb") as file:
-            yield from decode_lines(file, lenient=lenient)
+def _holds_files(table: Table, column: int) -> bool:
+    """Whether most of a column's cells in the head are names of files."""
+    file_count = sum(1 for row in table.head if format_of(row.cells[column]))
+    return file_count > len(table.head) / 2
 
 
 def from_table(path: str, folder: str | None, column: str | None, model: Classifier, notes: list[str]) -> Dataset:
@@ -72,53 +45,39 @@ def from_table(path: str, folder: str | None, column: str | None, model: Classif
     Files are sought in `folder`, if that is given. `column` is the user's `--column`.
     """
     ports = model.endpoint.inputs
-    table = TableFile(path, column)
-    titles = table.titles
+    table = _open_table(Source(path).opener(), column)
 
     filled = table.filled_columns()
-    file_columns = [at for at in filled if table.holds_files(at)]
-    value_columns = [at for at in text.columns_of_values(titles, table.head) if at not in file_columns]
-    word_columns = [at for at in filled if titles[at] and at not in value_columns and at not in file_columns]
-    label_column = named_label_column(titles, column, filled)
+    file_columns = [at for at in filled if _holds_files(table, at)]
+    label_column = named_label_column(table.titles, column, filled)
     if label_column is None:
-        label_column = likely_label_column(word_columns, value_columns, file_columns, table.rows, model)
-    label_title = repr(titles[label_column]) if table.header else titles[label_column]
-    notes.append(f"the labels are in {label_title}")
+        others = [at for at in filled if at not in file_columns and not is_identifier(table, at)]
+        values = value_columns(table, others)
+        words = [at for at in others if at not in values]
+        label_column = likely_label_column(words, values, file_columns, table.rows, model)
+    label_title = table.titles[label_column]
+    notes.append(f"the labels are in {repr(label_title) if table.header else label_title}")
 
     if len(file_columns) > 1 or (folder and not file_columns):
         raise ArgumentError(f"it must have one column of files, such as cat.jpg, but has {len(file_columns)}")
     if file_columns:
-        value_columns = []
-        blank_columns = []
         home = folder or _folder_of_files(path, [_path_in(row, file_columns[0]) for row in table.head])
     else:
-        value_columns = input_columns(titles, [at for at in value_columns if at != label_column], ports)
-        blank_columns = [at for at in range(table.width) if at not in filled]
-        notes.append(text.columns_note(titles, value_columns))
+        inputs = _input_columns(table, label_column, model, notes)
 
-    # A first pass over the whole table finds the classes, and whether a point or a comma marks decimals.
     count = 0
     labels: set[str] = set()
-    number_styles = text.number_styles(())
     for row in table.rows():
         count += 1
         labels.add(row.cells[label_column])
-        number_styles |= text.number_styles(row.cells[at] for at in value_columns)
-    if any(REPLACEMENT_CHARACTER in label for label in labels):  # two classes may have become one
-        table.check_encoding()
-    decimal_marks = text.decimal_marks(number_styles, notes)
 
     def content_of(row: Row) -> Source | dict[int, Numbers]:
         if not row.cells[label_column]:
             raise ArgumentError(f"line {row.line} has no label")
-        cells_past_the_end = row.cells[len(table.header) or table.width :]
-        if any(cells_past_the_end) or any(text.number(row.cells[at]) is not None for at in blank_columns):
-            raise ArgumentError(f"line {row.line} has more values than the first rows")
+        table.check_width(row)
         if file_columns:
             return Source(os.path.join(home, _path_in(row, file_columns[0])))
-        values = text.as_array(list(text.row_values(row, value_columns, decimal_marks)))
-        arrays = table_arrays([titles[at] for at in value_columns], values[None], ports)
-        return {ports.index(port): numbers for port, numbers in arrays.items()}
+        return {ports.index(port): numbers for port, numbers in inputs(row).items()}
 
     def samples() -> Iterator[Sample]:
         for row_number, row in enumerate(table.rows()):
@@ -130,6 +89,23 @@ def from_table(path: str, folder: str | None, column: str | None, model: Classif
                 yield Sample(row_number, "", error)
 
     return Dataset(count, sorted(labels - {""}), samples)
+
+
+def _input_columns(table: Table, label_column: int, model: Classifier, notes: list[str]) -> InputColumns:
+    """The columns that feed the model, which must make one sample of each row."""
+    ports = model.endpoint.inputs
+    port = ports[0]
+    others = [at for at in table.filled_columns() if at != label_column and not is_identifier(table, at)]
+    takes_text = port.dtype == object or (port.is_tokenized and len(value_columns(table, others)) < prod(port.shape))
+    skipped = [label_column]
+    if not table.header and not takes_text:  # nothing names them, but a column of words is no feature
+        skipped += set(others) - set(value_columns(table, others))
+    inputs = InputColumns(table, ports, notes, reserved=skipped, text_port=port if takes_text else None)
+    if not inputs.are_named and not takes_text:
+        count = len(inputs.of_port[port])
+        if not count or (count != prod(port.shape) and -1 not in port.pattern[1:]):
+            raise ArgumentError(f"it has {count} columns of values beside the labels, but the input is {port}")
+    return inputs
 
 
 def _path_in(row: Row, column: int) -> str:
@@ -146,31 +122,31 @@ def _folder_of_files(table_path: str, names: Sequence[str]) -> str:
     return max([os.path.dirname(table_path), ""], key=files_found)
 
 
-def listed_truths(content: str, column: str | None, count: int) -> Array:
+def listed_truths(file: Opener, column: str | None, count: int) -> Array:
     """The labels of `count` samples, from a text: one a line, a column of a table, one-hot rows, or all in one row."""
-    separator = text.guess_separator(content)
-    if not separator and not text.ONLY_NUMBERS.fullmatch(content[-200:]):
-        separator = "\t"  # spaces separate numbers, but a class's name may have some
-    header, rows = split_header(text.split_rows(content, separator), column)
-    filled = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell})
-    width = filled[-1] + 1
-    table = np.array([(row.cells + [""] * width)[:width] for row in rows])
+    table = _open_table(file, column, SEPARATORS)
+    if table.width == 1 and is_only_numbers(table.head[-1].text):  # blanks separate numbers, but a name may have some
+        table = _open_table(file, column)
+    rows = list(table.rows())
+    if table.width == 1 and len(rows) > count + 1:  # too many for the empty lines to be samples with no label
+        rows = [row for row in rows if not row.is_empty]
+    for row in rows:
+        table.check_width(row)
+    cells = np.array([row.cells[: table.width] for row in rows])
 
-    label_column = named_label_column(header, column, filled)
+    filled = table.filled_columns()
+    label_column = named_label_column(table.header, column, filled)
     if label_column is not None:
-        return table[:, label_column]
-    if header and not header[0]:  # a first column with no title numbers the rows
-        filled = [at for at in filled if at != 0]
-    table = table[:, filled]
+        return cells[:, label_column]
+    cells = cells[:, [at for at in filled if not is_identifier(table, at)]]
 
-    if len(table) == 1 and count > 1:
-        return table.reshape(-1)
-    is_titled_as_row_numbers = bool(header and ROW_NUMBER_NAME.fullmatch(header[0]))
-    if table.shape[1] == 1 and not is_titled_as_row_numbers:
-        labels = table[:, 0]
-        has_unrecognised_title = not header and len(labels) == count + 1 and labels[0] not in labels[1:]
+    if len(cells) == 1 and count > 1:
+        return cells.reshape(-1)
+    if cells.shape[1] == 1:
+        labels = cells[:, 0]
+        has_unrecognised_title = not table.header and len(labels) == count + 1 and labels[0] not in labels[1:]
         return labels[1:] if has_unrecognised_title else labels
-    is_one_hot = all(text.number(cell) in (0, 1) for cell in set(table.flat))
+    is_one_hot = cells.size > 0 and all(number(cell) in (0, 1) for cell in set(cells.flat))
     if not is_one_hot:
         raise ArgumentError(ASK_FOR_COLUMN)
-    return np.array([list(map(text.number, cells)) for cells in table])
+    return np.array([list(map(number, row_cells)) for row_cells in cells])

@@ -8,7 +8,7 @@ place of what is not text, and is for callers to whom such characters cannot mat
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.integers import ceil_div
@@ -30,7 +30,7 @@ def decode_text(data: bytes | memoryview, *, lenient: bool = False) -> str:
     return "".join(decode_lines(io.BytesIO(data), lenient=lenient))
 
 
-def decode_lines(stream: io.BufferedIOBase, *, lenient: bool = False) -> Iterator[str]:
+def decode_lines(stream: io.BufferedIOBase, *, lenient: bool = False) -> Generator[str, None, None]:
     """The lines of a file or a pipe as they arrive, with each line end as "\\n". The stream is closed after them."""
     line_number = 1
     with stream:

@@ -76,5 +76,3 @@ def json_array(value: Any, *, as_strings: bool) -> Array:
             raise ArgumentError(f"{json.dumps(item)[:40]} at {position} is not a {wanted}")
         values.append(parsed)
     return as_array(values).reshape(items.shape)
-
-

@@ -71,5 +71,3 @@ def values_by_mark(cell: str) -> dict[str, int | float]:
         if value is not None:
             values[mark] = value
     return values
-
-

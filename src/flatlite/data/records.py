@@ -10,22 +10,24 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
-from flatlite.base.text import decode_lines
+from flatlite.base.text import decode_lines, decode_text
 from flatlite.data.conversion import Numbers
 from flatlite.data.json_text import json_array, json_texts, parse_json
-from flatlite.data.numpy_files import npy_rows, read_npy_header, reading_numpy
+from flatlite.data.numerals import is_only_numbers
+from flatlite.data.numpy_files import npy_rows, reading_numpy
 from flatlite.data.ports import Port
-from flatlite.data.sources import errors_about, find_port, from_bytes, match_keys
-from flatlite.data.tables.columns import InputColumns, expected_by
+from flatlite.data.sources import Opener, errors_about, find_port, from_bytes, match_keys
+from flatlite.data.tables.columns import InputColumns, expected_numbers, expected_text
 from flatlite.data.tables.dialect import SEPARATORS
 from flatlite.data.tables.table import Table
 
 RECORD_FORMATS = ("csv", "json", "jsonl", "npy", "bin")
+PEEKED_BYTES = 4096
 
 PortNumbers = dict[Port, Numbers]
 Record = PortNumbers | ArgumentError
@@ -39,29 +41,25 @@ class Records(NamedTuple):
     is_lone_record_whole: bool = False  # as for one line of numbers, which is then a flat list and not a row
 
 
-class Opener(NamedTuple):
-    """A way to open an INPUT. A file can be opened again and again, and a pipe, which `is_live`, only once."""
-
-    name: str
-    open: Callable[[], io.BufferedIOBase]
-    is_live: bool = False
-
-
 def open_records(kind: str, file: Opener, ports: Sequence[Port], notes: list[str]) -> Records:
     """The records of an INPUT in one of the RECORD_FORMATS. They go to the inputs that they name, or to the first."""
     if kind == "bin":
-        return Records([ports[0]], _binary_records(file, ports[0]))
+        return Records([ports[0]], _binary_records(file, ports[0]), is_lone_record_whole=True)
     if kind == "npy":
         return Records([ports[0]], _npy_records(file, ports[0]))
-    if kind in ("json", "jsonl"):
+    suffix = os.path.splitext(file.name)[1].lower()
+    takes_text = ports[0].dtype == object or ports[0].is_tokenized
+    if kind in ("json", "jsonl") and not (takes_text and suffix == ".txt"):
         return _json_records(file, ports, is_json_lines=kind == "jsonl")
-    if ports[0].dtype == object and os.path.splitext(file.name)[1].lower() not in (".csv", ".tsv"):
-        stream = file.open()
-        if not _names_several_inputs(stream, ports):
-            return Records([ports[0]], _text_records(stream, ports[0]))
-        if not file.is_live:
-            stream.close()
-    return _table_records(file, ports, notes)
+    if not takes_text:
+        return _table_records(file, ports, notes)
+
+    start = _first_lines(file)
+    if ports[0].dtype != object and start and is_only_numbers(start[-1]):  # they are tokens already
+        return _table_records(file, ports, notes)
+    if suffix in (".csv", ".tsv") or (start and _names_several_inputs(start[0], ports)):
+        return _table_records(file, ports, notes, text_port=ports[0])
+    return Records([ports[0]], _text_records(file, ports[0]))
 
 
 def checked(series: Iterable[Record]) -> Iterator[PortNumbers]:
@@ -89,12 +87,14 @@ def joined(records: Records) -> PortNumbers:
     return arrays
 
 
-def _table_records(file: Opener, ports: Sequence[Port], notes: list[str]) -> Records:
-    table = Table(file.open, expected_by(ports), file.is_live)
+def _table_records(file: Opener, ports: Sequence[Port], notes: list[str], text_port: Port | None = None) -> Records:
+    """A record for each row of a table. `text_port` is the first input, if that takes text."""
+    expected = expected_text(ports) if text_port else expected_numbers(ports)
+    table = Table(file, expected)
     if not table.head:
         raise ArgumentError("it has no rows under its header")
-    columns = InputColumns(table, ports, notes)
-    is_of_vectors = not columns.are_named and ports[0].dtype != object
+    columns = InputColumns(table, ports, notes, text_port=text_port)
+    is_of_vectors = not columns.are_named and not text_port
     return Records(list(columns.of_port), _attempts(columns, table.rows()), is_lone_record_whole=is_of_vectors)
 
 
@@ -107,18 +107,24 @@ def _attempts(read: Callable[[Any], PortNumbers], parts: Iterable[Any]) -> Itera
             yield error.with_traceback(None)
 
 
-def _names_several_inputs(stream: io.BufferedIOBase, ports: Sequence[Port]) -> bool:
-    """Whether text starts with a header, and so is a table although its name does not say so."""
-    start = stream.peek(1024) if isinstance(stream, io.BufferedReader) else stream.read(1024)
-    first_line = next(decode_lines(io.BytesIO(start), lenient=True), "")
-    if stream.seekable():
-        stream.seek(0)
-    named = {find_port(cell.strip('" \n'), ports) for cell in re.split(f"[{SEPARATORS}]", first_line)}
+def _first_lines(file: Opener) -> list[str]:
+    """Some lines from the start of a text, without any empty ones. A pipe keeps them."""
+    if file.is_live:
+        start = cast(io.BufferedReader, file.open()).peek(PEEKED_BYTES)
+    else:
+        with file.open() as stream:
+            start = stream.read(PEEKED_BYTES)
+    return [line for line in decode_text(start, lenient=True).split("\n") if line.strip()]
+
+
+def _names_several_inputs(line: str, ports: Sequence[Port]) -> bool:
+    """Whether a line is a header, which makes its file a table although the file's name does not say so."""
+    named = {find_port(cell.strip('" '), ports) for cell in re.split(f"[{SEPARATORS}]", line)}
     return len(named - {None}) > 1
 
 
-def _text_records(stream: io.BufferedIOBase, port: Port) -> Iterator[Record]:
-    for line in decode_lines(stream):
+def _text_records(file: Opener, port: Port) -> Iterator[Record]:
+    for line in decode_lines(file.open()):
         yield {port: Numbers(np.array(line.removesuffix("\n").encode(), object))}
 
 
@@ -152,12 +158,13 @@ def _json_record(value: Any, keys: dict[Port, str]) -> PortNumbers:
     record = {}
     for port, key in keys.items():
         field = [_field(item, key) for item in value] if _is_list_of_objects(value) else _field(value, key)
-        record[port] = Numbers(json_array(field, as_strings=port.dtype == object), is_text=True)
+        is_for_tokenizer = port.is_tokenized and all(isinstance(item, str) for item in np.array(field, object).flat)
+        record[port] = Numbers(json_array(field, as_strings=port.dtype == object or is_for_tokenizer), is_text=True)
     return record
 
 
 def _field(value: Any, key: str) -> Any:
-    """What a JSON object has under a key. A bare array stands under "", and case and surrounding blanks are forgiven."""
+    """What a JSON object has under a key. A bare array stands under "". Case and outer blanks are forgiven."""
     fields = value if isinstance(value, dict) else {"": value}
     if key in fields:
         return fields[key]
@@ -175,5 +182,5 @@ def _binary_records(file: Opener, port: Port) -> Iterator[Record]:
 
 def _npy_records(file: Opener, port: Port) -> Iterator[Record]:
     with reading_numpy(), file.open() as stream:
-        for row in npy_rows(stream, read_npy_header(stream)):
+        for row in npy_rows(stream):
             yield {port: Numbers(row)}

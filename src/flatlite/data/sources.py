@@ -1,4 +1,4 @@
-"""What an INPUT on the command line stands for, and reading the arrays in it.
+"""What an INPUT on the command line stands for, and which of a model's inputs its arrays go to.
 
 An INPUT is a file, a folder, a glob, "-" for standard input, or a literal such as [1,2,3].
 """
@@ -8,7 +8,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import PurePath
@@ -17,10 +17,9 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from flatlite.base.errors import ArgumentError
-from flatlite.base.text import decode_text
 from flatlite.data.conversion import Numbers
+from flatlite.data.numerals import is_only_numbers, number
 from flatlite.data.ports import Port
-from flatlite.data.text import is_only_numbers, json_array, number, parse_json, read_table
 
 # The formats, with the suffixes of their files.
 SUFFIXES = {
@@ -83,6 +82,14 @@ STANDARD_INPUT = "standard input"
 LITERAL = "the literal"
 
 
+class Opener(NamedTuple):
+    """A way to open an INPUT. A file can be opened again and again, and a pipe, which `is_live`, only once."""
+
+    name: str
+    open: Callable[[], io.BufferedIOBase]
+    is_live: bool = False
+
+
 class Source(NamedTuple):
     """The bytes of one INPUT: a file that is yet to be read, or data in memory."""
 
@@ -100,6 +107,13 @@ class Source(NamedTuple):
 
     def opened(self) -> IO[bytes]:
         return open(self.name, "rb") if self.data is None else io.BytesIO(self.data)
+
+    def opener(self) -> Opener:
+        """A way to read it more than once, for which a named pipe is first read to its end."""
+        if self.data is None and os.path.isfile(self.name):
+            return Opener(self.name, lambda: open(self.name, "rb"))
+        data = self.content()
+        return Opener(self.name, lambda: io.BytesIO(data))
 
     def content(self) -> bytes:
         with self.opened() as file:
@@ -119,7 +133,7 @@ class Source(NamedTuple):
         if self.data is None and os.path.isfile(self.name):
             with self.opened() as file:
                 kind = format_of(self.name, file.read(MAGIC_LENGTH))
-            if kind in MEDIA_FORMATS:  # it may be long, and is decoded as it is needed
+            if kind:  # it may be long, and is read as it is needed
                 return kind, self
         data = self.content()
         if self.name == LITERAL and re.match(rb'\s*"', data):
@@ -207,53 +221,6 @@ def describe_inputs(ports: Sequence[Port]) -> str:
     return f"the model takes {listed}"
 
 
-def read_arrays(kind: str, source: Source, port: Port, others: Sequence[Port], notes: list[str]) -> dict[Port, Numbers]:
-    """Read the array for `port` from a source in the format `kind`, which is any but a picture or sound.
-
-    A file that names its arrays may fill `others` instead, or as well.
-    """
-    ports = [port, *(other for other in others if other is not port)]
-    if kind == "bin":
-        return {port: _from_bytes(source.content(), port)}
-    if kind in ("npy", "npz"):
-        arrays = _load_numpy(source)
-        keys = match_keys(list(arrays), ports)
-        return {target: Numbers(arrays[key]) for target, key in keys.items()}
-    if kind == "csv" and port.dtype == object:  # a string for each line
-        lines = decode_text(source.content()).encode().splitlines()
-        return {port: Numbers(np.array(lines, object))}
-    if kind == "csv":
-        text = decode_text(source.content(), lenient=True)  # only headings can be text
-        header, table = read_table(text, notes)
-        return table_arrays(header, table, ports)
-    return _from_json(decode_text(source.content()), ports, is_json_lines=kind == "jsonl")
-
-
-def _from_json(text: str, ports: Sequence[Port], is_json_lines: bool) -> dict[Port, Numbers]:
-    """The arrays in JSON, which is a single one, or an object with one for each name."""
-    value = parse_json(text, lines=is_json_lines)
-    fields = value if isinstance(value, dict) else {"": value}
-    arrays = {}
-    for port, key in match_keys(list(fields), ports).items():
-        is_for_tokenizer = port.is_tokenized and all(
-            isinstance(item, str) for item in np.array(fields[key], object).flat
-        )
-        array = json_array(fields[key], as_strings=port.dtype == object or is_for_tokenizer)
-        arrays[port] = Numbers(array, is_text=True)
-    return arrays
-
-
-def table_arrays(header: Sequence[str], table: np.ndarray, ports: Sequence[Port]) -> dict[Port, Numbers]:
-    """Assign a table to inputs: by column, if each of several columns names its own input, or else all to the first."""
-    column_count = table.shape[1]
-    named_ports = [port for name in header if (port := find_port(name, ports))]
-    if column_count > 1 and len(header) == len(set(named_ports)) == column_count:
-        return {port: Numbers(column, is_text=True) for port, column in zip(named_ports, table.T, strict=True)}
-    if len(table) == 1:
-        table = table.reshape(-1)
-    return {ports[0]: Numbers(table, is_text=True)}
-
-
 def match_keys(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
     """For each input that a file's arrays fill, the key of its array.
 
@@ -271,34 +238,7 @@ def match_keys(keys: Sequence[str], ports: Sequence[Port]) -> dict[Port, str]:
     raise ArgumentError(f"it holds {keys or 'no arrays'}, but {describe_inputs(ports)}")
 
 
-def _load_numpy(source: Source) -> dict[str, np.ndarray]:
-    """The arrays of an .npz by name, or that of an .npy under "". A plain .npy file is mapped into memory."""
-    is_file = source.data is None and os.path.isfile(source.name)
-    file = source.name if is_file else io.BytesIO(source.content())
-    with reading_numpy():
-        loaded = np.load(file, mmap_mode="r" if is_file else None, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"": loaded}
-        with loaded:
-            return {key: np.asarray(array) for key, array in loaded.items()}
-
-
-@contextmanager
-def reading_numpy() -> Iterator[None]:
-    """Raise an ArgumentError in place of whatever a bad .npy or .npz file causes in the block."""
-    try:
-        yield
-    except (MemoryError, PermissionError, FileNotFoundError):
-        raise
-    except Exception as error:  # from zipfile, zlib, or NumPy's header parser
-        if re.search("pickle|Python objects", str(error)):  # NumPy's words would advise unpickling it
-            raise ArgumentError(
-                "it is not an array saved by NumPy, or holds Python objects, which are unsafe"
-            ) from None
-        raise ArgumentError(f"it is damaged, or not a NumPy file: {error}") from None
-
-
-def _from_bytes(data: bytes, port: Port) -> Numbers:
+def from_bytes(data: bytes, port: Port) -> Numbers:
     """Raw bytes as little-endian values of the input's own type, for one sample or several.
 
     Several samples lengthen the input's last free axis, or else its batch axis of 1, or else lie along a new axis.

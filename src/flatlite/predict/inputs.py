@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.data.arrays import read_arrays
 from flatlite.data.conversion import ConversionOptions, Numbers, fit_to_port, made_up
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import (
@@ -19,7 +20,6 @@ from flatlite.data.sources import (
     errors_about,
     find_port,
     is_literal,
-    read_arrays,
 )
 
 if TYPE_CHECKING:

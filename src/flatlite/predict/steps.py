@@ -3,30 +3,30 @@
 import io
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, tee, zip_longest
-from math import prod
 from operator import itemgetter
-from typing import IO, TYPE_CHECKING, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions, Numbers
-from flatlite.data.pipes import arriving_arrays, relayed
+from flatlite.data.pipes import relayed
 from flatlite.data.ports import Port
+from flatlite.data.records import checked, open_records
 from flatlite.data.sources import (
     MAGIC_LENGTH,
-    STANDARD_INPUT,
+    Opener,
     Source,
     errors_about,
     files_in,
     format_of,
     is_collection,
 )
-from flatlite.predict.inputs import Given, Media, assign_sources, read_arguments, split_names
+from flatlite.predict.inputs import Given, Media, assign_sources, split_names
+from flatlite.predict.series import Series, open_pipe, read_piped_series, read_series, values_per_run
 
 if TYPE_CHECKING:
     from flatlite.data.frames import Moment
@@ -72,12 +72,10 @@ class Steps:
             ports = [named_port] if named_port else open_ports
             if is_collection(text):
                 self.changing[ports[0]] = self._file_portions(text, ports[0])
-            elif text == "-":
-                self._add_pipe(STANDARD_INPUT, cast(io.BufferedReader, sys.stdin.buffer), ports)
-            elif os.path.exists(text) and not os.path.isfile(text):  # a named pipe, or a device
-                self._add_pipe(text, open(text, "rb"), ports)  # noqa: SIM115, as it is read to the program's end
+            elif opened := open_pipe(text):
+                self._add_pipe(*opened, ports)
             else:
-                self._add(read_arguments([text], ports, self._notes))
+                self._add(read_series(text, ports, self._notes))
 
     def __iter__(self) -> Iterator[dict[Port, Portion]]:
         """The next portion of each changing input, until all end together. With none, there is one empty step."""
@@ -97,8 +95,11 @@ class Steps:
                     raise ArgumentError(f"input {port} ends after {number} steps, but another goes on")
             yield step
 
-    def _add(self, given: dict[Port, Given]) -> None:
-        """Add inputs whose data is all at hand, each as changing or as fixed."""
+    def _add(self, given: Series | dict[Port, Given]) -> None:
+        """Add the inputs that one INPUT fills, each as changing or as fixed."""
+        if isinstance(given, Series):
+            self._add_series(given)
+            return
         for port, (origin, value) in given.items():
             if isinstance(value, Media) and value.kind == "sound":
                 self.changing[port] = self._sound_portions(origin, value.source.opened(), port)
@@ -109,8 +110,8 @@ class Steps:
                     self.fixed[port] = first.given
                 else:
                     self.changing[port] = chain([first], frames)
-            elif isinstance(value, Numbers) and value.array.size > prod(port.shape):
-                self.changing[port] = self._row_portions(origin, [value], port)
+            elif isinstance(value, Numbers) and value.array.size > values_per_run(value, port):
+                self.changing[port] = self._row_portions(origin, _rows_of(value), port)
             else:
                 self.fixed[port] = Given(origin, value)
 
@@ -126,19 +127,24 @@ class Steps:
             self.changing[ports[0]] = _frame_portions(name, pipe, kind)
             self._piped_pictures.add(ports[0])
         elif kind in ("csv", "json", "jsonl", "bin"):
-            self._add_records(name, arriving_arrays(kind, pipe, ports, self._notes))
+            self._add_live_records(kind, Opener(name, lambda: pipe, is_live=True), ports)
         else:
-            self._add(assign_sources([(None, Source(name, pipe.read()))], ports, self._notes))
+            self._add(read_piped_series(name, pipe, ports, self._notes))
 
-    def _add_records(self, name: str, records: Iterator[dict[Port, Numbers]]) -> None:
-        """Add the inputs that a pipe's first record has arrays for. Each reads its own array from every record."""
-        with errors_about(name):
-            first = next(records, None)
-            if first is None:
-                raise ArgumentError("it has no values")
-        copies = tee(chain([first], records), len(first))
-        for port, copy in zip(first, copies, strict=True):
-            self.changing[port] = self._row_portions(name, map(itemgetter(port), copy), port)
+    def _add_live_records(self, kind: str, pipe: Opener, ports: Sequence[Port]) -> None:
+        """Add the inputs that a pipe's records fill. None waits for the next, and each may hold several steps."""
+        with errors_about(pipe.name):
+            records = open_records(kind, pipe, ports, self._notes)
+        self._add_series(Series(pipe.name, records.ports, records.series), may_be_blocks=kind != "csv")
+
+    def _add_series(self, series: Series, may_be_blocks: bool = False) -> None:
+        """Add the inputs that a series fills. Each takes its own array from every record."""
+        copies = tee(checked(series.records), len(series.ports))
+        for port, copy in zip(series.ports, copies, strict=True):
+            rows: Iterator[Numbers] = map(itemgetter(port), copy)
+            if may_be_blocks:
+                rows = _split_blocks(rows, port)
+            self.changing[port] = self._row_portions(series.origin, rows, port)
 
     def _file_portions(self, pattern: str, port: Port) -> Iterator[Portion]:
         """A portion for each file of a folder or a glob, or for each of its frames."""
@@ -160,28 +166,27 @@ class Steps:
             for window in clip_windows(readable, port, self._settings, self._notes, may_overlap=self._may_overlap):
                 yield Portion(Given(origin, Numbers(window.values)), (window.start, window.end))
 
-    def _row_portions(self, origin: str, blocks: Iterable[Numbers], port: Port) -> Iterator[Portion]:
-        """The rows of successive arrays, in portions of as many as the input holds.
+    def _row_portions(self, origin: str, rows: Iterable[Numbers], port: Port) -> Iterator[Portion]:
+        """Rows, in portions of as many as the input holds.
 
         Rows are gathered only if a whole number of them fills the input. Otherwise each is a portion by itself.
         """
-        input_size = prod(port.shape)
         pending: list[Array] = []
         with errors_about(origin):
-            for array, is_text in blocks:
-                for row in _rows_of(array, input_size):
-                    if pending and row.shape != pending[0].shape:
-                        raise ArgumentError(f"a row of {list(row.shape)} follows one of {list(pending[0].shape)}")
-                    pending.append(row)
-                    divides_input = row.size > 0 and input_size % row.size == 0
-                    if divides_input and len(pending) * row.size < input_size:
-                        continue
-                    values = row
-                    if len(pending) > 1:
-                        self._notes.append(f"{port.name}: each step takes {len(pending)} rows")
-                        values = np.stack(pending)
-                    yield Portion(Given(origin, Numbers(values, is_text)))
-                    pending = []
+            for numbers in rows:
+                row = numbers.array
+                if pending and row.shape != pending[0].shape:
+                    raise ArgumentError(f"a row of {list(row.shape)} follows one of {list(pending[0].shape)}")
+                pending.append(row)
+                input_size = values_per_run(numbers, port)
+                divides_input = row.size > 0 and input_size % row.size == 0
+                if divides_input and len(pending) * row.size < input_size:
+                    continue
+                if len(pending) > 1:
+                    self._notes.append(f"{port.name}: each step takes {len(pending)} rows")
+                    numbers = numbers._replace(array=np.stack(pending))
+                yield Portion(Given(origin, numbers))
+                pending = []
         if pending:
             self._notes.append(f"{port.name}: left out the last {len(pending)} of its rows, which do not fill a step")
 
@@ -212,15 +217,24 @@ def _file_frames(source: Source) -> Iterator[Portion]:
             yield from chain([first, second], portions)
 
 
-def _rows_of(array: Array, input_size: int) -> Iterator[Array]:
-    """Copies of an array's rows, along its first axis that is over 1. An array that fits the input is a single row."""
-    if array.size <= input_size:
-        yield np.array(array)
-        return
-    while len(array) == 1:
+def _split_blocks(records: Iterable[Numbers], port: Port) -> Iterator[Numbers]:
+    """The same records, with the rows of any that holds several steps in its place."""
+    for numbers in records:
+        input_size = values_per_run(numbers, port)
+        is_block = 0 < input_size < numbers.array.size
+        if is_block and (numbers.array.ndim > 1 or numbers.array.size % input_size == 0):
+            yield from _rows_of(numbers)
+        else:
+            yield numbers
+
+
+def _rows_of(numbers: Numbers) -> Iterator[Numbers]:
+    """Copies of an array's rows, along its first axis that is over 1."""
+    array = numbers.array
+    while array.ndim > 1 and len(array) == 1:
         array = array[0]
     for row in array:
-        yield np.array(row)
+        yield numbers._replace(array=np.array(row, array.dtype))
 
 
 def _natural_order(path: str) -> str:

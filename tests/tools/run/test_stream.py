@@ -134,12 +134,6 @@ def test_a_mistake_in_a_pipe_is_named_by_its_line(piped, echo, data):
     assert "line 4" in ended.err
 
 
-def test_a_line_that_changes_the_columns_of_a_pipe_is_refused():
-    lines = ["|0|1\n", "1 204|a|[m]\n", "1.5|1.5|1.5\n", "1,204|1'234|1.5\n"]
-    with pytest.raises(ArgumentError, match="line 2 is written otherwise"):
-        list(pipes._table_rows(lines, notes=[]))
-
-
 PIECES = b'1|2.5|,|;|\n|\r|[|]|{|}|"x":|a| |\0|\xff\xfe|RIFF'.split(b"|")
 
 

@@ -30,15 +30,18 @@ TEXT_TITLE = re.compile(
 MAX_LISTED_COLUMNS = 8
 
 
-def expected_by(ports: Sequence[Port]) -> Expected:
-    """What a table for these inputs is expected to hold."""
-    if ports[0].dtype == object:
+def expected_text(ports: Sequence[Port]) -> Expected:
+    """What a table is expected to hold, if the first of its inputs takes text."""
 
-        def is_title(cell: str) -> bool:
-            is_text_title = " " not in cell and TEXT_TITLE.fullmatch(cell)
-            return bool(is_text_title or find_port(cell, ports))
+    def is_title(cell: str) -> bool:
+        is_text_title = " " not in cell and TEXT_TITLE.fullmatch(cell)
+        return bool(is_text_title or find_port(cell, ports))
 
-        return Expected(SEPARATORS, words=True, verbatim=True, is_title=is_title)
+    return Expected(SEPARATORS, words=True, verbatim=True, is_title=is_title)
+
+
+def expected_numbers(ports: Sequence[Port]) -> Expected:
+    """What a table is expected to hold, if the first of its inputs takes numbers."""
     last_size = ports[0].pattern[-1] if ports[0].pattern else 1
     return Expected(pairs=len(ports) > 1 or last_size == -1 or last_size % 2 == 0)
 
@@ -46,19 +49,29 @@ def expected_by(ports: Sequence[Port]) -> Expected:
 class InputColumns:
     """The columns that each input takes from a table. Calling it on a row gives that row's array for each input."""
 
-    def __init__(self, table: Table, ports: Sequence[Port], notes: list[str], reserved: Collection[int] = ()) -> None:
-        """The `reserved` columns are the caller's own, such as one of labels."""
+    def __init__(
+        self,
+        table: Table,
+        ports: Sequence[Port],
+        notes: list[str],
+        reserved: Collection[int] = (),
+        text_port: Port | None = None,
+    ) -> None:
+        """The `reserved` columns are the caller's own, such as the labels. `text_port` takes text, whatever its type."""
+        self._text_ports = {port for port in ports if port.dtype == object or port is text_port}
         available = [column for column in range(table.width) if column not in reserved]
-        named = _named_columns(table, available, ports)
+        named = _named_columns(table, available, ports, self._text_ports)
         self.are_named = bool(named)
         if named:
             self.of_port = {port: [column] for port, column in named.items()}
-        elif ports[0].dtype == object:
+        elif ports[0] in self._text_ports:
             self.of_port = {ports[0]: [_text_column(table, available, ports[0])]}
         else:
             self.of_port = {ports[0]: _feature_columns(table, available, ports[0])}
 
-        numeric = [column for port, columns in self.of_port.items() if port.dtype != object for column in columns]
+        numeric = [
+            column for port, columns in self.of_port.items() if port not in self._text_ports for column in columns
+        ]
         self._read_numbers = NumberReader(table, numeric, notes)
         if table.has_titles:
             notes.append(f"skipped the title, up to line {table.first_line - 1}")
@@ -72,7 +85,7 @@ class InputColumns:
         numbers = self._read_numbers(row._replace(cells=[cell.strip() for cell in row.cells]))
         arrays = {}
         for port, columns in self.of_port.items():
-            if port.dtype == object:
+            if port in self._text_ports:
                 array = np.array(row.cells[columns[0]].encode(), object)
             elif self.are_named:
                 array = as_array([numbers[columns[0]]]).reshape(())
@@ -95,7 +108,9 @@ def is_identifier(table: Table, column: int) -> bool:
     return IDENTIFIER.fullmatch(title) is not None or (column == 0 and not title)
 
 
-def _named_columns(table: Table, available: Sequence[int], ports: Sequence[Port]) -> dict[Port, int]:
+def _named_columns(
+    table: Table, available: Sequence[int], ports: Sequence[Port], text_ports: Collection[Port]
+) -> dict[Port, int]:
     """The column of each input that the header names.
 
     One name alone counts only for an input of strings or of a single value: an input "x" may well take x, y and z.
@@ -109,7 +124,7 @@ def _named_columns(table: Table, available: Sequence[int], ports: Sequence[Port]
             named[port] = column
     if len(named) == 1:
         (port,) = named
-        takes_one_value = port.dtype == object or (prod(port.shape) == 1 and -1 not in port.pattern[1:])
+        takes_one_value = port in text_ports or (prod(port.shape) == 1 and -1 not in port.pattern[1:])
         if not takes_one_value and (len(ports) == 1 or len(value_columns(table, available)) > 1):
             return {}
     return named

@@ -58,10 +58,9 @@ def _sample(lines: Sequence[str], candidates: str) -> str:
     rows = [line.strip(" ") for line in unquoted.split("\n") if line.strip(candidates + BLANKS)]
     ends_in_numbers = any(map(is_only_numbers, rows[len(rows) // 2 :]))
     rows.sort(key=lambda row: sum(map(row.count, SEPARATORS)))
+    typical = rows[len(rows) // 3 :]  # titles and footers have the fewest separators
     if ends_in_numbers:  # text may hold any punctuation, so the fullest row of numbers decides
         typical = list(filter(is_only_numbers, rows))[-1:]
-    else:  # titles and footers have the fewest separators
-        typical = rows[len(rows) // 3 :]
     return "\n".join("0" + "".join(mark for mark in candidates if mark in row) for row in typical)
 
 

@@ -31,11 +31,15 @@ class NumberReader:
         self._table.check_width(row)
         for column in self._empty_columns:
             if column not in self._columns and number(row.cells[column]) is not None:
-                raise ArgumentError(f"line {row.line}, column {column + 1}: it has a value, but the first rows have none")
+                raise ArgumentError(
+                    f"line {row.line}, column {column + 1}: it has a value, but the first rows have none"
+                )
 
         self._learn_marks(row)
         if self._table.is_live and self._assumed_mark and OTHER_MARK[self._assumed_mark] in self._marks:
-            raise ArgumentError(f"line {row.line} is written otherwise than the rows before it, with another decimal mark")
+            raise ArgumentError(
+                f"line {row.line} is written otherwise than the rows before it, with another decimal mark"
+            )
         return {column: self._value(row, column) for column in self._columns}
 
     def _learn_marks(self, row: Row) -> None:

@@ -1,8 +1,7 @@
 """A table, read a row at a time from a file or a pipe."""
 
-import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, tee
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_lines
 from flatlite.data.numerals import GROUPED, values_by_mark
+from flatlite.data.sources import Opener
 from flatlite.data.tables.dialect import BLANKS, COMMENT, ONE_COLUMN, SEPARATORS, Row, find_separator, split_rows
 from flatlite.data.tables.header import CellTest, Layout, find_layout, is_value
 
@@ -36,12 +36,12 @@ class Table:
     at its first row of values, as the next may be long in coming.
     """
 
-    def __init__(self, open_file: Callable[[], io.BufferedIOBase], expected: Expected, is_live: bool = False) -> None:
-        self._open_file = open_file
+    def __init__(self, file: Opener, expected: Expected) -> None:
+        self._file = file
         self._expected = expected
-        self.is_live = is_live
+        self.is_live = file.is_live
 
-        lines = decode_lines(open_file())
+        lines = decode_lines(file.open())
         start = self._first_lines(lines)
         self._separator = self._find_separator(start)
         self._unread, rows = tee(self._split(chain(start, lines)))
@@ -50,6 +50,8 @@ class Table:
             first_rows.append(row)
             if row.line + row.text.count("\n") > len(start):
                 break
+        if not self.is_live:
+            lines.close()
         self._layout = self._find_layout(first_rows)
 
         self.header = self._layout.header
@@ -74,7 +76,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """Each row of data, padded with empty cells to at least `width`."""
-        return self._data_rows(self._unread if self.is_live else self._split(decode_lines(self._open_file())))
+        return self._data_rows(self._unread if self.is_live else self._split(decode_lines(self._file.open())))
 
     def filled_columns(self) -> list[int]:
         """The columns that hold anything in the head."""
