@@ -155,6 +155,10 @@ def _is_list_of_objects(value: Any) -> bool:
 
 def _json_record(value: Any, keys: dict[Port, str]) -> PortNumbers:
     """The arrays in a JSON value: a bare one, an object of them, or a list of such objects, as pandas writes."""
+    if len(keys) == 1 and "" in keys.values() and isinstance(value, dict):  # the first record was bare
+        keys = match_keys(list(value), list(keys))
+    elif len(keys) == 1 and not isinstance(value, dict) and not _is_list_of_objects(value):
+        keys = dict.fromkeys(keys, "")
     record = {}
     for port, key in keys.items():
         field = [_field(item, key) for item in value] if _is_list_of_objects(value) else _field(value, key)
@@ -170,7 +174,7 @@ def _field(value: Any, key: str) -> Any:
         return fields[key]
     alike = [name for name in fields if name.strip().casefold() == key.strip().casefold()]
     if len(alike) != 1:
-        raise ArgumentError(f"a record has no {key!r}" if key else "an object follows a bare array")
+        raise ArgumentError(f"a record has no {key!r}")
     return fields[alike[0]]
 
 

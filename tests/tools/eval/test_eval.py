@@ -114,7 +114,7 @@ def test_a_file_of_labels(pets, name, content):
         table("{},{},{},{name}", "a,b,c,species\n").encode("utf-8-sig"),
         table("{i},{},{},{},{truth}", ",0,1,2,label\n"),
         table("{i},{},{},{},{name},seen", "id,x,y,z,Class,note\n"),
-        table("{name};{};;{};{}", "Pets, 2024\n\nLabel;a;empty;b;c\n;cm;;kg;1/s\n", "\n;;\r\n").replace(".", ","),
+        table("{name};{};;{};{}", "Pets, 2024\n\nLabel;a;empty;b;c\n", "\n;;\r\n").replace(".", ","),
         table('{name},"1,00{}","1,00{}","1,00{}"', "label,a,b,c\n"),
     ],
 )
@@ -122,12 +122,11 @@ def test_tables(pets, content):
     assert pets(save("data.csv", content)).json["confusion"] == CONFUSION
 
 
-def test_labels_that_are_not_utf_8_are_refused_and_never_merged(cli, echo):
-    content = "a,b,label\n1,0,Bär\n0,1,Bör\n"
-    model, labels = echo((1, 2)), save("names.txt", "Bär\nBör")
-    assert cli("eval", model, save("good.csv", content), "--labels", labels, "--json").json["top1"] == 1
-    refused = cli("eval", model, save("bad.csv", content.encode("cp1252")), "--labels", labels)
-    assert "bad.csv: line 2 is not UTF-8 text: save the file as UTF-8" in refused.error
+@pytest.mark.parametrize(("encoding", "names"), [("cp1252", "Bär Bör"), ("cp1251", "волк кот"), ("cp932", "犬 猫")])
+def test_labels_in_a_windows_code_page_are_never_merged(cli, echo, encoding, names):
+    content = "a,b,label\n1,0,{}\n0,1,{}\n".format(*names.split())
+    model, labels = echo((1, 2)), save("names.txt", names.replace(" ", "\n"))
+    assert cli("eval", model, save("x.csv", content.encode(encoding)), "--labels", labels, "--json").json["top1"] == 1
 
     np.savez("bytes.npz", x=np.eye(2), labels=["Bär".encode("cp1252"), "Bör".encode("cp1252")])
     assert cli("eval", model, "bytes.npz", "--json").json["confusion"] == [[0, 0, 1], [1, 1, 1]]

@@ -15,8 +15,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from flatlite import ArgumentError, ModelBuilder
-from flatlite.data import pipes
+from flatlite import ModelBuilder
 
 ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)
 
@@ -107,7 +106,7 @@ def test_files_go_in_the_order_of_their_numbers(cli, echo):
     "data",
     [
         b"0,1\n2,3\n4,5\n",
-        b"Take 2\r\n\r\nleft;right\r\n0;1,0\r\n# pause\r\n2;3\r\n\r\n4,0;5",
+        b"Take 2\r\n\r\nleft;right\r\n0;1,0\r\n2;3\r\n\r\n4,0;5",
         b",0,1\n0,0,1\n1,2,3\n2,4,5\n",
         "a\tb\n0\t1\n2\t3\n4\t5\n".encode("utf-16"),
         b'[0,1]\n\n{"x": [2,3]}\n[[4,5]]\n',

@@ -57,7 +57,7 @@ class InputColumns:
         reserved: Collection[int] = (),
         text_port: Port | None = None,
     ) -> None:
-        """The `reserved` columns are the caller's own, such as the labels. `text_port` takes text, whatever its type."""
+        """The `reserved` columns are the caller's own, such as labels. `text_port` takes text, whatever its type."""
         self._text_ports = {port for port in ports if port.dtype == object or port is text_port}
         available = [column for column in range(table.width) if column not in reserved]
         named = _named_columns(table, available, ports, self._text_ports)

@@ -11,7 +11,7 @@ from flatlite.base.text import decode_lines
 from flatlite.data.numerals import GROUPED, values_by_mark
 from flatlite.data.sources import Opener
 from flatlite.data.tables.dialect import BLANKS, COMMENT, ONE_COLUMN, SEPARATORS, Row, find_separator, split_rows
-from flatlite.data.tables.header import CellTest, Layout, find_layout, is_value
+from flatlite.data.tables.header import CellTest, Layout, counts_up, find_layout, is_value
 
 HEAD_LINES = 200  # which settle a file's separator, its header and what each column holds
 # What may be skipped among the rows of a table with no header, as NumPy does: a remark in words, or a Markdown fence.
@@ -132,8 +132,12 @@ class Table:
         with suppress(ArgumentError):
             rows = list(self._split(start))
             layout = self._find_layout(rows)
-            may_be_numbered_header = not layout.header and len(rows) == 1 and not rows[0].cells[0]  # ",0,1,2"
-            return layout.first_line <= rows[-1].line and not may_be_numbered_header
+            if layout.header or self._expected.words:
+                return layout.first_line <= rows[-1].line
+            cells = rows[-1].cells or [""]
+            may_be_title = not all(is_value(cell) for cell in cells if cell)  # "Take 2"
+            may_be_header = not cells[0] and counts_up(cells[1:])  # ",0,1,2"
+            return not (may_be_title or may_be_header)
         return False
 
     def _find_separator(self, start: Sequence[str]) -> str:
