@@ -1,5 +1,6 @@
 """CSV, JSON and label files as people save them."""
 
+import io
 from pathlib import Path
 
 import numpy as np

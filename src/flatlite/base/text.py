@@ -18,8 +18,8 @@ BAD_BYTES = re.compile("[\udc80-\udcff]")  # as the error handler "surrogateesca
 
 UNICODE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030", "big5hkscs")
-# A few short words fit several code pages almost equally well, so the commonest one is favoured.
-PRIOR_WEIGHTS = {"cp1252": 2}
+# A word or a cell that is not ASCII. No code page has these separators within a character.
+TELLING_BYTES = re.compile(rb"[A-Za-z]{0,30}[\x80-\xff][^\n\r\t,;]*")
 
 BLOCK_BYTES = 2**16
 MIN_SAMPLE_BYTES = 16  # chardet finds no UTF-16 in less
@@ -69,14 +69,12 @@ def _encoding_of(sample: bytes) -> str:
     """The likeliest encoding of some bytes. Those that are no text at all are left for UTF-8 to refuse."""
     import chardet
 
-    guesses = chardet.detect_all(
-        sample * ceil_div(MIN_SAMPLE_BYTES, len(sample)),
-        include_encodings=UNICODE_ENCODINGS + CODE_PAGES,
-        ignore_threshold=True,
-        compat_names=False,
-    )
-    best = max(guesses, key=lambda guess: guess["confidence"] * PRIOR_WEIGHTS.get(guess["encoding"] or "", 1))
-    return best["encoding"] or "utf-8"
+    if b"\0" in sample:  # as in UTF-16, where every byte tells
+        evidence = sample * ceil_div(MIN_SAMPLE_BYTES, len(sample))
+    else:  # a table's digits would drown its few words
+        evidence = b" ".join(dict.fromkeys(TELLING_BYTES.findall(sample)))
+    guess = chardet.detect(evidence, include_encodings=UNICODE_ENCODINGS + CODE_PAGES, compat_names=False)
+    return guess["encoding"] or "utf-8"
 
 
 def _lines_of(pieces: Iterator[str]) -> Iterator[str]:

@@ -62,7 +62,10 @@ def test_a_saved_table_gives_its_numbers(width, is_live):
 @pytest.mark.parametrize("dtype", [np.float32, object])
 @pytest.mark.parametrize("kind", ["csv", "jsonl"])
 def test_any_bytes_give_rows_or_our_own_error(kind, dtype):
-    pieces = [*(bytes([byte]) for byte in b',,;\t| \n\n\n\r"#-.[]{}:\0\xe4'), *b'1 2.5 1,204 a id x "x": ``` --'.split()]
+    pieces = [
+        *(bytes([byte]) for byte in b',,;\t| \n\n\n\r"#-.[]{}:\0\xe4'),
+        *b'1 2.5 1,204 a id x "x": ``` --'.split(),
+    ]
     ports = ports_of(2, dtype)
     for seed in range(1000):
         chance = random.Random(seed)
