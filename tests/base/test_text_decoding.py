@@ -46,10 +46,11 @@ def test_lines_and_characters_may_span_blocks():
 
 
 def test_bytes_that_are_not_text_are_refused_at_their_line_unless_lenient():
-    data = TEXT.encode("utf-8-sig") + b"B\xf6r\n"
-    with pytest.raises(ArgumentError, match=r"line 3 is not text .* save the file as UTF-8"):
+    start = TEXT * 20_000  # which settles the encoding
+    data = start.encode() + b"B\xf6r\n"
+    with pytest.raises(ArgumentError, match=r"line 40001 is not text .* save the file as UTF-8"):
         decode_text(data)
-    assert decode_text(data, lenient=True) == TEXT + "B\ufffdr\n"
+    assert decode_text(data, lenient=True) == start + "B\ufffdr\n"
 
 
 def test_utf_16_that_is_cut_short_is_refused():
