@@ -142,6 +142,8 @@ INTERNAL = {
     "flatlite:Limits": "check",
     "flatlite.interpreter.delegates:Node": "dynamic prepare_later work is_folded constants_depend_on_shape",
     "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "checks name define serialize",
+    "metadata": "custom export",
+    "a tensor's metadata": "calibration tokenizer",
     "flatlite.schema:Model": "tail stored",
     "flatlite.schema:Subgraph": "stored",
     "flatlite.schema:Operator": "stored",

@@ -15,7 +15,7 @@ from flatlite.predict.fitting import Fit
 def fit_for(endpoint: Endpoint, port: Port, settings: ConversionOptions) -> Fit:
     """How a picture is fitted to this input."""
     exporter = exporter_of(endpoint, port)
-    usual = exporter.fit if exporter else Fit("stretch")
+    usual = exporter.fit if exporter else Fit("stretch", padding=128)  # a model may take black bars for a TV set
     return usual._replace(method=settings.fit) if settings.fit else usual  # type: ignore[arg-type]
 
 

@@ -54,6 +54,12 @@ def test_padding_is_grey_and_its_odd_pixel_is_last(mode, antialias):
     assert np.asarray(padded.convert("L"))[:, 0].tolist() == [114, 255, 255, 255, 114, 114]
 
 
+def test_padding_is_mid_grey_for_a_model_of_unknown_origin(cli, echo):
+    Image.new("RGB", (8, 2)).save("p.png")
+    (seen,) = cli("run", echo((1, 4, 4, 3)), "p.png", "--json", "--fit", "pad", "--mean", 0, "--std", 1).json.values()
+    assert np.array(seen)[0, :, 0, 0].tolist() == [128, 0, 128, 128]
+
+
 def test_sampling_gives_opencv_s_integers():
     picture = Image.fromarray(np.uint8([[0, 255, 7, 90, 33], [200, 1, 2, 250, 100], [9, 99, 199, 40, 41]]))
     resized = fitted(picture, (3, 2), Fit("stretch", antialias=False))
@@ -90,7 +96,19 @@ def test_movenet_is_padded_and_its_points_are_in_the_picture(cli):
 @pytest.mark.parametrize("size", [(400, 100), (200, 400), (401, 203)])
 def test_a_mask_with_its_drawing_and_its_shares_is_of_the_picture(cli, size, method):
     left, top, right, bottom = corners = marked(size)
-    flags = "--fit", method, "--kind", "mask", "--mask", "mask.png", "--draw", "drawn.png", *labels("light")
+    flags = (
+        "--fit",
+        method,
+        "--kind",
+        "mask",
+        "--threshold",
+        0.6,
+        "--mask",
+        "mask.png",
+        "--draw",
+        "drawn.png",
+        *labels("light"),
+    )
     result = cli("run", brightness_segmenter(), "p.png", "--json", *UNIT_PIXELS, *flags).json
     mask = Image.open("mask.png")
     assert (mask.size, mask.getbbox()) == (size, pytest.approx(corners, abs=3))
