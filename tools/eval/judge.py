@@ -12,7 +12,7 @@ from flatlite.base.errors import ArgumentError, FlatliteError
 from flatlite.data.conversion import ConversionOptions, Numbers, dequantized
 from flatlite.data.ports import Port
 from flatlite.data.sources import Source, find_port
-from flatlite.predict.inputs import Given, assign_sources, kind_of
+from flatlite.predict.inputs import Given, as_documents, assign_sources, kind_of
 from flatlite.tools.eval.classifier import Classifier, Verdict
 from flatlite.tools.eval.pixels import are_pixels, normalized, pixel_scale
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
@@ -84,7 +84,7 @@ class Judge:
             raise sample.content
         if isinstance(sample.content, Source):
             ports = self._inputs[0]
-            by_port = assign_sources([(None, sample.content)], ports, notes)
+            by_port = as_documents(assign_sources([(None, sample.content)], ports, notes))
             return {ports.index(port): given for port, given in by_port.items()}
         return {position: Given(f"row {sample.key}", numbers) for position, numbers in sample.content.items()}
 

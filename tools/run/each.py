@@ -17,7 +17,15 @@ from flatlite.data.conversion import Numbers
 from flatlite.data.ports import Port
 from flatlite.data.records import Record
 from flatlite.data.sources import Source, describe_inputs, errors_about, files_in, is_collection, without_clutter
-from flatlite.predict.inputs import Given, assign_sources, read_arguments, require_all, split_name, split_names
+from flatlite.predict.inputs import (
+    Given,
+    as_documents,
+    assign_sources,
+    read_arguments,
+    require_all,
+    split_name,
+    split_names,
+)
 from flatlite.predict.job import Job, Result
 from flatlite.predict.series import Series, read_series, values_per_run
 from flatlite.tools.options import FOUND_A_PROBLEM
@@ -62,8 +70,10 @@ class Worker:
                 raise item.content
             if isinstance(item.content, Source):
                 given = assign_sources([(self.file_port, item.content)], endpoint.inputs, notes, known=self.shared)
+                given = as_documents(given)
             else:
-                given = {port: item.content.get(port.index) or self.shared[port] for port in endpoint.inputs}
+                rows = {port: item.content[port.index] for port in endpoint.inputs if port.index in item.content}
+                given = {**self.shared, **rows}
             if endpoint.has_state():  # no result may depend on the order of the items
                 endpoint.graph.reset()
                 notes.append("the model has state, and each run starts afresh; --stream would carry it on")

@@ -85,7 +85,7 @@ def _carried_inputs(endpoint: Endpoint, steps: Steps, requests: Sequence[str], n
 
     if steps.fixed or steps.changing:  # with no INPUT at all, nothing tells the state from the data
         for port in endpoint.inputs:
-            if port in carried or steps.is_given(port):
+            if port in carried or steps.is_given(port) or port.is_tokenized:  # a text fills all of BERT's inputs
                 continue
             unclaimed = [output for output in endpoint.outputs if output not in carried.values()]
             if output := _output_like(port, unclaimed):

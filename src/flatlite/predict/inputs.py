@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
 from flatlite.data.arrays import read_arrays
@@ -19,6 +21,7 @@ from flatlite.data.sources import (
     describe_inputs,
     errors_about,
     find_port,
+    format_of,
     is_literal,
 )
 
@@ -137,6 +140,15 @@ def require_all(given: Mapping[Port, Given], ports: Sequence[Port]) -> None:
 def takes_text(endpoint: Endpoint) -> bool:
     """Whether a model's first input takes plain text: as a string, or through a tokeniser in its metadata."""
     return any(port.dtype == object or port.is_tokenized for port in endpoint.inputs[:1])
+
+
+def as_documents(given: Mapping[Port, Given]) -> dict[Port, Given]:
+    """The same inputs, for a file that is one sample: the lines of a plain text file make one text for a tokeniser."""
+    result = dict(given)
+    for port, (origin, value) in given.items():
+        if port.is_tokenized and isinstance(value, Numbers) and value.array.dtype == object and not format_of(origin):
+            result[port] = Given(origin, Numbers(np.array(b"\n".join(value.array.flat), object)))
+    return result
 
 
 def tokenized(given: Mapping[Port, Given], ports: Sequence[Port], notes: list[str]) -> dict[Port, Given]:
