@@ -142,11 +142,15 @@ def test_one_text_serves_bert_in_every_command(cli):
     assert cli("compare", "m.tflite", '"film"').code == 0
 
 
+def test_text_without_quotes_gets_advice(cli):
+    assert "double quotes" in cli("run", regex_model(), "good film").error
+
+
 def test_eval_on_a_table_and_on_a_folder(cli):
     model = regex_model(classifies=True)
-    Path("t.csv").write_text('review,label\n"good, film",0\nbad film,1\ngood,1\nbad,1\n')
+    Path("t.csv").write_text('review,sentiment\n"good, film",0\nbad film,1\ngood,1\nbad,1\n')
     assert cli("eval", model, "t.csv", "--json").json["top1"] == 0.75
-    for label, text in enumerate(["good\nfilm\n", "bad film"]):
+    for label, text in enumerate(["good\n\nfilm\n10\n", "bad film"]):
         Path(f"data/{label}").mkdir(parents=True)
         Path(f"data/{label}/a.txt").write_text(text)
     assert cli("eval", model, "data", "--json").json["top1"] == 1

@@ -12,7 +12,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import Numbers
 from flatlite.data.numerals import is_only_numbers, number
 from flatlite.data.sources import Opener, Source, format_of
-from flatlite.data.tables.columns import InputColumns, is_identifier, value_columns
+from flatlite.data.tables.columns import TEXT_TITLE, InputColumns, is_identifier, value_columns
 from flatlite.data.tables.dialect import BLANKS, SEPARATORS, Row
 from flatlite.data.tables.header import is_value
 from flatlite.data.tables.table import Expected, Table
@@ -21,11 +21,16 @@ from flatlite.tools.eval.columns import ASK_FOR_COLUMN, likely_label_column, nam
 from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample
 
 
-def _open_table(file: Opener, column: str | None, separators: str = SEPARATORS + BLANKS) -> Table:
+def _open_table(file: Opener, column: str | None, separators: str = SEPARATORS + BLANKS, of_texts: bool = False) -> Table:
     """A table with a column of labels, whose title marks the header. `column` is the user's `--column`."""
     title = re.compile(re.escape(column), re.I) if column and not column.isdecimal() else TRUTH_NAME
+
+    def is_title(cell: str) -> bool:
+        is_text_title = of_texts and " " not in cell and TEXT_TITLE.fullmatch(cell)
+        return bool(is_text_title or title.fullmatch(cell))
+
     expected = Expected(
-        separators, words=True, is_title=title.fullmatch, is_datum=lambda cell: is_value(cell) or format_of(cell)
+        separators, words=True, is_title=is_title, is_datum=lambda cell: is_value(cell) or format_of(cell)
     )
     table = Table(file, expected)
     if not table.head:
@@ -45,7 +50,8 @@ def from_table(path: str, folder: str | None, column: str | None, model: Classif
     Files are sought in `folder`, if that is given. `column` is the user's `--column`.
     """
     ports = model.endpoint.inputs
-    table = _open_table(Source(path).opener(), column)
+    takes_text = ports[0].dtype == object or ports[0].is_tokenized
+    table = _open_table(Source(path).opener(), column, of_texts=takes_text)
 
     filled = table.filled_columns()
     file_columns = [at for at in filled if _holds_files(table, at)]
@@ -54,7 +60,11 @@ def from_table(path: str, folder: str | None, column: str | None, model: Classif
         others = [at for at in filled if at not in file_columns and not is_identifier(table, at)]
         values = value_columns(table, others)
         words = [at for at in others if at not in values]
-        label_column = likely_label_column(words, values, file_columns, table.rows, model)
+        not_texts = [at for at in others if not TEXT_TITLE.fullmatch(table.titles[at].strip())]
+        if takes_text and len(others) == 2 and len(not_texts) == 1:
+            label_column = not_texts[0]
+        else:
+            label_column = likely_label_column(words, values, file_columns, table.rows, model)
     label_title = table.titles[label_column]
     notes.append(f"the labels are in {repr(label_title) if table.header else label_title}")
 

@@ -18,7 +18,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.base.text import decode_lines, decode_text
 from flatlite.data.conversion import Numbers
 from flatlite.data.json_text import json_array, json_texts, parse_json
-from flatlite.data.numerals import is_only_numbers
+from flatlite.data.numerals import is_only_numbers, number
 from flatlite.data.numpy_files import npy_rows, reading_numpy
 from flatlite.data.ports import Port
 from flatlite.data.sources import Opener, errors_about, find_port, from_bytes, match_keys
@@ -55,7 +55,7 @@ def open_records(kind: str, file: Opener, ports: Sequence[Port], notes: list[str
         return _table_records(file, ports, notes)
 
     start = _first_lines(file)
-    if ports[0].dtype != object and start and is_only_numbers(start[-1]):  # they are tokens already
+    if ports[0].dtype != object and _are_token_ids(start):
         return _table_records(file, ports, notes)
     if suffix in (".csv", ".tsv") or (start and _names_several_inputs(start[0], ports)):
         return _table_records(file, ports, notes, text_port=ports[0])
@@ -80,9 +80,9 @@ def joined(records: Records) -> PortNumbers:
     arrays = {}
     for port in records.ports:
         parts = [row[port].array for row in rows]
-        for number, part in enumerate(parts, 1):
+        for count, part in enumerate(parts, 1):
             if part.shape != parts[0].shape:
-                raise ArgumentError(f"its lists have different lengths, from record {number}, so they are not an array")
+                raise ArgumentError(f"its lists have different lengths, from record {count}, so they are not an array")
         arrays[port] = rows[0][port]._replace(array=np.stack(parts))
     return arrays
 
@@ -115,6 +115,15 @@ def _first_lines(file: Opener) -> list[str]:
         with file.open() as stream:
             start = stream.read(PEEKED_BYTES)
     return [line for line in decode_text(start, lenient=True).split("\n") if line.strip()]
+
+
+def _are_token_ids(lines: Sequence[str]) -> bool:
+    """Whether the first lines of a file are a table of numbers, and not text with a number here and there."""
+    are_numbers = [is_only_numbers(line) for line in lines if not line.startswith("#")]
+    if not (are_numbers and are_numbers[-1]):
+        return False
+    has_several_columns = number(lines[-1]) is None
+    return all(are_numbers) or (has_several_columns and 2 * sum(are_numbers) >= len(are_numbers))
 
 
 def _names_several_inputs(line: str, ports: Sequence[Port]) -> bool:

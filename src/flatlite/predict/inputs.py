@@ -107,6 +107,8 @@ def assign_sources(
             raise ArgumentError(f"{source.name} is a folder, not a file{advice}")
 
         port = named_port or open_ports[0]
+        if port.is_tokenized and source.data is None and not os.path.exists(source.name):
+            raise ArgumentError(f"there is no file {source.name!r}; a text needs double quotes, as in '\"some text\"'")
         with errors_about(source.name):
             kind, source = source.identified()
             if kind in MEDIA_FORMATS:
