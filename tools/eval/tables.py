@@ -21,7 +21,9 @@ from flatlite.tools.eval.columns import ASK_FOR_COLUMN, likely_label_column, nam
 from flatlite.tools.eval.samples import TRUTH_NAME, Dataset, Sample
 
 
-def _open_table(file: Opener, column: str | None, separators: str = SEPARATORS + BLANKS, of_texts: bool = False) -> Table:
+def _open_table(
+    file: Opener, column: str | None, separators: str = SEPARATORS + BLANKS, of_texts: bool = False
+) -> Table:
     """A table with a column of labels, whose title marks the header. `column` is the user's `--column`."""
     title = re.compile(re.escape(column), re.I) if column and not column.isdecimal() else TRUTH_NAME
 

@@ -187,6 +187,7 @@ def test_unclear_data(pets):
     assert "4 labels for 5 samples" in pets("x.npy", "y.npy").error
     assert "Python objects" in pets("objects.npz").error
     assert "not classes" in pets("set").error
+    Path("t.csv").write_text("1,2,0\n")
     assert "write over" in pets("t.csv", "-o", "t.csv").error
     assert "--column" in pets(save("t.csv", "0,5,5,1\n1,5,5,0\n")).error
     assert pets("t.csv", "--column", 4).json["confusion"] == [[0, 1, 1], [1, 1, 1]]
