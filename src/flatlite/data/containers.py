@@ -104,24 +104,29 @@ class Container:
 
     def _packets(self, track: Any) -> Iterator[Any]:
         """The packets of a track, all of them whole."""
-        packets = self.av.demux(track)
+        packets = self.av.demux()
         early_complaints = len(self._complaints)  # from reading ahead: they are about packets that are yet to come
         count = 0
         end = 0
+        last_was_partial = False  # of any track
         while True:
             with self._demuxing():
-                packet = next(packets, None)
-            if len(self._complaints) > early_complaints or packet is None:
+                packet = next(packets)
+            has_ended = not packet.size and packet.dts is None and packet.pos is None  # as PyAV marks the end
+            if has_ended or len(self._complaints) > early_complaints:
                 break
+            last_was_partial = packet.is_corrupt
+            if packet.stream_index != track.index:
+                continue
             if packet.is_corrupt:
                 raise _damaged("a frame is incomplete")
-            count += 1 if packet.size or packet.dts is not None else 0
-            if packet.size:
+            count += 1
+            if packet.size:  # an empty one would tell the decoder that the track has ended
                 end = (packet.pos or 0) + packet.size
                 yield packet
         if self._complaints:
             raise _damaged(self._complaints[0])
-        if self._is_cut(track, count, end):
+        if last_was_partial or self._is_cut(track, count, end):
             raise _damaged("it ends too early")
 
     def _is_cut(self, track: Any, packet_count: int, last_packet_end: int) -> bool:

@@ -16,12 +16,11 @@ from flatlite.data.buffering import Lookahead
 from flatlite.data.picture_series import PNG_START, split_pictures, starts_series
 from flatlite.data.pictures import Picture, decoding, open_image, picture_of
 from flatlite.data.sources import Source, format_of
+from flatlite.data.tiff_pages import tiff_pages
 
 SIGNATURE_LENGTH = 12  # enough to tell a picture from a video
 SEQUENTIAL_FORMATS = (b"GIF8", PNG_START)  # whose frames Pillow decodes without the rest of the file
 SEQUENTIAL_BLOCK_SIZE = 1024  # how far Pillow may read past such a frame, and so wait for the next
-TIFF_SUBFILE_TYPE = 254  # a tag
-TIFF_NOT_A_PAGE = 0b101  # its bits for a smaller copy of a page, and for a mask
 # Browsers show a GIF's frame for the default time if it asks for no more than the least, and animations rely on that.
 LEAST_MILLISECONDS = 10
 DEFAULT_MILLISECONDS = 100
@@ -102,18 +101,19 @@ def _frames(stream: Lookahead, name: str, kind: str) -> Iterator[Frame]:
             image = open_image(file)
             if is_sequential:
                 image.decodermaxblock = SEQUENTIAL_BLOCK_SIZE
-            yield from _pillow_frames(image)
+            if isinstance(image, TiffImagePlugin.TiffImageFile):
+                yield from map(Frame, tiff_pages(image, file))
+            else:
+                yield from _pillow_frames(image)
 
 
 def _pillow_frames(image: ImageFile.ImageFile) -> Iterator[Frame]:
-    """The frames of an animation, or the pages of a document."""
+    """The frames of an animation, or the one or more still pictures of another file."""
     start = 0  # in milliseconds
     first = 1 if image.info.get("default_image") else 0  # what an APNG shows in viewers that cannot animate it
     for index in count(first):
         if not _seek(image, index):
             return
-        if index and not _is_page(image):
-            continue
         picture = picture_of(image)
         if image.format != "GIF" and not (getattr(image, "is_animated", False) and "duration" in image.info):
             yield Frame(picture)
@@ -136,10 +136,3 @@ def _seek(image: Image.Image, index: int) -> bool:
                 raise
             return False
     return True
-
-
-def _is_page(image: Image.Image) -> bool:
-    """Whether the current frame is a picture in its own right, and not a TIFF's thumbnail or mask."""
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        return True
-    return not image.tag_v2.get(TIFF_SUBFILE_TYPE, 0) & TIFF_NOT_A_PAGE

@@ -29,6 +29,7 @@ FILLER = re.compile(rb"[\0\xff\s -~]*")  # a camera's padding, or the headers of
 
 JPEG_MARKER = re.compile(rb"\xff[^\0\1\xd0-\xd7\xff]")  # but for those that lie within a scan
 JPEG_SOI, JPEG_EOI, JPEG_APP1, JPEG_APP2 = 0xD8, 0xD9, 0xE1, 0xE2
+JPEG_FRAME_HEADERS = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 MP_ENTRIES_TAG = 0xB002
 
 PNM_GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
@@ -40,6 +41,7 @@ class Extent(NamedTuple):
     """How long a picture is, and what its file may hold after it."""
 
     length: int
+    pixels: int = 0  # of a JPEG
     is_photograph: bool = False  # it has EXIF or XMP, and phones add data of their own to such files
     has_attachments: bool = False  # further pictures that are part of it: a preview, a depth map, or a gain map
     attachment_offsets: tuple[int, ...] = ()
@@ -70,11 +72,19 @@ def split_pictures(stream: Lookahead, is_picture_file: bool) -> Iterator[bytes]:
             yield data
 
         skipped_data = _skip_to_picture(stream)
-        if is_picture_file and count == 1 and (skipped_data or extent.has_attachments):
+        if is_picture_file and count == 1 and (skipped_data or extent.has_attachments or _is_preview(stream, extent)):
             return
         is_only_picture = count == 1 and not stream.data
         if skipped_data and not (extent.is_photograph or attachments or is_only_picture):
             raise ArgumentError("the stream is damaged: what comes next is not a picture")
+
+
+def _is_preview(stream: Lookahead, previous: Extent) -> bool:
+    """Whether the stream goes on with a photograph's preview: a smaller JPEG with no EXIF, as older cameras append."""
+    if not (previous.is_photograph and stream.data.startswith(JPEG_START)):
+        return False
+    following = _jpeg_extent(stream)
+    return not following.is_photograph and following.pixels < previous.pixels
 
 
 def _skip_to_picture(stream: Lookahead) -> bool:
@@ -112,7 +122,9 @@ def _jpeg_extent(stream: Lookahead) -> Extent:
             return extent._replace(length=found)
         length = int.from_bytes(stream.peek(found + 2, 2))
         content = stream.peek(found + 4, max(0, length - 2))
-        if marker == JPEG_APP1:
+        if marker in JPEG_FRAME_HEADERS:
+            extent = extent._replace(pixels=int.from_bytes(content[1:3]) * int.from_bytes(content[3:5]))
+        elif marker == JPEG_APP1:
             lists_attachments = b"Container:Directory" in content  # in the XMP of an Android phone
             extent = extent._replace(is_photograph=True, has_attachments=extent.has_attachments or lists_attachments)
         elif marker == JPEG_APP2 and content.startswith(b"MPF\0"):

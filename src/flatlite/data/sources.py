@@ -64,7 +64,7 @@ MAGIC = {
     "sound": rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|FORM....AIF|....ftypM4A",
     # MP4, Matroska, AVI, FLV, Y4M, MPEG's program and transport streams, and H.264 or HEVC by its first parameter sets
     "video": rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |FLV\x01|YUV4MPEG2 "
-    rb"|\0\0\x01\xba.{8,17}\0\0\x01\xbb|G[\0-\x1f@-_].[\x10-\x3f].{184}G.{187}G"
+    rb"|\0\0\x01\xba.{8,17}\0\0\x01\xbb|G[\0-\x1f@-_].[\x10-\x3f].{184}G.{187}G|....G@.[\x10-\x3f].{188}G.{191}G"
     rb"|\0\0\0\x01(\x09.\0\0\0\x01)?([\x27\x67][BMXdnz\xf4].{4,80}\0\0\x01[\x28\x68]|\x40\x01\x0c.\xff\xff)",
     "json": rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*[\[{]",  # a bracket, after any byte-order mark
     "csv": rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]*\Z",  # any other text: UTF-16, or free of control characters

@@ -322,3 +322,43 @@ def test_a_tiffs_thumbnail_is_not_a_page(cli, model):
     before, _, after = data.rpartition(struct.pack("<HHII", 254, 4, 1, 0))
     Path("p.tiff").write_bytes(before + struct.pack("<HHII", 254, 4, 1, 1) + after)
     assert cli("run", model, "p.tiff", *PIXELS, "--json").json["y"] == [[20, 20, 20]]
+
+
+@pytest.mark.parametrize("options", [{}, {"big_tiff": True}])
+def test_the_pages_of_a_compressed_tiff(stream, options):
+    first, *rest = greys()
+    data = encoded(first, "tiff", save_all=True, append_images=rest, compression="tiff_lzw", **options)
+    Path("p.tiff").write_bytes(data)
+    assert_shades(stream("p.tiff"))
+    assert Path("p.tiff").read_bytes() == data
+
+
+def test_a_cameras_preview_is_not_a_frame(cli, model):
+    photograph = encoded(greys()[0], "jpeg", exif=b"Exif\0\0II*\0")
+    Path("p.jpg").write_bytes(photograph + bytes(9) + encoded(Image.new("RGB", (8, 8)), "jpeg"))
+    assert cli("run", model, "p.jpg", *PIXELS, "--json").json["y"] == [[20, 20, 20]]
+    Path("p.jpg").write_bytes(photograph * 2)
+    assert "several frames" in cli("run", model, "p.jpg", *PIXELS).error
+
+
+def test_a_piped_stream_whose_sound_starts_late(stream):
+    with av.open("v.mpg", "w") as container:
+        video, sound = container.add_stream("mpeg2video", 25), container.add_stream("mp2", 48000, layout="mono")
+        video.width, video.height = 64, 48
+        for image in noise(50):
+            container.mux(video.encode(av.VideoFrame.from_image(image)))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 9600), np.int16), "s16", "mono")
+        silence.sample_rate = 48000
+        silence.pts = 90000
+        container.mux(video.encode(None) + sound.encode(silence) + sound.encode(None))
+    ended = stream(Path("v.mpg").read_bytes())
+    assert (ended.code, len(records(ended))) == (0, 50), ended.err
+
+
+def test_one_piped_picture_goes_with_every_step(cli, monkeypatch):
+    builder = ModelBuilder()
+    builder.output(builder.op("ADD", [builder.input("x", (1, 2, 2, 3)), builder.input("gain", (1,))]))
+    builder.save("m.tflite")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe(encoded(greys()[0], "png")))))
+    ended = cli("run", "m.tflite", "-", "[1,2,3]", "--stream", "--json", *PIXELS)
+    assert (ended.code, len(records(ended))) == (0, 3), ended.err
