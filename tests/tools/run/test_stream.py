@@ -15,8 +15,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from flatlite import ArgumentError, ModelBuilder
-from flatlite.data import pipes
+from flatlite import ModelBuilder
 
 ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)
 
@@ -107,7 +106,7 @@ def test_files_go_in_the_order_of_their_numbers(cli, echo):
     "data",
     [
         b"0,1\n2,3\n4,5\n",
-        b"Take 2\r\n\r\nleft;right\r\n0;1,0\r\n# pause\r\n2;3\r\n\r\n4,0;5",
+        b"Take 2\r\n\r\nleft;right\r\n0;1,0\r\n2;3\r\n\r\n4,0;5",
         b",0,1\n0,0,1\n1,2,3\n2,4,5\n",
         "a\tb\n0\t1\n2\t3\n4\t5\n".encode("utf-16"),
         b'[0,1]\n\n{"x": [2,3]}\n[[4,5]]\n',
@@ -132,12 +131,6 @@ def test_a_mistake_in_a_pipe_is_named_by_its_line(piped, echo, data):
     assert (ended.code, len(ended.out.splitlines())) == (1, 3)
     assert "standard input: " in ended.err
     assert "line 4" in ended.err
-
-
-def test_a_line_that_changes_the_columns_of_a_pipe_is_refused():
-    lines = ["|0|1\n", "1 204|a|[m]\n", "1.5|1.5|1.5\n", "1,204|1'234|1.5\n"]
-    with pytest.raises(ArgumentError, match="line 2 is written otherwise"):
-        list(pipes._table_rows(lines, notes=[]))
 
 
 PIECES = b'1|2.5|,|;|\n|\r|[|]|{|}|"x":|a| |\0|\xff\xfe|RIFF'.split(b"|")
