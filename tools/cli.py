@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from flatlite.base.errors import FlatliteError
+from flatlite.base.errors import FlatliteError, UnknownRangeError
 from flatlite.jit.progress import progress
 from flatlite.tools.bench.command import bench
 from flatlite.tools.compare.command import compare
@@ -88,6 +88,10 @@ def exit_code(arguments: Sequence[str]) -> int:
     except typer.TyperException as error:
         report(f"error: {error.format_message().rstrip('.')}; see --help")
         return error.exit_code
+    except UnknownRangeError as error:
+        for line in f"error: {error.headline}", *error.trials:
+            report(line)
+        return 1
     except (FlatliteError, OSError, MemoryError) as error:
         report(f"error: {describe_error(error)}")
         return 1

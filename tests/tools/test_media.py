@@ -21,7 +21,7 @@ def test_pixels_by_type_and_layout(fed, echo):
     assert (fed(echo((1, 2, 4, 3), np.uint8), "p.PNG") == PIXELS).all()
     assert (fed(echo((1, -1, -1, 3), np.uint8), "p.PNG") == PIXELS).all()
     assert (fed(echo((1, 2, 4, 3), np.int8), "p.PNG") == PIXELS - 128.0).all()
-    np.testing.assert_allclose(fed(echo((2, 4, 3)), "p.PNG"), PIXELS / 255, rtol=1e-6)
+    np.testing.assert_allclose(fed(echo((2, 4, 3)), "p.PNG", "--pixels", "0..1"), PIXELS / 255, rtol=1e-6)
     normalised = fed(echo((1, 2, 4, 3)), "p.PNG", "--mean", "-1,2,3", "--std", "2")
     assert (normalised == (PIXELS - np.array([-1, 2, 3])) / 2).all()
     Image.fromarray(PIXELS[:, :2]).save("square.png")
@@ -65,15 +65,15 @@ def test_sound_is_mixed_and_resampled(fed, echo):
 
 def test_sound_runs_in_windows(fed, echo):
     clip = save_wave(np.arange(1, 8)[:, None], 8000)
-    assert fed(echo((1, 3), np.int16), clip).tolist() == [[1, 2, 3], [4, 5, 6], [5, 6, 7]]
-    assert fed(echo((9,), np.int16), clip).tolist() == [1, 2, 3, 4, 5, 6, 7, 0, 0]
-    assert fed(echo((-1,), np.int16), clip).tolist() == [1, 2, 3, 4, 5, 6, 7]
+    assert fed(echo((1, 3), np.int16), clip, "--rate", 8000).tolist() == [[1, 2, 3], [4, 5, 6], [5, 6, 7]]
+    assert fed(echo((9,), np.int16), clip, "--rate", 8000).tolist() == [1, 2, 3, 4, 5, 6, 7, 0, 0]
+    assert fed(echo((-1,), np.int16), clip, "--rate", 8000).tolist() == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_bad_sound(cli, echo):
     Path("noise.wav").write_text("not a sound")
     assert "cannot be decoded" in cli("run", echo((1, 8)), "noise.wav").error
-    assert "no samples" in cli("run", echo((1, 8)), save_wave(np.zeros((0, 1)), 8000)).error
+    assert "no samples" in cli("run", echo((1, 8)), save_wave(np.zeros((0, 1)), 8000), "--rate", 8000).error
     assert "cannot take sound" in cli("run", echo((4, 8)), save_wave(np.zeros((32, 1)), 8000)).error
 
 
@@ -82,7 +82,7 @@ def test_bad_sound(cli, echo):
     [
         ("mobilenet_v2_224_uint8", "parrot.jpg", [], "macaw"),
         ("mobilenet_v2_f32", "parrot.jpg", IMAGENET, "macaw"),
-        ("mobilenet_v2_int8", "parrot.jpg", IMAGENET, "macaw"),
+        ("mobilenet_v2_int8", "parrot.jpg", [], "macaw"),
         ("ssd_mobilenet_v1_coco_uint8", "cat.png", [], "cat"),
         ("yamnet_int8", "yes.wav", [], "Speech"),
     ],
@@ -101,7 +101,7 @@ def test_real_models(cli, shared, model, sample, flags, label):
 def test_a_picture_of_floats_or_wide_integers(fed, echo, dtype, white):
     shades = np.arange(16).reshape(4, 4) / 15
     Image.fromarray((shades * white).round(9).astype(dtype)).save("p.tiff")
-    np.testing.assert_allclose(fed(echo((1, 4, 4, 1)), "p.tiff")[0, :, :, 0], shades, atol=1e-6)
+    np.testing.assert_allclose(fed(echo((1, 4, 4, 1)), "p.tiff", "--pixels", "0..1")[0, :, :, 0], shades, atol=1e-6)
     pixels = fed(echo((1, 4, 4, 4), np.uint8), "p.tiff")[0]
     assert (pixels == np.dstack([np.rint(shades * 255)] * 3 + [np.full((4, 4), 255)])).all()
 

@@ -73,6 +73,8 @@ def evaluate_all(models: Sequence[Classifier], data: Dataset, options: EvalOptio
         write_record = _open_records(options.output, stack) if options.output else None
         picture_file = stack.enter_context(atomic_output(options.confusion, binary=True)) if options.confusion else None
         for count, judgement in enumerate(_judgements(judge, data, options.ray, stack), 1):
+            if judgement.refusal:
+                raise judgement.refusal
             if judgement.error:
                 failures += 1
                 _report_failure(judgement.key, judgement.error)
@@ -90,6 +92,9 @@ def evaluate_all(models: Sequence[Classifier], data: Dataset, options: EvalOptio
 
         sample_count = data.size - failures
         by_model = [{"model": model.path} | tally.figures() for model, tally in zip(models, tallies, strict=True)]
+        for described, pixel_range in zip(by_model, judge.pixel_ranges, strict=True):
+            if pixel_range:
+                described |= {"pixels": str(pixel_range), "pixels_reason": pixel_range.reason}
         if picture_file:
             _draw_confusion(picture_file, by_model, tallies, names, sample_count)
 

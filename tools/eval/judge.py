@@ -1,5 +1,6 @@
 """Running one sample on each model, with the same real values for a float model and its quantised twin."""
 
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -8,17 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.base.errors import ArgumentError, FlatliteError
+from flatlite.base.errors import ArgumentError, FlatliteError, MissingSettingError
 from flatlite.data.conversion import ConversionOptions, Numbers, dequantized
+from flatlite.data.pixel_ranges import USUAL_RANGES, PixelRange
 from flatlite.data.ports import Port
 from flatlite.data.sources import Source, find_port
 from flatlite.predict.inputs import Given, as_documents, assign_sources, kind_of
+from flatlite.predict.layouts import is_shaped_for_pictures
+from flatlite.predict.preprocessing import can_hold, candidate_ranges, range_for, takes_real_values
 from flatlite.tools.eval.classifier import Classifier, Verdict
-from flatlite.tools.eval.pixels import are_pixels, normalized, pixel_scale
+from flatlite.tools.eval.pixels import Trial, best_range, hold_pixels, scaled
 from flatlite.tools.eval.samples import Dataset, Sample, Truth
 from flatlite.tools.terminal import describe_error
 
 PREVIEW_SAMPLES = 32  # which show whether arrays hold pixels and whether a lone score is a logit
+TRIAL_SAMPLES = 200  # on which each usual range is tried, for a model that does not tell its own
 SAMPLE_FAILURES = (FlatliteError, OSError, MemoryError)  # those that cost one sample, and not the whole evaluation
 
 
@@ -30,6 +35,7 @@ class Judgement(NamedTuple):
     verdicts: list[Verdict]  # of each model
     notes: list[str]
     error: str | None = None
+    refusal: MissingSettingError | None = None  # which holds for every sample, and so ends the evaluation
 
 
 class Judge:
@@ -43,27 +49,93 @@ class Judge:
         self._classes = classes
         self._settings = settings
         self._inputs = [_in_order_of(models[0].endpoint.inputs, model.endpoint.inputs) for model in models]
-        first_inputs = [(model.path, ports[0]) for model, ports in zip(models, self._inputs, strict=True)]
-        self._pixel_scales = [pixel_scale(port, first_inputs) for _, port in first_inputs]
+        self.pixel_ranges: list[PixelRange | None] = [None] * len(models)  # of each model, if the data has pixels
         self._arrays_are_pixels = False
 
     def preview(self, data: Dataset, threshold: float | None, notes: list[str]) -> None:
-        """Decide once, from the first samples, whether arrays hold pixels and what a lone score means."""
+        """Decide once whether arrays hold pixels, what range each model takes, and what a lone score means."""
         previewed = []
         for sample in islice(data.samples(), PREVIEW_SAMPLES):
             with suppress(*SAMPLE_FAILURES):
                 previewed.append(self._read(sample, []))
         first_values = [given[0].value for given in previewed if 0 in given]
-        arrays = [value.array for value in first_values if isinstance(value, Numbers)]
-        self._arrays_are_pixels = are_pixels(arrays, [ports[0] for ports in self._inputs])
+        arrays = [value for value in first_values if isinstance(value, Numbers)]
+        first_inputs = [(model.endpoint, ports[0]) for model, ports in zip(self._models, self._inputs, strict=True)]
+        self._arrays_are_pixels = hold_pixels(arrays, first_inputs, self._settings)
 
-        for model_number, model in enumerate(self._models):
-            if model.score_count == 1:
-                scores = []
-                for given in previewed:
-                    with suppress(*SAMPLE_FAILURES):
-                        scores.append(self._scores(model_number, given, []))
-                model.settle_threshold(scores, threshold, notes)
+        picture_positions = [
+            position for given in previewed for position, each in given.items() if kind_of(each.value) == "picture"
+        ]
+        if self._arrays_are_pixels or picture_positions:
+            position = 0 if self._arrays_are_pixels else min(picture_positions)
+            self._settle_ranges(position, data, previewed, threshold, notes)
+        for model_number in range(len(self._models)):
+            self._settle_threshold(model_number, previewed, threshold, notes)
+
+    def _settle_threshold(
+        self, model_number: int, previewed: Sequence[Mapping[int, Given]], threshold: float | None, notes: list[str]
+    ) -> None:
+        """Decide what a model's score means, if it has only one."""
+        model = self._models[model_number]
+        if model.score_count == 1:
+            scores = []
+            for given in previewed:
+                with suppress(*SAMPLE_FAILURES):
+                    scores.append(self._scores(model_number, given, []))
+            model.settle_threshold(scores, threshold, notes)
+
+    def _settle_ranges(
+        self,
+        position: int,
+        data: Dataset,
+        previewed: Sequence[Mapping[int, Given]],
+        threshold: float | None,
+        notes: list[str],
+    ) -> None:
+        """Decide each model's range for its input at `position`: as `run` does, or else by trying each on the data."""
+        ports = [inputs[position] for inputs in self._inputs]
+        for number, (model, port) in enumerate(zip(self._models, ports, strict=True)):
+            self.pixel_ranges[number] = range_for(model.endpoint, port, self._settings)
+
+        unknown = [number for number, known in enumerate(self.pixel_ranges) if known is None]
+        unknown.sort(key=lambda number: ports[number].scale is None)  # a float model can follow its quantised twin
+        samples = _spread_over(data, TRIAL_SAMPLES) if unknown else []
+        if not samples:
+            return
+        truths = [self._classes[sample.truth] for sample in samples]
+        for number in unknown:
+            favourite = self._favourite_range(number, ports)
+            others = [each for each in candidate_ranges(ports[number]) if str(each) != str(favourite)]
+            trials = {}
+            for candidate in filter(None, [favourite, *others]):
+                self.pixel_ranges[number] = candidate
+                self._settle_threshold(number, previewed, threshold, [])
+                trials[candidate] = Trial(truths, [self._verdict_or_none(number, sample) for sample in samples])
+            found = self.pixel_ranges[number] = best_range(trials, favourite)
+            notes.append(
+                f"{self._models[number].path} does not tell its range of pixels; for `run`, give {found.flags}"
+            )
+
+    def _favourite_range(self, model_number: int, ports: Sequence[Port]) -> PixelRange | None:
+        """The range to keep for a model unless the data speaks against it, if there is one.
+
+        That is its twin's. Or, for arrays that may be no pictures at all, it is the one that leaves them as they are.
+        """
+        port = ports[model_number]
+        for model, twin, known in zip(self._models, ports, self.pixel_ranges, strict=True):
+            if known and twin.shape == port.shape and takes_real_values(twin, self._settings) and can_hold(port, known):
+                return known.because(f"{model.path} takes that, and the labelled data shows no better range")
+        if not self._arrays_are_pixels or is_shaped_for_pictures(port):
+            return None
+        unchanged = USUAL_RANGES["0..255"] if port.scale is None else candidate_ranges(port)[0]
+        return unchanged.because("the labelled data shows no better range")
+
+    def _verdict_or_none(self, model_number: int, sample: Sample) -> Verdict | None:
+        """One model's verdict on a sample, or None if that fails."""
+        with suppress(*SAMPLE_FAILURES):
+            scores = self._scores(model_number, self._read(sample, []), [])
+            return self._models[model_number].verdict(scores, self._classes[sample.truth])
+        return None
 
     def __call__(self, sample: Sample) -> Judgement:
         """Run each model on a sample, and judge its scores. A sample that fails gives a judgement with an error."""
@@ -74,6 +146,8 @@ class Judge:
             verdicts = []
             for model_number, model in enumerate(self._models):
                 verdicts.append(model.verdict(self._scores(model_number, given, notes), truth))
+        except MissingSettingError as refusal:
+            return Judgement(sample.key, truth=-1, verdicts=[], notes=[], refusal=refusal)
         except SAMPLE_FAILURES as error:
             return Judgement(sample.key, truth=-1, verdicts=[], notes=[], error=describe_error(error))
         return Judgement(sample.key, truth, verdicts, notes)
@@ -91,31 +165,36 @@ class Judge:
     def _scores(self, model_number: int, given: Mapping[int, Given], notes: list[str]) -> Array:
         """Run one model on a sample, after scaling its pixels or turning its quantised codes into real values.
 
-        A picture is scaled as it is decoded, by the settings. An array is scaled here, and only for the first input.
+        A picture is scaled as it is decoded. An array is scaled here, and only for the first input.
         """
         model = self._models[model_number]
-        scale = self._pixel_scales[model_number]
-        settings = self._settings
-        user_gave_scale = bool(settings.mean or settings.std)
+        pixel_range = self.pixel_ranges[model_number]
+        settings = self._settings._replace(found_range=pixel_range, numbers_are_real=True)
         by_port = {}
         for position, (origin, value) in given.items():
             port = self._inputs[model_number][position]
             if not isinstance(value, Numbers):
-                if kind_of(value) == "picture" and scale and not user_gave_scale and len(self._models) > 1:
-                    settings = settings._replace(mean=scale.mean, std=scale.std)
-                    who_gets = "both models get" if len(set(self._pixel_scales)) == 1 else f"{model.path} gets"
-                    notes.append(f"{who_gets} pixels scaled {scale.origin}; if that is wrong, give --mean and --std")
-            elif position == 0 and user_gave_scale:
-                value = normalized(value, settings.mean or (0,), settings.std or (1,), port)
+                by_port[port] = Given(origin, value)
+                continue
+            if position == 0 and pixel_range and self._arrays_are_pixels:
+                value = scaled(value, pixel_range, port)
+                settings = settings._replace(pixels=None, mean=(), std=())
+                notes.append(f"{port.name}: arrays of pixels as {pixel_range}, because {pixel_range.reason}")
+            elif position == 0 and (settings.mean or settings.std):  # which can standardise any features
+                value = scaled(value, PixelRange(settings.mean or (0,), settings.std or (1,)), port)
                 settings = settings._replace(mean=(), std=())
-            elif position == 0 and scale and self._arrays_are_pixels:
-                value = normalized(value, scale.mean, scale.std, port)
-                notes.append(f"the arrays are taken for pixels, scaled {scale.origin}; if not, give --mean and --std")
             else:
                 twins = [ports[position] for ports in self._inputs]
                 value = _real_values(value, port, twins, notes)
             by_port[port] = Given(origin, value)
         return model.scores(by_port, settings, notes)
+
+
+def _spread_over(data: Dataset, count: int) -> list[Sample]:
+    """Up to `count` samples drawn at random, as a data set may be sorted by class or cycle through them."""
+    chosen = set(random.Random(0).sample(range(data.size), min(count, data.size)))
+    samples = [sample for number, sample in enumerate(data.samples()) if number in chosen]
+    return [sample for sample in samples if not isinstance(sample.content, ArgumentError)]
 
 
 def _in_order_of(wanted: Sequence[Port], ports: Sequence[Port]) -> list[Port]:

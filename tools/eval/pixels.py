@@ -1,85 +1,105 @@
-"""Scaling pixels for a model, so that a float model and its quantised twin see the same real values."""
+"""Pixels in labelled data: whether its arrays hold them, and which range they show a model to take."""
 
-from collections.abc import Sequence
-from math import prod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
-from flatlite.data.conversion import Numbers, real_range
-from flatlite.data.ports import Port
+from flatlite.data.conversion import ConversionOptions, Numbers, fitting_shape, real_range
+from flatlite.data.pixel_ranges import WHITE, PixelRange
+from flatlite.data.ports import Endpoint, Port
+from flatlite.predict.layouts import MIN_SIDE
+from flatlite.predict.pixel_arrays import are_pixels, channel_axis_of
+from flatlite.tools.eval.classifier import Verdict
+
+CLEAR_LEAD = 2  # standard deviations, in a sign test on the samples that only one of two ranges gets right
 
 
-class PixelScale(NamedTuple):
-    """How pixels of 0 to 255 become real values: (pixel - mean) / std."""
+class Trial(NamedTuple):
+    """What a model made of some samples under one range: each one's true class, and its verdict unless it failed."""
 
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    origin: str  # for a note, after "scaled"
+    truths: Sequence[int]
+    verdicts: Sequence[Verdict | None]
+
+    @property
+    def hits(self) -> list[bool]:
+        return [verdict is not None and verdict.is_right for verdict in self.verdicts]
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """The mean recall over the classes and then, for ties, the mean reciprocal rank of the true class.
+
+        Plain accuracy would reward a wrong range that gives every sample the commonest class.
+        """
+        sizes = Counter(self.truths)
+        found = Counter(truth for truth, hit in zip(self.truths, self.hits, strict=True) if hit)
+        recall = sum(found[truth] / size for truth, size in sizes.items()) / len(sizes)
+        reciprocal_ranks = [1 / (1 + verdict.rank) for verdict in self.verdicts if verdict]
+        return recall, sum(reciprocal_ranks) / len(self.truths)
 
 
-def pixel_scale(port: Port, first_inputs: Sequence[tuple[str, Port]]) -> PixelScale | None:
-    """The scale for `port`, as far as any model tells. `first_inputs` has each model's path and first input.
+def best_range(trials: Mapping[PixelRange, Trial], favourite: PixelRange | None) -> PixelRange:
+    """The range under which a model did best, with that as its reason. A favourite stays unless clearly beaten."""
+    best = max(trials, key=lambda candidate: trials[candidate].merit)
+    if favourite and not _clearly_beats(trials[best], trials[favourite]):
+        return favourite
 
-    It comes from metadata, or else makes black and white the ends of an 8-bit input's range. Any input of the same
-    shape may tell, but the port itself comes first. An input of plain integers has no scale.
+    counts = ", ".join(f"{sum(trial.hits)} as {candidate}" for candidate, trial in trials.items())
+    figures = f"of {len(trials[best].truths)} samples, it gets right {counts}"
+    is_tied = sum(trial.merit == trials[best].merit for trial in trials.values()) > 1
+    verdict = (
+        "no range does better on the labelled data, though another ties" if is_tied else "the labelled data shows it"
+    )
+    return best.because(f"{verdict} ({figures})")
+
+
+def _clearly_beats(one: Trial, other: Trial) -> bool:
+    """Whether one range is right so much more often than another that chance would not explain it."""
+    pairs = list(zip(one.hits, other.hits, strict=True))
+    wins = pairs.count((True, False))
+    losses = pairs.count((False, True))
+    return wins > losses and wins - losses >= CLEAR_LEAD * sqrt(wins + losses)
+
+
+def hold_pixels(
+    samples: Sequence[Numbers], inputs: Sequence[tuple[Endpoint, Port]], settings: ConversionOptions
+) -> bool:
+    """Whether a data set's arrays hold pixels that are yet to be scaled. `inputs` has each model's first input.
+
+    They do if `run` would take any of the samples for pixels. With labels to check by, flat rows can be pixels too.
     """
-    if port.dtype.kind != "f" and port.scale is None:
-        return None
-    twins = [(path, twin) for path, twin in first_inputs if twin.shape == port.shape]
-    twins.sort(key=lambda pair: pair[1] is not port)
-    for path, twin in twins:
-        if (twin.about.mean or twin.about.std) and 0 not in twin.about.std:
-            return PixelScale(twin.about.mean or (0,), twin.about.std or (1,), f"by the metadata of {path}")
-    for path, twin in twins:
-        if twin.scale is not None and twin.scale.size == 1 and twin.dtype.itemsize == 1:
-            # A pixel p is to become the code p + lowest, whose real value is (p + lowest - zero_point) * scale.
-            mean = twin.zero_point.item() - np.iinfo(twin.dtype).min
-            low, high = real_range(twin)
-            origin = f"to {low:.4g}..{high:.4g}, the range of {path}'s quantised input"
-            return PixelScale((mean,), (1 / twin.scale.item(),), origin)
-    return None
-
-
-def are_pixels(arrays: Sequence[Array], ports: Sequence[Port]) -> bool:
-    """Whether arrays of samples hold pixels that are yet to be scaled. `ports` has each model's first input.
-
-    They must be bytes, or whole numbers up to 255 for an input shaped like a picture. And some model must be unlikely
-    to take them for real values: its metadata normalises them, or they reach far past its quantised range.
-    """
-    if not arrays or any(array.dtype.kind not in "iu" or array.dtype == np.int8 or not array.size for array in arrays):
+    arrays = [numbers.array for numbers in samples]
+    if not arrays or any(array.dtype.kind not in "iuf" or array.dtype == np.int8 or not array.size for array in arrays):
         return False
-    lowest = min(array.min() for array in arrays)
     highest = max(array.max() for array in arrays)
-    is_like_a_picture = len(ports[0].shape) > 2 and lowest >= 0 and highest <= 255
-    if arrays[0].dtype != np.uint8 and not is_like_a_picture:
+    if not (min(array.min() for array in arrays) >= 0 and highest <= WHITE):
         return False
-    for port in ports:
-        if port.about.mean or port.about.std:
-            return True
-        if port.scale is not None and highest > 2 * real_range(port)[1]:
+    brightest = max(samples, key=lambda numbers: float(numbers.array.max()))
+    if any(are_pixels(brightest, port, endpoint, settings) for endpoint, port in inputs):
+        return True
+
+    if any(array.dtype.kind == "f" for array in arrays):
+        return False
+    is_bytes = arrays[0].dtype == np.uint8
+    for _, port in inputs:
+        if is_bytes or len(port.shape) > 2:
+            if port.about.mean or port.about.std:
+                return True
+            if port.scale is not None and highest > 2 * real_range(port)[1]:
+                return True
+        is_flat_picture = prod(port.shape) >= MIN_SIDE**2 and highest == WHITE
+        if is_flat_picture and port.dtype.kind == "f":
             return True
     return False
 
 
-def normalized(pixels: Numbers, mean: Sequence[float], std: Sequence[float], port: Port) -> Numbers:
-    """(pixels - mean) / std in float32. Each has one value, or one for each channel, which may come last or first."""
-    array = pixels.array
-    if pixels.is_text and array.size == prod(port.shape):  # a table's row is flat
-        array = array.reshape(port.shape)
+def scaled(pixels: Numbers, pixel_range: PixelRange, port: Port) -> Numbers:
+    """A sample's numbers in a range, as float32."""
+    array = pixels.array.reshape(fitting_shape(pixels, port) or pixels.array.shape)
     if array.dtype.kind not in "biuf":
         raise ArgumentError(f"its {array.dtype} values cannot be normalised")
-
-    channels = max(len(mean), len(std))
-    lengths_agree = {len(mean), len(std)} <= {1, channels}
-    if lengths_agree and channels in (1, *array.shape[-1:]):
-        broadcast_shape: tuple[int, ...] = (-1,)
-    elif lengths_agree and array.shape[-3:-2] == (channels,):
-        broadcast_shape = (-1, 1, 1)
-    else:
-        raise ArgumentError(f"the mean and std have {len(mean)} and {len(std)} values, for {list(array.shape)}")
-    shift = np.array(mean, np.float32).reshape(broadcast_shape)
-    divisor = np.array(std, np.float32).reshape(broadcast_shape)
-    return pixels._replace(array=(array.astype(np.float32) - shift) / divisor)
+    channel_axis = channel_axis_of(port) if array.ndim >= 3 else -1
+    return pixels._replace(array=pixel_range.apply(array, channel_axis))

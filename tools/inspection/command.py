@@ -6,6 +6,7 @@ from typer import Option
 
 from flatlite.base.errors import ArgumentError, OpError
 from flatlite.base.files import atomic_output
+from flatlite.data.ports import Endpoint
 from flatlite.interpreter.introspection import GraphView
 from flatlite.jit import why_unusable
 from flatlite.tools import options
@@ -52,10 +53,10 @@ def inspect(
         raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
     refuse_overwriting([("--html", None if html == "-" else html)], [model, *(ops or ())])
     notes: list[str] = []
-    graph = GraphView.of(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature)
+    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature, notes=[])
     if dump:
-        return _print_dump(graph, dump.lower())
-    summary = summarize(model, graph, notes)
+        return _print_dump(endpoint.graph, dump.lower())
+    summary = summarize(model, endpoint, notes)
     if html == "-":
         print(render(summary), end="")
     elif html:

@@ -24,6 +24,7 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
         text = ", ".join(value) if name == "files" else " ".join(value.split())
         yield name.capitalize(), text
     yield "Size", f"{size_text(summary['file_bytes'])}, with {size_text(summary['weight_bytes'])} of weights"
+    yield from _preprocessing_facts(summary["inputs"])
 
     ops_by_backend = Counter(op["backend"] for op in summary["ops"] if op["backend"])
     shares = "".join(f", {count} {backend}" for backend, count in ops_by_backend.most_common())
@@ -42,6 +43,19 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Missing ops", f"{', '.join(writable_ops)} (give them with --ops FILE.py)"
     if summary["problem"]:
         yield "Cannot run", summary["problem"]
+
+
+def _preprocessing_facts(inputs: Sequence[Summary]) -> Iterator[tuple[str, str]]:
+    """The range of pixels and the fit, with their reasons, for each input that is shaped for pictures."""
+    for tensor in inputs:
+        decision = tensor.get("preprocessing")
+        if not decision:
+            continue
+        subject = f"{tensor['name']}: " if len(inputs) > 1 else ""
+        pixels = decision["pixels"] or "unknown (pictures need --pixels)"
+        yield "Pixels", f"{subject}{pixels}, because {decision['pixels_reason']}"
+        padding = "" if decision["padding"] is None else f" with grey level {decision['padding']}"
+        yield "Fit", f"{subject}{decision['fit']}{padding}, because {decision['fit_reason']}"
 
 
 def tables(summary: Summary) -> Iterator[Section]:

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flatlite.base.arrays import Shape
-from flatlite.data.ports import scale_and_zero_point, usable_metadata
-from flatlite.interpreter.introspection import Analysis, GraphPlan, GraphView
+from flatlite.data.conversion import ConversionOptions
+from flatlite.data.ports import Endpoint, Port, scale_and_zero_point, usable_metadata
+from flatlite.interpreter.introspection import Analysis, GraphPlan
+from flatlite.predict.layouts import is_shaped_for_pictures
 from flatlite.schema.metadata import Metadata, TensorMetadata
 from flatlite.schema.model import ABSENT, Model, Signature, Subgraph, Tensor
 
@@ -15,8 +17,9 @@ TENSOR_METADATA_FIELDS = ("name", "description", "mean", "std", "sample_rate", "
 MODEL_METADATA_FIELDS = ("name", "description", "version", "author", "license")
 
 
-def summarize(path: str, graph: GraphView, notes: list[str]) -> Summary:
-    """Describe the model, and the subgraph `graph` in detail. If that cannot be prepared, "problem" says why."""
+def summarize(path: str, endpoint: Endpoint, notes: list[str]) -> Summary:
+    """Describe the model, and the endpoint's subgraph in detail. If that cannot be prepared, "problem" says why."""
+    graph = endpoint.graph
     model = graph.model
     subgraph = graph.subgraph
     missing_ops = graph.missing_ops()  # before the analysis gives them stand-ins
@@ -36,6 +39,11 @@ def summarize(path: str, graph: GraphView, notes: list[str]) -> Summary:
         input_metadata = metadata.inputs
         output_metadata = metadata.outputs
 
+    inputs = _ports(subgraph, subgraph.inputs, shapes, input_metadata)
+    for described, port in zip(inputs, endpoint.inputs, strict=True):
+        if is_shaped_for_pictures(port):
+            described["preprocessing"] = _preprocessing(endpoint, port)
+
     all_tensors = [tensor for each in model.subgraphs for tensor in each.tensors]
     return {
         "model": path,
@@ -43,7 +51,7 @@ def summarize(path: str, graph: GraphView, notes: list[str]) -> Summary:
         "description": model.description,
         "metadata": _model_metadata(metadata) if metadata else {},
         "subgraphs": len(model.subgraphs),
-        "inputs": _ports(subgraph, subgraph.inputs, shapes, input_metadata),
+        "inputs": inputs,
         "outputs": _ports(subgraph, subgraph.outputs, shapes, output_metadata),
         "signatures": {signature.key: _signature(model, signature) for signature in model.signatures},
         "missing_ops": missing_ops,
@@ -96,6 +104,23 @@ def _ports(
         port["metadata"] = _set_fields(metadata[position], TENSOR_METADATA_FIELDS) if metadata else {}
         ports.append(port)
     return ports
+
+
+def _preprocessing(endpoint: Endpoint, port: Port) -> Summary:
+    """How `run` would prepare a picture for an input, and why. An unknown range has no name, mean or std."""
+    from flatlite.predict.preprocessing import fit_for, range_for, reason_for_fit, why_unknown
+
+    pixel_range = range_for(endpoint, port, ConversionOptions())
+    fit = fit_for(endpoint, port, ConversionOptions())
+    return {
+        "pixels": str(pixel_range) if pixel_range else None,
+        "mean": pixel_range.mean if pixel_range else None,
+        "std": pixel_range.std if pixel_range else None,
+        "pixels_reason": pixel_range.reason if pixel_range else why_unknown(endpoint, port),
+        "fit": fit.method,
+        "padding": fit.padding if fit.method == "pad" else None,
+        "fit_reason": reason_for_fit(endpoint, port),
+    }
 
 
 def _signature(model: Model, signature: Signature) -> Summary:

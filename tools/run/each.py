@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.base.errors import ArgumentError, FlatliteError
+from flatlite.base.errors import ArgumentError, FlatliteError, MissingSettingError
 from flatlite.data.conversion import Numbers
 from flatlite.data.ports import Port
 from flatlite.data.records import Record
@@ -51,6 +51,7 @@ class Outcome(NamedTuple):
     result: Result | None
     notes: list[str]
     error: str | None = None
+    refusal: MissingSettingError | None = None  # which holds for every item, and so ends the command
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Worker:
                 endpoint.graph.reset()
                 notes.append("the model has state, and each run starts afresh; --stream would carry it on")
             return Outcome(item.key, self.job(given, notes), notes)
+        except MissingSettingError as refusal:
+            return Outcome(item.key, result=None, notes=[], refusal=refusal)
         except (FlatliteError, OSError, MemoryError) as error:
             return Outcome(item.key, result=None, notes=[], error=describe_error(error))
 
@@ -122,7 +125,9 @@ def _write_outcomes(
     count = 0
     failures = 0
     report_new = Reporter()
-    for key, result, item_notes, error in outcomes:
+    for key, result, item_notes, error, refusal in outcomes:
+        if refusal:
+            raise refusal
         count += 1
         try:
             if result:

@@ -13,6 +13,23 @@ class ArgumentError(FlatliteError, ValueError):
     """A call was given a wrong value, such as an array of the wrong shape or dtype."""
 
 
+class MissingSettingError(ArgumentError):
+    """A model's file does not say how its data is prepared, so the user must. No other data would fare better."""
+
+
+class UnknownRangeError(MissingSettingError):
+    """Nothing tells the range of an input's pixels. `trials` has a line on what each usual range would give."""
+
+    def __init__(self, headline: str, input_index: int, trials: tuple[str, ...] = ()) -> None:
+        super().__init__(headline, input_index, trials)  # all of them, so that it pickles
+        self.headline = headline
+        self.input_index = input_index  # of its tensor
+        self.trials = trials
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline, *self.trials])
+
+
 class ArgumentTypeError(FlatliteError, TypeError):
     """A call was given the wrong kind of object."""
 

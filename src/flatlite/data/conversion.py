@@ -5,17 +5,21 @@ Each change is noted, and one that would lose data is refused.
 
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
+from flatlite.data.pixel_ranges import USUAL_RANGES, PixelRange
 from flatlite.data.ports import Port
 from flatlite.ops.numerics.quantization import round_half_away, saturate
 
-PIXEL_RANGES = ("0..1", "-1..1", "0..255", "imagenet")  # what --pixels takes
-FITS = ("stretch", "crop", "pad")  # what --fit takes
+FitMethod = Literal["stretch", "crop", "pad"]
+
+# A value counts as lost if it is beyond a quantised range by more than this share of the range's span.
+CLIPPING_MARGIN = 1 / 8
+MIN_SPARSE_SIZE = 64  # from so many values on, zeros are a background that says nothing about the range
 
 
 class Numbers(NamedTuple):
@@ -33,8 +37,18 @@ class ConversionOptions(NamedTuple):
     std: tuple[float, ...] = ()
     rate: int | None = None  # the sample rate that the model expects, in Hz
     front_end: Callable[..., Iterator[Any]] | None = None  # makes a clip's windows of features, not of samples
-    pixels: str | None = None  # the range that the model takes pixels in: one of PIXEL_RANGES
-    fit: str | None = None  # how a picture takes the input's aspect ratio: one of FITS
+    pixels: str | None = None  # the range that the model takes pixels in: a key of USUAL_RANGES
+    fit: FitMethod | None = None  # how a picture takes the input's aspect ratio
+
+    # These are set by commands, and not by their users.
+    found_range: PixelRange | None = None  # for an input whose file does not tell its range
+    may_assume: bool = False  # the outputs' meaning does not matter, so any range and any sample rate will do
+    numbers_are_real: bool = False  # no array holds pixels that are yet to be scaled
+
+    @property
+    def gives_range(self) -> bool:
+        """Whether the user has said how pixels are scaled."""
+        return bool(self.pixels or self.mean or self.std)
 
     @classmethod
     def parse(
@@ -52,8 +66,8 @@ class ConversionOptions(NamedTuple):
             mean=_parse_floats("--mean", mean),
             std=_parse_floats("--std", std),
             rate=rate,
-            pixels=_parse_choice("--pixels", pixels, PIXEL_RANGES),
-            fit=_parse_choice("--fit", fit, FITS),
+            pixels=_parse_choice("--pixels", pixels, tuple(USUAL_RANGES)),
+            fit=cast(FitMethod | None, _parse_choice("--fit", fit, get_args(FitMethod))),
         )
         if 0 in settings.std:
             raise ArgumentError("--std cannot be 0, as pixels are divided by it")
@@ -88,8 +102,18 @@ def _parse_floats(option: str, text: str | None) -> tuple[float, ...]:
 
 def fit_to_port(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Array:
     """The numbers in a shape that the input takes, and in its type."""
+    return convert(in_shape_of(numbers, port, notes), port, raw, notes)
+
+
+def fitting_shape(numbers: Numbers, port: Port) -> Shape | None:
+    """The shape that the input would take the numbers in, if there is one."""
+    return next((shape for shape in _candidate_shapes(numbers, port) if _takes_shape(port, shape)), None)
+
+
+def in_shape_of(numbers: Numbers, port: Port, notes: list[str]) -> Numbers:
+    """The numbers in a shape that the input takes."""
     array = numbers.array
-    shape = next((shape for shape in _candidate_shapes(numbers, port) if _takes_shape(port, shape)), None)
+    shape = fitting_shape(numbers, port)
     if shape is None:
         message = f"input {port} was given the shape {list(array.shape)}"
         # A table may have the wrong shape because some columns were left out, so say which ones were read.
@@ -99,7 +123,7 @@ def fit_to_port(numbers: Numbers, port: Port, raw: bool, notes: list[str]) -> Ar
         raise ArgumentError(message)
     if shape != array.shape:
         notes.append(f"{port.name}: reshaped {list(array.shape)} to {list(shape)}")
-    return convert(numbers._replace(array=array.reshape(shape)), port, raw, notes)
+    return numbers._replace(array=array.reshape(shape))
 
 
 def _takes_shape(port: Port, shape: Shape) -> bool:
@@ -167,23 +191,23 @@ def _cast(numbers: Numbers, port: Port, notes: list[str]) -> Array:
     """The same values in the input's type. Refuses any that would change."""
     array = numbers.array
     with np.errstate(all="ignore"):
-        cast = array.astype(port.dtype)
+        converted = array.astype(port.dtype)
         if port.dtype.kind in "fc" and (numbers.is_text or array.dtype.kind in "fc"):
             # Rounding to the nearest float is what anyone expects, so only overflow counts.
-            lost = np.isfinite(array) & ~np.isfinite(cast)
+            lost = np.isfinite(array) & ~np.isfinite(converted)
         else:
             # Comparing may itself round a large integer to a float, so the values must also survive the way back.
-            round_trip = cast.real.astype(array.dtype)
-            lost = (cast != array) | (round_trip != array)
+            round_trip = converted.real.astype(array.dtype)
+            lost = (converted != array) | (round_trip != array)
     if lost.any():
         raise ArgumentError(f"input {port} cannot hold {_describe_first(array, lost)} without losing data")
     if not numbers.is_text:
         notes.append(f"{port.name}: converted {array.dtype} to {port.dtype}")
-    return cast
+    return converted
 
 
 def _quantized(real: Array, port: Port, scale: Array, notes: list[str]) -> Array:
-    """Real values as a quantised input's codes. Those that are out of its range saturate."""
+    """Real values as a quantised input's codes. A few may be out of its range, and saturate."""
     is_finite = np.isfinite(real)
     if not is_finite.all():
         raise ArgumentError(f"input {port} is quantised, so it cannot hold {_describe_first(real, ~is_finite)}")
@@ -194,10 +218,25 @@ def _quantized(real: Array, port: Port, scale: Array, notes: list[str]) -> Array
     note = f"{port.name}: quantised to {port.dtype} ({affine_text(scale, port.zero_point)})"
     clipped_count = np.count_nonzero(np.abs(unclipped - codes) > 1)  # one step past the end is not worth a note
     if clipped_count:
+        _refuse_if_mostly_clipped(real, port)
         low, high = real_range(port)
         note += f"; clipped {clipped_count} of {real.size} values to {low:.4g}..{high:.4g}"
     notes.append(note)
     return codes
+
+
+def _refuse_if_mostly_clipped(real: Array, port: Port) -> None:
+    """Refuse real values of which over half lie well outside a quantised input's range."""
+    low, high = real_range(port)
+    margin = CLIPPING_MARGIN * (high - low)
+    lost_count = np.count_nonzero((real < low - margin) | (real > high + margin))
+    telling_count = np.count_nonzero(real) if real.size >= MIN_SPARSE_SIZE else real.size
+    if 2 * lost_count > telling_count:
+        raise ArgumentError(
+            f"input {port} holds the range {low:.4g}..{high:.4g}, and its values run from {float(real.min()):.4g} to "
+            f"{float(real.max()):.4g}, so most would be clipped: scale them to that range (for pixels, with the right "
+            "--pixels), or give --raw if they are its quantised codes"
+        )
 
 
 def real_range(port: Port) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.base.errors import ArgumentError
+from flatlite.base.errors import ArgumentError, MissingSettingError
 from flatlite.base.integers import ceil_div
 from flatlite.data.conversion import ConversionOptions, Numbers, convert, real_range
 from flatlite.data.ports import Port
@@ -66,7 +66,10 @@ def clip_windows(
     time_axis = _time_axis(port, notes)
     shape = [1] * len(port.shape)
     shape[time_axis] = -1
-    clip = Clip(file, port, settings.rate or port.about.sample_rate, notes)
+    rate = settings.rate or port.about.sample_rate
+    clip = Clip(file, port, rate, notes)
+    if not (rate or settings.may_assume):
+        raise unknown_rate(port)
 
     length = None
     if port.shape[time_axis] > 1:
@@ -91,6 +94,14 @@ def clip_windows(
         start = end
     if previous is None:
         raise ArgumentError("the clip has no samples")
+
+
+def unknown_rate(port: Port) -> MissingSettingError:
+    """The refusal of sound for an input whose sample rate nothing tells."""
+    return MissingSettingError(
+        f"the model does not say what sample rate input {port.name!r} hears, and a wrong one changes pitch and speed: "
+        "give --rate (in Python, rate=) with the rate that it was trained on, such as 16000, 22050 or 44100"
+    )
 
 
 def encode_samples(samples: Array, port: Port, raw: bool) -> Array:
@@ -173,7 +184,7 @@ class Clip:
         if self._file.channels > 1:
             notes.append(f"{port.name}: mixed {self._file.channels} channels to mono")
         if not wanted_rate:
-            notes.append(f"{port.name}: kept the clip's {own_rate} Hz; if the model expects otherwise, give --rate")
+            notes.append(f"{port.name}: kept the clip's {own_rate} Hz, as any rate will do here")
         elif self._resampler:
             notes.append(f"{port.name}: resampled {own_rate} Hz to {wanted_rate} Hz")
 

@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from flatlite.base.errors import ArgumentError
+from flatlite.base.errors import ArgumentError, MissingSettingError
 from flatlite.data.conversion import Numbers
 from flatlite.data.numerals import is_only_numbers, number
 from flatlite.data.ports import Port
@@ -201,6 +201,8 @@ def errors_about(name: str) -> Iterator[None]:
     """Put `name` before the message of any ArgumentError in the block, to say which file it is about."""
     try:
         yield
+    except MissingSettingError:  # which is about the model
+        raise
     except ArgumentError as error:
         raise ArgumentError(f"{name}: {error}") from None
 

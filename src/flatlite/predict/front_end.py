@@ -16,9 +16,11 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions, Numbers, convert, dequantized, squeezed
 from flatlite.data.ports import Endpoint, Port
-from flatlite.data.sound import Clip, Window, encode_samples, is_quantised_for_sound
+from flatlite.data.sound import Clip, Window, encode_samples, is_quantised_for_sound, unknown_rate
 
-USUAL_RATE = 16000
+# The front end of TFLite Micro's micro speech takes frames of 30 ms at this rate, and is made of Micro's signal ops.
+MICRO_SPEECH_RATE = 16000
+MICRO_SPEECH_FRAME_LENGTH = 480
 MAX_INVALID_FRAMES = 1000  # of padding in a row
 
 # In seconds.
@@ -65,8 +67,11 @@ class FrontEnd:
         """As `sound.clip_windows`, with the features of successive frames in place of samples."""
         rate = settings.rate or self._samples_port.about.sample_rate or port.about.sample_rate
         if not rate:
-            notes.append(f"{port.name}: took the front end to hear {USUAL_RATE} Hz; if it does not, give --rate")
-        clip = Clip(file, port, rate or USUAL_RATE, notes)
+            if not self._is_micro_speech():
+                raise unknown_rate(self._samples_port)
+            rate = MICRO_SPEECH_RATE
+            notes.append(f"{port.name}: the front end hears {rate} Hz, because it is that of Micro's micro speech")
+        clip = Clip(file, port, rate, notes)
 
         # The shape in the model's file may be a placeholder, so a frame of silence finds the real one.
         trial_features, _ = self._run(self._fresh_instance(port), np.zeros(self._frame_length, np.float32))
@@ -78,6 +83,11 @@ class FrontEnd:
         frames = _frames(clip, self._frame_length, hop)
         for group in self._feature_groups(frames, port, window_frames, may_overlap, notes):
             yield self._join(group, port, settings.raw, notes)
+
+    def _is_micro_speech(self) -> bool:
+        """Whether the feature model has the frame and the filter bank of TFLite Micro's audio preprocessor."""
+        has_filter_bank = any(op.name == "SignalFilterBank" for op in self._model.graph.subgraph.operators)
+        return has_filter_bank and self._frame_length == MICRO_SPEECH_FRAME_LENGTH
 
     def _feature_groups(
         self,

@@ -24,6 +24,7 @@ from flatlite.data.sources import (
     format_of,
     is_literal,
 )
+from flatlite.predict.pixel_arrays import are_pixels, as_picture, pixel_input
 
 if TYPE_CHECKING:
     from flatlite.data.pictures import Picture
@@ -168,6 +169,17 @@ def tokenized(given: Mapping[Port, Given], ports: Sequence[Port], notes: list[st
     return result
 
 
+def with_arrays_as_pictures(
+    given: Mapping[Port, Given], endpoint: Endpoint, settings: ConversionOptions, even_if_they_fit: bool = False
+) -> dict[Port, Given]:
+    """The same inputs, with a picture in place of each array of pixels that needs fitting to its input."""
+    result = dict(given)
+    for port, (origin, value) in given.items():
+        if isinstance(value, Numbers) and (picture := as_picture(value, port, endpoint, settings, even_if_they_fit)):
+            result[port] = Given(origin, picture)
+    return result
+
+
 def to_feeds(
     given: Mapping[Port, Given], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]
 ) -> list[PortArrays]:
@@ -178,7 +190,7 @@ def to_feeds(
     for port, (origin, value) in given.items():
         with errors_about(origin):
             windows[port] = _converted(value, port, endpoint, settings, notes)
-    _refuse_unused_options(given, settings)
+    _refuse_unused_options(given, endpoint, settings)
 
     count = max(map(len, windows.values()), default=1)
     feeds: list[PortArrays] = [{} for _ in range(count)]
@@ -197,6 +209,8 @@ def _converted(
 ) -> list[Array]:
     """The arrays for one input: a single one, but for a clip of several windows."""
     if isinstance(value, Numbers):
+        if are_pixels(value, port, endpoint, settings):
+            return [pixel_input(value, port, endpoint, settings, notes)]
         return [fit_to_port(value, port, settings.raw, notes)]
     if not isinstance(value, Media) or value.kind == "picture":
         from flatlite.predict.picture_inputs import picture_input
@@ -222,20 +236,30 @@ def kind_of(value: "Numbers | Media | Picture") -> str:
     return value.kind if isinstance(value, Media) else "picture"
 
 
-def _refuse_unused_options(given: Mapping[Port, Given], settings: ConversionOptions) -> None:
+def _refuse_unused_options(given: Mapping[Port, Given], endpoint: Endpoint, settings: ConversionOptions) -> None:
     """Refuse the options for pictures or for sound, if no input is of that kind."""
     kinds = {kind_of(value) for _, value in given.values()}
-    if (settings.mean or settings.std) and "picture" not in kinds:
-        raise ArgumentError("--mean and --std are for pictures, and no input is one")
+    if (settings.gives_range or settings.fit) and "picture" not in kinds:
+        arrays = {port: value for port, (_, value) in given.items() if isinstance(value, Numbers)}
+        if not any(are_pixels(numbers, port, endpoint, settings) for port, numbers in arrays.items()):
+            subject = "--pixels is" if settings.pixels else "--mean and --std are"
+            if not settings.gives_range:
+                subject = "--fit is"
+            raise ArgumentError(f"{subject} for pictures, and no input is one, or an array of pixels from 0 to 255")
     if (settings.rate or settings.front_end) and "sound" not in kinds:
         option = "--rate" if settings.rate else "--front-end"
         raise ArgumentError(f"{option} is for sound, and no input is a clip")
 
 
 def one_feed(arguments: Sequence[str], endpoint: Endpoint, settings: ConversionOptions, notes: list[str]) -> PortArrays:
-    """A single feed, for commands that can do without real data: whatever is not given is made up."""
+    """A single feed, for commands that can do without real data: whatever is not given is made up.
+
+    Such a command does not ask what the outputs mean, so it needs to know no range of pixels and no sample rate.
+    """
+    settings = settings._replace(may_assume=True)
     given = read_arguments(arguments, endpoint.inputs, notes, advice=". This command takes one set of inputs")
     given = tokenized(given, endpoint.inputs, notes)
+    given = with_arrays_as_pictures(given, endpoint, settings)
     for port in endpoint.inputs:
         if port not in given:
             notes.append(f"{port.name}: made up, as no input was given")

@@ -1,19 +1,21 @@
 """One prediction: convert what the user gave, run the model, and decode its outputs."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.base.errors import ArgumentError
+from flatlite.base.errors import ArgumentError, UnknownRangeError
 from flatlite.data.conversion import ConversionOptions, Numbers, affine_text, dequantized
+from flatlite.data.pixel_ranges import PixelRange
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import errors_about
 from flatlite.predict.answers.answer import Answer, Question
 from flatlite.predict.calibration import calibrated
-from flatlite.predict.inputs import Given, PortArrays, decoded_picture, kind_of, to_feeds
+from flatlite.predict.inputs import Given, PortArrays, decoded_picture, kind_of, to_feeds, with_arrays_as_pictures
 from flatlite.predict.labels import Labels
 from flatlite.predict.ranking import rank_outputs
 
@@ -59,9 +61,16 @@ class Job:
 
     def __call__(self, given: Mapping[Port, Given], notes: list[str]) -> Result:
         """Convert the inputs and run the model, once for each window. Then decode an answer and rank the classes."""
+        needs_picture = bool(self.question and self.question.is_required)
+        given = with_arrays_as_pictures(given, self.endpoint, self.settings, needs_picture)
         pictures = _decoded_pictures(given) if self.question else {}
         given = {port: Given(origin, pictures.get(port, value)) for port, (origin, value) in given.items()}
-        feeds = to_feeds(given, self.endpoint, self.settings, notes)
+        try:
+            feeds = to_feeds(given, self.endpoint, self.settings, notes)
+        except UnknownRangeError as error:
+            from flatlite.predict.range_trials import with_trials
+
+            raise with_trials(error, self.endpoint, partial(self._trial, given)) from None
         runs = [self.endpoint(feed) for feed in feeds]
         arrays, scores = self._merge_windows(runs, notes)
         result = Result({port.name: array for port, array in arrays.items()}, {})
@@ -79,6 +88,15 @@ class Job:
         if rankings and len(runs) > 1:
             notes.append("the classes are ranked by their mean over the windows")
         return result._replace(rankings={port.name: ranking for port, ranking in rankings.items()})
+
+    def _trial(self, given: Mapping[Port, Given], pixel_range: PixelRange) -> str:
+        """What the model would give, in one line, if this were the range that it does not tell."""
+        from flatlite.predict.range_trials import SHOWN_ENTRIES, in_brief
+
+        settings = self.settings._replace(found_range=pixel_range)
+        question = self.question and self.question._replace(files={}, is_required=False)
+        result = replace(self, settings=settings, top=SHOWN_ENTRIES, question=question)(given, [])
+        return in_brief(result.arrays, result.rankings, result.answer)
 
     @property
     def _threshold(self) -> float | None:

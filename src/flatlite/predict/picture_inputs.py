@@ -1,7 +1,5 @@
 """A picture as a model's input: converted in colour, fitted to its size, and normalised."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from flatlite.base.arrays import Array
@@ -10,22 +8,10 @@ from flatlite.data.conversion import ConversionOptions, Numbers, convert
 from flatlite.data.pictures import Picture, in_mode
 from flatlite.data.ports import Endpoint, Port
 from flatlite.predict.fitting import fitted
+from flatlite.predict.layouts import CHANNELS_FIRST, Layout, layout_of
 from flatlite.predict.preprocessing import fit_for, normalized
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # Pillow's, by the number of channels
-
-
-class Layout(NamedTuple):
-    """Which axes of an input are a picture's, counted from the end."""
-
-    height_axis: int
-    width_axis: int
-    channel_axis: int | None
-
-
-CHANNELS_LAST = Layout(-3, -2, -1)
-CHANNELS_FIRST = Layout(-2, -1, -3)
-NO_CHANNELS = Layout(-2, -1, None)
 
 
 def picture_input(
@@ -49,7 +35,7 @@ def picture_input(
     pixels = np.asarray(picture).reshape(height, width, -1)
     if picture.mode == "F":
         pixels = _grey_as_channels(pixels, channels)
-    values = normalized(pixels, port, settings, notes)
+    values = normalized(pixels, port, endpoint, settings, notes)
     if layout == CHANNELS_FIRST:
         values = values.transpose(2, 0, 1)
     return convert(Numbers(values.reshape(shape)), port, settings.raw, notes)
@@ -62,17 +48,9 @@ def size_in(array: Array, port: Port) -> tuple[int, int]:
 
 
 def _layout(port: Port) -> Layout:
-    """Guess an input's layout from which axis has 1, 3 or 4 channels."""
-    shape = port.shape
-    if len(shape) == 3 or (len(shape) == 4 and shape[0] == 1):
-        last_is_free = port.pattern[-1] == -1
-        is_one_plane = len(shape) == 3 and port.pattern[0] == 1  # [1, height, width]
-        if shape[-1] in MODES and not (last_is_free or is_one_plane):
-            return CHANNELS_LAST
-        if shape[-3] in MODES:
-            return CHANNELS_FIRST
-    if len(shape) == 2 and shape[0] > 1:
-        return NO_CHANNELS
+    """The layout of an input that is given a picture."""
+    if layout := layout_of(port):
+        return layout
     raise ArgumentError(f"input {port} cannot take a picture, which has a height, a width and 1, 3 or 4 channels")
 
 

@@ -27,7 +27,7 @@ def picture(cli):
 def saying(*outputs, last=None, name="y", attached=None, **quantization):
     """Writes a model that takes a picture of 64 x 32, and gives these arrays, or what the op `last` makes of them."""
     builder = ModelBuilder()
-    builder.input("picture", (1, 32, 64, 3))
+    builder.input("picture", (1, 32, 64, 3), np.uint8)
     for number, array in enumerate(outputs):
         source = builder.constant(array.astype(np.float32) if array.dtype == float else array, **quantization)
         result = builder.tensor(
@@ -77,7 +77,7 @@ def yolo(count=CELLS, objectness=False):
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1), (1, 2, 0)])
 def test_an_ssd_s_outputs_may_come_in_any_order(cli, order):
     builder = ModelBuilder()
-    builder.input("picture", (1, 32, 64, 3))
+    builder.input("picture", (1, 32, 64, 3), np.uint8)
     anchors = np.float32([[0.25, 0.25, 0.3, 0.25], [0.75, 0.75, 0.5, 0.5]])
     results = builder.custom(
         "TFLite_Detection_PostProcess",

@@ -19,7 +19,7 @@ CLIP = np.random.default_rng(0).integers(-100, 100, 48000, np.int16)
 def run(cli):
     def run(model, samples, *flags):
         soundfile.write("clip.wav", CLIP[:samples], 16000)
-        return cli("run", model, "clip.wav", "--front-end", "front.tflite", *flags)
+        return cli("run", model, "clip.wav", "--front-end", "front.tflite", "--rate", 16000, *flags)
 
     return run
 
@@ -43,7 +43,6 @@ def test_frames_are_spaced_to_fill_a_second(run, echo, frames, hop):
     ended = run(echo((1, frames * 4), np.int16), 16000, "--json")
     np.testing.assert_array_equal(ended.json["x"], firsts(range(frames), hop).reshape(1, -1))
     assert f"frames of 30 ms every {hop // 16} ms" in ended.err
-    assert "16000 Hz" in ended.err
 
 
 def test_a_long_clip_ends_with_a_window_that_overlaps_and_a_short_one_is_padded(run, echo):
@@ -75,7 +74,7 @@ def test_each_clip_and_each_input_starts_afresh(cli, echo):
     front_end(stateful=True)
     for name in "ab":
         soundfile.write(f"{name}.wav", CLIP[:960], 16000)
-    flags, expected = ("--front-end", "front.tflite", "--json"), [[[0] * 4, CLIP[:4].tolist()]]
+    flags, expected = ("--front-end", "front.tflite", "--rate", 16000, "--json"), [[[0] * 4, CLIP[:4].tolist()]]
     ended = cli("run", echo((1, 2, 4), np.int16), "*.wav", "--each", *flags)
     assert [json.loads(line)["outputs"]["x"] for line in ended.out.splitlines()] == [expected] * 2
     b = ModelBuilder()

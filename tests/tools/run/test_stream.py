@@ -152,6 +152,8 @@ def wave(samples, rate):
 @pytest.mark.parametrize("parts", [[b"1,2\n", b"3,4\n"], [wave(np.float32([1, 2, 3, 4]), 8000)[:-8], ROWS[1] + 1]])
 def test_a_pipe_is_answered_before_it_ends(echo, parts):
     command = [sys.executable, "-m", "flatlite", "run", echo((1, 2)), "-", "--stream", "--json", "--delegate", "numpy"]
+    if parts[0].startswith(b"RIFF"):
+        command += ["--rate", "8000"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
         for part, expected in zip(parts, [[1, 2], [3, 4]], strict=True):
             process.stdin.write(part)
@@ -161,7 +163,7 @@ def test_a_pipe_is_answered_before_it_ends(echo, parts):
 
 def test_piped_sound_needs_no_thread(piped, echo, spare_threads, recwarn):
     spare_threads(0)
-    ended = piped(wave(np.float32([1, 2, 3, 4]), 8000), echo((1, 2)), "--delegate", "numpy")
+    ended = piped(wave(np.float32([1, 2, 3, 4]), 8000), echo((1, 2)), "--rate", 8000, "--delegate", "numpy")
     assert outputs(ended).tolist() == [[[1, 2]], [[3, 4]]]
     assert "read to its end first" in ended.err + "".join(str(warning.message) for warning in recwarn)
 
@@ -182,7 +184,7 @@ def test_a_lone_class_is_heard_only_where_it_reaches_the_threshold(cli):
     builder.save("mean.tflite")
     Path("s.wav").write_bytes(wave(np.repeat([0.125, 0.75, 0.5, 0.25, 0], 4), 4))
     for flags, spans in ((), [(1, 3)]), (("--threshold", 0.2), [(1, 4)]), (("--threshold", 0.9), []):
-        found = lines(cli("run", "mean.tflite", "s.wav", "--timeline", "--json", *flags))
+        found = lines(cli("run", "mean.tflite", "s.wav", "--rate", 4, "--timeline", "--json", *flags))
         assert [(line["start"], line["end"]) for line in found] == spans
 
 
@@ -190,7 +192,7 @@ def test_a_timeline_joins_windows_of_one_class(cli, echo):
     windows = [[0.5, 0, 0, 0], [0.75, 0.5, 0, 0], [0, 0.5, 0, 0], [0, 0, 0, 0.25], [0.125, 0]]
     Path("s.wav").write_bytes(wave(np.concatenate(windows), 4))
     Path("labels.txt").write_text("a\nb\nc\n=d\n")
-    arguments = "run", echo((1, 4)), "s.wav", "--timeline", "--labels", "labels.txt"
+    arguments = "run", echo((1, 4)), "s.wav", "--rate", 4, "--timeline", "--labels", "labels.txt"
     assert [line.split() for line in cli(*arguments).out.splitlines()[1:3]] == [
         ["0:00.00", "0:02.00", "0.75", "a"],
         ["0:02.00", "0:03.00", "0.5", "b"],
@@ -208,8 +210,8 @@ def test_a_timeline_joins_windows_of_one_class(cli, echo):
 def test_sound_is_refused_by_an_input_that_is_quantised_for_features(cli, echo, scale, zero_point):
     Path("s.wav").write_bytes(wave(np.zeros(8), 8000))
     assert "expects features" in cli("run", echo((1, 8), np.int8, scale=scale, zero_point=zero_point), "s.wav").error
-    assert "does not say that it takes sound" in cli("run", echo((1, 8)), "s.wav").err
-    assert cli("run", echo((1, 8), np.int8, scale=1 / 128), "s.wav").code == 0
+    assert "does not say that it takes sound" in cli("run", echo((1, 8)), "s.wav", "--rate", 8000).err
+    assert cli("run", echo((1, 8), np.int8, scale=1 / 128), "s.wav", "--rate", 8000).code == 0
 
 
 def test_a_wake_word_stream_is_a_loop_of_invokes(cli, shared):
