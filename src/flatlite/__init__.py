@@ -1,7 +1,8 @@
 """Run .tflite models from Python.
 
-`Interpreter` loads and runs a model, `custom_op` adds an op, and `ModelBuilder` writes a model. `install_aliases` makes
-programs that were written for LiteRT use flatlite.
+`Interpreter` loads and runs a model, and `Predictor` takes it from a picture, a sound or a text to an answer.
+`custom_op` adds an op, and `ModelBuilder` writes a model. `install_aliases` makes programs that were written for
+LiteRT use flatlite.
 """
 
 import sys
@@ -27,6 +28,8 @@ from flatlite.ops.user import custom_op
 
 if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases
+    from flatlite.predict.prediction import Prediction
+    from flatlite.predict.predictor import Predictor
     from flatlite.schema.builder import ModelBuilder
 
 # Pickles of earlier releases name modules that have since moved.
@@ -45,6 +48,8 @@ __all__ = [
     "ModelError",
     "OpError",
     "OpResolverType",
+    "Prediction",
+    "Predictor",
     "Prepared",
     "Results",
     "Spec",
@@ -54,8 +59,13 @@ __all__ = [
     "require",
 ]
 
-# Running a model needs neither of these, so they load on first use.
-_LAZY = {"ModelBuilder": ".schema.builder", "install_aliases": ".compat.aliases"}
+# Running a model needs none of these, so they load on first use.
+_LAZY = {
+    "ModelBuilder": ".schema.builder",
+    "install_aliases": ".compat.aliases",
+    "Prediction": ".predict.prediction",
+    "Predictor": ".predict.predictor",
+}
 
 if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 

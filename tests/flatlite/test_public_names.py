@@ -17,7 +17,7 @@ from tests.support.guides import DOCS
 MODULES = {
     "flatlite": """Interpreter OpResolverType Limits install_aliases custom_op Prepared Results Spec require
         ModelBuilder FlatliteError ModelError ArgumentError ArgumentTypeError StateError OpError DelegateError
-        LimitError""",
+        LimitError Predictor Prediction""",
     "flatlite.interpreter": """Interpreter OpResolverType SignatureRunner InterpreterWithCustomOps
         Delegate load_delegate""",
     "flatlite.compiled_model": """CompiledModel CpuKernelMode CpuOptions Environment EnvironmentOptions GpuOptions
@@ -46,6 +46,8 @@ CALLS = {
         """Limits(*, arena_bytes=8589934592, tensor_bytes=4294967296, expanded_bytes=8589934592,
             metadata_bytes=268435456, rank=16, ops=200000, op_work=4398046511104, subgraph_depth=32,
             invoke_seconds=None, checkpoint_bytes=8589934592)""",
+        """Predictor(model, *, labels=None, top=None, threshold=None, kind=None, pixels=None, mean=None, std=None,
+            fit=None, rate=None, signature=None)""",
         "install_aliases()",
         "custom_op(name, *, dynamic=False)",
         "require(condition, problem)",

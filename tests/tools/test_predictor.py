@@ -51,7 +51,8 @@ def pose_model():
 
 def assert_entries(records, entries):
     assert entries
-    assert [record._asdict() for record in records] == [pytest.approx(entry, rel=1e-6) for entry in entries]
+    for record, entry in zip(records, entries, strict=True):
+        assert record._asdict() == {key: pytest.approx(x) if isinstance(x, float) else x for key, x in entry.items()}
 
 
 FORMS = {
@@ -107,7 +108,7 @@ def test_a_threshold_leaves_out_classes():
 
 
 def test_an_unknown_range_is_refused():
-    with pytest.raises(ArgumentError, match=r"0\.\.1.*-1\.\.1|-1\.\.1.*0\.\.1"):
+    with pytest.raises(ArgumentError, match=r"(?s)pixels=.*0\.\.1 .*class 0.*-1\.\.1 "):
         Predictor(colour_model()).predict("p.png")
 
 
@@ -179,7 +180,7 @@ def test_each_call_starts_from_a_fresh_state_on_any_thread():
     ("value", "error", "problem"),
     [
         (None, ArgumentTypeError, "not NoneType"),
-        ("absent.png", flatlite.FlatliteError, "absent.png"),
+        ("absent.png", FileNotFoundError, "absent.png"),
         (b"\xff\xd8\xffcut short", ArgumentError, "the bytes"),
         ([[1], [2, 3]], ArgumentError, "no array"),
         (np.zeros((0, 0, 3), np.uint8), ArgumentError, "shape"),

@@ -1,6 +1,5 @@
 """The options of `flatlite run`, the checks on them, and the choice of its mode."""
 
-import math
 import os
 import sys
 from functools import partial
@@ -215,11 +214,6 @@ def _default_top(timeline: bool, threshold: float | None, uses_labels: bool) -> 
 
 def _question(kind: str | None, threshold: float | None, top: int | None, answers: bool, album: Album) -> Question:
     """Check and collect the options that are about a picture's answer."""
-    if kind is not None:
-        kind = kind.lower()
-    if kind not in (None, "none", *KINDS):
-        raise ArgumentError(f"--kind takes {', '.join(KINDS)} or none, not {kind!r}")
-    if threshold is not None and math.isnan(threshold):
-        raise ArgumentError("--threshold takes a number")
-    is_required = answers or bool(album.suffixes) or kind in KINDS
-    return Question(kind, threshold, top, is_required, album.suffixes)
+    question = Question.parse(kind, threshold, top)
+    is_required = question.is_required or answers or bool(album.suffixes)
+    return question._replace(is_required=is_required, files=album.suffixes)

@@ -76,6 +76,8 @@ def decoding() -> Iterator[None]:
 
 def picture_of(image: Image.Image) -> Picture:
     """Decode an image's current frame, and apply its EXIF orientation. The result shares no pixels with it."""
+    if 0 in image.size:
+        raise ArgumentError("the picture has no pixels")
     with decoding():
         was_rotated = _orientation(image) in TURNS
         image.load()

@@ -6,7 +6,7 @@ given. A feed is an array for every input, ready for one run of the model.
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -227,6 +227,20 @@ def decoded_picture(value: "Media | Picture") -> "Picture":
     from flatlite.data.frames import only_picture
 
     return only_picture(value.source) if isinstance(value, Media) else value
+
+
+def with_pictures_decoded(given: Mapping[Port, Given]) -> dict[Port, Given]:
+    """The same inputs, with each picture decoded: an answer needs it again, and a pipe can be read only once."""
+    result = dict(given)
+    for port, (origin, value) in given.items():
+        if is_picture(value):
+            with errors_about(origin):
+                result[port] = Given(origin, decoded_picture(value))
+    return result
+
+
+def is_picture(value: "Numbers | Media | Picture") -> TypeGuard["Media | Picture"]:
+    return kind_of(value) == "picture"
 
 
 def kind_of(value: "Numbers | Media | Picture") -> str:

@@ -9,13 +9,20 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError, UnknownRangeError
-from flatlite.data.conversion import ConversionOptions, Numbers, affine_text, dequantized
+from flatlite.data.conversion import ConversionOptions, affine_text, dequantized
 from flatlite.data.pixel_ranges import PixelRange
 from flatlite.data.ports import Endpoint, Port
-from flatlite.data.sources import errors_about
 from flatlite.predict.answers.answer import Answer, Question
 from flatlite.predict.calibration import calibrated
-from flatlite.predict.inputs import Given, PortArrays, decoded_picture, kind_of, to_feeds, with_arrays_as_pictures
+from flatlite.predict.inputs import (
+    Given,
+    PortArrays,
+    decoded_picture,
+    is_picture,
+    to_feeds,
+    with_arrays_as_pictures,
+    with_pictures_decoded,
+)
 from flatlite.predict.labels import Labels
 from flatlite.predict.ranking import rank_outputs
 
@@ -63,8 +70,8 @@ class Job:
         """Convert the inputs and run the model, once for each window. Then decode an answer and rank the classes."""
         needs_picture = bool(self.question and self.question.is_required)
         given = with_arrays_as_pictures(given, self.endpoint, self.settings, needs_picture)
-        pictures = _decoded_pictures(given) if self.question else {}
-        given = {port: Given(origin, pictures.get(port, value)) for port, (origin, value) in given.items()}
+        given = with_pictures_decoded(given)
+        pictures = {port: decoded_picture(value) for port, (_, value) in given.items() if is_picture(value)}
         try:
             feeds = to_feeds(given, self.endpoint, self.settings, notes)
         except UnknownRangeError as error:
@@ -83,6 +90,9 @@ class Job:
             raise ArgumentError("--draw, --mask, --answers and --kind need one input that is a picture")
 
         rankings = self._rank(scores, result.answer, notes)
+        if self.question and self.question.includes_classes and not (result.answer or self.question.kind):
+            size = next((picture.image.size for picture in pictures.values()), (0, 0))
+            result = result._replace(answer=_best_classes(rankings, self.question, size))
         if self._threshold is not None and not _uses_threshold(result.answer, rankings):
             notes.append("--threshold is not used: it is for boxes, key points, maps of one class and --timeline")
         if rankings and len(runs) > 1:
@@ -176,14 +186,14 @@ class Job:
         return answer, picture_files(answer, picture, question.files)
 
 
-def _decoded_pictures(given: Mapping[Port, Given]) -> dict[Port, "Picture"]:
-    """The inputs that are pictures, decoded: an answer needs them again, and a pipe can be read only once."""
-    pictures = {}
-    for port, (origin, value) in given.items():
-        if not isinstance(value, Numbers) and kind_of(value) == "picture":
-            with errors_about(origin):
-                pictures[port] = decoded_picture(value)
-    return pictures
+def _best_classes(rankings: Mapping[Port, Any], question: Question, size: tuple[int, int]) -> Answer | None:
+    """A classifier's answer: the ranking of the first output that is one list of scores."""
+    threshold = -np.inf if question.threshold is None else question.threshold
+    for port, ranking in rankings.items():
+        if ranking and isinstance(ranking[0], dict) and "score" in ranking[0]:
+            entries = [entry for entry in ranking if entry["score"] >= threshold]
+            return Answer("classes", size, [port.name], {"classes": entries})
+    return None
 
 
 def _uses_threshold(answer: Answer | None, rankings: Mapping[Port, Any]) -> bool:

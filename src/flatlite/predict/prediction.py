@@ -75,7 +75,7 @@ class Prediction:
         """Each pixel's class, as [height, width] of the picture. None unless the model is a segmenter."""
         if self._answer is None or self._answer.mask is None:
             return None
-        from flatlite.predict.answers.drawing import resized_mask
+        from flatlite.predict.answers.masks import resized_mask
 
         return resized_mask(self._answer.mask, self._answer.size)
 
@@ -84,7 +84,9 @@ class Prediction:
         if self._picture is None:
             raise StateError("there is nothing to draw on, since the input was not one picture")
         if self._answer is None:
-            raise StateError("the outputs are not plainly boxes, a mask, key points or classes; if they are, give kind=")
+            raise StateError(
+                "the outputs are not plainly boxes, a mask, key points or classes; if they are, give kind="
+            )
         from flatlite.data.pictures import in_colour
         from flatlite.predict.answers.drawing import annotated
 

@@ -16,17 +16,24 @@ from PIL import Image
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError, ArgumentTypeError
 from flatlite.data.conversion import ConversionOptions, Numbers
-from flatlite.data.pictures import upright
+from flatlite.data.pictures import Picture, picture_of
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import Source, describe_inputs, errors_about, find_port
 from flatlite.interpreter import Interpreter
-from flatlite.predict.answers.answer import Answer, Question, settle_multipose_size
-from flatlite.predict.inputs import Given, assign_sources
-from flatlite.predict.job import Job, Result
+from flatlite.predict.answers.answer import Question, settle_multipose_size
+from flatlite.predict.inputs import (
+    Given,
+    as_documents,
+    assign_sources,
+    takes_text,
+    with_arrays_as_pictures,
+    with_pictures_decoded,
+)
+from flatlite.predict.job import Job
 from flatlite.predict.labels import Labels, read_labels
+from flatlite.predict.layouts import channels_of, is_shaped_for_pictures
 from flatlite.predict.prediction import Prediction
 from flatlite.predict.ranking import DEFAULT_TOP
-from flatlite.predict.text_inputs import takes_text
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -62,7 +69,7 @@ class Predictor:
         _require_count("rate", rate)
         if not (threshold is None or isinstance(threshold, Real)):
             raise ArgumentTypeError(f"threshold takes a number, not {threshold!r}")
-        question = Question.parse(kind, threshold, top)
+        question = Question.parse(kind, threshold, top)._replace(includes_classes=True)
         settings = ConversionOptions.parse(False, _as_option(mean), _as_option(std), rate, pixels, fit)
 
         self.interpreter = model if isinstance(model, Interpreter) else Interpreter(model)
@@ -85,11 +92,16 @@ class Predictor:
         given: dict[Port, Given] = {}
         for port, value in _by_port(inputs, endpoint.inputs):
             given = self._with_input(given, port, value, sample_rate, notes)
+        given = with_arrays_as_pictures(as_documents(given), endpoint, self._job.settings, even_if_they_fit=True)
+        given = with_pictures_decoded(given)
         with self._lock:
             if endpoint.has_state():
                 endpoint.graph.reset()
             result = self._job(given, notes)
-        return Prediction(result.arrays, result.answer or self._best_classes(result), result.shown, notes)
+        pictures = [value for _, value in given.values() if isinstance(value, Picture)]
+        if not (result.answer or pictures):
+            self._refuse_preprocessed(given)
+        return Prediction(result.arrays, result.answer, pictures[0] if len(pictures) == 1 else None, notes)
 
     def _with_input(
         self, given: Mapping[Port, Given], port: Port, value: Any, sample_rate: int | None, notes: list[str]
@@ -98,7 +110,7 @@ class Predictor:
         endpoint = self._job.endpoint
         if isinstance(value, Image.Image):
             with errors_about("the image"):
-                return {**given, port: Given("the image", upright(value))}
+                return {**given, port: Given("the image", picture_of(value))}
         if isinstance(value, str) and (port.dtype == object or takes_text(endpoint)):
             return {**given, port: Given("the text", Numbers(np.array(value), is_text=True))}
 
@@ -114,18 +126,14 @@ class Predictor:
         is_only_input = not given and port is endpoint.inputs[0]
         return assign_sources([(None if is_only_input else port, source)], endpoint.inputs, notes, given)
 
-    def _best_classes(self, result: Result) -> Answer | None:
-        """A classifier's answer: the ranking of the first output that is one list of scores."""
-        question = self._job.question
-        if question is None or question.kind == "none":
-            return None
-        for name, ranking in result.rankings.items():
-            if ranking and isinstance(ranking[0], dict) and "score" in ranking[0]:
-                threshold = -np.inf if question.threshold is None else question.threshold
-                entries = [entry for entry in ranking if entry["score"] >= threshold]
-                size = result.shown.image.size if result.shown else (0, 0)
-                return Answer("classes", size, [name], {"classes": entries})
-        return None
+    def _refuse_preprocessed(self, given: Mapping[Port, Given]) -> None:
+        """Refuse an array that is no picture's pixels, where no boxes would otherwise pass for none found."""
+        for port, (origin, value) in given.items():
+            if isinstance(value, Numbers) and is_shaped_for_pictures(port) and channels_of(port) == 3:
+                raise ArgumentError(
+                    f"{origin} is not one picture: give its pixels from 0 to 255, as [height, width, 3]. "
+                    "For a batch, or values that are preprocessed already, use `interpreter.run`"
+                )
 
     def __getstate__(self) -> dict[str, Any]:
         raise ArgumentTypeError("a Predictor cannot be pickled: pickle its `interpreter`, or make one in each process")
@@ -154,7 +162,9 @@ def _as_array(value: "ArrayLike") -> Array:
         raise ArgumentError(f"the input is no array: {error}") from None
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         # OpenCV gives None for a frame that it cannot read.
-        raise ArgumentTypeError(f"an input is a path, bytes, a PIL image, an array or a text, not {type(value).__name__}")
+        raise ArgumentTypeError(
+            f"an input is a path, bytes, a PIL image, an array or a text, not {type(value).__name__}"
+        )
     return array
 
 

@@ -1,10 +1,12 @@
 """What is asked about a picture, and the answer."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flatlite.base.arrays import Array
+from flatlite.base.errors import ArgumentError
 from flatlite.data.ports import Endpoint
 
 YOLO_KINDS = ("yolov5", "yolov8", "yolo-pose", "yolo-nms", "rt-detr")
@@ -30,6 +32,18 @@ class Question(NamedTuple):
     top: int | None = None
     is_required: bool = False  # then to have no answer is an error
     files: Mapping[str, str] = {}  # the suffixes of the pictures to make, by "--draw" or "--mask"
+    includes_classes: bool = False  # a ranking of scores is an answer too, whatever the input was
+
+    @classmethod
+    def parse(cls, kind: str | None, threshold: float | None, top: int | None) -> "Question":
+        """The question that the options of these names ask. To name a kind is to require an answer."""
+        if kind is not None:
+            kind = str(kind).lower()
+        if kind not in (None, "none", *KINDS):
+            raise ArgumentError(f"--kind takes {', '.join(KINDS)} or none, not {kind!r}")
+        if threshold is not None and math.isnan(threshold):
+            raise ArgumentError("--threshold takes a number")
+        return cls(kind, threshold, top, is_required=kind in KINDS)
 
 
 class Answer(NamedTuple):

@@ -31,7 +31,7 @@ def picture_files(answer: Answer, picture: Picture, suffixes: Mapping[str, str])
     """The content of the file for each of "--draw" and "--mask" that `suffixes` gives a format for."""
     files = {}
     for option, suffix in suffixes.items():
-        rendered = _mask_picture(answer) if option == "--mask" else _annotated(answer, in_colour(picture))
+        rendered = _mask_picture(answer) if option == "--mask" else annotated(answer, in_colour(picture))
         file = io.BytesIO()
         try:
             rendered.save(file, Image.registered_extensions()[suffix], quality=85)
@@ -56,7 +56,7 @@ def _mask_picture(answer: Answer) -> Image.Image:
     return picture
 
 
-def _annotated(answer: Answer, picture: Image.Image) -> Image.Image:
+def annotated(answer: Answer, picture: Image.Image) -> Image.Image:
     """A copy of the picture with the answer painted on it."""
     longer_side = max(picture.size)
     zoom = 1 if longer_side >= MIN_SIDE else ceil(2 * MIN_SIDE / longer_side)
