@@ -300,8 +300,14 @@ def test_eval_finds_the_range_from_its_data(cli, data, name, levels):
     ended = cli("eval", brightness_classifier(levels), data, "--json")
     assert (ended.json["top1"], ended.json["pixels"]) == (1, name)
     assert f"9 as {name}" in ended.err
-    assert f"give --pixels {name}" in ended.err
+    assert f"gets --pixels {name}" in ended.err
     assert cli("eval", "m.tflite", data, "--json", "--pixels", "imagenet").json["top1"] < 1
+
+
+def test_eval_says_when_its_data_leaves_the_range_in_doubt(cli):
+    np.savez("set.npz", x=PIXELS, y=[0])
+    reason = cli("eval", brightness_classifier([0, 100]), "set.npz", "--json").json["pixels_reason"]
+    assert "does not rule out -1..1" in reason
 
 
 def test_bench_and_compare_need_no_range_and_no_rate(cli, echo):

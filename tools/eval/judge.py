@@ -112,9 +112,7 @@ class Judge:
                 self._settle_threshold(number, previewed, threshold, [])
                 trials[candidate] = Trial(truths, [self._verdict_or_none(number, sample) for sample in samples])
             found = self.pixel_ranges[number] = best_range(trials, favourite)
-            notes.append(
-                f"{self._models[number].path} does not tell its range of pixels; for `run`, give {found.flags}"
-            )
+            notes.append(f"{self._models[number].path} does not tell its range of pixels, so it gets {found.flags}")
 
     def _favourite_range(self, model_number: int, ports: Sequence[Port]) -> PixelRange | None:
         """The range to keep for a model unless the data speaks against it, if there is one.

@@ -49,11 +49,11 @@ def best_range(trials: Mapping[PixelRange, Trial], favourite: PixelRange | None)
 
     counts = ", ".join(f"{sum(trial.hits)} as {candidate}" for candidate, trial in trials.items())
     figures = f"of {len(trials[best].truths)} samples, it gets right {counts}"
-    is_tied = sum(trial.merit == trials[best].merit for trial in trials.values()) > 1
-    verdict = (
-        "no range does better on the labelled data, though another ties" if is_tied else "the labelled data shows it"
-    )
-    return best.because(f"{verdict} ({figures})")
+    rivals = [str(each) for each in trials if each != best and not _clearly_beats(trials[best], trials[each])]
+    if not rivals:
+        return best.because(f"the labelled data shows it ({figures})")
+    doubt = f"which does not rule out {' or '.join(rivals)}"
+    return best.because(f"no range does better on the labelled data, {doubt} ({figures})")
 
 
 def _clearly_beats(one: Trial, other: Trial) -> bool:
