@@ -8,7 +8,7 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -28,13 +28,20 @@ def write_npy(file: IO[bytes], array: Array) -> None:
     np.save(file, array, allow_pickle=False)
 
 
-def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
-    """Write named arrays as .npz. `np.savez` would take an output named "file" for its own argument."""
+def write_numpy_file(file: IO[bytes], arrays: Mapping[str, Callable[[IO[bytes]], None]], *, is_archive: bool) -> None:
+    """Write named arrays as .npz, or the only one as .npy. Each is given as a function that writes it as .npy.
+
+    `np.savez` would take an output named "file" for its own argument.
+    """
+    if not is_archive:
+        (write,) = arrays.values()
+        write(file)
+        return
     with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
+        for name, write in arrays.items():
             safe_name = re.sub(r"^[/\\]|\.\.(?=[/\\])|\0", "_", name)  # unzipping it must not leave the folder
             with archive.open(f"{safe_name}.npy", "w", force_zip64=True) as member:
-                write_npy(member, array)
+                write(member)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

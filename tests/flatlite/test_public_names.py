@@ -173,12 +173,12 @@ SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = take
 COMMANDS = {
     "run": """model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=
         --stream --carry=* --timeline --threshold= --draw= --mask= --answers --kind=
-        --front-end= --hop= --numerics=""",
+        --front-end= --hop= --numerics= --pixels= --fit=""",
     "inspect": "model --html= --dump= --numerics=",
-    "bench": "model inputs* --profile --vs=* --seconds= --timeout= --numerics=",
-    "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout= --numerics=",
+    "bench": "model inputs* --profile --vs=* --seconds= --timeout= --numerics= --pixels= --fit=",
+    "compare": "model inputs* --vs= --tolerance= --mean= --std= --rate= --timeout= --numerics= --pixels= --fit=",
     "eval": """model data truth --vs= --labels= --column= --scores= --threshold= --confusion= --output= -o= --top=
-        --ray= --mean= --std= --rate= --timeout= --numerics=""",
+        --ray= --mean= --std= --rate= --timeout= --numerics= --pixels= --fit=""",
 }
 GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
     --json --threads="""

@@ -1,6 +1,7 @@
 """The result of one run: as a file, as JSON, or in a few lines for people."""
 
 import os
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from flatlite.predict.job import Result
 from flatlite.predict.ranking import Entry, Ranking
 from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination, Recorder
 from flatlite.tools.terminal import Reporter, say
-from flatlite.tools.writing import to_json, to_plain, write_npy, write_npz
+from flatlite.tools.writing import to_json, to_plain, write_npy, write_numpy_file
 
 MAX_SHOWN = 12  # values of an output
 
@@ -53,11 +54,9 @@ def require_fitting_format(path: str | None, result: Result) -> None:
 
 def _write_file(file: IO[Any], suffix: str, result: Result, destination: Destination) -> None:
     """Write a run's result in the format that the file's suffix names."""
-    if suffix == ".npz":
-        write_npz(file, result.arrays)
-    elif suffix == ".npy":
-        (array,) = result.arrays.values()
-        write_npy(file, array)
+    if suffix in ARRAY_SUFFIXES:
+        arrays = {name: partial(write_npy, array=array) for name, array in result.arrays.items()}
+        write_numpy_file(file, arrays, is_archive=suffix == ".npz")
     elif suffix == ".json":
         print(_as_json(result, destination), file=file)
     else:

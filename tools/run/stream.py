@@ -4,25 +4,30 @@ A model may keep its state inside, where the interpreter carries it on. Or it ma
 back as outputs, which are "carried" here from each step to the next.
 """
 
+import os
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import numpy as np
 
-from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentError
+from flatlite.base.files import atomic_output
 from flatlite.data.conversion import Numbers
 from flatlite.data.ports import Endpoint, Port
 from flatlite.data.sources import errors_about, find_port
 from flatlite.predict.inputs import Given, splits_at_equals
-from flatlite.predict.job import Job, Result, join_runs
+from flatlite.predict.job import Job, Result
 from flatlite.predict.steps import Steps
 from flatlite.tools.run.records import Destination
-from flatlite.tools.run.single import require_fitting_format, write_result
+from flatlite.tools.run.single import require_fitting_format
+from flatlite.tools.spool import SpooledArray
 from flatlite.tools.stopping import place_for_unfinished, report_kept
 from flatlite.tools.terminal import Reporter
+from flatlite.tools.writing import to_json, write_numpy_file
 
 # What a step's record starts with: its number, for sound or video its start and end, and for an answer its picture.
 Fields = dict[str, Any]
@@ -140,25 +145,44 @@ def write_arrays(
     """Write a NumPy file with each output of all steps along a first axis. An early end keeps the finished ones."""
     path = destination.path
     assert path
-    finished: list[dict[str, Array]] = []
+    spools: dict[str, SpooledArray] = {}
+    finished = 0
+
+    def save(place: str) -> None:
+        arrays = {name: partial(spool.write_npy, steps=finished) for name, spool in spools.items()}
+        with atomic_output(place, binary=True) as file:
+            write_numpy_file(file, arrays, is_archive=path.lower().endswith(".npz"))
+        Reporter()(notes)
+        if print_json:
+            print(to_json({name: spool.load(finished) for name, spool in spools.items()}))
+
+    with ExitStack() as temporary_files:
+        try:
+            for _, result in steps:
+                require_fitting_format(path, result)
+                for name, array in result.arrays.items():
+                    if name not in spools:
+                        spools[name] = SpooledArray(temporary_files.enter_context(_temporary_file_beside(path)), array)
+                    if array.shape != spools[name].step_shape:
+                        raise ArgumentError(f"output {name!r} has another shape at step {finished}: write .jsonl")
+                    spools[name].append(array)
+                destination.album.save(result)
+                finished += 1
+        except BaseException as cause:
+            if finished:
+                place = place_for_unfinished(path, cause, destination.is_live)
+                save(place)
+                report_kept(path, place)
+            raise
+        if not finished:
+            raise ArgumentError(f"-o {path}: the stream has no steps, so there is nothing to write")
+        save(path)
+    return 0
+
+
+def _temporary_file_beside(path: str) -> IO[bytes]:
+    """A file with no name, on the disk that the result goes to. The system's folder for those may be in memory."""
     try:
-        for _, result in steps:
-            require_fitting_format(path, result)
-            for name, array in result.arrays.items():
-                if finished and array.shape != finished[0][name].shape:
-                    raise ArgumentError(f"output {name!r} has another shape at step {len(finished)}: write .jsonl")
-            destination.album.save(result)
-            finished.append(result.arrays)
-    except BaseException as cause:
-        if finished:
-            place = place_for_unfinished(path, cause, destination.is_live)
-            write_result(_joined(finished), replace(destination, path=place), print_json, notes)
-            report_kept(path, place)
-        raise
-    return write_result(_joined(finished), destination, print_json, notes)
-
-
-def _joined(steps: Sequence[dict[str, Array]]) -> Result:
-    """One result with the arrays of all steps."""
-    names = steps[0] if steps else ()
-    return Result({name: join_runs(name, [step[name] for step in steps]) for name in names}, rankings={})
+        return tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path)))
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None

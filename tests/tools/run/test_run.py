@@ -132,7 +132,7 @@ class Trap:
         (["objects.npz"], "Python objects"),
         (["cut.npy", "[1,2]"], "damaged"),
         (["odd.bin", "[1,2]"], "it has 7 bytes"),
-        ([".", "[1,2]"], "add --each"),
+        (["folder", "[1,2]"], "add --each"),
         (["[1,2]", "[1,2]", "--mean", "1"], "are for pictures"),
         (["[1,2]", "[1,2]", "--top", "0"], "--top"),
         (["[1,2]", "[1,2]", "--delegate", "nonesuch"], "nonesuch"),
@@ -149,6 +149,7 @@ def test_a_failure_is_one_line_and_writes_nothing(cli, difference, arguments, ca
     np.save("cut.npy", np.zeros(2))
     os.truncate("cut.npy", 130)
     Path("odd.bin").write_bytes(bytes(7))
+    os.mkdir("folder")
     Path("broken.py").write_text("\n1 / 0\n")
     Path("y.npz").write_text("earlier")
     before = sorted(os.listdir())
