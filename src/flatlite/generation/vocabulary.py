@@ -21,6 +21,8 @@ _LETTER_TO_BYTE = {letter: byte for byte, letter in _BYTE_TO_LETTER.items()}
 
 _CONTROL_TOKEN_NAME = r"<[^<>\s]+>|\[[^\[\]\s]+\]"  # as <s> or [INST]
 
+JSON_START = re.compile(rb'[\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*["}]')  # in any Unicode encoding
+
 
 class Vocabulary(Protocol):
     """A tokeniser. Special tokens are read from their text, and written as it.
@@ -35,7 +37,7 @@ class Vocabulary(Protocol):
 
 def open_vocabulary(language: LanguageSpec) -> Vocabulary:
     """Load the tokeniser with the library for its format, which its first bytes tell."""
-    is_json = re.match(r'\s*\{\s*["}]', decode_text(language.tokenizer[:256], lenient=True))
+    is_json = JSON_START.match(language.tokenizer[:256])
     with _library_errors():
         return HuggingFace(language) if is_json else SentencePiece(language)
 

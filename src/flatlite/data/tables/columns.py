@@ -27,6 +27,7 @@ IDENTIFIER = re.compile(
 TEXT_TITLE = re.compile(
     r"(\w+[ _])?(text|review|sentence|comment|message|tweet|content|question|query|prompt|input|string)s?", re.I
 )
+TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)  # what a spreadsheet calls its row of sums
 MAX_LISTED_COLUMNS = 8
 
 
@@ -76,12 +77,15 @@ class InputColumns:
         if table.has_titles:
             notes.append(f"skipped the title, up to line {table.first_line - 1}")
         used = sorted(column for columns in self.of_port.values() for column in columns)
+        self._first_names_the_row = 0 not in used and 0 not in reserved
         if table.header or len(used) < table.width:
             order = "by name" if named else "in the file's order"
             notes.append(f"read {len(used)} of {table.width} columns, {order}: {_listed(table, used)}")
 
     def __call__(self, row: Row) -> dict[Port, Numbers]:
         """A scalar for an input that has one column of its own, and otherwise a vector."""
+        if self._first_names_the_row and TOTAL.fullmatch(row.cells[0]):
+            raise ArgumentError(f"line {row.line} is a row of totals, and not a sample: remove it")
         numbers = self._read_numbers(row._replace(cells=[cell.strip() for cell in row.cells]))
         arrays = {}
         for port, columns in self.of_port.items():
@@ -188,9 +192,9 @@ def _text_column(table: Table, available: Sequence[int], port: Port) -> int:
 
 
 def _may_start_with_title(rows: Sequence[Row]) -> bool:
-    """Whether a column has a lone word above what are mostly phrases."""
+    """Whether a column has a lone word above what are mostly phrases or numbers."""
     first, *others = (row.cells[0].strip() for row in rows)
-    return first.isidentifier() and 2 * sum(" " in cell for cell in others) > len(others)
+    return first.isidentifier() and 2 * sum(" " in cell or is_value(cell) for cell in others) > len(others)
 
 
 def _listed(table: Table, columns: Sequence[int]) -> str:

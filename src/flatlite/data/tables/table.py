@@ -43,7 +43,7 @@ class Table:
 
         lines = decode_lines(file.open())
         start = self._first_lines(lines)
-        self._separator = self._find_separator(start)
+        self._settle_dialect(start)
         self._unread, rows = tee(self._split(chain(start, lines)))
         first_rows = []
         for row in rows:  # the last may go on past those lines, within quotes
@@ -128,7 +128,7 @@ class Table:
 
     def _reaches_data(self, start: Sequence[str]) -> bool:
         """Whether a pipe's lines so far include a row that is surely data."""
-        self._separator = self._find_separator(start)
+        self._settle_dialect(start)
         with suppress(ArgumentError):
             rows = list(self._split(start))
             layout = self._find_layout(rows)
@@ -140,10 +140,16 @@ class Table:
             return not (may_be_title or may_be_header)
         return False
 
-    def _find_separator(self, start: Sequence[str]) -> str:
-        first_line = next((line.strip().strip('"') for line in start if line.strip()), "")
+    def _settle_dialect(self, start: Sequence[str]) -> None:
+        """Choose the separator, and whether the blanks after it belong to the cells. In "id, text" they do not."""
+        first_line = next((line.strip() for line in start if line.strip()), "")
+        self._separator = self._find_separator(start, first_line)
+        is_padded = first_line.count(self._separator) == first_line.count(self._separator + " ") > 0
+        self._is_verbatim = self._expected.verbatim and not is_padded
+
+    def _find_separator(self, start: Sequence[str], first_line: str) -> str:
         is_title = self._expected.is_title
-        if self._expected.verbatim and is_title and is_title(first_line):  # a lone column of text, with its punctuation
+        if self._expected.verbatim and is_title and is_title(first_line.strip('"')):  # a lone column of text
             return ONE_COLUMN
         separator = find_separator(start, self._expected.separators)
         if separator in ", " and _is_one_column_of_numbers(start, separator, self._expected.pairs):
@@ -151,7 +157,7 @@ class Table:
         return separator
 
     def _split(self, lines: Iterable[str]) -> Iterator[Row]:
-        return split_rows(lines, self._separator, verbatim=self._expected.verbatim)
+        return split_rows(lines, self._separator, verbatim=self._is_verbatim)
 
     def _find_layout(self, rows: Sequence[Row]) -> Layout:
         return find_layout(rows, self._expected.is_title, self._expected.is_datum, self._expected.words)
