@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from flatlite.base.errors import ArgumentError, LimitError, ModelError
 from flatlite.schema.language_model import LanguageSpec
@@ -18,10 +19,13 @@ MAX_ADDED = 2**20  # characters, beyond twice those of the messages
 Messages = Sequence[Mapping[str, str]]
 
 
-def render(language: LanguageSpec, messages: Messages) -> str:
-    """The prompt for these messages. It ends where the model's answer begins."""
+def render(language: LanguageSpec, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
+    """The prompt for these messages. It ends where the model's answer begins.
+
+    `variables` are JSON values for the template, and take the place of the model's own of the same names.
+    """
     if language.template:
-        return _render_in_sandbox(language, messages)
+        return _render_in_sandbox(language, messages, variables or {})
     if language.affixes:
         return _render_with_affixes(language, messages)
     return "\n".join(message["content"] for message in messages)
@@ -37,11 +41,11 @@ def _render_with_affixes(language: LanguageSpec, messages: Messages) -> str:
     return text + answer_prefix
 
 
-def _render_in_sandbox(language: LanguageSpec, messages: Messages) -> str:
+def _render_in_sandbox(language: LanguageSpec, messages: Messages, variables: Mapping[str, Any]) -> str:
     """Render the Jinja template in a child process, `sandbox.py`, and turn each way that it can fail into an error."""
     request = {
         "template": language.template,
-        "variables": {**language.variables, "messages": messages, "add_generation_prompt": True},
+        "variables": {"add_generation_prompt": True, **language.variables, **variables, "messages": messages},
         "memory": MAX_MEMORY,
         "steps": MAX_STEPS,
         "length": MAX_ADDED + 2 * sum(len(message["content"]) for message in messages),
