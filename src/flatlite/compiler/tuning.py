@@ -34,6 +34,8 @@ class Tuning(NamedTuple):
     max_shallow_depth: int  # the epilogue of an integer product with no more terms is worth unrolling
     attended_keys: int  # how many keys attention takes at a time, so that their scores stay in the L1 cache
     max_attention_vectors: int  # of queries in a tile of attention
+    weight_streams: int  # how many runs of its weights a product with one row reads at once
+    max_stream_totals: int  # the registers for the sums of all those runs
     small_weight_vectors: int  # in a tile of several rows, in a product with 2- or 4-bit weights
 
     # Choosing an algorithm.
@@ -70,10 +72,11 @@ class Tuning(NamedTuple):
     cached_weight_bytes: int = 160 * KB  # weights up to this size stay in the L2 cache while the pixels go by
     nearest_weight_bytes: int = 24 * KB  # and up to this, in the L1 cache
     prefetch_bytes: int = 2 * KB  # how far ahead larger ones are asked for
+    stream_prefetch_bytes: int = 1 * KB  # the same for each of several streams, which share the L1 cache
+    min_streamed_bytes: int = 64 * KB  # a product with one row reads larger weights as several streams
 
     # The tiles of other kernels.
     small_weight_rows: int = 4  # in a product with 2- or 4-bit weights
-    small_weight_vectors_of_one_row: int = 4  # where that product has only one row
     attention_rows: int = 8  # keys, or columns of the values; more would evict each other, where they lie 4 KB apart
     widest_attention_rows: int = 6  # with `max_attention_vectors`, the full number would leave no register free
     interleaved_totals: int = 8  # as `sliding_totals`, for a depthwise convolution on bytes, which is slow to compile
@@ -117,6 +120,7 @@ def tuning_for(target: Target) -> Tuning:
 
     It was measured on x86-64. A number that should differ between targets follows their lanes or their registers.
     """
+    is_x86 = target.machine == "x86_64"
     return Tuning(
         target,
         narrow_channels=2 * target.lanes,
@@ -126,6 +130,8 @@ def tuning_for(target: Target) -> Tuning:
         max_shallow_depth=64 if target.byte_dot else 0,
         attended_keys=1536 // target.lanes,
         max_attention_vectors=target.registers // 8,
+        weight_streams=8 if is_x86 else 4,
+        max_stream_totals=target.registers - 4 if is_x86 else target.registers // 2,  # with more, LLVM spills them
         small_weight_vectors=target.registers // 8,
     )
 

@@ -114,6 +114,16 @@ def summed_pairs(unsigned: Value, signed: Value) -> Value:
     return unsigned.view(np.int8).astype(np.int16) * signed.astype(np.int16)
 
 
+def bit_field(x: Value, first: int, count: int) -> Value:
+    """The `count` bits from bit `first` of each unsigned byte, moved to its lowest bits."""
+    mask = 2**count - 1
+    if x.k.target.machine == "aarch64":
+        shifted = x >> first
+        return shifted if first + count == 8 else shifted & mask
+    # x86 has no shift of bytes. The mask drops what a 16-bit shift brings in from the next byte.
+    return (x.view(np.uint16) >> first).view(BYTE) & mask
+
+
 def _repeated(x: Value) -> Value:
     """Bytes repeated to fill a whole register, which a load can do at no cost."""
     return x.pick([lane % x.lanes for lane in range(x.k.target.vector_bytes)])

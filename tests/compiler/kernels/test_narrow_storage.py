@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
+from flatlite.compiler.tuning import tuning_for
 from tests.support.compiled import compiled_tasks, ints, invoke, load, low_thresholds
 from tests.support.layers import choice
 from tests.support.oracle import assert_same, random_array
@@ -40,6 +41,24 @@ def test_small_weights_around_each_tile(cases, target, block):
         depth = (size or 32) * choice(rng, 1, 2, 3)
         dense(cases, cases.input((count, depth)), small_weights(cases, (4, 2)[number % 2], (channels, depth), size))
     assert kinds(cases, target).count(SmallMatMul) == len(sizes)
+
+
+@pytest.mark.parametrize("block", [0, 32, 96], ids=["by channel", "in blocks", "in long blocks"])
+def test_small_weights_of_one_row_around_the_streams(cases, target, block):
+    streams = tuning_for(target).weight_streams
+    # Fewer panels than streams, as many, and so many that the last stream is the shortest.
+    sizes = [(streams - 1, 1), (streams, 0), (streams + 1, -1), (streams + 1, 0), (3 * streams - 1, 1)]
+    for number, (panels, rest) in enumerate(sizes):
+        weights = small_weights(cases, (4, 2)[number % 2], (panels * target.lanes + rest, 192), block)
+        out = dense(cases, cases.input((1, 192)), weights)
+        cases.op("ADD", [out, cases.input(out.shape)])
+    assert kinds(cases, target).count(SmallMatMul) == len(sizes)
+
+
+def test_small_weights_in_a_block_whose_sum_passes_16_bits(cases):
+    codes = np.int8([[7], [-8]]).repeat(8192, axis=1)
+    dense(cases, cases.input((1, 8192)), small_weights(cases, 4, codes.shape, 8192, codes), asymmetric=True)
+    assert SmallMatMul in kinds(cases)
 
 
 def test_small_weights_hold_the_largest_sums(cases, target):

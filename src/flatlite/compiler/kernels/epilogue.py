@@ -111,6 +111,22 @@ class Epilogue:
             rows = [first + row for row in range(count)]
             finish_rows(rows, [spilled[row, k.span(start, width)] for row in rows for start in starts])
 
+    def scattered(self, leading: Place, panels: Sequence[Lanes], results: Sequence[Value]) -> None:
+        """Finish a tile of one row, at the positions `leading`. `results` has the vectors of each of the `panels`.
+
+        The panels are equally wide and equally far apart. They are finished in a loop, which saves code.
+        """
+        first = panels[0]
+        distance = (panels[1].start - first.start).constant if len(panels) > 1 else 0
+        vectors = len(results) // len(panels)
+        spilled = self.k.stack_array((len(panels), first.width), results[0].dtype)
+        places = [self.k.span(start, results[0].lanes) for start in range(0, first.width, results[0].lanes)]
+        for number, vector in enumerate(results):
+            spilled[number // vectors, places[number % vectors]] = vector
+        with self.k.loop(len(panels)) as panel:
+            columns = first._replace(start=first.start + panel * distance)
+            self.tile(lambda _: leading, columns, [[spilled[panel, place] for place in places]])
+
     def _max_joined(self, width: int, is_light: bool) -> int:
         """How many vectors of `width` lanes to finish as one long vector."""
         if is_light or width > self.k.target.lanes:

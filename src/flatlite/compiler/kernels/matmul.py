@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flatlite.base.integers import ceil_div
+from flatlite.compiler.kernels.streams import streamed_panels
 from flatlite.jit.targets import FLOAT_DOT, Dot
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ MAX_UNROLLED_DOTS = 32  # in one iteration of the loop over the depth, unless a 
 def matmul(
     k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue,
     *, dot: Dot, rows: int, across: int, panel: int, panels_first: bool, ahead: int, overlaps: bool, is_hot: bool,
-    has_gaps: bool,
+    has_gaps: bool, streams: int,
 ) -> None:  # fmt: skip
     """out[h, w, n] = bias[n] + Σ x[h, w, *taps, d] × w[n, *taps, d], in tiles of `rows` pixels by `across` channels.
 
@@ -52,6 +53,7 @@ def matmul(
     overlaps: whether the last tile is a whole one too, which does some pixels again but needs no code of its own.
     is_hot: whether the epilogue of a whole tile is always unrolled.
     has_gaps: whether a weight of `GAP` is no term of its sum.
+    streams: if over 1, there is one pixel, and a tile takes up to so many whole panels, far apart (`streams.py`).
     """
     height, width, channels = finish.shape
     is_one_row = isinstance(height, int) and height == 1
@@ -61,7 +63,7 @@ def matmul(
     depth = x.shape[-1]
     unrolling = 1
     if isinstance(depth, int):
-        unrolling = _unrolling(depth // dot.group, rows * across // k.target.lanes)
+        unrolling = _unrolling(depth // dot.group, streams * rows * across // k.target.lanes)
 
     def pixel(number: Index) -> tuple[Position, Position]:
         return (0, number) if is_one_row else k.divmod(number, width)
@@ -84,7 +86,11 @@ def matmul(
             totals = without_gaps(k, totals, input_of, w.at(0, 0), bias.at(0, 0), columns, panel)
         finish.tile(lambda row: pixel(first + row), columns, totals, is_hot=is_hot and count == rows)
 
-    if panels_first:
+    if streams > 1:
+        for panels in streamed_panels(k, channels, panel, streams):
+            [totals] = multiply(k, [x.at(0, 0, 0)], w.at(0, 0), bias.at(0, 0), panels, dot, panel, ahead, unrolling)
+            finish.scattered((0, 0), panels, totals)
+    elif panels_first:
         for columns in k.lanes(channels, across):
             for first, count in row_tiles():
                 tile(first, count, columns)
@@ -95,20 +101,22 @@ def matmul(
 
 
 def multiply(
-    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef | None, columns: Lanes, dot: Dot, panel: int = 0,
-    ahead: int = 0, unrolling: int = 2, *, skips_gaps: bool = False,
+    k: Builder, inputs: list[MemRef], w: MemRef, bias: MemRef | None, columns: Lanes | list[Lanes], dot: Dot,
+    panel: int = 0, ahead: int = 0, unrolling: int = 2, *, skips_gaps: bool = False,
 ) -> list[list[Value]]:  # fmt: skip
     """The GEMM microkernel. It returns a register tile: for each of the `inputs`, the vectors of sums for `columns`.
 
     Each input is [*taps, depth], `w` is [channels, *taps, depth], and `bias` is [channels]. `panel` and `ahead` are as
     in `matmul`. One iteration takes `unrolling` steps, each of one group along the depth. With `skips_gaps`, each
-    weight is tested for `GAP`, which is slow.
+    weight is tested for `GAP`, which is slow. If `columns` is a list, each one's vectors follow the last one's.
     """
     lanes = k.target.lanes
     group = dot.group
     *taps, depth = inputs[0].shape
     steps = depth if group == 1 else depth // group
-    vectors = [columns.part(first, lanes) for first in range(0, columns.width, lanes)]
+    spans = columns if isinstance(columns, list) else [columns]
+    vectors = [span.part(first, lanes) for span in spans for first in range(0, span.width, lanes)]
+    vectors_per_span = len(vectors) // len(spans)
     panel_places = [k.divmod(vector.start, panel) for vector in vectors] if panel else []
 
     def load_weights(tap: tuple[Index, ...], step: Index, number: int) -> Value:
@@ -119,9 +127,9 @@ def multiply(
         packed = w.at(panel_number * panel, *tap)
         start = (step * panel + channel) * group
         if ahead:
-            # Between them, the tile's vectors prefetch once for each cache line's worth of a step's weights.
+            # Between them, a span's vectors prefetch once for each cache line's worth of a step's weights.
             vector_bytes = lanes * group * w.dtype.itemsize
-            to_next_line = (-number * vector_bytes) % CACHE_LINE
+            to_next_line = (-(number % vectors_per_span) * vector_bytes) % CACHE_LINE
             for byte in range(to_next_line, vector_bytes, CACHE_LINE):
                 k.prefetch(packed.pointer(start + (ahead + byte) // w.dtype.itemsize))
         return packed[k.span(start, lanes * group)].astype(dot.w)  # they may be stored in a narrower type

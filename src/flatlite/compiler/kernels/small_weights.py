@@ -1,8 +1,8 @@
 """A matrix product of int8 inputs with int4 or int2 weights, which stay packed until they are in registers.
 
-The depth is cut into blocks of `BLOCK` weights, each of which may have its own scale. Weights are stored with an
-offset that makes them unsigned, so that a shift and a mask unpack them. `selection/small_weights.py` packs them, and
-makes up for the offset.
+The depth is cut into *blocks*, each with its own scale. Weights with no such scales are one block. The kernel takes a
+block in *chunks* of `CHUNK` weights. Weights are stored with an offset that makes them unsigned, so that a shift and a
+mask unpack them. `selection/small_weights.py` packs them, and makes up for the offset.
 """
 
 from __future__ import annotations
@@ -12,102 +12,136 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flatlite.compiler.kernels.matmul import CACHE_LINE
-from flatlite.jit.narrow import summed_pairs
+from flatlite.compiler.kernels.streams import streamed_panels
+from flatlite.jit.narrow import bit_field, summed_pairs
 from flatlite.jit.targets import Dot
 
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
-    from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Index, MemRef
+    from flatlite.jit.language import Builder, Local
+    from flatlite.jit.memref import Index, Lanes, MemRef
     from flatlite.jit.values import Value
 
 SMALL_BITS = {"INT4": 4, "INT2": 2}  # by the file's name for the type
-BLOCK = 32  # so few products with bytes add up within 16 bits
+CHUNK = 32  # so few products with bytes add up within 16 bits
 GROUP = 4  # the neighbours along the depth that share a 32-bit lane
 SCALE_BYTES = 2  # a float16
+MAX_UNPACKED_PANELS = 4  # at a time, as each needs registers for its weights and its int16 sums
 
 
-def block_bytes(bits: int, is_scaled: bool) -> int:
+def block_bytes(block_size: int, bits: int, is_scaled: bool) -> int:
     """The packed size of one block of one channel, with its scale if it has one."""
-    weight_bytes = BLOCK * bits // 8
+    weight_bytes = block_size * bits // 8
     return weight_bytes + SCALE_BYTES if is_scaled else weight_bytes
 
 
 def small_matmul(
     k: Builder, x: MemRef, w: MemRef, starts: MemRef, finish: Epilogue,
-    *, bits: int, is_scaled: bool, rows: int, across: int,
+    *, bits: int, is_scaled: bool, rows: int, vectors: int, ahead: int,
 ) -> None:  # fmt: skip
-    """out[r, n] = Σ scale[n, b] × (starts[r, b] + Σ x[r, b, d] × w[n, b, d]), in tiles of `rows` by `across` channels.
+    """out[r, n] = Σ scale[n, b] × (starts[r, b] + Σ x[r, b, d] × w[n, b, d]), in tiles of `rows` by `vectors`.
 
     Every array starts with the axes [r, n]. b counts blocks, and `starts` cancels the weights' offset.
 
     `w` is bytes, in a panel for each vector of channels. A panel holds each block as [loads, channels, GROUP] bytes,
     and then its float16 scales if it `is_scaled`. Each byte has the weights of 8 / `bits` successive groups, the first
     in its lowest bits. Without scales, the totals are integers.
+
+    A tile of one row reads its panels as streams (`streams.py`), and prefetches each `ahead` bytes early.
     """
     height, channels = finish.shape
-    blocks = x.shape[2]
+    _, _, blocks, block_size = x.shape
     lanes = k.target.lanes
-    size = lanes * block_bytes(bits, is_scaled)  # of one block of a panel
-    scales_size = lanes * SCALE_BYTES
-    dtype = np.dtype(np.float32 if is_scaled else np.int32)
-    totals = k.stack_array((rows, across), dtype)  # the registers are needed for a block's sums
-    for columns in k.lanes(channels, across):
-        places = [k.span(first, lanes) for first in range(0, columns.width, lanes)]
-        panels = [w.at(0, columns.start + place.start) for place in places]
+    chunk_bytes = lanes * CHUNK * bits // 8  # of a panel, as are the next two
+    scale_bytes = lanes * SCALE_BYTES if is_scaled else 0
+    block_stride = lanes * block_bytes(block_size, bits, is_scaled)
+
+    def prefetch(panels: list[MemRef], start: Index) -> None:
+        """Ask for as many bytes as the chunk at byte `start` of the panels takes."""
+        if rows == 1:
+            for panel in panels:
+                for line in range(0, chunk_bytes + scale_bytes, CACHE_LINE):
+                    k.prefetch(panel.pointer(start + ahead + line))
+            return
+        # A taller tile reads the same panels again for the next rows, and has time to fetch the panels that follow.
+        following = start * len(panels) + len(panels) * blocks * block_stride
+        for line in range(0, (chunk_bytes + scale_bytes) * len(panels), CACHE_LINE):
+            k.prefetch(panels[0].pointer(following + line))
+
+    def block_sums(first: Index, count: int, panels: list[MemRef], block: Index | int) -> list[list[Value]]:
+        """The int32 sums of one block: a vector for each of `count` rows from `first`, and each panel."""
+        with k.scope():
+            initial = [starts[first + row, 0, block].spread(lanes) for row in range(count)]
+            sums = [[k.variable(start) for _ in panels] for start in initial]
+            with k.loop(block_size // CHUNK) as chunk:
+                start = chunk * chunk_bytes + block * block_stride
+                inputs = [x.at(first + row, 0, block).part([chunk * CHUNK], (CHUNK,)) for row in range(count)]
+                for number in range(0, len(panels), MAX_UNPACKED_PANELS):
+                    some = slice(number, number + MAX_UNPACKED_PANELS)
+                    prefetch(panels[some], start)
+                    _add_chunk(k, [row[some] for row in sums], inputs, panels[some], start, bits)
+            return [[total.value for total in row] for row in sums]
+
+    def tile(first: Index, count: int, columns: list[Lanes]) -> list[list[Value]]:
+        """The totals of `count` rows from `first`, with a vector for each of the `columns`."""
+        panels = [w.at(0, vector.start) for vector in columns]
+        if not is_scaled:
+            return block_sums(first, count, panels, 0)
+        places = [k.span(number * lanes, lanes) for number in range(len(panels))]
+        # The registers are needed for a block's sums.
+        totals = k.stack_array((count, len(panels) * lanes), np.dtype(np.float32))
+        for row in range(count):
+            totals[row, k.span(0, len(panels) * lanes)] = 0
+        with k.loop(blocks) as block:
+            sums = block_sums(first, count, panels, block)
+            scales = k.span((block + 1) * block_stride - scale_bytes, scale_bytes)
+            for number, (place, panel) in enumerate(zip(places, panels, strict=True)):
+                scale = panel[scales].view(np.float16).astype(np.float32)
+                for row in range(count):
+                    totals[row, place] = k.fma(sums[row][number].astype(np.float32), scale, totals[row, place])
+        return [[totals[row, place] for place in places] for row in range(count)]
+
+    if rows == 1:
+        for streams in streamed_panels(k, channels, lanes, vectors):
+            with k.loop(height) as row:
+                [results] = tile(row, 1, streams)
+                finish.scattered((row,), streams, results)
+        return
+    for columns in k.lanes(channels, vectors * lanes):
+        parts = [columns.part(start, lanes) for start in range(0, columns.width, lanes)]
         for first, count in k.tiles(height, rows):
-            for row in range(count):
-                totals[row, k.span(0, columns.width)] = 0
-            with k.loop(blocks) as block:
-                # Prefetch as many bytes of the next channels' weights as this block reads of its own.
-                for line in range(0, size * len(panels), CACHE_LINE):
-                    k.prefetch(w.at(0, columns.start + across).pointer(block * size * len(panels) + line))
-                inputs = [x.at(first + row, 0, block) for row in range(count)]
-                initial = [starts[first + row, 0, block].spread(lanes) for row in range(count)]
-                sums = _block_sums(k, inputs, panels, block * size, initial, bits)
-                scales = k.span(block * size + size - scales_size, scales_size)
-                for number, (place, panel) in enumerate(zip(places, panels, strict=True)):
-                    scale = panel[scales].view(np.float16).astype(dtype) if is_scaled else 1
-                    for row in range(count):
-                        totals[row, place] = k.fma(sums[row][number].astype(dtype), scale, totals[row, place])
-            results = [[totals[row, place] for place in places] for row in range(count)]
-            finish.tile(lambda row: (first + row,), columns, results)  # noqa: B023
+            finish.tile(lambda row: (first + row,), columns, tile(first, count, parts))  # noqa: B023
 
 
-def _block_sums(
-    k: Builder, inputs: list[MemRef], panels: list[MemRef], start: Index, initial: list[Value], bits: int
-) -> list[list[Value]]:
-    """The int32 sums of the block at byte `start`: a vector for each input row and panel, from the row's `initial`.
+def _add_chunk(
+    k: Builder, sums: list[list[Local]], inputs: list[MemRef], panels: list[MemRef], start: Index, bits: int
+) -> None:
+    """Add the products of the chunk at byte `start` to the int32 `sums`, which has one for each input row and panel.
 
     A byte dot product gives them directly. Without one, the products add up as int16, and are widened once at the end.
     """
     dot = k.target.byte_dot
-    sums = [[first] * len(panels) if dot else [] for first in initial]
-    for step in range(BLOCK // GROUP):
+    narrow_sums: dict[Local, Value] = {}
+    for step in range(CHUNK // GROUP):
         weights = _unpacked(k, panels, start, step, bits)
-        for row, x in enumerate(inputs):
+        for x, row_sums in zip(inputs, sums, strict=True):
             group = x.load(step * GROUP, dtype=np.int32).spread(k.target.lanes).view(np.int8)
-            if dot:  # the weights go first, as x86 takes that operand as unsigned
-                sums[row] = [k.dot(dot, total, w, group) for total, w in zip(sums[row], weights, strict=True)]
-                continue
-            products = [summed_pairs(w, group) for w in weights]
-            if step == 0:
-                sums[row] = products
-            else:
-                sums[row] = [total + product for total, product in zip(sums[row], products, strict=True)]
-    if dot:
-        return sums
+            for total, w in zip(row_sums, weights, strict=True):
+                if dot:  # the weights go first, as x86 takes that operand as unsigned
+                    total.value = k.dot(dot, total.value, w, group)
+                elif step == 0:
+                    narrow_sums[total] = summed_pairs(w, group)
+                else:
+                    narrow_sums[total] += summed_pairs(w, group)
     # A dot product with ones adds up each channel's int16 lanes.
-    ones = k.constant(1, np.int16, sums[0][0].lanes)
     widening = k.target.word_dot if k.target.machine == "x86_64" else Dot("int16", "int16", "int32", GROUP)
-    return [[k.dot(widening, first, total, ones) for total in row] for row, first in zip(sums, initial, strict=True)]
+    for total, narrow in narrow_sums.items():
+        total.value = k.dot(widening, total.value, narrow, k.constant(1, np.int16, narrow.lanes))
 
 
 def _unpacked(k: Builder, panels: list[MemRef], start: Index, step: int, bits: int) -> list[Value]:
-    """For each panel, a vector of bytes with the weights of group number `step` of the block at byte `start`."""
+    """For each panel, a vector of bytes with the weights of group number `step` of the chunk at byte `start`."""
     vector_bytes = k.target.lanes * GROUP
     load, field = divmod(step, 8 // bits)
-    packed = [panel[k.span(start + load * vector_bytes, vector_bytes)] for panel in panels]
-    mask = 2**bits - 1
-    # x86 has no shift of bytes. The mask drops what a 16-bit shift brings in from the next byte.
-    return [(vector.view(np.uint16) >> (field * bits)).view(np.uint8) & mask for vector in packed]
+    place = k.span(start + load * vector_bytes, vector_bytes)
+    return [bit_field(panel[place], field * bits, bits) for panel in panels]

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
+import numpy as np
+
 from flatlite.base.arrays import Shape
 from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul
@@ -130,19 +132,38 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
     if is_packed:  # the weights fix the channels, the taps and the depth
         views = [_with_static_extents(view, range(len(grid) - 1, len(view.shape))) for view in views]
 
+    across = kind.across
+    ahead = tuning.prefetch_bytes if weight_bytes > tuning.nearest_weight_bytes else 0
+    streams = _streams(tuning, kind, grid, weight_bytes)
+    if streams > 1:
+        across = kind.panel
+        ahead = tuning.stream_prefetch_bytes
+
     kernel = bind(
         matmul,
         dot=kind.dot,
         rows=tile.rows,
-        across=kind.across,
+        across=across,
         panel=kind.panel,
         panels_first=panels_first,
-        ahead=tuning.prefetch_bytes if weight_bytes > tuning.nearest_weight_bytes else 0,
+        ahead=ahead,
         overlaps=_should_overlap(tuning, grid[-3] * grid[-2], tile.rows, views),
         is_hot=kind.is_integer and size_hint(prod(summed_shape)) <= tuning.max_shallow_depth,
         has_gaps=kind.has_gaps,
+        streams=streams,
     )
     return Specialised(kernel, grid, 3, views)
+
+
+def _streams(tuning: Tuning, kind: MatMul, grid: Shape, weight_bytes: int) -> int:
+    """How many panels a product reads at once: several if it has one pixel and large packed weights, and else 1."""
+    is_one_pixel = statically_equal(grid[-3], 1) and statically_equal(grid[-2], 1)
+    if not is_one_pixel or weight_bytes <= tuning.min_streamed_bytes or kind.has_gaps:
+        return 1
+    panel_registers = kind.panel * np.dtype(kind.dot.total).itemsize // tuning.target.vector_bytes
+    fitting = tuning.max_stream_totals // panel_registers
+    panels = int(grid[-1]) // kind.panel
+    return max(min(tuning.weight_streams, fitting, panels), 1)
 
 
 def _first_pixel_axis(grid: Shape, views: Sequence[View]) -> int:
@@ -186,12 +207,19 @@ def _small_matmul(tuning: Tuning, kind: SmallMatMul, grid: Shape, views: list[Vi
     """The product with 2- or 4-bit weights, which walks [rows, channels]."""
     if typical_extent(grid[0]) == 1:
         rows = 1
-        vectors = tuning.small_weight_vectors_of_one_row
+        vectors = tuning.weight_streams
     else:
         rows = tuning.small_weight_rows
         vectors = tuning.small_weight_vectors
-    across = vectors * tuning.target.lanes
-    kernel = bind(small_matmul, bits=kind.bits, is_scaled=kind.scales is not None, rows=rows, across=across)
+    views = [_with_static_extents(view, range(1, len(view.shape))) for view in views]  # the weights fix these
+    kernel = bind(
+        small_matmul,
+        bits=kind.bits,
+        is_scaled=kind.scales is not None,
+        rows=rows,
+        vectors=vectors,
+        ahead=tuning.stream_prefetch_bytes,
+    )
     return Specialised(kernel, grid, 2, views)
 
 

@@ -73,14 +73,16 @@ def _pack_constant(tuning: Tuning, store: WeightStore, task: Task, kind: MatMul)
 
     has_few_rows = typical_extent(prod(pixels)) < tuning.min_widened_rows
     stays_narrow = has_few_rows or plain.bytes_touched() > tuning.max_widened_bytes
+    # One row streams large weights from several panels at once. So it takes the narrower panel that suits many rows.
+    is_streamed = rows == 1 and plain.bytes_touched() > tuning.min_streamed_bytes
     preferred = Packing(
-        panel=best_tile(tuning, dot, rows, channels).vectors * lanes,
+        panel=best_tile(tuning, dot, TYPICAL_EXTENT if is_streamed else rows, channels).vectors * lanes,
         dtype=_narrowest_type(tuning, plain, dot) if stays_narrow else dot.w,
     )
     key = store.key_of(plain, preferred, flat_shape, dot)
     panel, dtype = key.packing if key and key.packing else preferred
     across = panel
-    if panel != preferred.panel:  # they were packed for another shape, and are used as they are
+    if is_streamed or panel != preferred.panel:  # the panel was chosen for another shape, and is used as it is
         across = best_tile(tuning, dot, rows, channels, _widths_that_fit(tuning, panel)).vectors * lanes
     task.kind = MatMul(dot, across, panel, has_gaps=kind.has_gaps)
 

@@ -15,7 +15,7 @@ from flatlite.base.integers import round_up
 from flatlite.compiler.ir.kinds import SmallMatMul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import LazyConstant, View, constant, temporary, whole
-from flatlite.compiler.kernels.small_weights import BLOCK, GROUP, SMALL_BITS, block_bytes
+from flatlite.compiler.kernels.small_weights import CHUNK, GROUP, SMALL_BITS, block_bytes
 from flatlite.compiler.lowering.common import literal, operate
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.selection.formats import HybridFormat
@@ -33,7 +33,7 @@ def suits(arithmetic: Arithmetic, weights: View) -> bool:
         with np.errstate(over="ignore"):
             if not np.array_equal(np.float16(scales), scales):
                 return False
-    return len(weights.shape) == 2 and weights.shape[1] % BLOCK == 0 and arithmetic.block_size % BLOCK == 0
+    return len(weights.shape) == 2 and weights.shape[1] % CHUNK == 0 and arithmetic.block_size % CHUNK == 0
 
 
 def product(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[Task]:
@@ -44,8 +44,9 @@ def product(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[T
     """
     rows, channels = out.shape
     bits = SMALL_BITS[weights.buffer.stored_type]
-    x_blocks = x.reshape(rows, -1, BLOCK)
-    weight_blocks = weights.reshape(channels, -1, BLOCK)
+    block_size = form.arithmetic.block_size or weights.shape[1]
+    x_blocks = x.reshape(rows, -1, block_size)
+    weight_blocks = weights.reshape(channels, -1, block_size)
 
     starts = temporary(x_blocks.shape[:2], np.int32)
     min_weight = literal(-(2 ** (bits - 1)), np.int32)
@@ -54,8 +55,9 @@ def product(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[T
     block_scales = None
     if form.arithmetic.block_size:
         # The kernel applies these scales itself, so the format must take its sums as scaled already.
-        block_scales = form.weight_scales.repeat(form.arithmetic.block_size // BLOCK, axis=1)
-        block_sums = np.einsum("cbd->cb", weight_blocks.array(), dtype=np.int16)
+        block_scales = form.weight_scales
+        sum_type = np.int16 if block_size * 2 ** (bits - 1) <= 2**15 else np.int32  # the narrower is quicker
+        block_sums = np.einsum("cbd->cb", weight_blocks.array(), dtype=sum_type)
         scaled_sums = block_sums * block_scales.astype(np.float64)
         form.weight_sums = constant(scaled_sums.sum(axis=1), np.float32)
         form.weight_scales = np.ones(1, np.float32)
@@ -66,20 +68,20 @@ def product(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[T
 
 
 def pack(tuning: Tuning, store: WeightStore, kind: SmallMatMul, weights: View) -> View:
-    """From weights [rows, channels, blocks, BLOCK] to a view [rows, channels, bytes] of a packed constant."""
+    """From weights [rows, channels, blocks, block size] to a view [rows, channels, bytes] of a packed constant."""
     lanes = tuning.target.lanes
-    rows, channels, blocks, _ = weights.shape
+    rows, channels, blocks, block_size = weights.shape
     plain = weights.at(0, 0)
-    channel_bytes = blocks * block_bytes(kind.bits, kind.scales is not None)
+    channel_bytes = blocks * block_bytes(block_size, kind.bits, kind.scales is not None)
     scales_digest = None if kind.scales is None else hashlib.sha256(kind.scales.tobytes()).hexdigest()
-    key = store.key_of(plain, None, kind.bits, lanes, scales_digest)
+    key = store.key_of(plain, None, kind.bits, lanes, block_size, scales_digest)
     size = round_up(channels, lanes) * channel_bytes
     packed = LazyConstant(size, np.uint8, partial(_write_packed, kind, plain, lanes), key)
     return whole(packed).strided((rows, channels, channel_bytes), (0, channel_bytes, 1))
 
 
 def _write_packed(kind: SmallMatMul, plain: View, lanes: int, packed: Array) -> None:
-    """Write weights [channels, blocks, BLOCK] in the kernel's layout.
+    """Write weights [channels, blocks, block size] in the kernel's layout.
 
     For each vector of channels and each block, that is [loads, lanes] words of GROUP bytes, and then any scales, as
     [lanes] float16. Each word holds several groups of weights: the first in the lowest bits of its bytes, and so on.
