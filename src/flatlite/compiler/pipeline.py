@@ -98,7 +98,7 @@ def passes(tuning: Tuning, store: WeightStore) -> list[Rewrite | Analysis]:
         Rewrite("signedness", partial(match_signedness, tuning)),
         Rewrite("views", read_through_copies),
         Rewrite("copy_elision", write_through_copies),
-        Rewrite("attention", fuse_attention),
+        Rewrite("attention", partial(fuse_attention, tuning)),
         Rewrite("layouts", partial(swap_factors, tuning)),
         Rewrite("dead_code", drop_unused),
         Rewrite("fusion", partial(fuse_into_producers, tuning)),

@@ -33,6 +33,7 @@ class Tuning(NamedTuple):
     sliding_totals: int  # enough independent sums to hide the latency of a depthwise convolution or a pool
     max_shallow_depth: int  # the epilogue of an integer product with no more terms is worth unrolling
     attended_keys: int  # how many keys attention takes at a time, so that their scores stay in the L1 cache
+    max_narrow_queries: int  # so many leave half of the lanes empty, and attention's vectors then run another way
     max_attention_vectors: int  # of queries in a tile of attention
     small_weight_vectors: int  # in a tile of several rows, in a product with 2- or 4-bit weights
 
@@ -76,6 +77,8 @@ class Tuning(NamedTuple):
     small_weight_vectors_of_one_row: int = 4  # where that product has only one row
     attention_rows: int = 8  # keys, or columns of the values; more would evict each other, where they lie 4 KB apart
     widest_attention_rows: int = 6  # with `max_attention_vectors`, the full number would leave no register free
+    narrow_attention_rows: int = 4  # queries in a tile of narrow attention
+    narrow_attended_keys: int = 512  # as `attended_keys`; long runs of a transposed cache are quicker to read
     interleaved_totals: int = 8  # as `sliding_totals`, for a depthwise convolution on bytes, which is slow to compile
     min_sliding_percent: int = 67  # a tile that divides the pixels evenly must use over this much of the totals
     sliding_vectors_of_one_pixel: int = 4  # where there is only one pixel, as in a global pool
@@ -125,6 +128,7 @@ def tuning_for(target: Target) -> Tuning:
         sliding_totals=target.registers // 2 + 1,
         max_shallow_depth=64 if target.byte_dot else 0,
         attended_keys=1536 // target.lanes,
+        max_narrow_queries=target.lanes // 2,
         max_attention_vectors=target.registers // 8,
         small_weight_vectors=target.registers // 8,
     )

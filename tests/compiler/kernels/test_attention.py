@@ -1,6 +1,6 @@
 """Attention as one task, and products that read a cache as it lies."""
 
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from tests.support.oracle import assert_same, random_array
 from tests.support.resizing import mark_axes, run_at
 
 LOWEST = np.finfo(np.float32).min
+LAYOUTS = list(product((False, True), repeat=2))  # whether the keys and the values are turned
 
 
 def swapped(shape):
@@ -77,10 +78,46 @@ def test_sizes_around_each_tile(cases, target):
     check(cases, target, fused=len(sizes))
 
 
-def test_masks_of_each_form(cases, target):
-    queries, keys = target.lanes + 1, tuning_for(target).attended_keys + 9
+def test_few_queries_at_sizes_around_each_tile(cases, target):
+    tuning, lanes = tuning_for(target), target.lanes
+    across, block, most = lanes * target.registers // 8, tuning.narrow_attended_keys, tuning.max_narrow_queries
+    sizes = [(most + n, lanes + n, across + n, lanes - n) for n in (-1, 0, 1)]
+    sizes += [(min(4 + n, most), block + n, lanes + n, across - n) for n in (-1, 0, 1)] + [(1, 2 * block + 1, 2, 1)]
+    for size, turned in zip(sizes * 2, cycle(LAYOUTS)):
+        seen = (cases.rng.random(size[:2]) < 0.7) | (np.arange(size[1]) == 1)
+        steps = [adding(cases, seen)] * choice(cases.rng, 0, 1)
+        attend(cases, *operands(cases, *size, (2,), turned), *steps, turned=turned, beta=choice(cases.rng, 1.0, 0.4))
+    tasks = check(cases, target, fused=2 * len(sizes))
+    for task in tasks:
+        if isinstance(task.kind, Attention):
+            assert task.kind.is_narrow == (task.grid[-2] <= most)
+
+
+def test_few_queries_give_the_same_bits_in_any_layout_and_in_any_company(cases, target):
+    queries, block = tuning_for(target).max_narrow_queries, tuning_for(target).narrow_attended_keys
+    seen = band(queries, block + 40, block - 45, 70)
+    q, k, v = (random_array(cases.rng, (rows, 19), np.float32) for rows in (queries, block + 40, block + 40))
+    for turned in LAYOUTS:
+        cached = [cases.given(x.T.copy() if turn else x) for x, turn in zip((k, v), turned, strict=True)]
+        attend(cases, cases.given(q), *cached, adding(cases, seen), turned=turned)
+    attend(cases, cases.given(q[-1:]), cases.given(k), cases.given(v), adding(cases, seen[-1:]))
+    first, *others, alone = invoke(cases.check(target), cases.values)
+    assert_same([*others, alone], [first, first, first, first[-1:]], tolerance=0)
+
+
+@pytest.fixture(params=["few", "many"])
+def tile(request, target):
+    """For each kernel: a number of queries that it takes, and the keys in its block."""
+    tuning = tuning_for(target)
+    if request.param == "few":
+        return tuning.max_narrow_queries, tuning.narrow_attended_keys
+    return 2 * target.lanes + 3, tuning.attended_keys
+
+
+def test_masks_of_each_form(cases, target, tile):
+    queries, keys = tile[0], tile[1] + 9
     late, early = band(queries, keys, keys - queries - 3, 4), band(queries, keys, -4, 5)
-    late[2] = early[-1] = False  # with −∞ such a row is NaN, and otherwise the mean of the values
+    late[queries // 2 - 1] = early[-1] = False  # with −∞ such a row is NaN, and otherwise the mean of the values
     bias = cases.input((2, 1, keys))
     forms = [
         [times(cases, 0.3), adding(cases, late)],
@@ -93,9 +130,9 @@ def test_masks_of_each_form(cases, target):
     check(cases, target, fused=len(forms))
 
 
-def test_keys_that_the_mask_rules_out_are_not_read(cases, target):
-    block = tuning_for(target).attended_keys
-    seen = band(3, 3 * block, block - 2, 5)
+def test_keys_that_the_mask_rules_out_are_not_read(cases, target, tile):
+    queries, block = tile
+    seen = band(queries, 3 * block, block - 2, 5)
     q, k, v = operands(cases, *seen.shape)
     attend(cases, q, k, v, adding(cases, seen))
     want = invoke(load(cases.build(), None), cases.values)
@@ -105,8 +142,8 @@ def test_keys_that_the_mask_rules_out_are_not_read(cases, target):
 
 
 @pytest.mark.parametrize("low", [-np.inf, LOWEST])
-def test_a_key_outside_a_query_s_span_does_not_reach_it_through_its_tile(cases, target, low):
-    queries, keys = 2 * target.lanes + 3, tuning_for(target).attended_keys + 20
+def test_a_key_outside_a_query_s_span_does_not_reach_it_through_its_tile(cases, target, tile, low):
+    queries, keys = tile[0], tile[1] + 20
     seen = band(queries, keys, keys - queries - 9, 8)
     attend(cases, *operands(cases, queries, keys, width=7), adding(cases, seen, low))
     fixed, varying = load(cases.build(), target), load(cases.build(), target, allocate=False)
@@ -123,22 +160,22 @@ def test_a_key_outside_a_query_s_span_does_not_reach_it_through_its_tile(cases, 
         assert run_at(varying, values) == run_at(fixed, values)
 
 
-def test_a_query_whose_scores_all_are_minus_infinity_is_nan_wherever_its_tile_ends(cases, target):
-    keys = tuning_for(target).attended_keys + 2
-    q, k, v = operands(cases, 2, keys, depth=1)
-    attend(cases, q, k, v, adding(cases, np.arange(keys) < np.array([[1], [keys]])))
+def test_a_query_whose_scores_all_are_minus_infinity_is_nan_wherever_its_tile_ends(cases, target, tile):
+    queries, keys = tile[0], tile[1] + 2
+    q, k, v = operands(cases, queries, keys, depth=1)
+    attend(cases, q, k, v, adding(cases, np.arange(keys) < np.array([[1]] + [[keys]] * (queries - 1))))
     cases.values[0][0], cases.values[2][:] = -np.inf, 1
     check(cases, target, fused=1)
 
 
-def test_no_nan_or_infinity_is_lost(cases, target):
-    keys = tuning_for(target).attended_keys + 2
-    q, k, v = operands(cases, 4, keys, batch=(6,))
-    mask = cases.given(np.zeros((6, 4, keys), np.float32))
+def test_no_nan_or_infinity_is_lost(cases, target, tile):
+    queries, keys = tile[0], tile[1] + 2
+    q, k, v = operands(cases, queries, keys, batch=(7,))
+    mask = cases.given(np.zeros((7, queries, keys), np.float32))
     attend(cases, q, k, v, lambda scores: cases.op("ADD", [scores, mask]))
     k, v, q, mask = cases.values
     q[0, 1, 2], k[1, -1, 0], v[2, 0, 1], v[3, -1, 2], k[4, 0, 0] = np.nan, np.nan, np.nan, np.inf, -np.inf
-    mask[5, 0, :-1], mask[5, 1, 3], mask[5, 2, -1], mask[5, 3] = -np.inf, np.inf, np.nan, np.linspace(-900, 900, keys)
+    mask[5, 0, :-1], mask[5, 1, 3], mask[6, 0, -1], mask[6, 1] = -np.inf, np.inf, np.nan, np.linspace(-900, 900, keys)
     check(cases, target, fused=1)
 
 
@@ -190,17 +227,17 @@ def test_a_composite_op(cases, target):
 
 
 def test_layers_share_what_is_made_of_their_mask(cases):
-    q, k, v = operands(cases, 7, 20, width=5)
-    mask = cases.given(np.float32(np.where(band(7, 20, 0, 9), 0, -np.inf)))
+    q, k, v = operands(cases, 17, 20, width=5)
+    mask = cases.given(np.float32(np.where(band(17, 20, 0, 9), 0, -np.inf)))
     for _ in range(3):
         q = attend(cases, q, k, v, lambda scores: cases.op("ADD", [scores, mask]))
     assert len(check(cases, fused=3)) == 3 + 2
 
 
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["by queries", "by heads"])
-def test_threads_change_no_bit(cases, target, batch):
-    keys = tuning_for(target).attended_keys + 30
-    out = attend(cases, *operands(cases, 35, keys, batch=batch), adding(cases, band(35, keys, keys - 50, 12)))
+def test_threads_change_no_bit(cases, target, tile, batch):
+    queries, keys = tile[0], tile[1] + 30
+    out = attend(cases, *operands(cases, queries, keys, batch=batch), adding(cases, band(queries, keys, keys - 50, 25)))
     cases.op("ADD", [out, cases.input(out.shape)])
     with low_thresholds():
         one, two = (invoke(cases.check(target, threads), cases.values) for threads in (1, 2))

@@ -269,29 +269,32 @@ class Attention(Kind):
         masks    [*grid, keys]           any number of them, which `scoring` loads
 
     `scoring` is the instructions of an epilogue that takes each product of a query and a key to its score.
+    `is_narrow` chooses the kernel for a few queries, which sums in another order.
     """
 
-    def __init__(self, scoring: tuple[Any, ...], beta: float) -> None:
+    def __init__(self, scoring: tuple[Any, ...], beta: float, *, is_narrow: bool) -> None:
         self.scoring = scoring
         self.beta = beta
+        self.is_narrow = is_narrow
 
     def __str__(self) -> str:
         formulas = [step.formula for step in self.scoring if step.formula]
         names = [formula.parameters.get("name", formula.function.__name__) for formula in formulas]
-        return f"attention, scored by {' '.join(names)}" if names else "attention"
+        title = "narrow attention" if self.is_narrow else "attention"
+        return f"{title}, scored by {' '.join(names)}" if names else title
 
     def granule(self, task: Task, axis: int) -> int:
         width = int(task.grid[-1])
         if axis == len(task.grid) - 1:
             return width  # each part of it would compute all the scores again
         if axis == len(task.grid) - 2:
-            return ROW_GRANULE  # vectors run along the queries
+            return ROW_GRANULE  # the queries of a tile share each key that is read
         return 1
 
     def work(self, task: Task) -> float:
         queries, width = task.grid[-2:]
         keys, depth = task.operands[1].view.shape[-2:]
-        waste = sym_max(queries, 8) / queries  # vectors run along the queries
+        waste = sym_max(queries, 8) / queries  # a few queries wait for the memory, or leave lanes empty
         return 1.5 * keys * (1 + depth / width) * waste
 
     def multiply_adds(self, task: Task) -> int:

@@ -28,7 +28,7 @@ from flatlite.jit.targets import FLOAT_DOT
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
-    from flatlite.jit.memref import Index, Lanes, MemRef, Size
+    from flatlite.jit.memref import Index, Lanes, MemRef, Position, Size
     from flatlite.jit.values import Value
 
 RULED_OUT = -1e30  # a mask of this or less leaves its key a weight of exactly 0
@@ -91,7 +91,7 @@ def attention(
         maximum = k.variable(k.constant(LOWEST, FLOAT, tile.width))
         total = k.variable(k.constant(0, FLOAT, tile.width))
 
-        spans = _live_spans(k, live, tile, length)
+        spans = live_spans(k, live, tile.start, tile.count, length)
         first_block = k.divmod(spans.first, block)[0]
         stop_block = k.divmod(spans.stop + (block - 1), block)[0]
         with k.loop(first_block, stop_block) as number:
@@ -113,10 +113,10 @@ def attention(
             with k.loop(count) as key:
                 maximum.value = combiner(k, "greater")(scores[key, every], maximum.value)
             is_first = total.value == 0  # until a key has weight, the sums are NaN
-            kept = total.value * _weight(k, old_maximum - maximum.value, beta)
+            kept = total.value * weight_of(k, old_maximum - maximum.value, beta)
             total.value = kept
             with k.loop(count) as key:
-                weight = _weight(k, scores[key, every] - maximum.value, beta)
+                weight = weight_of(k, scores[key, every] - maximum.value, beta)
                 scores[key, every] = weight
                 total.value += weight
             kept_share = kept / total.value
@@ -161,12 +161,12 @@ def _mask_window(mask: MemRef, tile: Lanes, start: Value) -> MemRef:
     return mask.at(tile.start, 0, start).strided((key_stride, query_stride))
 
 
-def _weight(k: Builder, difference: Value, beta: float) -> Value:
+def weight_of(k: Builder, difference: Value, beta: float) -> Value:
     """exp(beta × difference), where `difference` is a score less the maximum."""
     return exp_negative(k, difference if beta == 1 else difference * beta)
 
 
-class _Spans(NamedTuple):
+class Spans(NamedTuple):
     """Two ranges of keys: those that some query of a tile may see, and the shared ones, which all of them may."""
 
     first: Value
@@ -175,25 +175,25 @@ class _Spans(NamedTuple):
     shared_stop: Value
 
 
-def _live_spans(k: Builder, live: MemRef, tile: Lanes, length: Size) -> _Spans:
-    """The union and the intersection of the spans of a tile's queries, among `length` keys."""
+def live_spans(k: Builder, live: MemRef, start: Position, count: Size, length: Size) -> Spans:
+    """The union and the intersection of the spans of `count` queries from `start`, among `length` keys."""
     with k.scope():
         first = k.variable(k.number(length))
         shared_stop = k.variable(k.number(length))
         stop = k.variable(k.number(0))
         shared_first = k.variable(k.number(0))
-        with k.loop(tile.start, tile.start + tile.count) as query:
+        with k.loop(start, start + count) as query:
             own_first = live[query, 0, 0].astype("int64")
             own_stop = live[query, 0, 1].astype("int64")
             first.value = k.minimum(first.value, own_first)
             stop.value = k.maximum(stop.value, own_stop)
             shared_first.value = k.maximum(shared_first.value, own_first)
             shared_stop.value = k.minimum(shared_stop.value, own_stop)
-        return _Spans(first.value, k.minimum(stop.value, k.number(length)), shared_first.value, shared_stop.value)
+        return Spans(first.value, k.minimum(stop.value, k.number(length)), shared_first.value, shared_stop.value)
 
 
 def _fill_unseen(
-    k: Builder, scores: MemRef, live: MemRef, tile: Lanes, spans: _Spans, start: Value, count: Value, fill: float
+    k: Builder, scores: MemRef, live: MemRef, tile: Lanes, spans: Spans, start: Value, count: Value, fill: float
 ) -> None:
     """In a block of `count` keys from `start`, set each query's scores to `fill` for the keys outside its own span."""
     every = k.span(0, tile.width)
@@ -205,7 +205,7 @@ def _fill_unseen(
         scores[key, every] = k.select(is_seen, scores[key, every], fill)
 
 
-def _keys_not_shared(k: Builder, spans: _Spans, start: Value, count: Value) -> Iterator[Index]:
+def _keys_not_shared(k: Builder, spans: Spans, start: Value, count: Value) -> Iterator[Index]:
     """A loop over the places in a block of `count` keys from `start`, which jumps over those that all queries see."""
     before = k.minimum(k.maximum(spans.shared_first - start, 0), count)
     skipped = k.maximum(k.minimum(spans.shared_stop - start, count) - before, 0)

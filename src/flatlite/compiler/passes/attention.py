@@ -7,8 +7,9 @@
 
 The scores (t2) and the weights (t3) are then never stored whole. As in FlashAttention, the kernel takes a tile of
 queries through the keys a block at a time, with an online softmax: a running maximum and total. So this pass, alone
-among the passes, changes the order of sums. Vectors run along the queries, so keys and values, such as a KV cache, are
-read where they lie, in any layout, and once for a group of heads that repeats them (grouped-query attention).
+among the passes, changes the order of sums. Keys and values, such as a KV cache, are read where they lie, in any
+layout, and once for a group of heads that repeats them (grouped-query attention). Vectors run along the queries, unless
+those are too few to fill them: then the task is *narrow*, and has the kernel in `kernels/narrow_attention.py`.
 
 Composite ops are inlined, so the pass finds attention in them and in the plain pattern alike. It starts at the second
 product, and matches backwards. `attention_masks.py` deals with masks. The ops stay apart if:
@@ -33,6 +34,7 @@ from flatlite.compiler.lowering.common import operate
 from flatlite.compiler.passes.attention_masks import MaskCache, mask_of
 from flatlite.compiler.passes.rewriting import before_copies, is_plain_product, operator_of, pulled_back
 from flatlite.compiler.passes.usage import Usage
+from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
 from flatlite.shapes.sizes import is_symbolic, varies
 from flatlite.shapes.trace import GraphBreak
@@ -71,9 +73,9 @@ class _Scores(NamedTuple):
     tasks: list[Task]  # those that the formula replaces
 
 
-def fuse_attention(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
+def fuse_attention(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     """Replace the second product of each attention by the fused task. The earlier tasks are left for `dead_code`."""
-    fuser = _Fuser(Usage(tasks, shared))
+    fuser = _Fuser(Usage(tasks, shared), tuning)
     rewritten = []
     for task in tasks:
         fused = fuser.fuse(task) if is_plain_product(task) else None
@@ -84,8 +86,9 @@ def fuse_attention(tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task
 class _Fuser:
     """Matches attention in one list of tasks, and makes the tasks that replace it. It changes no existing task."""
 
-    def __init__(self, usage: Usage) -> None:
+    def __init__(self, usage: Usage, tuning: Tuning) -> None:
         self.usage = usage
+        self.tuning = tuning
         self.masks = MaskCache()
 
     def fuse(self, product: Task) -> list[Task] | None:
@@ -205,7 +208,10 @@ class _Fuser:
         spans = self.masks.key_spans(mask_of(score), scores_shape, setup)
         steps = topological_order([Step(Role.STORE, [score])])
         loads = [step for step in steps if step.role is Role.LOAD]
-        masks = [self.masks.along_queries(load.view.broadcast(scores_shape), setup) for load in loads]
+        masks = [load.view.broadcast(scores_shape) for load in loads]
+        is_narrow = grid[-2] <= self.tuning.max_narrow_queries  # a guard, since the kernels sum in different orders
+        if not is_narrow:
+            masks = [self.masks.along_queries(mask, setup) for mask in masks]
 
         def over_grid(view: View) -> View:
             """From [*batch, query, ...] to [*batch, query, width, ...], as every view must start with the grid."""
@@ -213,7 +219,7 @@ class _Fuser:
 
         sources = [over_grid(queries.at(KEY_AXIS, 0)), over_grid(keys), second.values, over_grid(spans)]
         sources += [over_grid(mask) for mask in masks]
-        kind = Attention(instructions(steps, [*loads, steps[-1]]), normaliser.beta)
+        kind = Attention(instructions(steps, [*loads, steps[-1]]), normaliser.beta, is_narrow=is_narrow)
         attention = Task(kind, grid, {second.out: result()}, sources=sources)
         self._read_in_place(attention, product)
 

@@ -18,6 +18,7 @@ from flatlite.compiler.kernels import reduce
 from flatlite.compiler.kernels.attention import attention
 from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
+from flatlite.compiler.kernels.narrow_attention import narrow_attention
 from flatlite.compiler.kernels.small_weights import small_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical_extent
 from flatlite.jit.kernel_spec import KernelSpec, bind
@@ -196,13 +197,21 @@ def _small_matmul(tuning: Tuning, kind: SmallMatMul, grid: Shape, views: list[Vi
 
 
 def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) -> Specialised:
-    """The attention kernel, which walks [queries, a value's width], with its vectors along the queries."""
+    """An attention kernel, which walks [queries, a value's width]."""
     # The kernel keeps a head on the stack, so its sizes are constants: the width of values, and the depth of keys.
     width_axis = len(grid) - 1
     width = int(grid[-1])
     views = [view._replace(shape=(*view.shape[:width_axis], width, *view.shape[width_axis + 1 :])) for view in views]
     views[:2] = [_with_static_extents(view, [-1]) for view in views[:2]]
+    if kind.is_narrow:
+        views = _with_group_as_queries(len(grid), views)
     grid, views = _merge_grid_axes(views[-1].shape, views, 0, len(grid) - 2)
+    if kind.is_narrow:
+        queries = typical_extent(grid[-2])
+        rows = ceil_div(queries, ceil_div(queries, tuning.narrow_attention_rows))  # tiles that are nearly equal
+        block = tuning.narrow_attended_keys
+        kernel = bind(narrow_attention, scoring=kind.scoring, beta=kind.beta, rows=rows, block=block)
+        return Specialised(kernel, grid, 2, views)
 
     lanes = tuning.target.lanes
     vectors = min(ceil_div(typical_extent(grid[-2]), lanes), tuning.max_attention_vectors)
@@ -211,6 +220,21 @@ def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) 
         attention, scoring=kind.scoring, beta=kind.beta, rows=rows, across=vectors * lanes, block=tuning.attended_keys
     )
     return Specialised(kernel, grid, 2, views)
+
+
+def _with_group_as_queries(rank: int, views: list[View]) -> list[View]:
+    """Attention's views, with heads that have one query each and share their keys and values as the queries of one.
+
+    The kernel then reads the KV cache once for the group. `rank` is that of the grid.
+    """
+    head_axis = rank - 3
+    query_axis = rank - 2
+    if rank < 3 or not statically_equal(views[0].shape[query_axis], 1):
+        return views
+    if not all(statically_equal(view.strides[head_axis], 0) for view in views[1:3]):
+        return views
+    swap = {head_axis: query_axis, query_axis: head_axis}
+    return [view.transpose([swap.get(axis, axis) for axis in range(len(view.shape))]) for view in views]
 
 
 class _SlidingTile(NamedTuple):
