@@ -90,7 +90,7 @@ def test_few_queries_at_sizes_around_each_tile(cases, target):
     tasks = check(cases, target, fused=2 * len(sizes))
     for task in tasks:
         if isinstance(task.kind, Attention):
-            assert task.kind.is_narrow == (task.grid[-2] <= most)
+            assert task.kind.is_narrow == (task.grid[-2] <= most and task.operands[2].view.shape[-1] >= lanes)
 
 
 def test_few_queries_give_the_same_bits_in_any_layout_and_in_any_company(cases, target):
@@ -189,11 +189,11 @@ def repeated(cases, x, group):
 
 def test_grouped_heads_read_the_cache_where_it_lies(cases, target):
     for queries in 1, 5:
-        k, v = (repeated(cases, cases.transpose(cases.input((1, 11, 2, 4)), 0, 2, 1, 3), 3) for _ in "kv")
-        attend(cases, cases.input((1, 6, queries, 4)), k, v, adding(cases, band(queries, 11, -9, 12)))
+        k, v = (repeated(cases, cases.transpose(cases.input((1, 19, 2, 4)), 0, 2, 1, 3), 3) for _ in "kv")
+        attend(cases, cases.input((1, 6, queries, 4)), k, v, adding(cases, band(queries, 19, -9, 12)))
     tasks = check(cases, target, fused=2)
     cached = [step.view.buffer for task in tasks if isinstance(task.kind, Attention) for step in task.operands[1:3]]
-    assert [buffer.shape for buffer in cached] == [(1, 11, 2, 4)] * 4
+    assert [buffer.shape for buffer in cached] == [(1, 19, 2, 4)] * 4
 
 
 def test_scaled_keys_and_heads_that_are_folded_into_the_queries(cases, target):
@@ -249,7 +249,7 @@ def test_sizes_that_vary_change_no_bit(cases, target):
     attend(cases, q, k, v, adding(cases, band(3, 5, 0, 3)))
     model, block = cases.build(), tuning_for(target).attended_keys
     resized = load(model, target, allocate=False)
-    for queries, keys in (3, 5), (4, 9), (7, block + 1), (4 * target.lanes + 1, 7), (1, 11):
+    for queries, keys in (3, 5), (4, 9), (7, block + 1), (4 * target.lanes + 1, 7), (1, 11), (2, 40), (1, 600):
         shapes = (2, keys, 5), (2, keys, 3), (2, queries, 5)
         values = [random_array(cases.rng, shape, np.float32) for shape in shapes]
         values.append(np.float32(np.where(band(queries, keys, -queries, queries + keys // 2), 0, -np.inf)))

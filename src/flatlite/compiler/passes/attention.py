@@ -9,7 +9,7 @@ The scores (t2) and the weights (t3) are then never stored whole. As in FlashAtt
 queries through the keys a block at a time, with an online softmax: a running maximum and total. So this pass, alone
 among the passes, changes the order of sums. Keys and values, such as a KV cache, are read where they lie, in any
 layout, and once for a group of heads that repeats them (grouped-query attention). Vectors run along the queries, unless
-those are too few to fill them: then the task is *narrow*, and has the kernel in `kernels/narrow_attention.py`.
+those are few and the keys are many: then the task is *narrow*, and has the kernel in `kernels/narrow_attention.py`.
 
 Composite ops are inlined, so the pass finds attention in them and in the plain pattern alike. It starts at the second
 product, and matches backwards. `attention_masks.py` deals with masks. The ops stay apart if:
@@ -36,7 +36,7 @@ from flatlite.compiler.passes.rewriting import before_copies, is_plain_product, 
 from flatlite.compiler.passes.usage import Usage
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import is_symbolic, varies
+from flatlite.shapes.sizes import is_symbolic, sym_max, varies
 from flatlite.shapes.trace import GraphBreak
 
 MAX_HEAD_WIDTH = 512  # a few tiles of this height lie on the stack
@@ -209,7 +209,7 @@ class _Fuser:
         steps = topological_order([Step(Role.STORE, [score])])
         loads = [step for step in steps if step.role is Role.LOAD]
         masks = [load.view.broadcast(scores_shape) for load in loads]
-        is_narrow = grid[-2] <= self.tuning.max_narrow_queries  # a guard, since the kernels sum in different orders
+        is_narrow = self._is_narrow(*scores_shape[-2:])
         if not is_narrow:
             masks = [self.masks.along_queries(mask, setup) for mask in masks]
 
@@ -228,6 +228,16 @@ class _Fuser:
         replaced = [normaliser.task, *scores.tasks]
         attention.add_nodes(node for task in replaced for node in task.nodes)
         return [*setup, attention]
+
+    def _is_narrow(self, queries: int, keys: int) -> bool:
+        """Whether the queries are few, and the keys fill a vector.
+
+        The kernels sum in different orders, so this is a guard on the actual sizes. It is one comparison, which comes
+        out the same for every length of a sequence that attends to itself.
+        """
+        surplus_queries = queries - self.tuning.max_narrow_queries
+        missing_keys = self.tuning.target.lanes - keys
+        return sym_max(surplus_queries, missing_keys) <= 0
 
     def _unscaled(self, keys: View, last: Task) -> tuple[View, View | None]:
         """The keys from before they were all multiplied by one number, and that number; or the keys and None.
