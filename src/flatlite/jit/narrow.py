@@ -121,7 +121,8 @@ def bit_field(x: Value, first: int, count: int) -> Value:
         shifted = x >> first
         return shifted if first + count == 8 else shifted & mask
     # x86 has no shift of bytes. The mask drops what a 16-bit shift brings in from the next byte.
-    return (x.view(np.uint16) >> first).view(BYTE) & mask
+    words: Value = x.view(np.uint16) >> first
+    return words.view(BYTE) & mask
 
 
 def _repeated(x: Value) -> Value:
