@@ -16,22 +16,20 @@ from flatlite.interpreter.api.fast_path import copy_out
 from flatlite.interpreter.api.names import TensorNames
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.compilation.model_digest import pin_digest
+from flatlite.interpreter.compilation.outline_cache import read_lazily, read_whole
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.delegates.default import default_delegates
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.memory.arena import enough_memory
-from flatlite.interpreter.prepare.output_types import with_output_types
 from flatlite.interpreter.signature import SignatureRunner
 from flatlite.ops.graph import NUMERICS
-from flatlite.ops.registry import named_ops
-from flatlite.ops.user import is_custom_op, registration
-from flatlite.schema import read_model
 from flatlite.schema.source import ModelSource
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
     from flatlite.interpreter.api.profile import Timing
+    from flatlite.ops.registry import Registration
 
 
 class OpResolverType(Enum):
@@ -86,9 +84,7 @@ class Interpreter:
             raise ArgumentTypeError(f"limits must be a flatlite.Limits, not {type(limits).__name__}")
         if not isinstance(numerics, str) or numerics not in NUMERICS:
             raise ArgumentError(f"numerics must be {' or '.join(map(repr, NUMERICS))}, not {numerics!r}")
-        if is_custom_op(ops) or not isinstance(ops, Iterable):
-            raise ArgumentTypeError("ops must be a list: write ops=[my_op]")
-        ops = list(ops)
+        ops = _checked_ops(ops)
         delegates = _checked_delegates(experimental_delegates)
         # What a pickle needs to make this interpreter again.
         self._arguments: dict[str, Any] = {
@@ -101,15 +97,17 @@ class Interpreter:
             "limits": limits,
             "numerics": numerics,
         }
-        user_ops = named_ops(map(registration, ops))
+        user_ops = _by_name(ops) if ops else {}
         source = _source(model_path, model_content, limits)
         pin_digest(source)
-        model = with_output_types(read_model(source.data, limits), user_ops)
+        uses_compiler = experimental_op_resolver_type is not OpResolverType.BUILTIN_REF
+        may_have_cached_graph = uses_compiler and not user_ops
+        model = read_lazily(source, limits) if may_have_cached_graph else read_whole(source, limits, user_ops)
         if numerics == "micro":
             from flatlite.interpreter.delegates.unquantized import Unquantized
 
             delegates = [each if each._follows_numerics else Unquantized(each) for each in delegates]
-        if experimental_op_resolver_type is not OpResolverType.BUILTIN_REF:
+        if uses_compiler:
             delegates = [*delegates, *default_delegates(num_threads or 1, source)]
         self._loaded = LoadedModel(model, user_ops, delegates, limits, source, numerics)
         self._sessions: dict[int, Session] = {}
@@ -330,6 +328,25 @@ def _source(path: Any, content: Any, limits: Limits) -> ModelSource:
     if isinstance(path, bytes) and path[4:8] == b"TFL3":
         raise ArgumentError("model_path was given a model's bytes: pass them as model_content=...")
     return ModelSource.from_path(path, limits) if has_path else ModelSource.from_content(content, limits)
+
+
+def _checked_ops(given: Any) -> list[Any]:
+    """The argument `ops` as a list, unless it is one op by itself."""
+    if isinstance(given, list | tuple):
+        return list(given)
+    from flatlite.ops.user import is_custom_op
+
+    if is_custom_op(given) or not isinstance(given, Iterable):
+        raise ArgumentTypeError("ops must be a list: write ops=[my_op]")
+    return list(given)
+
+
+def _by_name(ops: Iterable[Any]) -> dict[str, "Registration"]:
+    """A user's ops by their names. Most models have none, and need not import what reads them."""
+    from flatlite.ops.registry import named_ops
+    from flatlite.ops.user import registration
+
+    return named_ops(map(registration, ops))
 
 
 def _checked_delegates(given: Any) -> list[Delegate]:

@@ -4,7 +4,6 @@ from typing import Any, Protocol
 
 from flatlite.base.errors import ArgumentError, ArgumentTypeError, ModelError
 from flatlite.interpreter.api.call import call
-from flatlite.interpreter.api.checkpoint_call import checkpoint_call
 from flatlite.interpreter.api.details import Details
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
@@ -24,6 +23,8 @@ class SignatureRunner:
     __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
 
     def __init__(self, interpreter: HasSessions | None = None, signature_key: str | None = None) -> None:
+        from flatlite.interpreter.api.checkpoint_call import checkpoint_call
+
         if interpreter is None:
             raise ArgumentError("a SignatureRunner needs an interpreter: call interpreter.get_signature_runner(key)")
         signatures = {signature.key: signature for signature in interpreter._loaded.model.signatures}

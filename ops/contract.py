@@ -25,15 +25,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import OpError
 from flatlite.schema.model import Quantization
 from flatlite.shapes.sizes import plain_unless_traced, varies
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 def require(condition: object, problem: str) -> None:
@@ -82,7 +84,7 @@ class Spec:
     def __init__(
         self,
         shape: Sequence[int],
-        dtype: DTypeLike = np.float32,
+        dtype: "DTypeLike" = np.float32,
         quantization: Quantization | None = None,
         value: Array | None = None,
         stored_type: str = "",

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flatlite.schema.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
-from flatlite.schema.reader import read_model
 
 if TYPE_CHECKING:
     from flatlite.schema.builder import ModelBuilder
     from flatlite.schema.metadata import read_metadata
+    from flatlite.schema.reader import read_model
     from flatlite.schema.writer import write_model
 
 __all__ = [
@@ -24,8 +24,8 @@ __all__ = [
     "write_model",
 ]
 
-# Running a model needs none of these, so they load on first use.
-_LAZY = {"ModelBuilder": ".builder", "read_metadata": ".metadata", "write_model": ".writer"}
+# A warm start needs none of these, so they load on first use.
+_LAZY = {"ModelBuilder": ".builder", "read_metadata": ".metadata", "read_model": ".reader", "write_model": ".writer"}
 
 if not TYPE_CHECKING:
 

@@ -4,8 +4,9 @@
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,11 @@ class Tensor:
         """NumPy's type for its values. Sub-byte integers are widened to a byte; strings and resources are objects."""
         return dtype_of(self.type)
 
+    def is_free(self, axis: int) -> bool:
+        """Whether the file says that this axis may have any size."""
+        signature = self.shape_signature or ()
+        return signature[axis : axis + 1] == (-1,)
+
     def array(self) -> Array:
         """A constant's value: dense, unpacked, aligned and read-only."""
         if self.data is None:
@@ -98,8 +104,8 @@ class Subgraph:
     """A graph of ops, listed in the order in which they run. Its inputs and outputs are indices into `tensors`."""
 
     name: str
-    tensors: tuple[Tensor, ...]
-    operators: tuple[Operator, ...]
+    tensors: Sequence[Tensor]
+    operators: Sequence[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     stored: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -120,9 +126,14 @@ class Signature:
 class Model:
     """The contents of a .tflite file. The first subgraph is the main one."""
 
-    subgraphs: tuple[Subgraph, ...]
+    subgraphs: Sequence[Subgraph]
     signatures: tuple[Signature, ...] = ()
     description: str = ""
     metadata: Mapping[str, memoryview] = field(default_factory=dict)
     tail: memoryview | None = None  # the end of the file, past all weights, where a zip of attached files may be
     stored: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def op_names(self) -> frozenset[str]:
+        """The names of the ops in all the subgraphs."""
+        return frozenset(operator.name for subgraph in self.subgraphs for operator in subgraph.operators)

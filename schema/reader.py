@@ -1,7 +1,7 @@
 """Reading a .tflite file's bytes as a validated `Model`.
 
 The decoder turns the bytes into records, `_Reader` checks each record and makes its part of the model, and the
-validator checks how the parts fit together. Every start runs this, on up to 15,000 tables, so work per table counts.
+validator checks how the parts fit together. A cold start runs this on up to 15,000 tables, so work per table counts.
 """
 
 import math
@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
-from flatlite.base.errors import ArgumentTypeError, ModelError
+from flatlite.base.errors import ModelError
 from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import unwrapped
 from flatlite.schema.model import Model, Operator, Signature, Subgraph, Tensor
 from flatlite.schema.options import read_options
 from flatlite.schema.quantization import BLOCKWISE, MULTI_AXIS, read_affine, read_indirect
+from flatlite.schema.source import byte_view
 from flatlite.schema.sparsity import Sparsity, read_sparsity
 from flatlite.schema.storage import BITS, stored_size, string_bounds
 from flatlite.schema.validator import validate
@@ -42,15 +43,6 @@ def read_model(source: "ReadableBuffer", limits: Limits = Limits()) -> Model:
     model = _Reader(unwrapped(byte_view(source), limits), limits).model()
     validate(model, limits)
     return model
-
-
-def byte_view(source: "ReadableBuffer") -> memoryview:
-    """A flat, read-only view of the bytes of any contiguous buffer."""
-    try:
-        view = memoryview(source)
-        return view.cast("B").toreadonly() if view.nbytes else _NO_BYTES
-    except TypeError:
-        raise ArgumentTypeError(f"a model's content must be contiguous bytes, not {type(source).__name__}") from None
 
 
 def read_operator_code(record: Record) -> tuple[str, bool, int]:

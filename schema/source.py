@@ -17,7 +17,6 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import ArgumentTypeError, ModelError
 from flatlite.base.limits import Limits
 from flatlite.schema.containers.unwrap import unwrapped
-from flatlite.schema.reader import byte_view
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -104,6 +103,15 @@ class ModelSource:
 
     def release(self) -> None:
         """Give back the memory that `data` occupies, where it can be read again on demand."""
+
+
+def byte_view(source: "ReadableBuffer") -> memoryview:
+    """A flat, read-only view of the bytes of any contiguous buffer."""
+    try:
+        view = memoryview(source)
+        return view.cast("B").toreadonly() if view.nbytes else memoryview(b"")
+    except TypeError:
+        raise ArgumentTypeError(f"a model's content must be contiguous bytes, not {type(source).__name__}") from None
 
 
 def split_path(path: str) -> tuple[str, str]:

@@ -16,7 +16,6 @@ from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ArgumentError, OpError
 from flatlite.interpreter.api.arguments import ResizeError, as_array, wrong_shape
 from flatlite.interpreter.api.session import Session
-from flatlite.interpreter.prepare.rewrites.batch import is_free
 from flatlite.schema.model import Tensor
 
 ONE_STATE = "the model keeps state for one sample, so it cannot take a batch: run the samples one at a time"
@@ -48,7 +47,7 @@ def _call_at_new_shapes(session: Session, feed: Feed, outputs: Sequence[int], *,
     """Resize and run, or run sample by sample, by the table at the top of this module."""
     tensors = session.subgraph.tensors
     batched = _batched_inputs(session, feed)
-    overrides_fixed_batch = not resize_freely and any(feed[i].ndim > 1 and not is_free(tensors[i], 0) for i in batched)
+    overrides_fixed_batch = not resize_freely and any(feed[i].ndim > 1 and not tensors[i].is_free(0) for i in batched)
     if overrides_fixed_batch:
         if _can_run_singly(session, feed, batched):
             return _run_singly(session, feed, batched, outputs)
@@ -80,7 +79,7 @@ def _may_become(tensor: Tensor, old: Shape, new: Shape) -> bool:
         return False
     has_batch_of_one = tensor.shape[:1] == (1,)
     changed = [axis for axis in range(len(new)) if old[axis] != new[axis]]
-    return all(is_free(tensor, axis) or (axis == 0 and has_batch_of_one) for axis in changed)
+    return all(tensor.is_free(axis) or (axis == 0 and has_batch_of_one) for axis in changed)
 
 
 def _batched_inputs(session: Session, feed: Feed) -> list[int]:
@@ -91,7 +90,7 @@ def _batched_inputs(session: Session, feed: Feed) -> list[int]:
         for index, array in feed.items()
         if array.ndim > 0 and len(array) > 1 and tensors[index].shape[:1] == (1,)
     }
-    fixed = {tensors[index].name: count for index, count in sample_counts.items() if not is_free(tensors[index], 0)}
+    fixed = {tensors[index].name: count for index, count in sample_counts.items() if not tensors[index].is_free(0)}
     if len(set(fixed.values())) > 1:
         raise ArgumentError(f"the inputs hold different numbers of samples: {fixed}")
     is_one_batch = len(set(sample_counts.values())) == 1

@@ -53,7 +53,7 @@ def checkpoint_call(model: Model, signature: Signature) -> CheckpointCall | None
         return None
     tensors = model.subgraphs[signature.subgraph].tensors
     string_inputs = [index for index in signature.inputs.values() if tensors[index].type == "STRING"]
-    names = {operator.name.removeprefix("Flex") for subgraph in model.subgraphs for operator in subgraph.operators}
+    names = {name.removeprefix("Flex") for name in model.op_names}
     if len(string_inputs) != 1 or names.isdisjoint(_OPS[action]):
         return None
     return CheckpointCall(action, string_inputs[0])

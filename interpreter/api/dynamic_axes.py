@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from flatlite.base.arrays import Shape
-from flatlite.interpreter.prepare.rewrites.batch import is_free
 from flatlite.schema.model import Subgraph
 from flatlite.shapes.sizes import varies, varying_where_different
 from flatlite.shapes.symint import SymInt
@@ -33,7 +32,7 @@ class DynamicAxes:
             compared = varying_where_different(shape, previous.get(index, shape))
             axes.update(axis for axis, extent in enumerate(compared) if varies(extent))
             if index in resized:
-                axes.update(axis for axis in range(len(shape)) if is_free(tensor, axis))
+                axes.update(axis for axis in range(len(shape)) if tensor.is_free(axis))
             if axes:
                 shapes[index] = tuple(SymInt.of(size) if axis in axes else size for axis, size in enumerate(shape))
         return shapes
@@ -45,7 +44,7 @@ def sample_shapes(subgraph: Subgraph) -> Shapes:
     for index in subgraph.inputs:
         tensor = subgraph.tensors[index]
         shape = [
-            SymInt.of(max(extent, SAMPLE_SIZE)) if is_free(tensor, axis) else extent
+            SymInt.of(max(extent, SAMPLE_SIZE)) if tensor.is_free(axis) else extent
             for axis, extent in enumerate(tensor.shape)
         ]
         if any(map(varies, shape)):

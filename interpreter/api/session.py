@@ -20,8 +20,6 @@ from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import ProgramCache
 from flatlite.interpreter.memory.arena import enough_memory
-from flatlite.interpreter.prepare.graph import folded_value
-from flatlite.interpreter.prepare.rewrites.batch import is_free
 from flatlite.schema.model import Tensor
 
 MAX_SHAPES_ON_DISK = 2  # a process may well start with the same ones again, but seldom goes on with the same
@@ -232,6 +230,8 @@ class Session:
         if index in program.readable:
             return program.array(index)
         if index in program.compiled.constants:  # it was folded, and then released
+            from flatlite.interpreter.prepare.graph import folded_value
+
             with self.loaded.reading():
                 carries_batch = program.compiled.carries_batch
                 return folded_value(self.loaded, self.subgraph, self.resized, index, carries_batch=carries_batch)
@@ -319,7 +319,7 @@ def _key(resized: Shapes, as_batch: bool) -> Hashable:
 def _changes_only_free_axes(tensor: Tensor, old: Shape, new: Shape) -> bool:
     if len(old) != len(new):
         return False
-    return all(old[axis] == new[axis] or is_free(tensor, axis) for axis in range(len(new)))
+    return all(old[axis] == new[axis] or tensor.is_free(axis) for axis in range(len(new)))
 
 
 def _not_allocated() -> None:

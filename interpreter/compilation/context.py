@@ -3,18 +3,20 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from flatlite.base.limits import Limits
 from flatlite.base.lru_cache import ByteBudget
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.memory.arena import enough_memory
 from flatlite.interpreter.prepare.context import ModelContext
-from flatlite.interpreter.prepare.graph import prepare_entry
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph
-from flatlite.ops.registry import Registration
 from flatlite.schema.model import Model, Subgraph
 from flatlite.schema.source import ModelSource
+
+if TYPE_CHECKING:
+    from flatlite.ops.registry import Registration
 
 # For all the LRU caches of one model, besides the weights and the arenas that their entries share.
 MAX_PROGRAM_BYTES = 2**27
@@ -32,7 +34,7 @@ class BuildContext(ModelContext):
     def __init__(
         self,
         model: Model,
-        user_ops: Mapping[str, Registration],
+        user_ops: Mapping[str, "Registration"],
         delegates: Sequence[Delegate],
         limits: Limits,
         source: ModelSource = NO_SOURCE,
@@ -68,6 +70,8 @@ class BuildContext(ModelContext):
         self, index: int, inputs: Mapping[int, Spec], keep: Collection[int] = (), *, as_batch: bool = False
     ) -> Graph:
         """Prepare a subgraph that a user runs."""
+        from flatlite.interpreter.prepare.graph import prepare_entry
+
         return prepare_entry(self, self.subgraph_to_prepare(index), inputs, keep=keep, as_batch=as_batch)
 
     def subgraph_to_prepare(self, index: int) -> Subgraph:

@@ -9,19 +9,15 @@ An entry is a sequence of pieces, each padded to the alignment, so that one read
 A pickle is code, but so is every other entry of that cache.
 """
 
-import hashlib
 import io
-import os
 import pickle
-import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from flatlite import base, compiler, jit, ops, schema, shapes
 from flatlite.base.integers import round_up
+from flatlite.interpreter.compilation import cache_keys
 from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.jit import disk_cache
@@ -34,7 +30,7 @@ WORD_BYTES = 8
 def key_of(model_digest: str, delegates: Sequence[Delegate], *settings: object) -> str:
     """The key of a compiled graph's entry. Each setting must have a repr that says all about it."""
     fingerprints = [delegate.fingerprint for delegate in delegates]
-    return hashlib.sha256(repr((_library_version(), model_digest, fingerprints, settings)).encode()).hexdigest()
+    return cache_keys.key_of("graph", model_digest, fingerprints, settings)
 
 
 def store(key: str, compiled: CompiledGraph, delegates: Sequence[Delegate]) -> None:
@@ -96,24 +92,3 @@ def _split(entry: memoryview) -> Iterator[memoryview]:
     for size in entry[WORD_BYTES:header_size].cast("q"):
         yield entry[start : start + size]
         start += round_up(size, ALIGNMENT)
-
-
-@cache
-def _library_version() -> str:
-    """A hash that changes with any of the library's files, and with Python and NumPy."""
-    packages = base, shapes, jit, schema, ops, compiler
-    folders = [folder for package in packages for folder in package.__path__]
-    folders.append(os.path.dirname(os.path.dirname(__file__)))  # the interpreter's
-    stamps = [stamp for folder in folders for stamp in _file_stamps(folder)]
-    return hashlib.sha256(repr((sys.version, np.__version__, stamps)).encode()).hexdigest()
-
-
-def _file_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
-    """The path, size and modification time of each file in a folder and below it."""
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_file():
-            yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
-        elif entry.name != "__pycache__":
-            yield from _file_stamps(entry.path)

@@ -1,7 +1,6 @@
 """Finding the digest of a mapped model file, which has to be known before the file is parsed."""
 
-import hashlib
-
+from flatlite.base.digests import digest_of
 from flatlite.schema.source import MappedSource, ModelSource
 
 MAX_HASHED_BYTES = 2**26  # hashing this much takes about a tenth of a warm start
@@ -31,4 +30,4 @@ def pin_digest(source: ModelSource) -> None:
 
 
 def _key(stamp: str) -> str:
-    return hashlib.sha256(f"digest of the flushed file {stamp}".encode()).hexdigest()
+    return digest_of(f"digest of the flushed file {stamp}")

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from flatlite.base.deadline import check_time
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.ops.contract import Spec
-from flatlite.ops.evaluate import blame
 from flatlite.ops.graph import Graph, Node, Partition
 from flatlite.schema.model import Subgraph
 
@@ -81,6 +80,8 @@ def _is_worth_deferring(graph: Graph, node: Node) -> bool:
 
 def _first_taker(node: Node, delegates: Sequence[Delegate]) -> Assignment:
     """Offer the node to each delegate in turn, and note why those before the taker declined."""
+    from flatlite.ops.evaluate import blame  # a warm start offers no node
+
     refusals: dict[str, str] = {}
     for delegate in delegates:
         with blame(node):

@@ -17,7 +17,6 @@ from flatlite.interpreter.compilation.request import EntryRequest, PartitionRequ
 from flatlite.interpreter.compilation.template_cache import TemplateCache
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.memory.constants import private_constant
-from flatlite.interpreter.prepare.graph import prepare_graph
 from flatlite.jit.memory import guard_mode
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Graph
@@ -47,6 +46,8 @@ def build(context: BuildContext, request: Request, templates: TemplateCache) -> 
 
 def plan(context: BuildContext, request: Request) -> CompiledGraph:
     """Prepare the request's ops for its shapes, and then partition and compile them."""
+    from flatlite.interpreter.prepare.graph import prepare_graph
+
     inputs = {index: Spec(shape) for index, shape in request.shapes.items()}
     if isinstance(request, EntryRequest):
         graph = context.prepare(request.subgraph_index, inputs, request.keep, as_batch=request.as_batch)
@@ -93,7 +94,7 @@ def _disk_cache_key(context: BuildContext, request: Request) -> str | None:
         return None
     delegates = context.delegates
     has_fingerprints = bool(delegates) and all(delegate.fingerprint is not None for delegate in delegates)
-    if context.ops.given or guard_mode() or not has_fingerprints:
+    if context.user_ops or guard_mode() or not has_fingerprints:
         return None
     from flatlite.interpreter.compilation import graph_cache
 

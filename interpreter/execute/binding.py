@@ -14,7 +14,6 @@ from flatlite.interpreter.compilation.pipeline import build
 from flatlite.interpreter.compilation.request import PartitionRequest, Request
 from flatlite.interpreter.delegates.contract import Executable
 from flatlite.interpreter.delegates.step import OpaqueStep, Step
-from flatlite.interpreter.execute.numpy_step import NumpyStep
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.program_cache import ProgramCache
 from flatlite.interpreter.execute.program_memory import Arrays, ProgramMemory, allocate_memory
@@ -85,6 +84,8 @@ def _step_for(context: BuildContext, part: Part, arrays: Arrays, state: Subgraph
         from flatlite.interpreter.execute.late_step import LateStep  # few models need it
 
         return LateStep(part, arrays, state, context.plan_budget, context.limits)
+    from flatlite.interpreter.execute.numpy_step import NumpyStep
+
     return NumpyStep(part, arrays)
 
 

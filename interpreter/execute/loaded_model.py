@@ -6,6 +6,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import check_time
@@ -15,17 +16,17 @@ from flatlite.interpreter.compilation.context import NO_SOURCE, BuildContext
 from flatlite.interpreter.compilation.pipeline import compile_graph
 from flatlite.interpreter.delegates.contract import Delegate
 from flatlite.interpreter.execute.binding import bind
-from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
 from flatlite.interpreter.execute.program import Program
 from flatlite.interpreter.execute.state import Resources, SubgraphState
 from flatlite.interpreter.memory.arena import enough_memory
-from flatlite.interpreter.prepare.node import declared
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Graph, R
-from flatlite.ops.registry import Registration
 from flatlite.schema.model import Model, Tensor
 from flatlite.schema.source import ModelSource
-from flatlite.schema.validator import reachable_subgraphs
+
+if TYPE_CHECKING:
+    from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
+    from flatlite.ops.registry import Registration
 
 
 class LoadedModel(BuildContext):
@@ -34,7 +35,7 @@ class LoadedModel(BuildContext):
     def __init__(
         self,
         model: Model,
-        user_ops: Mapping[str, Registration],
+        user_ops: Mapping[str, "Registration"],
         delegates: Sequence[Delegate],
         limits: Limits,
         source: ModelSource = NO_SOURCE,
@@ -51,6 +52,8 @@ class LoadedModel(BuildContext):
 
     def constant(self, tensor: Tensor) -> Array:
         """The value of a constant in the file, for a user who asks for it."""
+        from flatlite.interpreter.prepare.node import declared
+
         self.source.check()
         self.check_size(declared(tensor), f"tensor {tensor.name!r}")
         with enough_memory():
@@ -64,7 +67,9 @@ class LoadedModel(BuildContext):
 
     check_time = staticmethod(check_time)
 
-    def subgraph(self, index: int, inputs: Sequence[Spec]) -> CalledSubgraph:
+    def subgraph(self, index: int, inputs: Sequence[Spec]) -> "CalledSubgraph":
+        from flatlite.interpreter.execute.called_subgraph import CalledSubgraph
+
         require(0 <= index < len(self.model.subgraphs), f"there is no subgraph {index}")
         return CalledSubgraph(self, index, inputs, self.called_states[index])
 
@@ -93,8 +98,7 @@ class LoadedModel(BuildContext):
     @cached_property
     def assigns_variables(self) -> bool:
         """Whether any op writes a resource variable."""
-        names = {operator.name for subgraph in self.model.subgraphs for operator in subgraph.operators}
-        return not names.isdisjoint(("ASSIGN_VARIABLE", "FlexAssignVariableOp", "AssignVariableOp"))
+        return not self.model.op_names.isdisjoint(("ASSIGN_VARIABLE", "FlexAssignVariableOp", "AssignVariableOp"))
 
     def reset(self) -> None:
         """Return every kind of state to where it was before the first run."""
@@ -111,6 +115,8 @@ class LoadedModel(BuildContext):
         """
         if not self.has_state():
             return
+        from flatlite.schema.validator import reachable_subgraphs
+
         self.entry_states[index].forget(partial(self._restarts, index))
         for callee in reachable_subgraphs(self.model, index):
             self.called_states[callee].forget(partial(self._restarts, callee))

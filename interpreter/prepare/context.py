@@ -1,20 +1,22 @@
 """What preparing a graph needs of its model."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
 from flatlite.base.arrays import Array
 from flatlite.base.deadline import run_within
 from flatlite.base.errors import OpError
 from flatlite.base.limits import Limits
 from flatlite.base.memo import owner
-from flatlite.interpreter.prepare.budget import Budget
-from flatlite.interpreter.prepare.op_finder import OpFinder
-from flatlite.interpreter.prepare.shape_constants import ShapeConstants
 from flatlite.ops.contract import Spec
-from flatlite.ops.registry import Registration
 from flatlite.schema.model import Model, Tensor
+
+if TYPE_CHECKING:
+    from flatlite.interpreter.prepare.budget import Budget
+    from flatlite.interpreter.prepare.op_finder import OpFinder
+    from flatlite.interpreter.prepare.shape_constants import ShapeConstants
+    from flatlite.ops.registry import Registration
 
 T = TypeVar("T")
 
@@ -25,14 +27,27 @@ class ModelContext:
     It is also the `context` that an op's prepare step can ask for. A subclass adds the rest of `ops.graph.Context`.
     """
 
-    def __init__(self, model: Model, user_ops: Mapping[str, Registration], limits: Limits, numerics: str) -> None:
+    def __init__(self, model: Model, user_ops: Mapping[str, "Registration"], limits: Limits, numerics: str) -> None:
         self.model = model
-        self.ops = OpFinder(model, user_ops)
+        self.user_ops = user_ops
         self.limits = limits
         self.numerics = numerics
         self.budget: Budget | None = None  # of the preparation under way, with all that it calls
-        self.shape_constants = ShapeConstants()
         self._in_file: dict[Tensor, Array] = {}
+
+    # A warm start prepares nothing, so it imports neither of these two.
+
+    @cached_property
+    def ops(self) -> "OpFinder":
+        from flatlite.interpreter.prepare.op_finder import OpFinder
+
+        return OpFinder(self.model, self.user_ops)
+
+    @cached_property
+    def shape_constants(self) -> "ShapeConstants":
+        from flatlite.interpreter.prepare.shape_constants import ShapeConstants
+
+        return ShapeConstants()
 
     def value_of(self, tensor: Tensor) -> Array:
         """A constant tensor's value.

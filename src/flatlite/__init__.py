@@ -24,10 +24,10 @@ from flatlite.compat.old_pickles import OldModuleFinder
 from flatlite.interpreter import Interpreter, OpResolverType
 from flatlite.interpreter.api.names import Results
 from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.user import custom_op
 
 if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases
+    from flatlite.ops.user import custom_op
     from flatlite.predict.prediction import Prediction
     from flatlite.predict.predictor import Predictor
     from flatlite.schema.builder import ModelBuilder
@@ -62,6 +62,7 @@ __all__ = [
 # Running a model needs none of these, so they load on first use.
 _LAZY = {
     "ModelBuilder": ".schema.builder",
+    "custom_op": ".ops.user",
     "install_aliases": ".compat.aliases",
     "Prediction": ".predict.prediction",
     "Predictor": ".predict.predictor",

@@ -26,16 +26,10 @@ from flatlite.interpreter.prepare.partial_graph import Batch
 from flatlite.interpreter.prepare.rewrites.interface import Site
 from flatlite.ops.contract import Spec, require
 from flatlite.ops.graph import Graph, Node
-from flatlite.schema.model import Subgraph, Tensor
+from flatlite.schema.model import Subgraph
 from flatlite.shapes.sizes import array_of
 
 ADVICE = "Interpreter.run takes a batch for such a model, and runs it sample by sample"
-
-
-def is_free(tensor: Tensor, axis: int) -> bool:
-    """Whether the file says that this axis may have any size."""
-    signature = tensor.shape_signature or ()
-    return signature[axis : axis + 1] == (-1,)
 
 
 def find_batch(subgraph: Subgraph, given: Mapping[int, Spec]) -> Batch | None:
@@ -47,7 +41,7 @@ def find_batch(subgraph: Subgraph, given: Mapping[int, Spec]) -> Batch | None:
         if shape != tensor.shape:
             if len(shape) < 2 or shape[1:] != tensor.shape[1:]:
                 return None
-            changes.append(Batch(old=tensor.shape[0], new=shape[0], is_declared=is_free(tensor, 0)))
+            changes.append(Batch(old=tensor.shape[0], new=shape[0], is_declared=tensor.is_free(0)))
     if changes and all(change == changes[0] for change in changes):
         return changes[0]
     return None

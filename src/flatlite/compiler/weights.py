@@ -8,7 +8,6 @@ their own, which is never saved.
 A large table that kernels only look rows up in stays out of all that. It is read where it lies in the model's bytes.
 """
 
-import hashlib
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -19,6 +18,7 @@ import numpy as np
 from blake3 import blake3
 
 from flatlite.base.arrays import Array
+from flatlite.base.digests import digest_of
 from flatlite.base.integers import round_up
 from flatlite.base.memo import memoized_by_array
 from flatlite.jit import disk_cache
@@ -175,7 +175,7 @@ _open_blocks = weakref.WeakValueDictionary[str, WeightBlock]()  # by entry, so t
 
 def _entry_for(offsets: Mapping[WeightKey, int]) -> str:
     """A block's key in the disk cache. It changes with the code that packs weights."""
-    return hashlib.sha256(repr((source_version("flatlite.compiler.selection"), offsets)).encode()).hexdigest()
+    return digest_of(repr((source_version("flatlite.compiler.selection"), offsets)))
 
 
 def _open(entry: str, offsets: Mapping[WeightKey, int]) -> WeightBlock | None:

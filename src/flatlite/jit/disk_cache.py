@@ -4,16 +4,14 @@ It is only ever a shortcut: whatever goes wrong with it, what it held is made ag
 checksum. Its modification time is the time of its last use.
 """
 
-import hashlib
 import mmap
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
+from blake3 import blake3
 
 from flatlite.base.errors import ArgumentError
-from flatlite.base.files import atomic_write
 from flatlite.jit.memory import aligned_bytes
 
 DEFAULT_BYTES = 2**33
@@ -25,17 +23,17 @@ _MIN_SUMMED_BYTES = 2**18  # from this size on, the checksum sums each page befo
 _SWEEPS = 16  # evictions, on average, while as many bytes are written as the cache holds
 
 
-def folder() -> Path | None:
+def folder() -> str | None:
     """Where the entries are. A user with no home folder has no cache, unless FLATLITE_CACHE_DIR names one."""
     if chosen := os.environ.get("FLATLITE_CACHE_DIR"):
-        return Path(chosen)
+        return chosen
     from platformdirs import user_cache_path
 
     try:
         usual = user_cache_path("flatlite", appauthor=False)
     except (RuntimeError, OSError, ValueError):
         return None
-    return usual if usual.is_absolute() else None  # older releases of platformdirs leave the "~" in place
+    return str(usual) if usual.is_absolute() else None  # older releases of platformdirs leave the "~" in place
 
 
 def max_bytes() -> int:
@@ -54,9 +52,9 @@ def read(key: str) -> memoryview | None:
     directory = folder()
     if directory is None:
         return None
-    path = directory / f"{key}{SUFFIX}"
+    path = os.path.join(directory, key + SUFFIX)
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             if not _is_private(status) or status.st_size <= _CHECKSUM_BYTES:
                 return None
@@ -77,6 +75,10 @@ def read(key: str) -> memoryview | None:
 
 def write(key: str, content: bytes | memoryview) -> bool:
     """Store an entry, if it fits and the disk allows. Return whether the cache now has it."""
+    from pathlib import Path  # it is slow to import, and a warm start writes nothing
+
+    from flatlite.base.files import atomic_write
+
     size = len(content) + _CHECKSUM_BYTES
     bound = max_bytes()
     if size > bound:
@@ -84,7 +86,7 @@ def write(key: str, content: bytes | memoryview) -> bool:
     directory = folder()
     if directory is None:
         return False
-    path = directory / f"{key}{SUFFIX}"
+    path = Path(directory, key + SUFFIX)
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         # Another process may write a large entry meanwhile, and others map it. They all should share that one.
@@ -98,12 +100,12 @@ def write(key: str, content: bytes | memoryview) -> bool:
     # Eviction lists the folder, which takes long, so a write does it with a chance in proportion to its size.
     draw = int.from_bytes(os.urandom(8)) % bound
     if draw < _SWEEPS * max(size, _PAGE):
-        _evict(path.parent, bound)
+        _evict(directory, bound)
     return True
 
 
 def _checksum(key: str, content: memoryview) -> bytes:
-    """The SHA-256 of an entry's key and content, which shows both damage and a file under the wrong name.
+    """The BLAKE3 hash of an entry's key and content, which shows both damage and a file under the wrong name.
 
     A large entry is weights, and hashing it all would take as long as packing them. So each of its whole pages is first
     reduced to the sum of its 64-bit words.
@@ -112,8 +114,8 @@ def _checksum(key: str, content: memoryview) -> bytes:
     if len(content) >= _MIN_SUMMED_BYTES:
         summed_bytes = len(content) // _PAGE * _PAGE
     pages = np.frombuffer(content[:summed_bytes], np.uint64).reshape(-1, _PAGE // 8)
-    digest = hashlib.sha256(key.encode())
-    digest.update(pages.sum(axis=1).data)
+    digest = blake3(key.encode())
+    digest.update(pages.sum(axis=1).tobytes())
     digest.update(content[summed_bytes:])
     return digest.digest()
 
@@ -131,7 +133,7 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not others_may_write
 
 
-def _evict(directory: Path, bound: int) -> None:
+def _evict(directory: str, bound: int) -> None:
     """Delete the least recently used entries, until the rest fit in `bound` bytes."""
     entries = []
     with suppress(OSError), os.scandir(directory) as listing:

@@ -5,7 +5,6 @@ and the versions of the JIT and of LLVM. So a kernel that is cached is found wit
 """
 
 import ctypes
-import hashlib
 import os
 import sys
 import weakref
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 import llvmlite
 
+from flatlite.base.digests import digest_of
 from flatlite.jit import disk_cache
 from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
@@ -152,7 +152,7 @@ def callable_at(address: int, target: Target) -> Callable[..., int]:
 
 
 def _digest(texts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
+    return digest_of("\0".join(texts))
 
 
 @cache
