@@ -6,39 +6,58 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from flatlite.base.errors import FlatliteError, UnknownRangeError
 from flatlite.jit.progress import progress
-from flatlite.tools.bench.command import bench
-from flatlite.tools.compare.command import compare
-from flatlite.tools.eval.command import evaluate
-from flatlite.tools.exec.command import execute
-from flatlite.tools.generate.command import generate
-from flatlite.tools.inspection.command import inspect
 from flatlite.tools.loading import names_model
-from flatlite.tools.run.command import run
+from flatlite.tools.plain_arguments import plain_arguments
 from flatlite.tools.stopping import raise_on_signals
 from flatlite.tools.terminal import CompilerProgress, describe_error, report, say
 
 # Typer has no options whose value may be left out. For each: what a value looks like, and its default.
 OPTIONAL_VALUES = {"--ray": (r"local|auto|\w+://.+|[^=]+:\d+", "local"), "--html": (r"-|[^-].*", "-")}
 
-app = typer.Typer(
-    help="Run, inspect, time and compare .tflite models, generate text, and run programs written for LiteRT.\n\n"
-    "Example: flatlite run model.tflite photo.jpg --top 3",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-for command in run, inspect, bench, compare, generate:
-    app.command()(command)
-app.command("eval")(evaluate)
-app.command("exec", context_settings={"allow_interspersed_args": False})(execute)
+# Each command's folder and function. A start imports only the one that it runs.
+COMMANDS = {
+    "run": ("run", "run"),
+    "inspect": ("inspection", "inspect"),
+    "bench": ("bench", "bench"),
+    "compare": ("compare", "compare"),
+    "generate": ("generate", "generate"),
+    "eval": ("eval", "evaluate"),
+    "exec": ("exec", "execute"),
+}
+
+
+def command_function(name: str) -> Callable[..., int | None]:
+    """Import the function that carries out a command."""
+    folder, function = COMMANDS[name]
+    command: Callable[..., int | None] = getattr(import_module(f"flatlite.tools.{folder}.command"), function)
+    return command
+
+
+def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    """Typer's application, with these commands."""
+    app = typer.Typer(
+        help="Run, inspect, time and compare .tflite models, generate text, and run programs written for LiteRT.\n\n"
+        "Example: flatlite run model.tflite photo.jpg --top 3",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(program)
+    for name in names:
+        settings = {"allow_interspersed_args": False} if name == "exec" else None
+        app.command(name, context_settings=settings)(command_function(name))
+    return app
 
 
 def show_version(is_wanted: bool) -> None:
@@ -56,7 +75,6 @@ def show_version(is_wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def program(
     version: Annotated[
         bool,
@@ -84,7 +102,7 @@ def exit_code(arguments: Sequence[str]) -> int:
     is_for_another_program = arguments[0] == "exec"
     words = arguments if is_for_another_program else _spelled_out(arguments)
     try:
-        return app(list(words), prog_name="flatlite", standalone_mode=False) or 0
+        return _dispatch(list(words)) or 0
     except typer.TyperException as error:
         report(f"error: {error.format_message().rstrip('.')}; see --help")
         return error.exit_code
@@ -99,6 +117,20 @@ def exit_code(arguments: Sequence[str]) -> int:
         file, line, *_ = traceback.extract_tb(error.__traceback__)[-1]
         report(f"error: unexpected {type(error).__name__} at {file}:{line}: {error}")
         return 1
+
+
+def _dispatch(words: list[str]) -> int | None:
+    """Parse a command line, and run its command."""
+    name, *rest = words
+    entry: Callable[..., int | None]
+    if name not in COMMANDS:
+        entry = make_app()
+    elif name == "exec" or (keywords := plain_arguments(command_function(name), rest)) is None:
+        entry = make_app([name])
+    else:  # nothing is left to parse, but Typer still handles Ctrl-C and a closed pipe
+        entry = TyperCommand(name, callback=partial(command_function(name), **keywords), add_help_option=False)
+        words = []
+    return entry(words, prog_name="flatlite", standalone_mode=False)
 
 
 def _spelled_out(arguments: Sequence[str]) -> Iterator[str]:

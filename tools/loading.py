@@ -10,7 +10,6 @@ from typing import Any
 from flatlite.base.errors import ArgumentError
 from flatlite.base.limits import Limits
 from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.ops.user import is_custom_op
 from flatlite.schema.containers.unwrap import SUFFIXES
 from flatlite.schema.source import split_path
 
@@ -61,6 +60,8 @@ def open_interpreter(
 
 def load_ops(path: str) -> list[Any]:
     """Run a Python file, and return the custom ops that it defines or imports."""
+    from flatlite.ops.user import is_custom_op
+
     if not os.path.isfile(path):
         raise ArgumentError(f"--ops {path}: there is no such file")
     folder = os.path.dirname(os.path.abspath(path))

@@ -7,7 +7,6 @@ import csv
 import json
 import math
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
@@ -37,6 +36,8 @@ def write_numpy_file(file: IO[bytes], arrays: Mapping[str, Callable[[IO[bytes]],
         (write,) = arrays.values()
         write(file)
         return
+    import zipfile  # slow to import, and most commands write no archive
+
     with zipfile.ZipFile(file, "w") as archive:
         for name, write in arrays.items():
             safe_name = re.sub(r"^[/\\]|\.\.(?=[/\\])|\0", "_", name)  # unzipping it must not leave the folder

@@ -37,6 +37,7 @@ class CompiledGraph(NamedTuple):
     part_ops: list[list[OpLabel]]
     time_steps: list[TimeStep]  # the first is before the run, and the last is after it
     carries_batch: bool  # a RESHAPE was rewritten for a new batch size
+    is_on_disk: bool = False  # the disk cache has it, so a later process is likely to bind it again
 
 
 class CompiledPiece(NamedTuple):

@@ -40,6 +40,7 @@ def build(context: BuildContext, request: Request, templates: TemplateCache) -> 
     if compiled is None:
         compiled = _plan_by_template(context, request, templates)
         if _can_be_stored(context, compiled):
+            compiled = compiled._replace(is_on_disk=True)
             graph_cache.store(key, compiled, context.delegates)
     return compiled
 

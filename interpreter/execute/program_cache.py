@@ -42,6 +42,8 @@ class ProgramCache:
 
 def private_bytes(program: Program, other: Program) -> int:
     """About how much memory a program keeps alive that `other` does not."""
+    if other is program and all(step.held_memory() is not None for step in program.steps):
+        return _object_bytes(program)  # without a walk over thousands of arrays
     blocks = program.blocks()
     if blocks is None:
         return UNKNOWN_BYTES

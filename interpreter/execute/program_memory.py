@@ -12,6 +12,7 @@ import numpy as np
 from flatlite.base.arrays import Array
 from flatlite.base.limits import Limits
 from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
+from flatlite.interpreter.compilation.plan_cache import cached_plan
 from flatlite.interpreter.execute.state import initial_value
 from flatlite.interpreter.memory.arena import Arena, plan_arena
 from flatlite.interpreter.memory.constants import private_constant
@@ -36,7 +37,7 @@ class ProgramMemory:
         """The same memory, but for some tensors that lie at `places`. The rest of the arena is planned anew."""
         rest = frozenset(self.planned).difference(places)
         if self._smaller_plan is None or frozenset(self._smaller_plan[0]) != rest:
-            self._smaller_plan = plan_arena([[spec for spec in step if spec in rest] for step in compiled.time_steps])
+            self._smaller_plan = _plan(compiled, [[spec for spec in step if spec in rest] for step in compiled.time_steps])
         planned, plan = self._smaller_plan
         arrays = self.arrays | arena.allocate(planned, plan, limits) | places
         return ProgramMemory(arrays, planned, plan, arena.block)
@@ -63,9 +64,14 @@ def allocate_memory(
         elif spec.dtype == object:
             arrays[spec] = initial_value(spec)
 
-    planned, plan = plan_arena([[spec for spec in step if spec not in arrays] for step in compiled.time_steps])
+    planned, plan = _plan(compiled, [[spec for spec in step if spec not in arrays] for step in compiled.time_steps])
     arrays |= (shared_arena or Arena()).allocate(planned, plan, limits)
     return ProgramMemory(arrays, planned, plan, shared_arena.block if shared_arena else None)
+
+
+def _plan(compiled: CompiledGraph, time_steps: list[list[Spec]]) -> tuple[list[Spec], Plan]:
+    """Plan some of a graph's tensors. Only a graph that is in the disk cache has its plans there too."""
+    return plan_arena(time_steps, cached_plan) if compiled.is_on_disk else plan_arena(time_steps)
 
 
 def _initial_state(specs: Sequence[Spec]) -> Arrays:

@@ -1,6 +1,6 @@
 """One aligned block of memory, shared by tensors that are never alive together."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -28,7 +28,7 @@ def enough_memory() -> Iterator[None]:
         raise LimitError(f"there is not enough memory for the model: {error}") from None
 
 
-def plan_arena(time_steps: Sequence[Collection[Spec]]) -> tuple[list[Spec], Plan]:
+def plan_arena(time_steps: Sequence[Collection[Spec]], planner: Callable[[Sequence[Lifetime]], Plan] = plan) -> tuple[list[Spec], Plan]:
     """The tensors that a run touches, and their places. Each is alive from its first time step to its last."""
     first: dict[Spec, int] = {}
     last: dict[Spec, int] = {}
@@ -36,7 +36,7 @@ def plan_arena(time_steps: Sequence[Collection[Spec]]) -> tuple[list[Spec], Plan
         for spec in specs:
             first.setdefault(spec, time)
             last[spec] = time
-    return list(first), plan([Lifetime(spec.nbytes, first[spec], last[spec]) for spec in first])
+    return list(first), planner([Lifetime(spec.nbytes, first[spec], last[spec]) for spec in first])
 
 
 class Arena:

@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 def plan(lifetimes: Sequence[Lifetime]) -> Plan:
     """Give each buffer an aligned offset, so that no two that are alive together overlap."""
-    buffers = [Lifetime(round_up(size, ALIGNMENT), first, last) for size, first, last in lifetimes]
+    buffers = aligned(lifetimes)
     alive = _bytes_alive(buffers)
     blocks = buffers
     places = [(index, 0) for index in range(len(buffers))]
@@ -52,6 +52,11 @@ def plan(lifetimes: Sequence[Lifetime]) -> Plan:
         blocks, places = _joined(buffers, precision)
     starts, size = _best_offsets(blocks, alive if blocks is buffers else _bytes_alive(blocks))
     return Plan(buffers, [starts[block] + offset for block, offset in places], size, max(alive))
+
+
+def aligned(lifetimes: Sequence[Lifetime]) -> list[Lifetime]:
+    """The buffers with their sizes rounded up to the alignment."""
+    return [Lifetime(round_up(size, ALIGNMENT), first, last) for size, first, last in lifetimes]
 
 
 def _bytes_alive(buffers: Sequence[Lifetime]) -> list[int]:

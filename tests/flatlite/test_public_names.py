@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import flatlite
-from flatlite.tools.cli import app
+from flatlite.tools.cli import make_app
 from tests.support.guides import DOCS
 
 MODULES = {
@@ -296,7 +296,7 @@ def test_the_commands_keep_their_options_and_the_manual_lists_them():
         takes_value = parameter.param_type_name == "option" and not parameter.is_flag
         return [name + "=" * takes_value + "*" * (parameter.multiple or parameter.nargs < 0) for name in parameter.opts]
 
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     found = {name: {s for p in command.params for s in spellings(p)} for name, command in commands.items()}
     expected = {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
     assert found == expected | {"generate": set(GENERATE.split()), "exec": {"script", "arguments*", "-m"}}
