@@ -141,6 +141,8 @@ MEMBERS = {
 
 # What other modules of flatlite use of those classes. These may change.
 INTERNAL = {
+    "flatlite.schema:Model": "op_names",
+    "flatlite.schema:Tensor": "is_free",
     "flatlite:Limits": "check",
     "flatlite.interpreter.delegates:Node": "dynamic prepare_later work is_folded constants_depend_on_shape",
     "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "checks name define serialize",

@@ -228,7 +228,7 @@ def test_every_conformance_model_loads(shared):
 
 
 def test_the_reader_imports_nothing_that_only_writing_needs():
-    code = "import sys, flatlite.schema; print(*sys.modules)"
+    code = "import sys; from flatlite.schema import read_model; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "flatlite.schema.reader" in loaded
     unwanted = ("writer", "builder", "metadata", "attachments", "wire.encoder")
