@@ -130,7 +130,8 @@ def _dispatch(words: list[str]) -> int | None:
     else:  # nothing is left to parse, but Typer still handles Ctrl-C and a closed pipe
         entry = TyperCommand(name, callback=partial(command_function(name), **keywords), add_help_option=False)
         words = []
-    return entry(words, prog_name="flatlite", standalone_mode=False)
+    code: int | None = entry(words, prog_name="flatlite", standalone_mode=False)
+    return code
 
 
 def _spelled_out(arguments: Sequence[str]) -> Iterator[str]:

@@ -37,7 +37,9 @@ class ProgramMemory:
         """The same memory, but for some tensors that lie at `places`. The rest of the arena is planned anew."""
         rest = frozenset(self.planned).difference(places)
         if self._smaller_plan is None or frozenset(self._smaller_plan[0]) != rest:
-            self._smaller_plan = _plan(compiled, [[spec for spec in step if spec in rest] for step in compiled.time_steps])
+            self._smaller_plan = _plan(
+                compiled, [[spec for spec in step if spec in rest] for step in compiled.time_steps]
+            )
         planned, plan = self._smaller_plan
         arrays = self.arrays | arena.allocate(planned, plan, limits) | places
         return ProgramMemory(arrays, planned, plan, arena.block)

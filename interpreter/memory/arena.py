@@ -28,7 +28,9 @@ def enough_memory() -> Iterator[None]:
         raise LimitError(f"there is not enough memory for the model: {error}") from None
 
 
-def plan_arena(time_steps: Sequence[Collection[Spec]], planner: Callable[[Sequence[Lifetime]], Plan] = plan) -> tuple[list[Spec], Plan]:
+def plan_arena(
+    time_steps: Sequence[Collection[Spec]], planner: Callable[[Sequence[Lifetime]], Plan] = plan
+) -> tuple[list[Spec], Plan]:
     """The tensors that a run touches, and their places. Each is alive from its first time step to its last."""
     first: dict[Spec, int] = {}
     last: dict[Spec, int] = {}

@@ -141,17 +141,15 @@ MEMBERS = {
 
 # What other modules of flatlite use of those classes. These may change.
 INTERNAL = {
-    "flatlite.schema:Model": "op_names",
-    "flatlite.schema:Tensor": "is_free",
     "flatlite:Limits": "check",
     "flatlite.interpreter.delegates:Node": "dynamic prepare_later work is_folded constants_depend_on_shape",
     "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "checks name define serialize",
     "metadata": "custom export",
     "a tensor's metadata": "calibration tokenizer",
-    "flatlite.schema:Model": "tail stored",
+    "flatlite.schema:Model": "tail stored op_names",
     "flatlite.schema:Subgraph": "stored",
     "flatlite.schema:Operator": "stored",
-    "flatlite.schema:Tensor": "sparsity unreadable stored",
+    "flatlite.schema:Tensor": "sparsity unreadable stored is_free",
     "flatlite.schema:Quantization": "stored_scales",
     "flatlite.schema:Signature": "stored",
 }

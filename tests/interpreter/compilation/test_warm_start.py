@@ -82,6 +82,8 @@ def test_the_rest_is_read_once_when_it_is_asked_for(path, readings):
     assert len(readings) == 1
     assert repr(warm.get_tensor_details()) == repr(cold.get_tensor_details())
     assert repr(warm._get_ops_details()) == repr(cold._get_ops_details())
+    warm.resize_tensor_input(0, [1, 4])
+    warm.allocate_tensors()
     np.testing.assert_array_equal(*warm.run(X[:1]).values(), X[:1, ::-1])
     assert len(readings) == 2
     np.testing.assert_array_equal(*pickle.loads(pickle.dumps(run(path))).run(X).values(), X[:, ::-1])
