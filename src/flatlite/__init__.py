@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from flatlite.base.collector import collector_paused
 from flatlite.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -19,11 +20,13 @@ from flatlite.base.errors import (
     OpError,
     StateError,
 )
-from flatlite.base.limits import Limits
 from flatlite.compat.old_pickles import OldModuleFinder
-from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.api.names import Results
-from flatlite.ops.contract import Prepared, Spec, require
+
+with collector_paused():
+    from flatlite.base.limits import Limits
+    from flatlite.interpreter import Interpreter, OpResolverType
+    from flatlite.interpreter.api.names import Results
+    from flatlite.ops.contract import Prepared, Spec, require
 
 if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases

@@ -11,7 +11,26 @@ import typer
 from flatlite.tools.cli import COMMANDS, command_function
 from flatlite.tools.plain_arguments import plain_arguments
 
-VALUES = [*"m.tflite 1 2 007 0 0.5 1. 1.5 1e3 1_0 ٣ -1 - -- MICRO".split(), " -1", "", "a=b\n"]
+VALUES = [
+    "m.tflite",
+    "1",
+    "2",
+    "007",
+    "0",
+    "0.5",
+    "1.",
+    "1.5",
+    "1e3",
+    "1_0",
+    "٣",
+    "-1",
+    " -1",
+    "-",
+    "--",
+    "",
+    "MICRO",
+    "a=b\n",
+]
 
 
 def typed(keywords):

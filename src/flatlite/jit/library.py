@@ -14,6 +14,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import llvmlite
+from blake3 import blake3
 
 from flatlite.base.digests import digest_of
 from flatlite.jit import disk_cache
@@ -174,7 +175,7 @@ def source_version(module: str) -> str:
 @cache
 def _folder_digest(folder: str) -> str:
     """A hash of the contents of the files that lie directly in a folder."""
-    return _digest(map(_text, _files(folder)))
+    return _digest(map(_file_digest, _files(folder)))
 
 
 def _files(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -183,7 +184,6 @@ def _files(folder: str) -> Iterator[os.DirEntry[str]]:
         yield from sorted((entry for entry in entries if entry.is_file()), key=lambda entry: entry.name)
 
 
-def _text(entry: os.DirEntry[str]) -> str:
-    """A file's contents, in an encoding that accepts any bytes."""
-    with open(entry, encoding="latin-1") as file:
-        return file.read()
+def _file_digest(entry: os.DirEntry[str]) -> str:
+    with open(entry, "rb", buffering=0) as file:
+        return blake3(file.read()).hexdigest()
