@@ -13,6 +13,26 @@ MAX_SETTINGS_BYTES = 2**20
 ROLES = "user", "assistant", "system"  # in the order of both containers' fields
 _BYTES_TO_UNICODE = 1  # one of MediaPipe's normalisations of text
 
+# The members of LiteRT-LM's LlmModelType, by their fields' numbers.
+_MODEL_TYPES = {
+    1: "generic_model",
+    2: "gemma3n",
+    3: "function_gemma",
+    4: "gemma3",
+    5: "qwen3",
+    6: "tiny_gemma",
+    7: "qwen2p5",
+    8: "gemma4",
+    9: "fast_vlm",
+    10: "diffusion_gemma",
+    11: "lfm2",
+    12: "minicpm5",
+    13: "minicpmv4",
+    14: "qwen4",
+}
+_TEXT_MODELS = "tf_lite_prefill_decode", "tf_lite_embedder", "tf_lite_per_layer_embedder"
+_BIDIRECTIONAL = 2  # one of LiteRT-LM's types of attention mask
+
 Phrase = str | tuple[int, ...]  # text, or its tokens
 
 
@@ -28,6 +48,12 @@ class LanguageSpec:
     suppressed: tuple[int, ...] = ()  # tokens that are never generated
     template: str = ""  # in Jinja
     variables: Mapping[str, str] = field(default_factory=dict)  # for the template, such as bos_token
+    prefers_parts: bool = False  # a template that takes either gets each text as a list of parts, not as a string
+    answer_role: str = "assistant"  # what the template calls the model
+    max_tokens: int | None = None  # of a prompt and its reply together
+    # LiteRT-LM's conventions hold. For one, `start` is all that comes before a prompt: the tokeniser adds nothing.
+    is_litert_lm: bool = False
+    model_type: str = ""  # LiteRT-LM's name for the model's family, which may have a format of its own
     # Where there is no template: what opens a conversation, and what goes before and after each role's text.
     preamble: str = ""
     affixes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
@@ -47,13 +73,25 @@ def read_language(data: memoryview, limits: Limits) -> tuple[LanguageSpec, dict[
                 return bytes(view)
         return b""
 
-    settings = Protobuf(content("metadata", "llm_metadata"))
-    if len(settings.content) > MAX_SETTINGS_BYTES:
-        raise ModelError(f"the container's metadata has over {MAX_SETTINGS_BYTES:,} bytes, the most that are read")
+    def message(*names: str) -> Protobuf:
+        found = content(*names)
+        if len(found) > MAX_SETTINGS_BYTES:
+            raise ModelError(f"the container's metadata has over {MAX_SETTINGS_BYTES:,} bytes, the most that are read")
+        return Protobuf(found)
+
+    for model in _TEXT_MODELS:
+        if f"{model}_weights" in readers:
+            raise ModelError(
+                f"the container keeps the weights of its {model} in a section of their own (TFLiteWeights), "
+                "which flatlite does not support: convert the model with its weights inside it"
+            )
+    settings = message("metadata", "llm_metadata")
+    executor_settings = message("executor_metadata")
     try:
         # A .task file has either message. Only LiteRT-LM's has a field 2 that is not a number.
         is_litert_lm = "llm_metadata" in readers or bool(settings.messages(2))
         language = _from_litert_lm(settings) if is_litert_lm else _from_task(settings)
+        _check_causal(executor_settings)
     except ModelError as error:
         raise ModelError(f"in the container's metadata, {error}") from None
     if "hf_tokenizer" in readers:
@@ -71,14 +109,57 @@ def _from_litert_lm(metadata: Protobuf) -> LanguageSpec:
         """A token in either of its forms: text, or else a list of numbers."""
         return token.string(2) or token.message(1).numbers(1)
 
+    model_types = metadata.message(6)
+    model_type = _model_type(model_types)
+    if model_type == "diffusion_gemma":
+        raise ModelError("llm_model_type is diffusion_gemma, and flatlite only writes one token after another")
+    if cache_value := _number(metadata, 10):
+        raise ModelError(f"kv_cache_init_value is {cache_value}, and flatlite only starts from a cache of zeros")
+
+    start = phrase(metadata.message(1))
+    generic_model = model_types.message(1)
+    affixes = _affixes(metadata.message(3), prefix_field=1)
+    if affixes:
+        affixes = dict.fromkeys(ROLES, ("", "")) | affixes  # so a role that has none is written bare, in its place
     return LanguageSpec(
-        start=phrase(metadata.message(1)),
+        start=start if isinstance(start, str) else _start_token(start[:1]),  # LiteRT-LM reads only the first
         stops=tuple(map(phrase, metadata.messages(2))),
         padding=phrase(metadata.message(13)),
         suppressed=metadata.message(9).numbers(1),
         template=metadata.string(7),
-        affixes=_affixes(metadata.message(3), prefix_field=1),
+        prefers_parts=not _number(generic_model, 2),  # force_string_content
+        answer_role=generic_model.string(1) or "assistant",
+        max_tokens=max(_number(metadata, 5), 0) or None,
+        is_litert_lm=True,
+        model_type=model_type,
+        affixes=affixes,
     )
+
+
+def _model_type(model_types: Protobuf) -> str:
+    """The name of the member that is set in an LlmModelType, or "" if none is."""
+    numbers = [number for number, _ in model_types.fields()]
+    if not numbers:
+        return ""
+    return _MODEL_TYPES.get(numbers[-1], f"number {numbers[-1]}")
+
+
+def _check_causal(executor_metadata: Protobuf) -> None:
+    """Raise if LiteRT-LM's ExecutorMetadata message asks that a prompt's tokens see those after them."""
+    mask_settings = executor_metadata.message(1).message(3)
+    if _number(mask_settings, 1) == _BIDIRECTIONAL:
+        raise ModelError("attention_mask_type is bidirectional, and flatlite only writes causal masks")
+
+
+def _number(message: Protobuf, field_number: int) -> int:
+    """The value of a single field of integers, or 0. Of repeats, the last counts."""
+    numbers = message.numbers(field_number)
+    return numbers[-1] if numbers else 0
+
+
+def _start_token(tokens: tuple[int, ...]) -> tuple[int, ...]:
+    """The tokens that start a prompt. A negative number means that there is none."""
+    return tuple(token for token in tokens if token >= 0)
 
 
 def _from_task(parameters: Protobuf) -> LanguageSpec:
@@ -93,7 +174,7 @@ def _from_task(parameters: Protobuf) -> LanguageSpec:
         affixes = {"user": (user_prefix, user_suffix), "assistant": ("", _leading_stop(user_suffix, stops))}
     return LanguageSpec(
         spells_bytes=_BYTES_TO_UNICODE in parameters.numbers(7),
-        start=parameters.string(6) or parameters.numbers(4)[-1:],
+        start=parameters.string(6) or _start_token(parameters.numbers(4)[-1:]),
         stops=tuple(stops),
         preamble=older_template.string(1),
         affixes=affixes,

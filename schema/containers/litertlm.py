@@ -56,12 +56,16 @@ def _check_count(table: str, count: int) -> None:
 
 
 def _name(section: Record) -> str:
-    """A section's type in lower case, or for a model the role that its item "model_type" gives."""
+    """A section's type in lower case, or for a model the role that its item "model_type" gives.
+
+    Weights that are kept apart from their model have its name and "_weights".
+    """
     types = _LAYOUT.members("SectionType")
     code = section.get("type", 0)
     name = types[code].lower() if code < len(types) else "section"
-    if name != "model":
+    if name not in ("model", "weights"):
         return name
     items = {item.get("key"): item.get("value") or {} for item in section.get("items", [])}
     model_type = items.get(b"model_type", {})
-    return text(model_type.get("value", b"tf_lite_prefill_decode"))
+    role = text(model_type.get("value", b"tf_lite_prefill_decode"))
+    return role if name == "model" else f"{role}_weights"

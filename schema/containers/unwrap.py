@@ -47,6 +47,8 @@ def _why_no_model(data: memoryview, path: str, wanted: str, names: list[str]) ->
     subject = repr(path) if path else "this"
     if is_model(data):
         return f"{subject} is one model, and holds no {wanted!r}"
+    if not names and _kind(bytes(data[:HEAD_BYTES])) in (".zips", ".litertlm"):
+        return f"{subject} is a container with no model in it: nothing there is a .tflite model, nor a bundle of them"
     if not names:
         return (
             f"{subject} is not a .tflite model, nor a bundle or C source that defines one: "

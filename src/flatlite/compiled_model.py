@@ -305,6 +305,13 @@ class CompiledModel:
         raise MisfitError(f"there is no signature {key!r}: the model's are {list(self.get_signature_list())}")
 
 
+def shape_signatures(model: CompiledModel, signature_key: str) -> dict[str, tuple[int, ...]]:
+    """The shape that the file declares for each input of a signature, with -1 for each size that is free."""
+    inputs = model._signature_named(signature_key).inputs
+    tensors = {name: inputs.session.subgraph.tensors[index] for name, index in inputs.tensors.items()}
+    return {name: tuple(tensor.shape_signature or tensor.shape) for name, tensor in tensors.items()}
+
+
 def _bind_signatures(interpreter: Interpreter) -> list[BoundSignature]:
     """The model's signatures. A model that has none gets one, for its main subgraph."""
     main = session_of(interpreter)

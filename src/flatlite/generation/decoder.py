@@ -6,7 +6,6 @@ shares with the last call (prefix caching).
 """
 
 import math
-import re
 import threading
 from collections.abc import Callable, Mapping
 
@@ -14,7 +13,14 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.compiled_model import CompiledModel
-from flatlite.generation.signatures import EMBEDDERS, TokenSignature, make_embedder, unknown_layout
+from flatlite.generation.signatures import (
+    EMBEDDERS,
+    PREFILL_KEY,
+    TokenSignature,
+    make_embedder,
+    set_free_sizes,
+    unknown_layout,
+)
 from flatlite.tensor_buffer import memory_of
 
 DECODE_COST = 8  # a step reads all the weights, which takes about as long as this many tokens of a prefill
@@ -24,23 +30,28 @@ class CachedDecoder:
     """Gives the logits of the token that follows a sequence, running only the tokens that are not in its KV cache.
 
     `open_part` loads another model of the same container by its name, or gives None if there is no such model.
+    `max_tokens` is the length of a cache that the model leaves free, and bounds the use of any other.
     """
 
-    def __init__(self, model: CompiledModel, open_part: Callable[[str], CompiledModel | None]) -> None:
+    def __init__(
+        self, model: CompiledModel, open_part: Callable[[str], CompiledModel | None], max_tokens: int | None = None
+    ) -> None:
         signatures = model.get_signature_list()
         if "decode" not in signatures:
             raise unknown_layout(f"it has no signature 'decode', only {list(signatures)}")
         parts = {name: open_part(part) for name, part in EMBEDDERS.items() if name in signatures["decode"]["inputs"]}
         embedders = {name: make_embedder(part) for name, part in parts.items() if part}
 
+        set_free_sizes(model, max_tokens)
         decode = TokenSignature(model, "decode", embedders)
-        prefill_keys = [key for key in signatures if re.fullmatch(r"prefill(_\d+)?", key)]
+        prefill_keys = [key for key in signatures if PREFILL_KEY.fullmatch(key)]
         prefills = {key: TokenSignature(model, key, embedders) for key in prefill_keys}
         _check_shared_cache(decode, prefills)
         self.vocabulary_size = _vocabulary_size(model, decode)
 
         cache_shapes = [decode.cache_details[name]["shape"] for name in sorted(decode.cache_details)]
         self.capacity = _capacity(decode.mask_shape, cache_shapes[0])  # in tokens
+        self.max_tokens = min(self.capacity, max_tokens or self.capacity)
         # To rewind is to write over the cache from an earlier position. A ring buffer or a recurrent state cannot.
         self._can_rewind = all(self.capacity in shape for shape in cache_shapes)
 

@@ -16,9 +16,10 @@ from flatlite.base.limits import Limits
 from flatlite.compiled_model import CompiledModel
 from flatlite.generation.checkpoint import read_checkpoint
 from flatlite.generation.decoder import CachedDecoder
+from flatlite.generation.formats import Messages, with_model_type
 from flatlite.generation.sampling import Sampler, check_count
 from flatlite.generation.streaming import TextStream
-from flatlite.generation.template import Messages, render
+from flatlite.generation.template import render
 from flatlite.generation.vocabulary import USUAL_ENDS, open_vocabulary
 from flatlite.options import CpuOptions, Options
 from flatlite.schema.language_model import LanguageSpec, Phrase, read_language
@@ -81,13 +82,14 @@ class TextGenerator:
         def load_part(name: str) -> CompiledModel | None:
             return load(models[name]) if name in models else None
 
+        max_tokens = language.max_tokens
         if tokenizer is not None:
             given = read_checkpoint(Path(tokenizer), limits)
             has_own_settings = any(language.stops)
             language = replace(language, tokenizer=given.tokenizer) if has_own_settings else given
         # A tokeniser takes as long to load as a model, and releases the GIL.
         with _in_background(lambda: open_vocabulary(language)) as await_vocabulary:
-            self._decoder = CachedDecoder(load(member), load_part)
+            self._decoder = CachedDecoder(load(member), load_part, max_tokens)
         if not language.tokenizer:
             raise ArgumentError(
                 f"{file!r} holds no tokeniser: give --tokenizer (in Python, tokenizer=) "
@@ -96,6 +98,7 @@ class TextGenerator:
         with _needing_extra():
             self._vocabulary = await_vocabulary()
 
+        language = with_model_type(language, self._to_text)
         self._start_tokens = self._to_tokens(language.start)
         self._stop_tokens, self._stop_texts = self._split_stops([stop for stop in language.stops if stop])
         self._language = replace(language, variables=self._template_variables(language))
@@ -106,7 +109,7 @@ class TextGenerator:
     @property
     def cache_length(self) -> int:
         """The most tokens of a prompt and its reply together."""
-        return self._decoder.capacity
+        return self._decoder.max_tokens
 
     def generate(
         self,
@@ -191,7 +194,8 @@ class TextGenerator:
 
         # A template writes the tokeniser's start token itself, if the model wants it.
         is_templated = bool(self._language.template) and not raw
-        tokens = self._vocabulary.encode(text, with_start=not self._start_tokens and not is_templated)
+        is_start_given = bool(self._start_tokens) or self._language.is_litert_lm  # which may say that there is none
+        tokens = self._vocabulary.encode(text, with_start=not is_start_given and not is_templated)
         if tokens[: len(self._start_tokens)] != self._start_tokens:
             tokens = self._start_tokens + tokens
 

@@ -1,6 +1,7 @@
 """Calling a language model's signatures: which inputs they may have, and what is written into each."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ModelError
-from flatlite.compiled_model import CompiledModel
+from flatlite.compiled_model import CompiledModel, shape_signatures
 from flatlite.tensor_buffer import TensorBuffer, memory_of
 
 # The names that converters give each kind of input.
@@ -21,11 +22,42 @@ EMBEDDERS = {"embeddings": "tf_lite_embedder", "per_layer_embeddings": "tf_lite_
 
 MASKED_SHARE = -0.7  # of the type's largest number: what a float mask adds to a score that must not count
 
+PREFILL_KEY = re.compile(r"prefill(_\d+)?")
+# The sizes for a model that leaves them free.
+DEFAULT_CACHE_LENGTH = 4096  # as in LiteRT-LM
+DEFAULT_PREFILL_WIDTH = 128
+
 Embedder = Callable[[int], Array]  # from a token to its embedding
 
 
 def unknown_layout(problem: str) -> ModelError:
     return ModelError(f"the model is not laid out as a language model that flatlite knows: {problem}")
+
+
+def set_free_sizes(model: CompiledModel, max_tokens: int | None) -> None:
+    """Choose each size of `decode` and the prefills that the model leaves free: the cache's length, and the width."""
+    cache_length = max_tokens or DEFAULT_CACHE_LENGTH
+    for key, names in model.get_signature_list().items():
+        if key != "decode" and not PREFILL_KEY.fullmatch(key):
+            continue
+        width = 1 if key == "decode" else min(DEFAULT_PREFILL_WIDTH, cache_length)
+        for name, shape in shape_signatures(model, key).items():
+            if -1 in shape:
+                meanings = _sizes_by_axis(name, len(shape), name in names["outputs"], width, cache_length)
+                sizes = [meanings.get(axis, 1) if size == -1 else size for axis, size in enumerate(shape)]
+                model.resize_input_tensor_by_name(key, name, sizes)
+
+
+def _sizes_by_axis(name: str, rank: int, is_cache: bool, width: int, cache_length: int) -> dict[int, int]:
+    """The size for each axis of an input that counts tokens. Any other free axis is a batch."""
+    last = rank - 1
+    if is_cache:
+        return dict.fromkeys(range(1, rank), cache_length)  # converters differ in which axis it is
+    if name in MASKS:
+        return {last - 1: width, last: cache_length}
+    if name in EMBEDDERS:
+        return {1: width}
+    return {last: width}
 
 
 class TokenSignature:

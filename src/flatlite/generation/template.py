@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from flatlite.base.errors import ArgumentError, LimitError, ModelError
+from flatlite.generation.formats import Messages, render_without_template
 from flatlite.schema.language_model import LanguageSpec
 
 # The bounds of one rendering.
@@ -15,8 +17,6 @@ MAX_SECONDS = 10
 MAX_MEMORY = 2**29  # bytes
 MAX_STEPS = 10**7  # of MiniJinja's interpreter
 MAX_ADDED = 2**20  # characters, beyond twice those of the messages
-
-Messages = Sequence[Mapping[str, str]]
 
 
 def render(language: LanguageSpec, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
@@ -26,26 +26,25 @@ def render(language: LanguageSpec, messages: Messages, variables: Mapping[str, A
     """
     if language.template:
         return _render_in_sandbox(language, messages, variables or {})
-    if language.affixes:
-        return _render_with_affixes(language, messages)
-    return "\n".join(message["content"] for message in messages)
+    return render_without_template(language, messages)
 
 
-def _render_with_affixes(language: LanguageSpec, messages: Messages) -> str:
-    """Put each message between its role's prefix and suffix, as containers with no template prescribe."""
-    text = language.preamble
-    for message in messages:
-        prefix, suffix = language.affixes.get(message["role"], ("", "\n"))
-        text += prefix + message["content"] + suffix
-    answer_prefix, _ = language.affixes.get("assistant", ("", ""))
-    return text + answer_prefix
+def _template_variables(language: LanguageSpec, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """What `transformers` or LiteRT-LM gives every template, then the model's own variables, then the caller's."""
+    usual = {"add_generation_prompt": True, "tools": None, "documents": None, "now": int(time.time())}
+    return {**usual, **language.variables, **variables}
 
 
 def _render_in_sandbox(language: LanguageSpec, messages: Messages, variables: Mapping[str, Any]) -> str:
     """Render the Jinja template in a child process, `sandbox.py`, and turn each way that it can fail into an error."""
+    role_names = {"assistant": language.answer_role}
     request = {
         "template": language.template,
-        "variables": {"add_generation_prompt": True, **language.variables, **variables, "messages": messages},
+        "variables": _template_variables(language, variables),
+        "messages": [{**message, "role": role_names.get(message["role"], message["role"])} for message in messages],
+        "answer_role": language.answer_role,
+        "prefers_parts": language.prefers_parts,
+        "is_litert_lm": language.is_litert_lm,
         "memory": MAX_MEMORY,
         "steps": MAX_STEPS,
         "length": MAX_ADDED + 2 * sum(len(message["content"]) for message in messages),
@@ -68,6 +67,11 @@ def _render_in_sandbox(language: LanguageSpec, messages: Messages, variables: Ma
             return text
         case {"refusal": reason}:
             raise ArgumentError(f"the chat template refuses these messages: {reason}")
+        case {"lost": [int(first), *_]}:
+            raise ModelError(
+                f"the chat template leaves out the text of message {first + 1} of {len(messages)}, "
+                f"whose role is {messages[first]['role']!r}, so the model would not see it"
+            )
         case {"missing": name}:
             raise ImportError(f"No module named {name!r}")
         case {"error": problem}:

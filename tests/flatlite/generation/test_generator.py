@@ -141,7 +141,11 @@ AFFIXES = 'user { prefix: "[" suffix: "]" } model { prefix: "(" suffix: ")" }'
     [
         (None, ["<s>", "<turn>", "ua", "</s>", "<turn>", "ab", "</s>", "<turn>", "uc", "</s>", "<turn>", "a"]),
         (f"start_token {{ token_ids {{ ids: 1 }} }} prompt_templates {{ {AFFIXES} }}", ["<s>", "[a](b)[c]("]),
-        ('stop_tokens { token_ids { ids: 2 } } jinja_prompt_template: "x{{ eos_token }}"', ["x", "</s>"]),
+        (
+            "stop_tokens { token_ids { ids: 2 } } "
+            'jinja_prompt_template: "{% for m in messages %}{{ m.content }}{% endfor %}{{ eos_token }}"',
+            ["abc", "</s>"],
+        ),
         ("max_num_tokens: 64", ["a\nb\nc"]),
     ],
 )

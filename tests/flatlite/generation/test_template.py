@@ -36,12 +36,85 @@ def rendered(source):
     return template.render(LanguageSpec(template=source, variables={"bos_token": "<s>", "eos_token": "</s>"}), MESSAGES)
 
 
+def before_texts(source, variables=None, **settings):
+    """What `source` writes, as the start of a template."""
+    language = LanguageSpec(template=source + "{{ messages[0].content }}", **settings)
+    return template.render(language, [{"role": "user", "content": "?"}], variables).removesuffix("?")
+
+
 def test_the_idioms_of_chat_templates_give_jinja_s_text():
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     jinja.filters["tojson"] = lambda value, **layout: json.dumps(value, ensure_ascii=False, **layout)
     variables = {"messages": MESSAGES, "add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>"}
     assert rendered(IDIOMS) == rendered(IDIOMS.replace("\n", "\r\n")) == jinja.from_string(IDIOMS).render(variables)
-    assert rendered("a {%- generation %}b{% endgeneration -%} c{{ strftime_now('%Y') | length }}") == "abc4"
+    assert before_texts("a {%- generation %}b{% endgeneration -%} c{{ strftime_now('%Y') | length }}") == "abc4"
+
+
+def each_turn(body):
+    return "{% for m in messages %}<{{ m.role[0] }}>" + body + "{% endfor %}"
+
+
+PARTS = "{% for part in m.content %}{% if part.type == 'text' %}{{ part.text }}{% endif %}{% endfor %}"
+TALK = [
+    {"role": role, "content": text}
+    for role, text in [("system", " s "), ("user", "text"), ("assistant", "<think>hm</think>a"), ("user", "'u\"\n")]
+]
+WHOLE = "<s> s <u>text<a><think>hm</think>a<u>'u\"\n"
+
+
+@pytest.mark.parametrize("prefers_parts", [False, True])
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (PARTS, WHOLE),
+        ("{{ m.content[0].text }}", WHOLE),
+        ("{{ m.content }}", WHOLE),
+        ("{{ '' + m.content }}", WHOLE),
+        ("{{ m.content if m.content is string else '' }}", WHOLE),
+        ("{{ m.content if m.content is string else raise_exception('no list') }}", WHOLE),
+        ("{{ m.content | trim | upper }}", "<s>S<u>TEXT<a><THINK>HM</THINK>A<u>'U\""),
+        ("{{ m.content.split('</think>')[-1] }}", WHOLE.replace("<think>hm</think>", "")),
+        ("{{ m.content[0].text.split('<think>')[0] }}", WHOLE.replace("<think>hm</think>a", "")),
+        ("{{ m.content | tojson }}", "".join(f"<{m['role'][0]}>{json.dumps(m['content'])}" for m in TALK)),
+    ],
+)
+def test_a_template_gets_the_form_of_content_that_it_takes(body, expected, prefers_parts):
+    assert template.render(LanguageSpec(template=each_turn(body), prefers_parts=prefers_parts), TALK) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "lost"),
+    [
+        ("s text a u", "1 of 4, whose role is 'system'"),
+        (each_turn("{{ m.text }}"), "1 of 4"),
+        (each_turn("{{ m.content[:3] }}"), "1 of 4"),
+        (each_turn("{{ m.content if m.role != 'assistant' }}"), "3 of 4, whose role is 'assistant'"),
+        (each_turn("{% if m.role != 'user' %}" + PARTS + "{% endif %}"), "2 of 4, whose role is 'user'"),
+        (each_turn("{{ m.content if not loop.last }}"), "4 of 4"),
+    ],
+)
+def test_a_rendering_that_loses_a_text_is_an_error(source, lost):
+    with pytest.raises(ModelError, match=f"leaves out the text of message {lost}"):
+        template.render(LanguageSpec(template=source), TALK)
+
+
+def test_a_blank_message_may_be_left_out():
+    language = LanguageSpec(template="{{ messages[-1].content }}")
+    assert template.render(language, [{"role": "system", "content": " "}, TALK[1]]) == "text"
+
+
+def test_the_usual_variables_are_given_and_the_caller_s_come_first():
+    usual = "{{ [tools is none, documents is none, now > 0, enable_thinking is undefined] | select | list | length }}"
+    assert before_texts(usual + "{% for tool in tools %}x{% endfor %}") == "4"
+    given = {"tools": ["t"], "bos_token": "b", "messages": []}
+    assert before_texts("{{ tools[0] ~ bos_token }}", given) == "tb"
+
+
+def test_a_container_s_template_is_read_as_litert_lm_reads_it():
+    source = "{{ 'none' if messages[0]['name'] is none }}{{ ' a' | lstrip }}{{ 'bxx' | rstrip('x') }}"
+    assert before_texts(source) == "ab"
+    assert before_texts(source, is_litert_lm=True) == "noneab"
+    assert template.render(LanguageSpec(template="{{ messages[0].content }}\n", is_litert_lm=True), TALK[:1]) == " s \n"
 
 
 def test_a_template_may_refuse_the_messages():
