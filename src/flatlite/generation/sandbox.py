@@ -21,7 +21,8 @@ MAX_QUOTED = 300  # characters of a template's own message
 # A mark is its message's index between these digits, which no escaping or change of case alters.
 HEAD_MARK = "70914{}58263"
 TAIL_MARK = "36285{}41907"
-PRINTED_PART = re.compile(r"""text\\?["']: ?\\?["']""" + HEAD_MARK.format(r"\d+"))  # a list, written out as code
+# In a trial each part has this under a key that no template asks for. It shows only if the list itself is printed.
+PART_MARK = "5820639174"
 
 Message = dict[str, Any]
 Answer = dict[str, Any]  # with one key: "text", "refusal", "error", "lost" (messages' indices) or "missing" (a module)
@@ -62,9 +63,9 @@ def for_minijinja(template: str) -> str:
     return re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", template)
 
 
-def with_content(messages: list[Message], texts: list[str], as_parts: bool) -> list[Message]:
+def with_content(messages: list[Message], texts: list[str], as_parts: bool, **extra_keys: str) -> list[Message]:
     """The messages with these texts, each as a string or as a list of one part."""
-    contents = [[{"type": "text", "text": text}] if as_parts else text for text in texts]
+    contents = [[{"type": "text", "text": text, **extra_keys}] if as_parts else text for text in texts]
     return [{**message, "content": content} for message, content in zip(messages, contents, strict=True)]
 
 
@@ -87,10 +88,10 @@ def render_whole(render: Callable[[list[Message]], Answer], request: dict[str, A
     marked = [HEAD_MARK.format(index) + text + TAIL_MARK.format(index) for index, text in enumerate(texts)]
     failures = []
     for as_parts in request["prefers_parts"], not request["prefers_parts"]:
-        trial = render(with_content(messages, marked, as_parts))
+        trial = render(with_content(messages, marked, as_parts, mark=PART_MARK))
         if "text" not in trial:
             failures.append(trial)
-        elif as_parts and PRINTED_PART.search(trial["text"]):
+        elif as_parts and PART_MARK in trial["text"]:
             continue
         elif lost := lost_messages(trial["text"], messages, request["answer_role"]):
             failures.append({"lost": lost})
