@@ -113,8 +113,6 @@ def _from_litert_lm(metadata: Protobuf) -> LanguageSpec:
     model_type = _model_type(model_types)
     if model_type == "diffusion_gemma":
         raise ModelError("llm_model_type is diffusion_gemma, and flatlite only writes one token after another")
-    if cache_value := _number(metadata, 10):
-        raise ModelError(f"kv_cache_init_value is {cache_value}, and flatlite only starts from a cache of zeros")
 
     start = phrase(metadata.message(1))
     generic_model = model_types.message(1)

@@ -125,12 +125,10 @@ def test_a_type_that_needs_a_template_takes_only_raw_prompts_without_one(tmp_pat
         generator.generate("abc")
 
 
-@pytest.mark.parametrize(
-    ("field", "problem"), [((10, 3), "kv_cache_init_value is 3"), ((6, protobuf((10, b""))), "diffusion_gemma")]
-)
-def test_a_field_that_is_not_implemented_is_named(field, problem, tmp_path):
-    with pytest.raises(ModelError, match=problem):
-        settings(task(tmp_path, MODEL, b"", protobuf((2, protobuf((2, "x"))), field)))
+def test_a_model_type_that_is_not_implemented_is_named(tmp_path):
+    metadata = protobuf((2, protobuf((2, "x"))), (6, protobuf((10, b""))))
+    with pytest.raises(ModelError, match="llm_model_type is diffusion_gemma"):
+        settings(task(tmp_path, MODEL, b"", metadata))
 
 
 def container(folder, add_section, content):
