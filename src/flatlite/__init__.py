@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from flatlite.base.collector import collector_paused
 from flatlite.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -19,15 +20,17 @@ from flatlite.base.errors import (
     OpError,
     StateError,
 )
-from flatlite.base.limits import Limits
 from flatlite.compat.old_pickles import OldModuleFinder
-from flatlite.interpreter import Interpreter, OpResolverType
-from flatlite.interpreter.api.names import Results
-from flatlite.ops.contract import Prepared, Spec, require
-from flatlite.ops.user import custom_op
+
+with collector_paused():
+    from flatlite.base.limits import Limits
+    from flatlite.interpreter import Interpreter, OpResolverType
+    from flatlite.interpreter.api.names import Results
+    from flatlite.ops.contract import Prepared, Spec, require
 
 if TYPE_CHECKING:
     from flatlite.compat.aliases import install_aliases
+    from flatlite.ops.user import custom_op
     from flatlite.predict.prediction import Prediction
     from flatlite.predict.predictor import Predictor
     from flatlite.schema.builder import ModelBuilder
@@ -62,6 +65,7 @@ __all__ = [
 # Running a model needs none of these, so they load on first use.
 _LAZY = {
     "ModelBuilder": ".schema.builder",
+    "custom_op": ".ops.user",
     "install_aliases": ".compat.aliases",
     "Prediction": ".predict.prediction",
     "Predictor": ".predict.predictor",
