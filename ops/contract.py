@@ -31,6 +31,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import OpError
+from flatlite.base.frozen import Frozen
 from flatlite.schema.model import Quantization
 from flatlite.shapes.sizes import plain_unless_traced, varies
 
@@ -70,8 +71,7 @@ class ResizeVariable(OpError):
         self.shape = shape
 
 
-@dataclass(frozen=True, eq=False, init=False)
-class Spec:
+class Spec(Frozen):
     """What is known about a tensor before a run. Two Specs are equal only if they are the same tensor."""
 
     shape: Shape

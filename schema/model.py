@@ -13,6 +13,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ModelError
+from flatlite.base.frozen import Frozen
 from flatlite.schema.sparsity import Sparsity, densify
 from flatlite.schema.storage import dtype_of, unpack
 
@@ -28,8 +29,7 @@ ACCELERATORS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Quantization:
+class Quantization(Frozen):
     """How a tensor's integer codes stand for real numbers: real = scale × (code − zero point).
 
     There is one scale and zero point for the tensor, for each index of `axis`, or for each block.
@@ -42,8 +42,7 @@ class Quantization:
     stored_scales: Array | None = None  # blockwise scales in the file's own type, usually float16
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(Frozen):
     """A tensor as the file declares it. It is a constant if it has `data`."""
 
     name: str
@@ -84,8 +83,7 @@ class Tensor:
         return values
 
 
-@dataclass(frozen=True, eq=False)
-class Operator:
+class Operator(Frozen):
     """One op in a subgraph. Its inputs, outputs and intermediates are indices of that subgraph's tensors."""
 
     name: str  # "CONV_2D", or a custom op's own name
@@ -99,8 +97,7 @@ class Operator:
     stored: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True, eq=False)
-class Subgraph:
+class Subgraph(Frozen):
     """A graph of ops, listed in the order in which they run. Its inputs and outputs are indices into `tensors`."""
 
     name: str
@@ -111,8 +108,7 @@ class Subgraph:
     stored: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True, eq=False)
-class Signature:
+class Signature(Frozen):
     """A named entry point of a model: a subgraph's index, and the indices of its inputs and outputs by name."""
 
     key: str
@@ -122,8 +118,7 @@ class Signature:
     stored: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+class Model(Frozen):
     """The contents of a .tflite file. The first subgraph is the main one."""
 
     subgraphs: Sequence[Subgraph]

@@ -5,13 +5,15 @@ import runpy
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flatlite.base.errors import ArgumentError
 from flatlite.base.limits import Limits
-from flatlite.interpreter import Interpreter, OpResolverType
 from flatlite.schema.containers.unwrap import SUFFIXES
 from flatlite.schema.source import split_path
+
+if TYPE_CHECKING:
+    from flatlite.interpreter import Interpreter
 
 BUILT_IN_BACKENDS = ("numpy", "native")  # which need no delegate
 
@@ -29,11 +31,13 @@ def open_interpreter(
     timeout: float | None = None,
     keep_tensors: bool = False,
     numerics: str = "litert",
-) -> Interpreter:
+) -> "Interpreter":
     """Load a model as the command line's options ask. Each of `ops` is an op, or the path of a file that defines some.
 
     `delegates` are the names of back ends. "native" is there anyway, and "numpy" leaves it out.
     """
+    from flatlite.interpreter import Interpreter, OpResolverType
+
     found_delegates = []
     resolver_type = OpResolverType.AUTO
     for name in delegates or ():

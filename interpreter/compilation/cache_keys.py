@@ -22,16 +22,20 @@ def _library_version() -> str:
     packages = base, shapes, jit, schema, ops, compiler
     folders = [folder for package in packages for folder in package.__path__]
     folders.append(os.path.dirname(os.path.dirname(__file__)))  # the interpreter's
-    stamps = [stamp for folder in folders for stamp in _file_stamps(folder)]
-    return digest_of(repr((sys.version, np.__version__, stamps)))
+    stamps = _file_stamps(folders)
+    return digest_of("\0".join([sys.version, np.__version__, *stamps]))
 
 
-def _file_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
-    """The path, size and modification time of each file in a folder and below it."""
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_file():
-            yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
-        elif entry.name != "__pycache__":
-            yield from _file_stamps(entry.path)
+def _file_stamps(folders: list[str]) -> list[str]:
+    """The path, size and modification time of each file in these folders and below them, in order."""
+    stamps = []
+    pending = folders.copy()
+    while pending:
+        with os.scandir(pending.pop()) as listing:
+            for entry in listing:
+                if entry.is_file():
+                    status = entry.stat()
+                    stamps.append(f"{entry.path} {status.st_size} {status.st_mtime_ns}")
+                elif entry.name != "__pycache__":
+                    pending.append(entry.path)
+    return sorted(stamps)

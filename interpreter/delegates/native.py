@@ -15,13 +15,13 @@ from flatlite.interpreter.delegates.step import Step
 from flatlite.jit import is_usable
 from flatlite.jit.library import compiler_version
 from flatlite.jit.targets import Target
-from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition, Work
 from flatlite.schema.source import ModelSource
 
 if TYPE_CHECKING:
     from flatlite.compiler.pipeline import Compiler
+    from flatlite.jit.threads import Pool
 
 
 class NativeDelegate(Delegate):
@@ -77,7 +77,9 @@ class NativeDelegate(Delegate):
         return Compiler(self.target, self.threads, self._store)
 
     @cached_property
-    def _pool(self) -> Pool:
+    def _pool(self) -> "Pool":
+        from flatlite.jit.threads import Pool
+
         return Pool(self.threads, self.target)
 
 

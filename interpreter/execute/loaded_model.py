@@ -1,8 +1,8 @@
 """A model at run time: what all its subgraphs share, and what an op sees of the rest of it."""
 
 import os
-import threading
 import weakref
+from _thread import RLock  # what `threading` gives, without a millisecond to import that
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, partial
@@ -42,7 +42,7 @@ class LoadedModel(BuildContext):
         numerics: str = "litert",
     ) -> None:
         super().__init__(model, user_ops, delegates, limits, source, numerics)
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self.resources = Resources()
         self.initialisers: list[int] = []  # the subgraphs that CALL_ONCE has run
         # By the subgraph's index. All the ops that call one share its state, as in LiteRT.
@@ -136,7 +136,7 @@ _LOADED: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
 def _renew_locks() -> None:
     """Give each model a new lock after a fork. One that another thread held would never be released in the child."""
     for loaded in _LOADED:
-        loaded.lock = threading.RLock()
+        loaded.lock = RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -9,7 +9,6 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from flatlite.base.collector import collector_paused
 from flatlite.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -22,14 +21,12 @@ from flatlite.base.errors import (
 )
 from flatlite.compat.old_pickles import OldModuleFinder
 
-with collector_paused():
+if TYPE_CHECKING:
     from flatlite.base.limits import Limits
+    from flatlite.compat.aliases import install_aliases
     from flatlite.interpreter import Interpreter, OpResolverType
     from flatlite.interpreter.api.names import Results
     from flatlite.ops.contract import Prepared, Spec, require
-
-if TYPE_CHECKING:
-    from flatlite.compat.aliases import install_aliases
     from flatlite.ops.user import custom_op
     from flatlite.predict.prediction import Prediction
     from flatlite.predict.predictor import Predictor
@@ -62,18 +59,32 @@ __all__ = [
     "require",
 ]
 
-# Running a model needs none of these, so they load on first use.
+# These load on first use, so that each program imports only what it needs, and when it needs it.
 _LAZY = {
+    "Interpreter": ".interpreter",
+    "OpResolverType": ".interpreter",
+    "Limits": ".base.limits",
+    "Results": ".interpreter.api.names",
+    "Prepared": ".ops.contract",
+    "Spec": ".ops.contract",
+    "require": ".ops.contract",
     "ModelBuilder": ".schema.builder",
     "custom_op": ".ops.user",
     "install_aliases": ".compat.aliases",
     "Prediction": ".predict.prediction",
     "Predictor": ".predict.predictor",
 }
+_SUBPACKAGES = "interpreter", "ops", "schema"  # which `import flatlite` alone makes available
 
 if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 
     def __getattr__(name: str) -> Any:
+        if name in _SUBPACKAGES:
+            return import_module(f".{name}", __name__)
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name], __name__), name)
+        globals()[name] = getattr(import_module(_LAZY[name], __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY, *_SUBPACKAGES})

@@ -8,7 +8,7 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,11 @@ from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import Code, function
 from flatlite.jit.targets import Target
-from flatlite.jit.threads import Pool
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Work
+
+if TYPE_CHECKING:
+    from flatlite.jit.threads import Pool
 
 # The first two bases: the address 0, for a plain number, and the table itself. Each kernel and each buffer follows.
 NUMBER = 0
@@ -70,7 +72,7 @@ class Runner:
         image: Image,
         planned: Mapping[Any, Array],
         target: Target,
-        pool: Pool | None,
+        pool: "Pool | None",
         check_time: Callable[[], None],
     ) -> None:
         self._image = image

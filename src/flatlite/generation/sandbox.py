@@ -1,7 +1,7 @@
 """A program that renders one chat template, from JSON to JSON. It imports nothing of flatlite's, to start quickly.
 
 A template comes with the model, so it is not trusted. MiniJinja gives it no files, imports or private attributes. A
-process of its own bounds the rest. `template.py` starts this program, and writes its request.
+process of its own bounds the rest. It reads two lines: the path for imports, and then `template.py`'s request.
 
 A template takes a message's content as a string, or as a list of parts, [{"type": "text", "text": ...}], or as either.
 Nothing says which, and with the wrong form many drop the text without an error. So each form is tried first with a
@@ -14,6 +14,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 MAX_QUOTED = 300  # characters of a template's own message
@@ -128,7 +129,6 @@ def make_environment(request: dict[str, Any]) -> Any:
 
 def answer(request: dict[str, Any]) -> Answer:
     """Render the request's messages with its template."""
-    sys.path[:] = request["path"]
     try:
         environment = make_environment(request)
     except ImportError:
@@ -153,4 +153,7 @@ def answer(request: dict[str, Any]) -> Answer:
 
 
 if __name__ == "__main__":
-    json.dump(answer(json.load(sys.stdin)), sys.stdout)
+    sys.path[:] = json.loads(sys.stdin.readline())
+    with suppress(ImportError):  # which the answer reports
+        __import__("minijinja")  # now, as the request may be a while in coming
+    json.dump(answer(json.loads(sys.stdin.readline())), sys.stdout)

@@ -2,14 +2,13 @@
 
 import json
 import subprocess
-import sys
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from flatlite.base.errors import ArgumentError, LimitError, ModelError
 from flatlite.generation.formats import Messages, render_without_template
+from flatlite.generation.sandbox_process import Sandbox
 from flatlite.schema.language_model import LanguageSpec
 
 # The bounds of one rendering.
@@ -19,13 +18,18 @@ MAX_STEPS = 10**7  # of MiniJinja's interpreter
 MAX_ADDED = 2**20  # characters, beyond twice those of the messages
 
 
-def render(language: LanguageSpec, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
+def render(
+    language: LanguageSpec,
+    messages: Messages,
+    variables: Mapping[str, Any] | None = None,
+    sandbox: Sandbox | None = None,
+) -> str:
     """The prompt for these messages. It ends where the model's answer begins.
 
     `variables` are JSON values for the template, and take the place of the model's own of the same names.
     """
     if language.template:
-        return _render_in_sandbox(language, messages, variables or {})
+        return _render_in_sandbox(language, messages, variables or {}, sandbox or Sandbox())
     return render_without_template(language, messages)
 
 
@@ -35,7 +39,9 @@ def _template_variables(language: LanguageSpec, variables: Mapping[str, Any]) ->
     return {**usual, **language.variables, **variables}
 
 
-def _render_in_sandbox(language: LanguageSpec, messages: Messages, variables: Mapping[str, Any]) -> str:
+def _render_in_sandbox(
+    language: LanguageSpec, messages: Messages, variables: Mapping[str, Any], sandbox: Sandbox
+) -> str:
     """Render the Jinja template in a child process, `sandbox.py`, and turn each way that it can fail into an error."""
     role_names = {"assistant": language.answer_role}
     request = {
@@ -49,11 +55,9 @@ def _render_in_sandbox(language: LanguageSpec, messages: Messages, variables: Ma
         "steps": MAX_STEPS,
         "length": MAX_ADDED + 2 * sum(len(message["content"]) for message in messages),
         "seconds": MAX_SECONDS,
-        "path": [entry for entry in sys.path if entry and isinstance(entry, str)],
     }
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py"))]
     try:
-        child = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, timeout=MAX_SECONDS)
+        child = sandbox.ask(request, MAX_SECONDS)
     except subprocess.TimeoutExpired:
         raise ModelError(f"the chat template was stopped after {MAX_SECONDS} seconds") from None
     except (OSError, RuntimeError) as error:  # the latter on Windows, where threads read the pipes
