@@ -43,6 +43,7 @@ class BuildContext(ModelContext):
         super().__init__(model, user_ops, limits, numerics)
         self._delegates = delegates
         self.source = source
+        self.derivation = ""  # how the model was made from the one in `source`, if it is not that one
         self.has_resources = False  # whether an op has asked for a resource variable or a table
         # Plans have a budget of their own, so that large inputs cannot push out what is small but slow to make again.
         self.plan_budget = ByteBudget(MAX_PLAN_BYTES)  # compiled graphs, templates and prepared ops

@@ -101,7 +101,7 @@ def _disk_cache_key(context: BuildContext, request: Request) -> str | None:
 
     shapes = sorted((index, shape, list(map(varies, shape))) for index, shape in request.shapes.items())
     settings = request.subgraph_index, shapes, sorted(request.keep), request.as_batch, context.limits, context.numerics
-    return graph_cache.key_of(context.source.digest, delegates, *settings)
+    return graph_cache.key_of(context.source.digest, delegates, context.derivation, *settings)
 
 
 def _can_be_stored(context: BuildContext, compiled: CompiledGraph) -> bool:

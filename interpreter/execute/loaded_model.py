@@ -50,6 +50,13 @@ class LoadedModel(BuildContext):
         self.called_states = defaultdict[int, SubgraphState](SubgraphState)
         _LOADED.add(self)
 
+    def derived(self, model: Model, derivation: str) -> "LoadedModel":
+        """Load a model that was made from this one, with the same delegates. `derivation` says all about how."""
+        loaded = LoadedModel(model, self.user_ops, self._delegates, self.limits, self.source, self.numerics)
+        loaded.derivation = derivation
+        loaded.lock = self.lock  # the delegates do one thing at a time
+        return loaded
+
     def constant(self, tensor: Tensor) -> Array:
         """The value of a constant in the file, for a user who asks for it."""
         from flatlite.interpreter.prepare.node import declared

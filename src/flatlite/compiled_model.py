@@ -4,8 +4,10 @@ This module only turns names and positions into tensors. An `Interpreter` loads 
 `flatlite.interpreter.api.io_binding` runs it on the buffers' own memory.
 """
 
+import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -303,6 +305,29 @@ class CompiledModel:
             if signature.key == key:
                 return signature
         raise MisfitError(f"there is no signature {key!r}: the model's are {list(self.get_signature_list())}")
+
+
+def shortened(
+    model: CompiledModel, key: str, axes: Mapping[str, int], count: int, outputs: Iterable[str]
+) -> CompiledModel | None:
+    """A model whose one signature is `key` for only its first `count` rows, and which shares the packed weights.
+
+    `axes` gives the axis of rows for each input that has one, and `outputs` names those to keep. The result is None
+    unless the graph proves that no row depends on a later one, but through a KV cache. This is for flatlite's own use.
+    """
+    from flatlite.interpreter.execute.shortened_model import load_shortened
+
+    whole = model._signature_named(key).inputs.session.loaded
+    signature = whole.model.signatures[model.get_signature_index(key)]
+    signature = replace(signature, outputs={name: signature.outputs[name] for name in outputs})
+    with whole.lock:
+        loaded = load_shortened(whole, signature, axes, count)
+    if loaded is None:
+        return None
+    short = copy.copy(model)
+    session = Session(loaded, 0, preserve_all_tensors=False)
+    short._signatures = [BoundSignature.of(key, session, signature.inputs, signature.outputs)]
+    return short
 
 
 def _bind_signatures(interpreter: Interpreter) -> list[BoundSignature]:

@@ -3,6 +3,8 @@
 A prefill takes many tokens at once, and only fills the cache. A decode step takes one, and also gives the logits of
 the next. The decoder remembers which tokens the cache holds, so a call runs only those after the prefix that it
 shares with the last call (prefix caching).
+
+A prefill has a fixed width, and fewer tokens are padded. So a short one is derived from it, where that is possible.
 """
 
 import math
@@ -17,7 +19,11 @@ from flatlite.compiled_model import CompiledModel
 from flatlite.generation.signatures import EMBEDDERS, TokenSignature, make_embedder, unknown_layout
 from flatlite.tensor_buffer import memory_of
 
-DECODE_COST = 8  # a step reads all the weights, which takes about as long as this many tokens of a prefill
+# Costs, in the time that one more token adds to a prefill.
+RUN_COST = 8  # of any prefill, which must read all the layers' weights
+DECODE_COST = 16  # a step reads those too, and the weights that give the logits
+
+SHORT_WIDTH = 16  # of the derived prefill; there is only one, as each takes as long to compile as the model's own
 
 
 class CachedDecoder:
@@ -47,6 +53,10 @@ class CachedDecoder:
         self._decode = decode
         fitting = [prefill for prefill in prefills.values() if prefill.width <= self.capacity]
         self._prefills = sorted(fitting, key=lambda prefill: prefill.width)
+        # Padding is known to be harmless only where it lands in positions that later tokens write over.
+        if self._can_rewind and self._prefills and self._prefills[0].width >= 2 * SHORT_WIDTH:
+            short = self._prefills[0].shortened(SHORT_WIDTH)
+            self._prefills[:0] = [short] if short else []
         self._cache = {name: model.create_input_buffer_by_name("decode", name) for name in decode.cache_details}
         self._cached_tokens: list[int] | None = []  # None once a run was cut short
         self._lock = threading.Lock()
@@ -94,7 +104,7 @@ class CachedDecoder:
         for prefill in self._prefills:
             start = min(done, self.capacity - prefill.width)  # its padding must fit too, so it may go over old tokens
             new_tokens = min(start + prefill.width, end) - done
-            rate = new_tokens / (prefill.width + DECODE_COST)
+            rate = new_tokens / (prefill.width + RUN_COST)
             if rate > best_rate and (start == done or self._can_rewind):
                 best = prefill, start
                 best_rate = rate

@@ -8,7 +8,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import ModelError
-from flatlite.compiled_model import CompiledModel
+from flatlite.compiled_model import CompiledModel, shortened
 from flatlite.tensor_buffer import TensorBuffer, memory_of
 
 # The names that converters give each kind of input.
@@ -53,6 +53,21 @@ class TokenSignature:
         # Made by the first run, since a signature may never be used.
         self._inputs: dict[str, TensorBuffer] = {}
         self.outputs: dict[str, TensorBuffer] = {}
+
+    def shortened(self, width: int) -> "TokenSignature | None":
+        """The same prefill for fewer tokens, if its graph proves that they come out as they would with padding."""
+        if not self.cache_details:
+            return None
+        axes = {}
+        for name, detail in self._fed_details.items():
+            if name == SPAN:
+                continue
+            long_axes = [axis for axis, extent in enumerate(detail["shape"]) if extent > 1]
+            if not long_axes or detail["shape"][long_axes[0]] != self.width:
+                return None
+            axes[name] = long_axes[0]
+        model = shortened(self._model, self._key, axes, width, outputs=self.cache_details)
+        return TokenSignature(model, self._key, self._embedders) if model else None
 
     def compile(self) -> None:
         """Compile the signature now, as a side effect of asking for the shapes of its outputs."""
