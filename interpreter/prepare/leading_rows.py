@@ -14,6 +14,7 @@ the signature would do if it kept the later rows out of its caches. If any op ha
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -22,8 +23,11 @@ import numpy as np
 from flatlite.base.arrays import Shape
 from flatlite.schema.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor
 
-MAX_TENSORS = 2**17  # once composite ops are inlined, which could otherwise multiply them without end
+# Inlining composite ops could multiply a small file's ops and tensors.
+MAX_OPERATORS = 2**17
+MAX_TENSORS = 2**18
 MAX_COMPOSITE_DEPTH = 4
+MAX_INTEGERS = 64  # in a constant that a rule reads, such as a shape
 
 ELEMENTWISE = """
     ABS ADD CAST COS DEQUANTIZE DIV ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD GELU GREATER GREATER_EQUAL HARD_SWISH
@@ -63,7 +67,8 @@ def with_leading_rows(model: Model, signature: Signature, axes: Mapping[str, int
     caches = {index: signature.outputs[name] for name, index in signature.inputs.items() if name in signature.outputs}
     graph = _Graph(list(subgraph.tensors), rows, caches, total, count)
     try:
-        operators = list(_inlined(model, subgraph.operators, graph.tensors))
+        operators = list(islice(_inlined(model, subgraph.operators, graph.tensors), MAX_OPERATORS))
+        need(len(operators) < MAX_OPERATORS)
         need(all(operator.name in RULES and not operator.is_custom for operator in operators))  # so none has state
         need(not any(tensor.is_variable for tensor in graph.tensors))
         for operator in _needed_for(outputs, operators):
@@ -86,7 +91,7 @@ def _inlined(model: Model, operators: Iterable[Operator], tensors: list[Tensor],
         inner = (*callee.inputs, *callee.outputs)
         outer = (*operator.inputs, *operator.outputs)
         need(depth < MAX_COMPOSITE_DEPTH and len(tensors) < MAX_TENSORS)
-        need(len(callee.inputs) == len(operator.inputs) and ABSENT not in outer)
+        need(callee.operators and len(callee.inputs) == len(operator.inputs) and ABSENT not in outer)
         need(len(set(inner)) == len(inner) and all(callee.tensors[index].data is None for index in inner))
         indices = {ABSENT: ABSENT, **dict(zip(inner, outer, strict=True))}
         for index, tensor in enumerate(callee.tensors):
@@ -171,7 +176,7 @@ class _Op:
     def integers(self, position: int) -> list[int]:
         """The values of an input, which must be a constant."""
         tensor = self.graph.tensors[self.inputs[position]]
-        need(tensor.data is not None and tensor.type in ("INT32", "INT64") and len(tensor.shape) < 2)
+        need(tensor.data is not None and tensor.type in ("INT32", "INT64") and prod(tensor.shape) <= MAX_INTEGERS)
         return [int(value) for value in tensor.array().ravel()]
 
     def give_short_shape(self, rows: Rows) -> Rows:

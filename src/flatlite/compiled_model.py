@@ -317,7 +317,10 @@ def shortened(
     """
     from flatlite.interpreter.execute.shortened_model import load_shortened
 
-    whole = model._signature_named(key).inputs.session.loaded
+    whole_session = model._signature_named(key).inputs.session
+    if whole_session.resized:  # the proof is about the shapes in the file
+        return None
+    whole = whole_session.loaded
     signature = whole.model.signatures[model.get_signature_index(key)]
     signature = replace(signature, outputs={name: signature.outputs[name] for name in outputs})
     with whole.lock:
@@ -328,6 +331,13 @@ def shortened(
     session = Session(loaded, 0, preserve_all_tensors=False)
     short._signatures = [BoundSignature.of(key, session, signature.inputs, signature.outputs)]
     return short
+
+
+def shape_signatures(model: CompiledModel, signature_key: str) -> dict[str, tuple[int, ...]]:
+    """The shape that the file declares for each input of a signature, with -1 for each size that is free."""
+    inputs = model._signature_named(signature_key).inputs
+    tensors = {name: inputs.session.subgraph.tensors[index] for name, index in inputs.tensors.items()}
+    return {name: tuple(tensor.shape_signature or tensor.shape) for name, tensor in tensors.items()}
 
 
 def _bind_signatures(interpreter: Interpreter) -> list[BoundSignature]:

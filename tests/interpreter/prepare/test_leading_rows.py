@@ -121,3 +121,9 @@ def test_rows_that_stay_apart_are_the_same_without_the_later_ones(name):
 @pytest.mark.parametrize("name", UNPROVEN)
 def test_rows_that_may_depend_on_later_ones_have_no_model(name):
     assert shortened(model_of(UNPROVEN[name]), "rows", {"x": 0, "at": 0}, KEPT, ["y"]) is None
+
+
+def test_a_resized_signature_has_no_model():
+    model = model_of(INDEPENDENT["a bias"])
+    model.resize_input_tensor_by_name("rows", "x", [2 * ROWS, ROWS])
+    assert shortened(model, "rows", {"x": 0}, KEPT, ["y"]) is None
