@@ -125,5 +125,5 @@ def test_rows_that_may_depend_on_later_ones_have_no_model(name):
 
 def test_a_resized_signature_has_no_model():
     model = model_of(INDEPENDENT["a bias"])
-    model.resize_input_tensor_by_name("rows", "x", [2 * ROWS, ROWS])
+    model.resize_input_tensor_by_name("rows", "x", [2 * ROWS, ROWS], strict=False)
     assert shortened(model, "rows", {"x": 0}, KEPT, ["y"]) is None
