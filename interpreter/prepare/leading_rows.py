@@ -238,7 +238,7 @@ def elementwise(op: _Op) -> Rows:
 @rule("SELECT")
 def select(op: _Op) -> Rows:
     need(len(op.shapes[0]) in (0, len(op.shape)))  # a vector of conditions would go along the first axis
-    return elementwise(op)
+    return _broadcast(op, len(op.inputs))
 
 
 @rule("BROADCAST_TO")
