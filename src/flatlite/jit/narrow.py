@@ -116,13 +116,12 @@ def summed_pairs(unsigned: Value, signed: Value) -> Value:
 
 def bit_field(x: Value, first: int, count: int) -> Value:
     """The `count` bits from bit `first` of each unsigned byte, moved to its lowest bits."""
-    mask = 2**count - 1
+    mask = (1 << count) - 1
     if x.k.target.machine == "aarch64":
         shifted = x >> first
         return shifted if first + count == 8 else shifted & mask
     # x86 has no shift of bytes. The mask drops what a 16-bit shift brings in from the next byte.
-    words: Value = x.view(np.uint16) >> first
-    return words.view(BYTE) & mask
+    return (x.view(np.uint16) >> first).view(BYTE) & mask
 
 
 def _repeated(x: Value) -> Value:
