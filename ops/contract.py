@@ -22,7 +22,6 @@ for any sizes of the same rank or raises ValueError, and returns one new array t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol

@@ -15,7 +15,7 @@ class Frozen:
     _fields: ClassVar[dict[str, Field[Any]]]
 
     def __init_subclass__(cls) -> None:
-        record: Any = dataclass(cls, init=False, repr=False, eq=False)  # type: ignore[call-overload]
+        record: Any = dataclass(cls, init=False, repr=False, eq=False)
         cls._fields = {each.name: each for each in fields(record)}
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
