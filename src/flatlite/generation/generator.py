@@ -3,34 +3,34 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from flatlite.base.background import in_background
 from flatlite.base.errors import ArgumentError, ArgumentTypeError, FlatliteError, ModelError
 from flatlite.base.limits import Limits
-from flatlite.compiled_model import CompiledModel
 from flatlite.generation.checkpoint import read_checkpoint
-from flatlite.generation.decoder import CachedDecoder
 from flatlite.generation.formats import Messages, with_model_type
 from flatlite.generation.sampling import Sampler, check_count
+from flatlite.generation.sandbox_process import Sandbox
 from flatlite.generation.streaming import TextStream
 from flatlite.generation.template import render
 from flatlite.generation.vocabulary import USUAL_ENDS, open_vocabulary
-from flatlite.options import CpuOptions, Options
 from flatlite.schema.language_model import LanguageSpec, Phrase, read_language
 from flatlite.schema.source import open_file, split_path
+
+if TYPE_CHECKING:
+    from flatlite.generation.decoder import CachedDecoder
 
 MAX_STOPS = 1000
 MAX_STOP_LENGTH = 256  # characters, or tokens
 MAX_TOKEN_LENGTH = 256  # characters; a longer prompt than this allows is refused unread
 MAX_TOKEN_ID = 2**31 - 1  # that a tokeniser library is given; a file may name any number
 
-T = TypeVar("T")
 StopReason = Literal["stop_token", "max_tokens", "cache_full"]
 
 
@@ -75,21 +75,19 @@ class TextGenerator:
         language, models = read_language(open_file(file).data, limits)
         member = member or models.get("tf_lite_prefill_decode", "")
 
-        def load(name: str | None) -> CompiledModel:
-            options = Options(cpu_options=CpuOptions(num_threads or 1))
-            return CompiledModel.from_file(os.path.join(file, name) if name else file, options=options, limits=limits)
-
-        def load_part(name: str) -> CompiledModel | None:
-            return load(models[name]) if name in models else None
-
         max_tokens = language.max_tokens
         if tokenizer is not None:
             given = read_checkpoint(Path(tokenizer), limits)
             has_own_settings = any(language.stops)
             language = replace(language, tokenizer=given.tokenizer) if has_own_settings else given
-        # A tokeniser takes as long to load as a model, and releases the GIL.
-        with _in_background(lambda: open_vocabulary(language)) as await_vocabulary:
-            self._decoder = CachedDecoder(load(member), load_part, max_tokens)
+        self._sandbox = Sandbox()
+        # A tokeniser takes longer to load than all the rest, and releases the GIL, so the rest is done meanwhile.
+        with in_background(lambda: open_vocabulary(language)) as await_vocabulary:
+            if language.template:
+                self._sandbox.start_early()
+            self._decoder = _load_decoder(file, member, models, num_threads or 1, limits, max_tokens)
+            if language.tokenizer:
+                self._decoder.prepare()
         if not language.tokenizer:
             raise ArgumentError(
                 f"{file!r} holds no tokeniser: give --tokenizer (in Python, tokenizer=) "
@@ -174,17 +172,16 @@ class TextGenerator:
         )
 
     def _prompt_text(self, prompt: str | Messages, raw: bool) -> str:
-        """The prompt after the chat template, or as it is if `raw`. Meanwhile the first prefill is compiled."""
+        """The prompt after the chat template, or as it is if `raw`."""
         if raw and not isinstance(prompt, str):
             raise ArgumentTypeError("with raw=True the prompt is a str, as no template joins messages")
         messages = _checked_messages(prompt)
 
         def text() -> str:
-            return messages[0]["content"] if raw else render(self._language, messages)
+            return messages[0]["content"] if raw else render(self._language, messages, sandbox=self._sandbox)
 
-        with _needing_extra(), _in_background(text) as await_text:
-            self._decoder.prepare()  # while the template's process starts
-            return await_text()
+        with _needing_extra():
+            return text()
 
     def _prompt_tokens(self, prompt: str | Messages, raw: bool) -> list[int]:
         """The tokens of the prompt, which are checked to be the model's and to leave room for a reply."""
@@ -255,6 +252,26 @@ class TextGenerator:
         return self._vocabulary.decode([token for token in phrase if 0 <= token <= MAX_TOKEN_ID])
 
 
+def _load_decoder(
+    file: str, member: str, models: Mapping[str, str], threads: int, limits: Limits, max_tokens: int | None
+) -> "CachedDecoder":
+    """Load the model `member` of a file, with those of its other `models` that it needs.
+
+    The runtime is imported only here, so that the tokeniser can begin to load before it.
+    """
+    from flatlite.compiled_model import CompiledModel, CpuOptions, Options
+    from flatlite.generation.decoder import CachedDecoder
+
+    def load(name: str) -> CompiledModel:
+        options = Options(cpu_options=CpuOptions(threads))
+        return CompiledModel.from_file(os.path.join(file, name) if name else file, options=options, limits=limits)
+
+    def load_part(name: str) -> CompiledModel | None:
+        return load(models[name]) if name in models else None
+
+    return CachedDecoder(load(member), load_part, max_tokens)
+
+
 def _checked_messages(prompt: Any) -> list[dict[str, str]]:
     """The prompt as a list of messages that have only a role and a content. A plain text is the user's."""
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -269,18 +286,6 @@ def _checked_messages(prompt: Any) -> list[dict[str, str]]:
 
 def _is_message(message: Any) -> bool:
     return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
-
-
-@contextmanager
-def _in_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
-    """Start `work` on a thread, and give a function that waits for its result, or does the work if none can start."""
-    with ThreadPoolExecutor(1) as executor:
-        result: Callable[[], T]
-        try:
-            result = executor.submit(work).result
-        except RuntimeError:
-            result = work
-        yield result
 
 
 @contextmanager
