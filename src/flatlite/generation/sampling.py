@@ -1,5 +1,6 @@
 """Choosing the next token from the model's logits: greedy, or by temperature, top-k and top-p (nucleus) sampling."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,6 +16,28 @@ def check_count(name: str, value: Any, minimum: int) -> None:
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ArgumentError(f"{name} must be a whole number from {minimum} up, not {value!r}")
+
+
+class RepetitionPenalty:
+    """Lowers the logits of the tokens that have occurred, as in the CTRL paper and `transformers`.
+
+    A positive logit is divided by the penalty, and a negative one multiplied, however often its token occurred.
+    """
+
+    def __init__(self, penalty: float | None) -> None:
+        is_number = isinstance(penalty, Real) and not isinstance(penalty, bool)
+        if penalty is not None and not (is_number and 0 < penalty < np.inf):
+            raise ArgumentError(f"repetition_penalty must be a number above 0, not {penalty!r}")
+        self._penalty = 1.0 if penalty is None else float(penalty)
+
+    def apply(self, logits: Array, tokens: Sequence[int]) -> None:
+        if self._penalty != 1:
+            seen = np.asarray(tokens)
+            scores = logits[seen].astype(np.float64)
+            largest = np.finfo(logits.dtype).max
+            with np.errstate(over="ignore"):
+                lowered = np.where(scores > 0, scores / self._penalty, scores * self._penalty)
+            logits[seen] = np.where(np.isfinite(scores), lowered.clip(-largest, largest), scores)
 
 
 class Sampler:

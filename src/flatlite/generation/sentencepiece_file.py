@@ -1,0 +1,82 @@
+"""The parts of a SentencePiece model's file that its library does not show: the pieces' types and a few settings.
+
+The file is the protobuf message `ModelProto`. These functions take one that the library has accepted.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from flatlite.base.errors import ModelError
+from flatlite.schema.wire.protobuf import DELIMITED, VARINT, Protobuf, read_varint
+
+# Fields of the model, of a piece, and of the normaliser.
+_PIECES, _NORMALIZER, _SELF_TEST = 1, 3, 4
+_NAME, _TYPE = 1, 3
+_ESCAPE_WHITESPACES = 5
+
+# Types of piece.
+_CONTROL, _USER_DEFINED = 3, 4
+
+
+class Layout(NamedTuple):
+    """Which tokens are control pieces and user-defined ones, and whether a blank is written as U+2581."""
+
+    controls: list[int]
+    user_defined: list[int]
+    escapes_blanks: bool
+
+
+def read_layout(file: bytes) -> Layout:
+    tokens_of_type: dict[int, list[int]] = {_CONTROL: [], _USER_DEFINED: []}
+    normalizer = b""
+    token = 0
+    type_key = _TYPE << 3 | VARINT
+    for field, value in _messages(file):
+        if field == _PIECES:
+            if type_key in value:  # few have this byte, and the others need not be parsed
+                for piece_type in Protobuf(value).numbers(_TYPE)[-1:]:
+                    tokens_of_type.setdefault(piece_type, []).append(token)
+            token += 1
+        elif field == _NORMALIZER:
+            normalizer += value
+    escapes_blanks = Protobuf(normalizer).numbers(_ESCAPE_WHITESPACES)[-1:] != (0,)
+    return Layout(tokens_of_type[_CONTROL], tokens_of_type[_USER_DEFINED], escapes_blanks)
+
+
+def renamed(file: bytes, names: Mapping[int, str]) -> bytes:
+    """The model with new names for these tokens, and without the samples by which the library would test it."""
+    fields = []
+    token = 0
+    for field, value in _messages(file):
+        if field == _PIECES:
+            if token in names:
+                value += _delimited(_NAME, names[token].encode())  # of a field's repeats, the last counts
+            token += 1
+        if field != _SELF_TEST:
+            fields.append(_delimited(field, value))
+    return b"".join(fields)
+
+
+def _messages(file: bytes) -> Iterator[tuple[int, bytes]]:
+    """The number and value of each field. It is `Protobuf.fields` with a short cut, for 250,000 pieces at each start."""
+    piece_key = _PIECES << 3 | DELIMITED
+    position = 0
+    while position < len(file):
+        key, size = file[position], file[position + 1]
+        if key == piece_key and size < 0x80:
+            position += 2
+        else:
+            key, position = read_varint(file, position)
+            if key & 7 != DELIMITED:
+                raise ModelError(f"its field {key >> 3} is not a message")
+            size, position = read_varint(file, position)
+        yield key >> 3, file[position : position + size]
+        position += size
+
+
+def _delimited(field: int, value: bytes) -> bytes:
+    return _varint(field << 3 | DELIMITED) + _varint(len(value)) + value
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
