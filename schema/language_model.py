@@ -26,6 +26,7 @@ class LanguageSpec:
     stops: tuple[Phrase, ...] = ()  # each ends a reply
     padding: Phrase = ()
     suppressed: tuple[int, ...] = ()  # tokens that are never generated
+    thinking: Mapping[str, str] = field(default_factory=dict)  # what ends the model's thinking, by what starts it
     template: str = ""  # in Jinja
     variables: Mapping[str, str] = field(default_factory=dict)  # for the template, such as bos_token
     # Where there is no template: what opens a conversation, and what goes before and after each role's text.
@@ -76,6 +77,9 @@ def _from_litert_lm(metadata: Protobuf) -> LanguageSpec:
         stops=tuple(map(phrase, metadata.messages(2))),
         padding=phrase(metadata.message(13)),
         suppressed=metadata.message(9).numbers(1),
+        thinking={
+            channel.string(2): channel.string(3) for channel in metadata.messages(8) if channel.string(2).strip()
+        },
         template=metadata.string(7),
         affixes=_affixes(metadata.message(3), prefix_field=1),
     )

@@ -29,7 +29,7 @@ MODULES = {
     "flatlite.environment": "Environment EnvironmentOptions",
     "flatlite.interpreter.delegates": "find_delegate Delegate Partition Executable Node Bridges",
     "flatlite.interpreter.delegates.onnxruntime": "OnnxRuntime OnnxGraph",
-    "flatlite.generation": "TextGenerator Reply",
+    "flatlite.generation": "TextGenerator Reply ReplyStream Piece",
     "flatlite.testing": "run_op compare_backends Operand",
     "flatlite.schema": """read_model write_model read_metadata ModelBuilder
         Model Subgraph Operator Tensor Quantization Signature""",
@@ -116,9 +116,13 @@ MEMBERS = {
     "flatlite.interpreter.delegates.onnxruntime:OnnxGraph": "add(op_type, /, *inputs, **attributes) check(value, test)",
     "flatlite.generation:TextGenerator": """cache_length
         generate(prompt, *, max_tokens=None, temperature=None, top_k=None, top_p=None, seed=None, raw=False,
-            on_text=None)""",
+            on_text=None, variables=None, stop=None, repetition_penalty=None, on_thinking=None)
+        stream(prompt, *, max_tokens=None, temperature=None, top_k=None, top_p=None, seed=None, raw=False,
+            variables=None, stop=None, repetition_penalty=None)""",
+    "flatlite.generation:ReplyStream": "reply close()",
+    "flatlite.generation:Piece": "text is_thinking",
     "flatlite.generation:Reply": """
-        text tokens stop_reason prompt_tokens cached_tokens first_token_seconds tokens_per_second""",
+        text tokens stop_reason prompt_tokens cached_tokens first_token_seconds tokens_per_second thinking""",
     "flatlite.schema:Model": "subgraphs signatures description metadata",
     "flatlite.schema:Subgraph": "name tensors operators inputs outputs",
     "flatlite.schema:Operator": "name inputs outputs options is_custom version intermediates custom_options",
@@ -181,7 +185,7 @@ COMMANDS = {
         --ray= --mean= --std= --rate= --timeout= --numerics= --pixels= --fit=""",
 }
 GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
-    --json --threads="""
+    --json --threads= --set=* --stop=* --repetition-penalty="""
 
 
 def spelled(name, function):

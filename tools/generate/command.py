@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from json import loads
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,11 +19,13 @@ from flatlite.tools.terminal import prose, report, time_text
 from flatlite.tools.writing import to_json
 
 if TYPE_CHECKING:
-    from flatlite.generation import Reply
+    from flatlite.generation import Reply, ReplyStream
 
 Messages = list[dict[str, str]]
 
 GC_THRESHOLD = 100_000  # loading makes many objects, and no garbage worth the collector's time
+# In any case, as Python and Jinja spell them too: the text "False" would count as true.
+CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 CUT_SHORT = {"max_tokens": "; cut short by --max-tokens", "cache_full": "; cut short, as the model's cache is full"}
 
 
@@ -36,6 +39,11 @@ def generate(
     ] = None,
     system: Annotated[str | None, Option(metavar="TEXT", help="Instructions that open the conversation.")] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A variable of the chat template, such as enable_thinking=false."),
+    ] = None,
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End the answer before this text.")] = None,
     max_tokens: Annotated[int | None, Option(metavar="N", min=1, help="End a reply after this many tokens.")] = None,
     temperature: Annotated[
         float | None, Option(metavar="T", min=0, help="By default 0, which is greedy; 1 with the next three.")
@@ -45,12 +53,15 @@ def generate(
         float | None, Option(metavar="P", max=1, callback=options.positive, help="Sample among those that add up to P.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="Sample the same way each time.")] = None,
+    repetition_penalty: Annotated[
+        float | None, Option(metavar="R", callback=options.positive, help="Above 1, avoid tokens that have occurred.")
+    ] = None,
     json: options.Json = False,
     threads: options.Threads = 4,
 ) -> int:
     """Answer a prompt with a language model, or hold a conversation.
 
-    The text goes to standard output as it is written, and the speed to standard error.
+    The answer goes to standard output as it is written. The model's thinking and the speed go to standard error.
 
     \b
     Examples:
@@ -62,6 +73,7 @@ def generate(
 
     if raw and (prompt is None or system is not None):
         raise ArgumentError("--raw continues one text as it is, so give a PROMPT and no --system")
+    variables = dict(map(_variable, settings or []))
     if prompt == "-":
         prompt = "\n".join(_piped_lines())
     elif prompt is not None:
@@ -70,8 +82,8 @@ def generate(
     generator = TextGenerator(model, tokenizer, num_threads=threads)
 
     def answer(messages: Messages) -> str:
-        """Generate a reply, print it, and return its text."""
-        reply = generator.generate(
+        """Generate a reply, print it, and return its answer."""
+        pieces = generator.stream(
             messages[0]["content"] if raw else messages,
             max_tokens=max_tokens,
             temperature=temperature,
@@ -79,12 +91,19 @@ def generate(
             top_p=top_p,
             seed=seed,
             raw=raw,
-            on_text=None if json else _print_piece,
+            variables=variables,
+            stop=stop,
+            repetition_penalty=repetition_penalty,
         )
+        if json:
+            list(pieces)
+        else:
+            _print_pieces(pieces)
+        reply = pieces.reply
+        assert reply is not None
         if json:
             print(to_json(asdict(reply)), flush=True)
         else:
-            print(flush=True)
             report(_speed_line(reply))
         return reply.text
 
@@ -96,8 +115,30 @@ def generate(
     return 0
 
 
-def _print_piece(piece: str) -> None:
-    print(prose(piece), end="", flush=True)
+def _variable(setting: str) -> tuple[str, Any]:
+    """The name and value of a `--set`. A value is JSON if it can be, and otherwise text."""
+    name, equals, value = setting.partition("=")
+    if not equals or not name.isidentifier():
+        raise ArgumentError(f"--set takes NAME=VALUE, such as enable_thinking=false, not {setting!r}")
+    if value.lower() in CONSTANTS:
+        return name, CONSTANTS[value.lower()]
+    try:
+        return name, loads(value)
+    except (ValueError, RecursionError):
+        return name, value
+
+
+def _print_pieces(pieces: "ReplyStream") -> None:
+    """Print the answer on standard output and the thinking on standard error, and end the line of each."""
+    was_thinking = False
+    for piece in pieces:
+        if was_thinking and not piece.is_thinking:
+            report("")
+        was_thinking = piece.is_thinking
+        print(prose(piece.text), end="", file=sys.stderr if piece.is_thinking else sys.stdout, flush=True)
+    if was_thinking:
+        report("")
+    print(flush=True)
 
 
 def _converse(answer: Callable[[Messages], str], opening: Messages) -> None:

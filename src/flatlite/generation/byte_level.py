@@ -64,6 +64,7 @@ class MixedPieces:
     def __init__(self, library: Any, added: Collection[int]) -> None:
         self._library = library
         self._added = added
+        self._blank: int = library.piece_to_id(" ")
 
     def bytes_of(self, token: int) -> bytes:
         piece = self._library.id_to_piece(token)
@@ -99,7 +100,10 @@ class MixedPieces:
     def _is_spelling(self, token: int, piece: str) -> bool:
         if piece.isascii() or not set(piece) <= _BYTE_OF_LETTER.keys():
             return False
-        if len(piece) == 1 or piece.startswith(spell(b" ")):
+        if len(piece) == 1:
+            # The tokens of single bytes lie together. Where a rare one is absent, its letter is free to name a text.
+            return abs(token - self._blank) < len(_LETTERS)
+        if piece.startswith(spell(b" ")):
             return True
         data = read_spelling(piece)
         if not _UTF8_FRAGMENT.fullmatch(data):

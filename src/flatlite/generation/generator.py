@@ -1,11 +1,13 @@
 """`TextGenerator`: from a prompt to a reply, by way of the chat template, the tokeniser, the decoder and a sampler."""
 
+import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -16,8 +18,9 @@ from flatlite.base.limits import Limits
 from flatlite.compiled_model import CompiledModel
 from flatlite.generation.checkpoint import read_checkpoint
 from flatlite.generation.decoder import CachedDecoder
-from flatlite.generation.sampling import Sampler, check_count
-from flatlite.generation.streaming import TextStream
+from flatlite.generation.markup import Markup, Rendering
+from flatlite.generation.sampling import RepetitionPenalty, Sampler, check_count
+from flatlite.generation.streaming import Detokenizer, Piece, ReplyText, ThinkingSplitter, without_thinking
 from flatlite.generation.template import Messages, render
 from flatlite.generation.vocabulary import USUAL_ENDS, open_vocabulary
 from flatlite.options import CpuOptions, Options
@@ -29,8 +32,11 @@ MAX_STOP_LENGTH = 256  # characters, or tokens
 MAX_TOKEN_LENGTH = 256  # characters; a longer prompt than this allows is refused unread
 MAX_TOKEN_ID = 2**31 - 1  # that a tokeniser library is given; a file may name any number
 
+# The markers of thinking that count for a model that names none, if its template or its tokeniser has them.
+USUAL_THINKING = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>thought": "<channel|>"}
+
 T = TypeVar("T")
-StopReason = Literal["stop_token", "max_tokens", "cache_full"]
+StopReason = Literal["stop_token", "stop_string", "max_tokens", "cache_full"]
 
 
 class PromptTooLongError(ArgumentError):
@@ -45,13 +51,39 @@ class MissingExtraError(FlatliteError, ImportError):
 class Reply:
     """What `TextGenerator.generate` wrote, why it stopped, and how fast it was."""
 
-    text: str
-    tokens: tuple[int, ...]  # without a last one that only says to stop
+    text: str  # the answer
+    tokens: tuple[int, ...]  # with those of the thinking, and without a last one that only says to stop
     stop_reason: StopReason
     prompt_tokens: int
     cached_tokens: int  # those of the prompt that an earlier call had left in the cache
     first_token_seconds: float
     tokens_per_second: float | None  # after the first
+    thinking: str = ""
+
+
+class ReplyStream:
+    """An iterator over the pieces of a reply. `reply` is None until it is exhausted.
+
+    The model runs only while a piece is asked for, and nothing is locked in between, so it may be dropped at any point.
+    """
+
+    def __init__(self, pieces: Generator[Piece, None, Reply]) -> None:
+        self._pieces = pieces
+        self.reply: Reply | None = None
+
+    def __iter__(self) -> "ReplyStream":
+        return self
+
+    def __next__(self) -> Piece:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.reply = self.reply or end.value
+            raise StopIteration from None
+
+    def close(self) -> None:
+        """Give no more pieces."""
+        self._pieces.close()
 
 
 class TextGenerator:
@@ -102,6 +134,8 @@ class TextGenerator:
         padding_tokens = [token for token in self._to_tokens(language.padding) if self._is_known(token)]
         self._padding = padding_tokens[0] if padding_tokens else 0
         self._suppressed = [token for token in language.suppressed if self._is_known(token)]
+        self._thinking = self._thinking_markers(language)
+        self._markup = Markup(self._vocabulary, self._language, self._stop_texts, self._thinking)
 
     @property
     def cache_length(self) -> int:
@@ -119,79 +153,145 @@ class TextGenerator:
         seed: int | None = None,
         raw: bool = False,
         on_text: Callable[[str], object] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        stop: str | Sequence[str] | None = None,
+        repetition_penalty: float | None = None,
+        on_thinking: Callable[[str], object] | None = None,
     ) -> Reply:
         """Answer a user's text, or a list of {"role": ..., "content": ...}. With `raw`, continue the text as it is.
 
-        `on_text` is called with each piece of the reply as it is written.
+        `on_text` is called with each piece of the answer as it is written, and `on_thinking` likewise.
         """
+        pieces = self.stream(
+            prompt,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            raw=raw,
+            variables=variables,
+            stop=stop,
+            repetition_penalty=repetition_penalty,
+        )
+        for piece in pieces:
+            callback = on_thinking if piece.is_thinking else on_text
+            if callback:
+                callback(piece.text)
+        assert pieces.reply is not None
+        return pieces.reply
+
+    def stream(
+        self,
+        prompt: str | Messages,
+        *,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        raw: bool = False,
+        variables: Mapping[str, Any] | None = None,
+        stop: str | Sequence[str] | None = None,
+        repetition_penalty: float | None = None,
+    ) -> ReplyStream:
+        """What `generate` would write, as an iterator over its pieces. The arguments are checked at once."""
         began = time.perf_counter()
         check_count("max_tokens", max_tokens, 1)
         sampler = Sampler(temperature, top_k, top_p, seed)
-        prompt_tokens = self._prompt_tokens(prompt, raw)
-        stream = TextStream(self._vocabulary, prompt_tokens, self._stop_texts)
+        penalty = RepetitionPenalty(repetition_penalty)
+        stop_strings = _checked_stop_strings(stop)
+        rendering = self._render(prompt, raw, _checked_variables(variables))
+        prompt_tokens = self._prompt_tokens(rendering, raw)
+        splitter = ThinkingSplitter({} if raw else self._thinking, rendering.masked)
+        text = ReplyText(Detokenizer(self._vocabulary, prompt_tokens), splitter, self._stop_texts, stop_strings)
+        prompt_seconds = time.perf_counter() - began
+        return ReplyStream(self._write(prompt_tokens, text, sampler, penalty, max_tokens, prompt_seconds))
+
+    def _write(
+        self,
+        prompt_tokens: list[int],
+        text: ReplyText,
+        sampler: Sampler,
+        penalty: RepetitionPenalty,
+        max_tokens: int | None,
+        prompt_seconds: float,
+    ) -> Generator[Piece, None, Reply]:
+        """The decoding loop. It yields the reply's pieces, and returns the whole."""
         tokens: list[int] = []
-        pieces: list[str] = []
-        step_times: list[float] = []  # when each token was chosen
+        pieces: list[Piece] = []
+        step_seconds: list[float] = []  # without the caller's own time between pieces
         cached_prompt_tokens = 0
 
-        def write(piece: str) -> None:
-            pieces.append(piece)
-            if piece and on_text:
-                on_text(piece)
-
         stop_reason: StopReason = "stop_token"
-        while not stream.has_stopped:
+        while not text.has_stopped:
             if len(tokens) == max_tokens:
                 stop_reason = "max_tokens"
                 break
             if len(prompt_tokens) + len(tokens) == self.cache_length:
                 stop_reason = "cache_full"
                 break
-            logits, cached_tokens = self._decoder.logits(prompt_tokens + tokens, self._padding)
+            began = time.perf_counter()
+            sequence = prompt_tokens + tokens
+            logits, cached_tokens = self._decoder.logits(sequence, self._padding)
             if not tokens:
                 cached_prompt_tokens = cached_tokens
+            penalty.apply(logits, sequence)
             logits[self._suppressed] = -np.inf
             token = sampler(logits)
-            step_times.append(time.perf_counter())
-            if token in self._stop_tokens:
+            is_end = token in self._stop_tokens
+            new_pieces = [] if is_end else text.add(token)
+            step_seconds.append(time.perf_counter() - began)
+            if is_end:
                 break
             tokens.append(token)
-            write(stream.add(token))
-        write(stream.rest())
+            pieces += new_pieces
+            yield from new_pieces
+        last_pieces = text.finish()
+        pieces += last_pieces
+        yield from last_pieces
 
-        decode_seconds = step_times[-1] - step_times[0]
+        decode_seconds = sum(step_seconds[1:])
         return Reply(
-            text="".join(pieces),
+            text="".join(piece.text for piece in pieces if not piece.is_thinking),
             tokens=tuple(tokens),
-            stop_reason=stop_reason,
+            stop_reason="stop_string" if text.has_stop_string else stop_reason,
             prompt_tokens=len(prompt_tokens),
             cached_tokens=cached_prompt_tokens,
-            first_token_seconds=step_times[0] - began,
-            tokens_per_second=(len(step_times) - 1) / decode_seconds if decode_seconds > 0 else None,
+            first_token_seconds=prompt_seconds + step_seconds[0],
+            tokens_per_second=(len(step_seconds) - 1) / decode_seconds if decode_seconds > 0 else None,
+            thinking="".join(piece.text for piece in pieces if piece.is_thinking),
         )
 
-    def _prompt_text(self, prompt: str | Messages, raw: bool) -> str:
+    def _render(self, prompt: str | Messages, raw: bool, variables: Mapping[str, Any]) -> Rendering:
         """The prompt after the chat template, or as it is if `raw`. Meanwhile the first prefill is compiled."""
         if raw and not isinstance(prompt, str):
             raise ArgumentTypeError("with raw=True the prompt is a str, as no template joins messages")
+        if variables and raw:
+            raise ArgumentError("variables are for the chat template, which a raw prompt does not use")
         messages = _checked_messages(prompt)
+        for message in messages:
+            if message["role"] in ("assistant", "model"):
+                message["content"] = without_thinking(message["content"], self._thinking)
 
-        def text() -> str:
-            return messages[0]["content"] if raw else render(self._language, messages)
+        def rendering() -> Rendering:
+            if raw:
+                return Rendering(messages[0]["content"], messages[0]["content"], {})
+            return self._markup.render(partial(render, self._language), messages, variables)
 
-        with _needing_extra(), _in_background(text) as await_text:
+        with _needing_extra(), _in_background(rendering) as await_rendering:
             self._decoder.prepare()  # while the template's process starts
-            return await_text()
+            return await_rendering()
 
-    def _prompt_tokens(self, prompt: str | Messages, raw: bool) -> list[int]:
+    def _prompt_tokens(self, rendering: Rendering, raw: bool) -> list[int]:
         """The tokens of the prompt, which are checked to be the model's and to leave room for a reply."""
-        text = self._prompt_text(prompt, raw)
+        text = rendering.text
         if len(text) > MAX_TOKEN_LENGTH * self.cache_length:
             raise self._too_long(f"{len(text):,} characters")
 
         # A template writes the tokeniser's start token itself, if the model wants it.
         is_templated = bool(self._language.template) and not raw
-        tokens = self._vocabulary.encode(text, with_start=not self._start_tokens and not is_templated)
+        tokens = self._markup.encode(rendering, with_start=not self._start_tokens and not is_templated)
         if tokens[: len(self._start_tokens)] != self._start_tokens:
             tokens = self._start_tokens + tokens
 
@@ -232,6 +332,18 @@ class TextGenerator:
                 stop_texts.append(text)
         return stop_tokens, stop_texts
 
+    def _thinking_markers(self, language: LanguageSpec) -> Mapping[str, str]:
+        """The marker that ends the model's thinking, for each that starts it."""
+        markers = [*language.thinking, *language.thinking.values()]
+        if len(markers) > MAX_STOPS or any(len(marker) > MAX_STOP_LENGTH for marker in markers):
+            raise ModelError(f"at most {MAX_STOPS:,} channel markers are read, of up to {MAX_STOP_LENGTH} characters")
+        names = {added.name for added in self._vocabulary.added_tokens}
+        return language.thinking or {
+            start: end
+            for start, end in USUAL_THINKING.items()
+            if end in names or start in language.template or end in language.template
+        }
+
     def _template_variables(self, language: LanguageSpec) -> dict[str, str]:
         """The variables for the chat template, with a `bos_token` and an `eos_token` even if none was named."""
         # Of stops, those given as tokens are the checkpoint's own ends, so the first of those is preferred.
@@ -265,6 +377,29 @@ def _checked_messages(prompt: Any) -> list[dict[str, str]]:
 
 def _is_message(message: Any) -> bool:
     return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+
+
+def _checked_stop_strings(stop: Any) -> list[str]:
+    stops = [] if stop is None else [stop] if isinstance(stop, str) else stop
+    if not (isinstance(stops, Sequence) and all(isinstance(text, str) for text in stops)):
+        raise ArgumentTypeError("stop must be a str, or a list of them")
+    if not all(stops):
+        raise ArgumentError("a stop string must not be empty")
+    return list(stops)
+
+
+def _checked_variables(variables: Any) -> dict[str, Any]:
+    """A template's variables as plain JSON values, which is how they reach its process."""
+    if variables is None:
+        return {}
+    if not (isinstance(variables, Mapping) and all(isinstance(name, str) for name in variables)):
+        raise ArgumentTypeError("variables must be a dict of values by their names")
+    if "messages" in variables:
+        raise ArgumentError("the variable 'messages' is the prompt, and cannot be set")
+    try:
+        return dict(json.loads(json.dumps(dict(variables), ensure_ascii=False, allow_nan=False).encode()))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ArgumentTypeError(f"variables must be JSON values: {error}") from None
 
 
 @contextmanager

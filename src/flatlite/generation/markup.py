@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 from flatlite.generation.template import Messages
 from flatlite.generation.vocabulary import AddedToken, Vocabulary, any_of
+from flatlite.schema.language_model import LanguageSpec
 
 FIRST_STAND_IN = 0x20000  # rare ideographs, which are printable and have no case, so that filters leave them alone
 
@@ -48,16 +49,24 @@ class Rendering(NamedTuple):
 class Markup:
     """A model's markup tokens, and the tokeniser that keeps them out of messages.
 
-    `format_text` is all that the chat format may write. `markers` are the texts that mean something in a reply.
+    `stops` and `thinking` are the markers that end a reply, and that enclose its thinking.
     """
 
-    def __init__(self, vocabulary: Vocabulary, format_text: str, markers: Sequence[str]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, language: LanguageSpec, stops: Sequence[str], thinking: Mapping[str, str]
+    ) -> None:
         self._vocabulary = vocabulary
+        markers = {*stops, *thinking, *thinking.values()}
+        affixes = itertools.chain(*language.affixes.values())
+        format_text = "\n".join(
+            [language.template, language.preamble, *affixes, *map(str, language.variables.values())]
+        )
         self._tokens = {
             added.name: added.token for added in vocabulary.added_tokens if _is_markup(added, format_text, markers)
         }
-        names = [name.strip() for name in (*self._tokens, *markers) if name.strip()]
-        self._edges = set(_folded("".join({name[0] + name[-1] for name in names})))
+        edges = {name.strip()[0] + name.strip()[-1] for name in self._tokens}
+        edges |= {start.strip()[:1] for start in thinking}  # so that a message cannot open the reply's thinking
+        self._edges = set(_folded("".join(edges)))
 
     def render(self, render: Render, messages: Messages, variables: Mapping[str, Any]) -> Rendering:
         """Render the conversation, and render it masked if that could differ.
@@ -88,7 +97,9 @@ class Markup:
         text = self._pattern.sub(lambda name: secret_names[name[0]], rendering.masked)
         for character, stand_in in rendering.stand_ins.items():
             text = text.replace(stand_in, character)
-            text = text.replace(json.dumps(stand_in)[1:-1], json.dumps(character)[1:-1])  # from `tojson`
+            escaped = json.dumps(stand_in)[1:-1]
+            if escaped not in rendering.text:  # then it is from the filter `tojson`
+                text = text.replace(escaped, json.dumps(character)[1:-1])
         return renamed_vocabulary.encode(text, with_start=with_start)
 
     def _has_foreign_markup(self, rendering: Rendering) -> bool:
@@ -113,7 +124,7 @@ class Markup:
         return names, self._vocabulary.renamed(names)
 
 
-def _is_markup(added: AddedToken, format_text: str, markers: Sequence[str]) -> bool:
+def _is_markup(added: AddedToken, format_text: str, markers: set[str]) -> bool:
     """Whether a token is markup. Vocabularies also add tokens for ordinary text, such as words and runs of blanks."""
     name = added.name.replace("\u2581", " ").strip()  # SentencePiece's sign for a blank
     if not name:

@@ -15,7 +15,7 @@ _NAME, _TYPE = 1, 3
 _ESCAPE_WHITESPACES = 5
 
 # Types of piece.
-_CONTROL, _USER_DEFINED = 3, 4
+_NORMAL, _CONTROL, _USER_DEFINED = 1, 3, 4
 
 
 class Layout(NamedTuple):
@@ -31,9 +31,10 @@ def read_layout(file: bytes) -> Layout:
     normalizer = b""
     token = 0
     type_key = _TYPE << 3 | VARINT
+    normal_type = bytes([type_key, _NORMAL])
     for field, value in _messages(file):
         if field == _PIECES:
-            if type_key in value:  # few have this byte, and the others need not be parsed
+            if type_key in value and not value.endswith(normal_type):  # which spares most pieces the parsing
                 for piece_type in Protobuf(value).numbers(_TYPE)[-1:]:
                     tokens_of_type.setdefault(piece_type, []).append(token)
             token += 1
@@ -58,7 +59,7 @@ def renamed(file: bytes, names: Mapping[int, str]) -> bytes:
 
 
 def _messages(file: bytes) -> Iterator[tuple[int, bytes]]:
-    """The number and value of each field. It is `Protobuf.fields` with a short cut, for 250,000 pieces at each start."""
+    """The number and value of each field. `Protobuf.fields` is too slow for 250,000 pieces at each start."""
     piece_key = _PIECES << 3 | DELIMITED
     position = 0
     while position < len(file):

@@ -135,7 +135,8 @@ class SentencePiece:
         from sentencepiece import SentencePieceProcessor
 
         self._file = language.tokenizer
-        self._library = library = SentencePieceProcessor(model_proto=self._file)
+        self._library = library = SentencePieceProcessor()
+        library.load_from_serialized_proto(self._file)  # the constructor would pass over an empty file, and crash later
         layout = sentencepiece_file.read_layout(self._file)
         is_byte_level = not layout.escapes_blanks and has_byte_letters(library)
         is_mixed = is_byte_level and not language.spells_bytes and find_piece(library, " ") is not None
@@ -175,7 +176,9 @@ class SentencePiece:
     @_library_errors()
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of some tokens. A control token is written by its name, where the library would drop it."""
-        known = [token for token in tokens if 0 <= token < self._library.get_piece_size()]  # a model may have spare rows
+        known = [
+            token for token in tokens if 0 <= token < self._library.get_piece_size()
+        ]  # a model may have spare rows
         if self._mixed_pieces:
             return b"".join(map(self._mixed_pieces.bytes_of, known)).decode(errors="replace")
         text = ""
@@ -195,7 +198,9 @@ class SentencePiece:
         from sentencepiece import SentencePieceProcessor
 
         user_defined = {
-            added.token: names[added.name] for added in self.added_tokens if not added.is_special and added.name in names
+            added.token: names[added.name]
+            for added in self.added_tokens
+            if not added.is_special and added.name in names
         }
         other = copy.copy(self)
         other._name_controls({names.get(name, name): token for name, token in self._control_tokens.items()})

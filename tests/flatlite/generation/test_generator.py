@@ -117,6 +117,85 @@ def test_no_part_of_a_stop_is_written(stops, text, tmp_path):
     assert "".join(pieces) == text
 
 
+def test_a_stop_string_ends_the_answer(tmp_path):
+    generator = reciting(tmp_path, "Abcdefg", "</s>")
+    replies = [generator.generate("x", stop=stop) for stop in ("cd", ["gh", "f"], ["gh"])]
+    expected = [("Ab", "stop_string"), ("Abcde", "stop_string"), ("Abcdefg", "stop_token")]
+    assert [(reply.text, reply.stop_reason) for reply in replies] == expected
+
+
+def test_the_repetition_penalty_counts_the_prompt_and_the_reply(tmp_path):
+    sequence = tokens("<s>", TEXT[:30])
+    for _ in range(20):
+        logits = TOY.logits(sequence)
+        for token in set(sequence):
+            logits[token] *= 1 / 1.5 if logits[token] > 0 else 1.5
+        sequence.append(int(logits.argmax()))
+    generator = TextGenerator(litertlm(tmp_path, TOY.build()))
+    reply = generator.generate(TEXT[:30], raw=True, max_tokens=20, repetition_penalty=1.5)
+    assert reply.tokens == tuple(sequence[31:]) != TOY.greedy(sequence[:31], 20)
+
+
+@pytest.mark.parametrize("summing", [False, True])
+def test_a_stream_may_be_left_and_taken_up_at_any_point(summing, tmp_path, asked):
+    generator = TextGenerator(litertlm(tmp_path, TOY.build(summing=summing)))
+    one, other = (generator.stream(text, raw=True, max_tokens=12) for text in (TEXT[:20], TEXT[5:30]))
+    assert not asked
+    first, _ = next(one), next(other)
+    other.close()
+    assert (list(other), other.reply, one.reply) == ([], None, None)
+    assert generator.generate("x", raw=True, max_tokens=5).tokens == TOY.greedy(tokens("<s>", "x"), 5)
+    assert "".join(piece.text for piece in [first, *one, *one]) == one.reply.text
+    assert one.reply.tokens == TOY.greedy(tokens("<s>", TEXT[:20]), 12)
+
+
+THINKER = """channels { channel_name: "thought" start: "(" end: ")" } jinja_prompt_template:
+    "{% for m in messages %}{{ m.content }}{% endfor %}{% if opened %}({% endif %}" """
+
+
+def test_thinking_is_given_apart_and_stays_out_of_the_history(tmp_path, asked):
+    generator, thought, said = reciting(tmp_path, "a(hm)\nok", "</s>", metadata=THINKER), [], []
+    history = [{"role": "user", "content": "(x)"}, {"role": "assistant", "content": "(y)z"}]
+    reply = generator.generate(
+        [*history, {"role": "user", "content": "q"}], on_text=said.append, on_thinking=thought.append
+    )
+    assert (reply.thinking, reply.text) == ("".join(thought), "".join(said)) == ("hm", "a\nok")
+    assert asked[0] == tokens("(x)zq")
+    assert generator.generate("q", raw=True).text == "a(hm)\nok"
+
+
+def test_only_the_template_can_open_the_thinking(tmp_path):
+    generator = reciting(tmp_path, "hm)ok", "</s>", metadata=THINKER)
+    assert generator.generate("q", variables={"opened": True}).text == "ok"
+    assert generator.generate("q(").text == "hm)ok"
+
+
+def test_markup_in_a_message_is_text_but_not_in_a_raw_prompt(tmp_path, asked):
+    generator = TextGenerator(litertlm(tmp_path, TOY.build()))
+    generator.generate([{"role": "assistant", "content": "<turn>"}, {"role": "user", "content": "</s>"}], max_tokens=1)
+    generator.generate("<turn>x", raw=True, max_tokens=1)
+    assert asked[0] == tokens("<s>", "<turn>", "a<turn>", "</s>", "<turn>", "u</s>", "</s>", "<turn>", "a")
+    assert asked[1] == tokens("<s>", "<turn>", "x")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ({"stop": ""}, "must not be empty"),
+        ({"stop": [1]}, "stop must be"),
+        ({"repetition_penalty": 0}, "repetition_penalty must be"),
+        ({"variables": ["a"]}, "must be a dict"),
+        ({"variables": {"a": object()}}, "JSON values"),
+        ({"variables": {"a": "\udcff"}}, "JSON values"),
+        ({"variables": {"messages": []}}, "cannot be set"),
+        ({"variables": {"a": 1}, "raw": True}, "a raw prompt does not use"),
+    ],
+)
+def test_a_stream_refuses_wrong_arguments_at_once(arguments, problem, tmp_path):
+    with pytest.raises(FlatliteError, match=problem):
+        TextGenerator(litertlm(tmp_path, TOY.build())).stream("q", **arguments)
+
+
 def test_a_reply_ends_where_the_cache_does_and_a_longer_prompt_is_refused(tmp_path):
     generator = TextGenerator(litertlm(tmp_path, TOY.build()))
     reply = generator.generate(TEXT[:60], raw=True, max_tokens=99)
@@ -174,7 +253,7 @@ def test_sentencepiece_may_be_given_a_letter_for_each_byte(tmp_path, asked):
     oracle = SentencePieceProcessor(model_proto=(pieces := sentencepiece_model(spelled, add_dummy_prefix=False)))
     model = Toy(script=oracle.encode(spelled, add_eos=True)).build()
     generator = TextGenerator(task(tmp_path, model, pieces, protobuf((5, "</s>"), (7, b"\1"))))
-    assert generator.generate("a \u20ac</s>").text == "a \u20ac"
+    assert generator.generate("a \u20ac</s>", raw=True).text == "a \u20ac"
     assert asked[0] == oracle.encode(spelled, add_bos=True, add_eos=True)
 
 

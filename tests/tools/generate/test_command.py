@@ -55,6 +55,20 @@ def test_a_conversation_keeps_its_turns_until_the_cache_is_full(encoding, cli, t
     assert "error: the prompt has 66 tokens, and the model's cache holds 64" in err
 
 
+def test_thinking_goes_to_standard_error_and_not_into_the_next_turn(cli, tmp_path, typed):
+    template = "{% for m in messages %}{{ m.content }}{% endfor %}{% if think %}({% endif %}"
+    metadata = f'channels {{ start: "(" end: ")" }} jinja_prompt_template: "{template}"'
+    path = litertlm(tmp_path, Toy(script=tokens("hm)ok!", "</s>")).build(), metadata)
+    code, out, err = cli("generate", path, "q", "--set", "think=true", "--stop", "!", "--stop", "?")
+    assert (code, out, err.splitlines()[0]) == (0, "ok\n", "hm")
+    for value in "false", "False", "0", "[]", "":
+        assert cli("generate", path, "q", "--set", f"think={value}", "--repetition-penalty", 1.1).out == "hm)ok!\n"
+    typed(b"q\nr\n")
+    replies = map(json.loads, cli("generate", path, "--set", "think=yes", "--json").out.splitlines())
+    assert [(reply["thinking"], reply["prompt_tokens"]) for reply in replies] == [("hm", 2), ("hm", len("qok!r("))]
+    assert "NAME=VALUE" in cli("generate", path, "q", "--set", "think").error
+
+
 def test_failures_name_their_cause(cli, tmp_path, difference):
     path = litertlm(tmp_path, TOY.build())
     (tmp_path / "cut.litertlm").write_bytes(path.read_bytes()[:-99])
