@@ -58,13 +58,17 @@ class MixedPieces:
     - A spelling, such as that of the first two bytes of an emoji. It is told from text by its name being taken.
     - A lossy name, which has U+FFFD. Only the first token of each such name has it. `_lost_bytes` recovers these.
 
-    `added` are the tokens outside BPE, whose pieces are always text.
+    The pieces of `added`, the tokens outside BPE, are known to be text, and those of `spelled` to be spellings.
     """
 
-    def __init__(self, library: Any, added: Collection[int]) -> None:
+    def __init__(self, library: Any, added: Collection[int], spelled: Collection[int]) -> None:
         self._library = library
         self._added = added
-        self._blank: int = library.piece_to_id(" ")
+        self._spelled = spelled
+        # The tokens of single bytes, such as the blank, lie together before those that BPE merged.
+        later_tokens = range(library.piece_to_id(" "), library.get_piece_size())
+        merged = (token for token in later_tokens if len(library.id_to_piece(token)) > 1)
+        self._first_merged = next(merged, later_tokens.stop)
 
     def bytes_of(self, token: int) -> bytes:
         piece = self._library.id_to_piece(token)
@@ -94,15 +98,15 @@ class MixedPieces:
         return self._longest_tokens(data[1:]) if data else []
 
     def _stored_bytes(self, token: int, piece: str) -> bytes:
-        is_spelling = token not in self._added and self._is_spelling(token, piece)
+        is_spelling = token in self._spelled or (token not in self._added and self._is_spelling(token, piece))
         return read_spelling(piece) if is_spelling else piece.encode()
 
     def _is_spelling(self, token: int, piece: str) -> bool:
         if piece.isascii() or not set(piece) <= _BYTE_OF_LETTER.keys():
             return False
         if len(piece) == 1:
-            # The tokens of single bytes lie together. Where a rare one is absent, its letter is free to name a text.
-            return abs(token - self._blank) < len(_LETTERS)
+            # A vocabulary may lack a rare byte, whose letter is then free to name a later token's text.
+            return token < self._first_merged or find_piece(self._library, spell(piece.encode())) is not None
         if piece.startswith(spell(b" ")):
             return True
         data = read_spelling(piece)

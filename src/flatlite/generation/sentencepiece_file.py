@@ -1,6 +1,6 @@
 """The parts of a SentencePiece model's file that its library does not show: the pieces' types and a few settings.
 
-The file is the protobuf message `ModelProto`. These functions take one that the library has accepted.
+The file is the protobuf message `ModelProto`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -44,6 +44,18 @@ def read_layout(file: bytes) -> Layout:
     return Layout(tokens_of_type[_CONTROL], tokens_of_type[_USER_DEFINED], escapes_blanks)
 
 
+def names_with_null(file: bytes) -> dict[int, str]:
+    """The pieces that have a null character, by their tokens."""
+    pieces = (value for field, value in _messages(file) if field == _PIECES)
+    names = {}
+    for token, piece in enumerate(pieces):
+        name_size, name_start = read_varint(piece, 1)  # the name is the first field
+        name = piece[name_start : name_start + name_size]
+        if 0 in name:
+            names[token] = name.decode()
+    return names
+
+
 def renamed(file: bytes, names: Mapping[int, str]) -> bytes:
     """The model with new names for these tokens, and without the samples by which the library would test it."""
     fields = []
@@ -62,7 +74,7 @@ def _messages(file: bytes) -> Iterator[tuple[int, bytes]]:
     """The number and value of each field. `Protobuf.fields` is too slow for 250,000 pieces at each start."""
     piece_key = _PIECES << 3 | DELIMITED
     position = 0
-    while position < len(file):
+    while position + 1 < len(file):
         key, size = file[position], file[position + 1]
         if key == piece_key and size < 0x80:
             position += 2

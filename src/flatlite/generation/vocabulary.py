@@ -135,9 +135,14 @@ class SentencePiece:
         from sentencepiece import SentencePieceProcessor
 
         self._file = language.tokenizer
+        layout = sentencepiece_file.read_layout(self._file)
+        # A byte-level vocabulary has a piece for the null byte. Later releases of the library take only its spelling.
+        with_null = {} if layout.escapes_blanks else sentencepiece_file.names_with_null(self._file)
+        if with_null:
+            spellings = {token: spell(name.encode()) for token, name in with_null.items()}
+            self._file = sentencepiece_file.renamed(self._file, spellings)
         self._library = library = SentencePieceProcessor()
         library.load_from_serialized_proto(self._file)  # the constructor would pass over an empty file, and crash later
-        layout = sentencepiece_file.read_layout(self._file)
         is_byte_level = not layout.escapes_blanks and has_byte_letters(library)
         is_mixed = is_byte_level and not language.spells_bytes and find_piece(library, " ") is not None
         self._spells_bytes = language.spells_bytes or (is_byte_level and not is_mixed)
@@ -150,7 +155,7 @@ class SentencePiece:
             AddedToken(token, library.id_to_piece(token), token in self._control_names)
             for token in (*controls, *layout.user_defined)
         ]
-        self._mixed_pieces = MixedPieces(library, {*controls, *layout.user_defined}) if is_mixed else None
+        self._mixed_pieces = MixedPieces(library, {*controls, *layout.user_defined}, with_null) if is_mixed else None
         self._start = [library.bos_id()] if library.bos_id() >= 0 else []
 
     def _name_controls(self, tokens: dict[str, int]) -> None:

@@ -51,7 +51,7 @@ def test_characters_that_span_tokens_come_out_whole(vocabulary, parts):
 
 
 def test_a_prompt_s_tokens_have_its_bytes(vocabulary):
-    text = "\u00e9t\u00e9 \u00f1\u0142\u010d \U0001f621\u4e2d a\n"
+    text = "\u00e9t\u00e9 \u00f1\u0142\u010d \U0001f621\u4e2d a\n\0"
     assert b"".join(TOKENS[token] for token in vocabulary.encode(text)) == text.encode()
 
 

@@ -112,6 +112,16 @@ def test_markup_that_the_normaliser_makes_is_spelled_out():
     assert (markup_in(tokens).count("<|go|>"), markup_in(usual).count("<|go|>")) == (1, 2)
 
 
+def test_added_tokens_outside_the_model_keep_their_numbers():
+    file = json.loads(TOKENIZERS["bpe"])
+    file["model"] = {"type": "BPE", "vocab": {word: id for id, word in enumerate(WORDS[len(NAMES) :])}, "merges": []}
+    for entry in file["added_tokens"]:
+        entry["id"] += len(file["model"]["vocab"])
+    tokens, usual, vocabulary = encoded(json.dumps(file).encode(), "<tool><table>")
+    assert vocabulary.decode(tokens) == vocabulary.decode(usual)
+    assert len(tokens) == len(usual) + len("<tool>") - 1
+
+
 def test_sentencepiece_reads_user_defined_pieces_as_its_library_does():
     tokenizer = TOKENIZERS["sentencepiece bpe"]
     tokens, _, _ = encoded(tokenizer, "a<b", render=lambda messages, _: f"<tool>{messages[0]['content']} <tool>c")
