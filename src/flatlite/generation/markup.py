@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from flatlite.generation.template import Messages
+from flatlite.generation.formats import Messages
 from flatlite.generation.vocabulary import AddedToken, Vocabulary, any_of
 from flatlite.schema.language_model import LanguageSpec
 
@@ -30,8 +30,9 @@ FIRST_STAND_IN = 0x20000  # rare ideographs, which are printable and have no cas
 
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 # Gemma's vocabulary, for one, has tokens for these. They are how it reads a web page, and are no markup.
+# <s> is left out, since it usually starts a sequence.
 _HTML_TAG = re.compile(
-    r"</?(a|b|blockquote|body|br|caption|code|div|em|footer|h[1-6]|html|i|iframe|img|li|ol|p|pre|s|span|strong|sub|sup"
+    r"</?(a|b|blockquote|body|br|caption|code|div|em|footer|h[1-6]|html|i|iframe|img|li|ol|p|pre|span|strong|sub|sup"
     r"|table|tbody|td|tfoot|th|thead|tr|u|ul)>"
 )
 

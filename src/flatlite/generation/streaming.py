@@ -115,8 +115,8 @@ class ThinkingSplitter:
 
 
 def without_thinking(text: str, markers: Mapping[str, str]) -> str:
-    """An earlier reply's answer alone. A start marker that is never closed is taken as part of the answer."""
-    if not any(start in text and end in text for start, end in markers.items()):
+    """An earlier reply's answer alone, if it opens with thinking. Any other text only speaks of the markers."""
+    if not any(text.lstrip().startswith(start) and end in text for start, end in markers.items()):
         return text
     pieces = ThinkingSplitter(markers).add(text, is_last=True)
     return "".join(piece.text for piece in pieces if not piece.is_thinking)

@@ -37,6 +37,6 @@ def test_a_reply_is_divided_the_same_way_by_tokens_of_any_size(prompt, written, 
     assert "".join(piece.text for piece in pieces if not piece.is_thinking) == answer
 
 
-def test_only_thinking_that_was_closed_leaves_the_history():
+def test_only_thinking_that_opens_a_reply_leaves_the_history():
     assert without_thinking("<think>hm</think>\n\nYes", THINK) == "Yes"
-    assert without_thinking("\nWrite <think> first", THINK) == "\nWrite <think> first"
+    assert without_thinking("\nWrite <think>, then </think>", THINK) == "\nWrite <think>, then </think>"
