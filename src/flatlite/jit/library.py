@@ -5,7 +5,6 @@ and the versions of the JIT and of LLVM. So a kernel that is cached is found wit
 """
 
 import ctypes
-import hashlib
 import os
 import sys
 import weakref
@@ -15,7 +14,9 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import llvmlite
+from blake3 import blake3
 
+from flatlite.base.digests import digest_of
 from flatlite.jit import disk_cache
 from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
@@ -152,7 +153,7 @@ def callable_at(address: int, target: Target) -> Callable[..., int]:
 
 
 def _digest(texts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
+    return digest_of("\0".join(texts))
 
 
 @cache
@@ -174,7 +175,7 @@ def source_version(module: str) -> str:
 @cache
 def _folder_digest(folder: str) -> str:
     """A hash of the contents of the files that lie directly in a folder."""
-    return _digest(map(_text, _files(folder)))
+    return _digest(map(_file_digest, _files(folder)))
 
 
 def _files(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -183,7 +184,6 @@ def _files(folder: str) -> Iterator[os.DirEntry[str]]:
         yield from sorted((entry for entry in entries if entry.is_file()), key=lambda entry: entry.name)
 
 
-def _text(entry: os.DirEntry[str]) -> str:
-    """A file's contents, in an encoding that accepts any bytes."""
-    with open(entry, encoding="latin-1") as file:
-        return file.read()
+def _file_digest(entry: os.DirEntry[str]) -> str:
+    with open(entry, "rb", buffering=0) as file:
+        return blake3(file.read()).hexdigest()
