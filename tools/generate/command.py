@@ -77,7 +77,7 @@ def generate(
     if prompt == "-":
         prompt = "\n".join(_piped_lines())
     elif prompt is not None:
-        prompt = re.sub(r"^ (?=-\.?\d)", "", prompt)  # the blank that kept a number from being an option
+        prompt = _as_typed(prompt)
     gc.set_threshold(GC_THRESHOLD)
     generator = TextGenerator(model, tokenizer, num_threads=threads)
 
@@ -92,7 +92,7 @@ def generate(
             seed=seed,
             raw=raw,
             variables=variables,
-            stop=stop,
+            stop=[_as_typed(text) for text in stop or []],
             repetition_penalty=repetition_penalty,
         )
         if json:
@@ -113,6 +113,11 @@ def generate(
     else:
         answer([*opening, {"role": "user", "content": prompt}])
     return 0
+
+
+def _as_typed(argument: str) -> str:
+    """An argument without the blank that kept a negative number from being an option."""
+    return re.sub(r"^ (?=-\.?\d)", "", argument)
 
 
 def _variable(setting: str) -> tuple[str, Any]:

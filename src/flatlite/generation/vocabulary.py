@@ -181,9 +181,8 @@ class SentencePiece:
     @_library_errors()
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of some tokens. A control token is written by its name, where the library would drop it."""
-        known = [
-            token for token in tokens if 0 <= token < self._library.get_piece_size()
-        ]  # a model may have spare rows
+        size = self._library.get_piece_size()
+        known = [token for token in tokens if 0 <= token < size]  # a model may have spare rows
         if self._mixed_pieces:
             return b"".join(map(self._mixed_pieces.bytes_of, known)).decode(errors="replace")
         text = ""

@@ -69,6 +69,11 @@ def test_thinking_goes_to_standard_error_and_not_into_the_next_turn(cli, tmp_pat
     assert "NAME=VALUE" in cli("generate", path, "q", "--set", "think").error
 
 
+def test_a_stop_string_may_be_a_negative_number(cli, tmp_path):
+    path = litertlm(tmp_path, Toy(script=tokens("x=-1;", "</s>")).build())
+    assert cli("generate", path, "q", "--stop", "-1").out == "x=\n"
+
+
 def test_failures_name_their_cause(cli, tmp_path, difference):
     path = litertlm(tmp_path, TOY.build())
     (tmp_path / "cut.litertlm").write_bytes(path.read_bytes()[:-99])
