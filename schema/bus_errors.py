@@ -11,13 +11,13 @@ load in a kernel, which holds no lock. Any other SIGBUS goes to the handler that
 import ctypes
 import mmap
 import os
-import signal
 import sys
-import threading
 import weakref
+from _thread import allocate_lock  # what `threading.Lock` is, without a millisecond to import that
 from functools import cache
 from typing import Protocol
 
+SIGBUS = 7
 SA_SIGINFO = 4
 MAP_FIXED = 0x10
 
@@ -56,7 +56,7 @@ class _SignalAction(ctypes.Structure):
 
 _protected = weakref.WeakKeyDictionary[Mapping, range]()  # the addresses of each
 _previous_action = _SignalAction()
-_installing = threading.Lock()
+_installing = allocate_lock()
 
 
 def can_protect() -> bool:
@@ -75,7 +75,7 @@ def protect(owner: Mapping, addresses: range) -> None:
 def _install() -> _SignalAction:
     """Set the handler, once. The cache keeps it alive."""
     action = _SignalAction(handler=_Handler(_on_bus_error), flags=SA_SIGINFO)
-    _libc().sigaction(signal.SIGBUS, ctypes.byref(action), ctypes.byref(_previous_action))
+    _libc().sigaction(SIGBUS, ctypes.byref(action), ctypes.byref(_previous_action))
     return action
 
 

@@ -7,15 +7,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ModelError
 from flatlite.base.frozen import Frozen
-from flatlite.schema.sparsity import Sparsity, densify
 from flatlite.schema.storage import dtype_of, unpack
+
+if TYPE_CHECKING:
+    from flatlite.schema.sparsity import Sparsity
 
 ABSENT = -1  # the tensor index of an omitted optional input
 
@@ -52,7 +54,7 @@ class Tensor(Frozen):
     shape_signature: Shape | None = None  # the shape with -1 for each size that may change
     is_variable: bool = False  # state that ops overwrite, and that lasts from one invoke to the next
     data: memoryview | None = None  # a constant's bytes as stored
-    sparsity: Sparsity | None = None
+    sparsity: "Sparsity | None" = None
     unreadable: str = ""  # why flatlite cannot give this constant's value, if it cannot
     stored: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -75,6 +77,8 @@ class Tensor(Frozen):
         if self.dtype == object and self.type != "STRING":
             raise ModelError(f"tensor {self.name!r} is a constant of type {self.type}, which flatlite does not support")
         if self.sparsity:
+            from flatlite.schema.sparsity import densify
+
             stored_values = unpack(self.data, self.type, self.sparsity.stored_count)
             values = densify(stored_values, self.sparsity, self.shape)
         else:

@@ -5,15 +5,13 @@ dense level of rows above a compressed level of columns.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.errors import ModelError
-
-if TYPE_CHECKING:  # importing it reads the schema
-    from flatlite.schema.wire.layout import Record
+from flatlite.schema.wire.layout import Record
 
 _DENSE, _COMPRESSED = 0, 1  # a level's format in the file
 
@@ -39,7 +37,7 @@ class Sparsity(NamedTuple):
     stored_count: int  # of values, one for each leaf
 
 
-def read_sparsity(record: "Record", shape: Shape) -> Sparsity:
+def read_sparsity(record: Record, shape: Shape) -> Sparsity:
     """Read a tensor's sparsity table, and check that every stored value falls within `shape`."""
     order = record.get("traversal_order", ())
     block_map = record.get("block_map", ())
@@ -68,7 +66,7 @@ def read_sparsity(record: "Record", shape: Shape) -> Sparsity:
     return Sparsity(order, block_map, tuple(levels), nodes)
 
 
-def _read_level(stored: "Record", size: int, parents: int, subject: str) -> Level:
+def _read_level(stored: Record, size: int, parents: int, subject: str) -> Level:
     """Read and check one level, along an axis of `size` and below `parents` nodes. `subject` names it in errors."""
     format = stored.get("format", _DENSE)
     if format == _DENSE:
@@ -90,7 +88,7 @@ def _read_level(stored: "Record", size: int, parents: int, subject: str) -> Leve
     return Level(size, segments, indices)
 
 
-def _index_vector(table: "Record | None") -> Array:
+def _index_vector(table: Record | None) -> Array:
     """A level's segments or indices as a read-only int32 array, in whichever width the file holds them."""
     values = np.array(table.get("values", ()) if table else (), np.int32)
     values.flags.writeable = False

@@ -1,12 +1,14 @@
 """Tensors and ops described in LiteRT's dictionaries."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from flatlite.base.arrays import Shape
 from flatlite.schema.model import ABSENT, Quantization, Subgraph, Tensor
-from flatlite.schema.sparsity import Sparsity
+
+if TYPE_CHECKING:
+    from flatlite.schema.sparsity import Sparsity
 
 Details = dict[str, Any]
 
@@ -59,7 +61,7 @@ def _quantization(quantization: Quantization) -> Details:
     }
 
 
-def _sparsity(sparsity: Sparsity) -> Details:
+def _sparsity(sparsity: "Sparsity") -> Details:
     """The `sparsity_parameters`. A level has the format 0 if it is dense, and 1 if it is compressed."""
     details: Details = {"traversal_order": np.array(sparsity.traversal_order, np.int32)}
     if sparsity.block_map:
