@@ -74,7 +74,6 @@ class Tuning(NamedTuple):
     nearest_weight_bytes: int = 24 * KB  # and up to this, in the L1 cache
     prefetch_bytes: int = 2 * KB  # how far ahead larger ones are asked for
     stream_prefetch_bytes: int = 1 * KB  # the same for each of several streams, which share the L1 cache
-    min_streamed_bytes: int = 64 * KB  # a product with one row reads larger weights as several streams
 
     # The tiles of other kernels.
     small_weight_rows: int = 4  # in a product with 2- or 4-bit weights

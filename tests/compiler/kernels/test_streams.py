@@ -22,21 +22,21 @@ def streams_used(cases, *arguments, **tuning):
 def test_channels_around_the_streams(cases, target, format):
     panel = best_tile(tuning_for(target), FLOAT_DOT, TYPICAL_EXTENT, 64 * target.lanes).vectors * target.lanes
     for channels in 3 * panel - 1, 3 * panel, 3 * panel + 1, 8 * panel + 3:
-        cases.dense(format, cases.input((1, 37), format.x), channels)
+        cases.dense(format, cases.input((1, 181), format.x), channels)
     assert max(streams_used(cases, target, weight_streams=3)) == 3
 
 
 def test_streams_with_taps_and_on_two_threads(cases, target):
     channels = 41 * target.lanes + 1
     for format in FLOAT, INT8[1]:
-        cases.convolution(format, cases.input((1, 2, 2, 5), format.x), channels, (2, 2), padding="VALID")
-    out = cases.dense(HYBRID[1], cases.input((1, 24)), channels)
+        cases.convolution(format, cases.input((1, 2, 2, 19), format.x), channels, (2, 2), padding="VALID")
+    out = cases.dense(HYBRID[1], cases.input((1, 72)), channels)
     cases.op("MUL", [out, cases.input(out.shape)])
     assert max(streams_used(cases, target, 2)) > 1
 
 
 def test_one_row_streams_the_weights_that_many_rows_packed(cases, target):
-    weights, bias, _ = cases.weights(FLOAT, None, (20 * target.lanes + 1, 48))
+    weights, bias, _ = cases.weights(FLOAT, None, (20 * target.lanes + 1, 96))
     for rows in 9, 1, 2:
-        cases.op("FULLY_CONNECTED", [cases.input((rows, 48)), weights, bias])
+        cases.op("FULLY_CONNECTED", [cases.input((rows, 96)), weights, bias])
     assert max(streams_used(cases, target)) > 1

@@ -157,9 +157,9 @@ def _matmul(tuning: Tuning, kind: MatMul, grid: Shape, views: list[View]) -> Spe
 
 
 def _streams(tuning: Tuning, kind: MatMul, grid: Shape, weight_bytes: int) -> int:
-    """How many panels a product reads at once: several if it has one pixel and large packed weights, and else 1."""
+    """How many panels a product reads at once: several if one pixel meets weights that may not be in cache, else 1."""
     is_one_pixel = statically_equal(grid[-3], 1) and statically_equal(grid[-2], 1)
-    if not is_one_pixel or weight_bytes <= tuning.min_streamed_bytes or kind.has_gaps:
+    if not is_one_pixel or weight_bytes <= tuning.cached_weight_bytes or kind.has_gaps:
         return 1
     panel_registers = kind.panel * np.dtype(kind.dot.total).itemsize // tuning.target.vector_bytes
     fitting = tuning.max_stream_totals // panel_registers
