@@ -46,6 +46,7 @@ class LanguageSpec:
     stops: tuple[Phrase, ...] = ()  # each ends a reply
     padding: Phrase = ()
     suppressed: tuple[int, ...] = ()  # tokens that are never generated
+    thinking: Mapping[str, str] = field(default_factory=dict)  # what ends the model's thinking, by what starts it
     template: str = ""  # in Jinja
     variables: Mapping[str, str] = field(default_factory=dict)  # for the template, such as bos_token
     prefers_parts: bool = False  # a template that takes either gets each text as a list of parts, not as a string
@@ -124,6 +125,7 @@ def _from_litert_lm(metadata: Protobuf) -> LanguageSpec:
         stops=tuple(map(phrase, metadata.messages(2))),
         padding=phrase(metadata.message(13)),
         suppressed=metadata.message(9).numbers(1),
+        thinking=_channels(metadata),
         template=metadata.string(7),
         prefers_parts=not _number(generic_model, 2),  # force_string_content
         answer_role=generic_model.string(1) or "assistant",
@@ -158,6 +160,12 @@ def _number(message: Protobuf, field_number: int) -> int:
 def _start_token(tokens: tuple[int, ...]) -> tuple[int, ...]:
     """The tokens that start a prompt. A negative number means that there is none."""
     return tuple(token for token in tokens if token >= 0)
+
+
+def _channels(metadata: Protobuf) -> dict[str, str]:
+    """The end marker of each channel, by its start marker. A channel holds text that is not part of the answer."""
+    markers = {channel.string(2): channel.string(3) for channel in metadata.messages(8)}
+    return {start: end for start, end in markers.items() if start.strip()}
 
 
 def _from_task(parameters: Protobuf) -> LanguageSpec:
