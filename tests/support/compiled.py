@@ -57,6 +57,7 @@ def load(model, target=HOST, threads=1, *, allocate=True, **arguments):
 def low_thresholds(**others):
     """Small graphs then take the paths of large ones: row tiles, forks and weights that do not stay in cache."""
     low = {"row_tile_bytes": 2048, "min_tiled_bytes": 1024, "fork_cost": 0, "cached_weight_bytes": 4096}
+    low["cached_graph_bytes"] = 0
     return mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**low, **others))
 
 

@@ -59,7 +59,7 @@ from flatlite.compiler.schedule.table import CallTable
 from flatlite.compiler.schedule.work import work_of_stages
 from flatlite.compiler.selection.packing import pack_weights
 from flatlite.compiler.selection.select import select
-from flatlite.compiler.tuning import Tuning, tuning_for
+from flatlite.compiler.tuning import Tuning, tuning_for, tuning_for_constants
 from flatlite.compiler.weights import WeightStore
 from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
@@ -67,6 +67,7 @@ from flatlite.jit.library import Code, load
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
 from flatlite.ops.graph import Node, Partition
+from flatlite.shapes.sizes import size_hint
 
 
 class Findings:
@@ -193,15 +194,18 @@ class Compiler:
         tasks = [task for node in partition.nodes for task in self._accepted.take(node)]
         self.observer.tasks("selection", tasks, partition.inputs, partition.outputs)
 
+        constants = {spec for node in partition.nodes for spec in node.inputs if spec and spec.value is not None}
+        tuning = tuning_for_constants(self.tuning, sum(size_hint(spec.nbytes) for spec in constants))
+
         findings = Findings()
-        for each in passes(self.tuning, self._store):
+        for each in passes(tuning, self._store):
             if isinstance(each, Rewrite):
                 tasks = run_pass(each.run, tasks, shared)
                 self.observer.tasks(each.name, tasks, partition.inputs, partition.outputs)
             else:
                 each.run(tasks, shared, findings)
 
-        items = list(schedule(tasks, findings.groups, self.tuning, self.threads))
+        items = list(schedule(tasks, findings.groups, tuning, self.threads))
         image, time_steps = self._assemble(items, findings.homes, shared)
         return image, time_steps, findings.updates
 

@@ -74,6 +74,7 @@ class Tuning(NamedTuple):
     nearest_weight_bytes: int = 24 * KB  # and up to this, in the L1 cache
     prefetch_bytes: int = 2 * KB  # how far ahead larger ones are asked for
     stream_prefetch_bytes: int = 1 * KB  # the same for each of several streams, which share the L1 cache
+    cached_graph_bytes: int = 2048 * KB  # of all a graph's constants, which then stay in cache from run to run
 
     # The tiles of other kernels.
     small_weight_rows: int = 4  # in a product with 2- or 4-bit weights
@@ -137,6 +138,13 @@ def tuning_for(target: Target) -> Tuning:
         max_stream_totals=target.registers - 4 if is_x86 else target.registers // 2,  # with more, LLVM spills them
         small_weight_vectors=target.registers // 8,
     )
+
+
+def tuning_for_constants(tuning: Tuning, constant_bytes: int) -> Tuning:
+    """The tuning for a graph with so many bytes of constants. From the cache, one stream of weights is the quickest."""
+    if constant_bytes <= tuning.cached_graph_bytes:
+        return tuning._replace(max_stream_totals=0)
+    return tuning
 
 
 def typical_extent(extent: int) -> int:

@@ -40,3 +40,10 @@ def test_one_row_streams_the_weights_that_many_rows_packed(cases, target):
     for rows in 9, 1, 2:
         cases.op("FULLY_CONNECTED", [cases.input((rows, 96)), weights, bias])
     assert max(streams_used(cases, target)) > 1
+
+
+def test_weights_that_stay_in_cache_are_one_stream(cases):
+    cases.dense(FLOAT, cases.input((1, 128)), 640)
+    with mock.patch.object(specialise, "bind", wraps=specialise.bind) as bind:
+        cases.check()
+    assert {call.kwargs.get("streams", 1) for call in bind.call_args_list} == {1}

@@ -74,7 +74,7 @@ def _pack_constant(tuning: Tuning, store: WeightStore, task: Task, kind: MatMul)
     has_few_rows = typical_extent(prod(pixels)) < tuning.min_widened_rows
     stays_narrow = has_few_rows or plain.bytes_touched() > tuning.max_widened_bytes
     # One row streams large weights from several panels at once. So it takes the narrower panel that suits many rows.
-    is_streamed = rows == 1 and plain.bytes_touched() > tuning.cached_weight_bytes
+    is_streamed = rows == 1 and tuning.max_stream_totals > 0 and plain.bytes_touched() > tuning.cached_weight_bytes
     preferred = Packing(
         panel=best_tile(tuning, dot, TYPICAL_EXTENT if is_streamed else rows, channels).vectors * lanes,
         dtype=_narrowest_type(tuning, plain, dot) if stays_narrow else dot.w,
