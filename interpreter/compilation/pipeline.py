@@ -2,6 +2,7 @@
 
 `plan` runs it. `build` first tries two short cuts: the disk cache, which serves a warm start, and a template, which
 serves a new size along an axis that varies. `execute.binding.build_program` then gives the result its memory.
+A warm start needs none of the stages, so each is imported where it runs.
 """
 
 import warnings
@@ -10,9 +11,8 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from flatlite.base.errors import FlatliteError
-from flatlite.interpreter.compilation.compiled_graph import CompiledGraph, assemble, compile_piece, kept_tensors
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.compilation.context import BuildContext
-from flatlite.interpreter.compilation.partition import NUMPY, assign_nodes, split_graph
 from flatlite.interpreter.compilation.request import EntryRequest, PartitionRequest, Request
 from flatlite.interpreter.compilation.template_cache import TemplateCache
 from flatlite.interpreter.delegates.contract import Delegate
@@ -64,6 +64,9 @@ def compile_graph(
     context: BuildContext, graph: Graph, delegates: Sequence[Delegate], *, keep: Collection[int] = (), depth: int = 0
 ) -> CompiledGraph:
     """Partition a prepared graph and compile its pieces. `depth` is the number of dynamic partitions around it."""
+    from flatlite.interpreter.compilation.assembly import assemble, compile_piece, kept_tensors
+    from flatlite.interpreter.compilation.partition import assign_nodes, split_graph
+
     kept = kept_tensors(graph, keep)
     assignments = assign_nodes(graph, delegates, depth)
     pieces = [compile_piece(piece) for piece in split_graph(graph, assignments, kept, depth)]
@@ -106,6 +109,8 @@ def _disk_cache_key(context: BuildContext, request: Request) -> str | None:
 
 def _can_be_stored(context: BuildContext, compiled: CompiledGraph) -> bool:
     """Whether the compiled graph is complete by itself, and worth keeping."""
+    from flatlite.interpreter.compilation.partition import NUMPY
+
     # Only preparing a graph sets up its resources, its NumPy ops, and those that a package supplies.
     has_numpy_ops = bool(compiled.dynamic) or NUMPY in compiled.backends.values()
     if has_numpy_ops or context.has_resources or not context.has_only_built_in_ops:

@@ -1,11 +1,13 @@
 """What there is to build: a subgraph that a user runs, or a dynamic partition, for certain input shapes."""
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flatlite.base.arrays import Shape
-from flatlite.interpreter.compilation.partition import DynamicPartition
 from flatlite.ops.contract import Spec
+
+if TYPE_CHECKING:
+    from flatlite.interpreter.compilation.partition import DynamicPartition
 
 InputShapes = Mapping[int, Shape]  # by the tensor's index. An extent may be a SymInt
 
@@ -28,7 +30,7 @@ class EntryRequest(NamedTuple):
 class PartitionRequest(NamedTuple):
     """A dynamic partition, for the inputs that have arrived during a run."""
 
-    partition: DynamicPartition
+    partition: "DynamicPartition"
     shapes: InputShapes
     size_values: Mapping[int, Spec]  # the inputs whose values are shapes, as constants
 

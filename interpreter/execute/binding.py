@@ -5,11 +5,11 @@ shapes that arrive. That is why `DynamicStep` lies here, beside the functions th
 """
 
 from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING
 
 from flatlite.base.arrays import Array, Shape
 from flatlite.interpreter.compilation.compiled_graph import CompiledGraph, Part
 from flatlite.interpreter.compilation.context import BuildContext
-from flatlite.interpreter.compilation.partition import DynamicPartition
 from flatlite.interpreter.compilation.pipeline import build
 from flatlite.interpreter.compilation.request import PartitionRequest, Request
 from flatlite.interpreter.delegates.contract import Executable
@@ -21,7 +21,11 @@ from flatlite.interpreter.execute.state import SubgraphState
 from flatlite.interpreter.memory.arena import Arena
 from flatlite.jit.memory import side_by_side
 from flatlite.ops.contract import Spec
+from flatlite.ops.graph import Node
 from flatlite.shapes.sizes import varying_where_different
+
+if TYPE_CHECKING:
+    from flatlite.interpreter.compilation.partition import DynamicPartition
 
 
 def build_program(
@@ -78,7 +82,7 @@ def _step_for(context: BuildContext, part: Part, arrays: Arrays, state: Subgraph
     if isinstance(part, Executable):
         bound = part.bind(arrays)
         return bound if isinstance(bound, Step) else OpaqueStep(bound)
-    if isinstance(part, DynamicPartition):
+    if not isinstance(part, Node):
         return DynamicStep(context, part, arrays)
     if part.prepare_later:
         from flatlite.interpreter.execute.late_step import LateStep  # few models need it
@@ -105,7 +109,7 @@ def _memory_for_inputs(context: BuildContext, compiled: CompiledGraph) -> dict[i
 class DynamicStep(Step):
     """A dynamic partition: ops that follow a shape which depends on the data, with a program for each set of shapes."""
 
-    def __init__(self, context: BuildContext, dynamic: DynamicPartition, arrays: Arrays) -> None:
+    def __init__(self, context: BuildContext, dynamic: "DynamicPartition", arrays: Arrays) -> None:
         self._context = context
         self._dynamic = dynamic
         self._arrays = arrays

@@ -140,5 +140,6 @@ print(*sys.modules.keys() - before)
 """
     for _ in range(2):
         loaded = subprocess.check_output([sys.executable, "-c", program, path], text=True).split()
-    ours = "schema.reader schema.wire.layout ops.registry ops.user ops.evaluate interpreter.prepare.graph"
+    ours = """schema.reader schema.wire.layout ops.registry ops.user ops.evaluate interpreter.prepare.graph
+        interpreter.compilation.partition"""
     assert not {"hashlib", "pathlib", "threading", *(f"flatlite.{name}" for name in ours.split())} & set(loaded)
