@@ -203,7 +203,7 @@ def test_attention_shows_its_scoring_and_keeps_no_scores():
         float_softmax(whole(scaled), whole(weights), 1.0),
         matmul(FLOAT_DOT, whole(weights), whole(x).transpose((1, 0)), zero, whole(out), result()),
     ]
-    verify(tasks := drop_unused(fuse_attention(TUNING, tasks, {x, out}), {x, out}), [x], [out])
+    verify(tasks := drop_unused(fuse_attention(AVX2, tasks, {x, out}), {x, out}), [x], [out])
     after = """
         attention, scored by square over [3, 2]
           source t0 float32[3:2, 2:0, 2:1]
