@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -27,7 +28,7 @@ def language(content):
 
 def test_the_sections_are_what_the_builder_was_given(content):
     expected = LanguageSpec(tokenizer_json().encode(), start="<s>", stops=((2,),), template=CHAT)
-    expected = expected._replace(prefers_parts=True, is_litert_lm=True)
+    expected = replace(expected, prefers_parts=True, is_litert_lm=True)
     assert language(content) == (expected, {"tf_lite_prefill_decode": "tf_lite_prefill_decode"})
     assert load(content).run(floats([1, 2, 3]))["y"].tolist() == [[4, 6, 8]]
 
