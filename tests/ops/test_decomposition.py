@@ -8,7 +8,7 @@ import pytest
 
 import flatlite
 from flatlite import Interpreter, ModelBuilder, OpError
-from flatlite.interpreter.compilation import context
+from flatlite.interpreter.compilation.context import BuildContext
 from flatlite.interpreter.delegates.onnxruntime import OnnxRuntime
 from flatlite.tools.cli import exit_code
 from tests.support.flex_layers import add_flex, run_flex
@@ -47,7 +47,7 @@ def test_shape_arithmetic_folds_and_is_planned_once_for_varying_sizes(monkeypatc
     for batch in 1, 9:
         check(interpreter, batch)
         assert interpreter.backends() == ["folded"] * 7 + ["native"] * 4
-    monkeypatch.delattr(context, "prepare_entry")
+    monkeypatch.delattr(BuildContext, "prepare")
     check(interpreter, 11)
 
 
