@@ -1,3 +1,4 @@
+import inspect
 import pickle
 from dataclasses import FrozenInstanceError, field, replace
 
@@ -30,3 +31,11 @@ def test_it_behaves_as_a_frozen_dataclass():
 def test_wrong_arguments_are_refused(values, named):
     with pytest.raises(TypeError, match="Point"):
         Point(*values, **named)
+
+
+def test_its_signature_shows_its_fields():
+    class Pair(Frozen):
+        left: int
+        right: int = 2
+
+    assert str(inspect.signature(Pair)) == "(left: int, right: int = 2)"

@@ -5,6 +5,7 @@ the classes share theirs.
 """
 
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from inspect import Parameter, Signature
 from typing import Any, ClassVar, dataclass_transform
 
 
@@ -13,10 +14,13 @@ class Frozen:
     """Each subclass behaves as under `@dataclass(frozen=True, eq=False)`: it is immutable, and equal only to itself."""
 
     _fields: ClassVar[dict[str, Field[Any]]]
+    __signature__: ClassVar[Signature]  # what `help` and `inspect` show in place of the shared `__init__`'s
 
     def __init_subclass__(cls) -> None:
         record: Any = dataclass(cls, init=False, repr=False, eq=False)
         cls._fields = {each.name: each for each in fields(record)}
+        if "__init__" not in vars(cls):
+            cls.__signature__ = Signature([_parameter(each) for each in cls._fields.values()])
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         own = vars(self)
@@ -44,3 +48,11 @@ class Frozen:
 
     def __delattr__(self, name: str) -> None:
         raise FrozenInstanceError(f"cannot delete field {name!r}")
+
+
+def _parameter(declared: Field[Any]) -> Parameter:
+    """The constructor's parameter for a field."""
+    default = Parameter.empty if declared.default is MISSING else declared.default
+    if declared.default_factory is not MISSING:
+        default = declared.default_factory()
+    return Parameter(declared.name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=declared.type)
