@@ -150,14 +150,20 @@ def _plan_by_template(context: BuildContext, request: Request, templates: Templa
 
 def why_planned_for_each_shape(context: BuildContext, request: EntryRequest) -> str | None:
     """Why no template can serve the sizes that vary in a request. None if one can, or if its shapes are not valid."""
-    from flatlite.interpreter.compilation import templates
-
+    reason = _obstacle_to_tracing(context, request) or _why_tracing_fails(context, request)
+    if reason is None:
+        return None
     try:
         context.prepare(request.subgraph_index, {index: Spec(shape) for index, shape in request.shapes.items()})
     except FlatliteError:
         return None
-    if obstacle := _obstacle_to_tracing(context, request):
-        return obstacle
+    return reason
+
+
+def _why_tracing_fails(context: BuildContext, request: EntryRequest) -> str | None:
+    """Trace the request, and give what ended the trace early, if anything did."""
+    from flatlite.interpreter.compilation import templates
+
     try:
         _trace(context, request, _varying_sizes(request))
     except GraphBreak as graph_break:
