@@ -31,9 +31,9 @@ class Variable:
         self.layouts: set[tuple[Shape, np.dtype[Any]]] = set()  # those of the reads and assignments prepared so far
         self.is_being_restored = False  # from a checkpoint, which must not change its shape or dtype
         self._array: Array = np.zeros(0)
-        self._assigned = np.zeros(1, bool)  # an array, so that generated code can keep it too
+        self._assigned = np.zeros(1, bool)  # an array, so that generated code can read and set it by address
         self._is_pinned = False
-        self._is_tracked = True  # whether generated code does so
+        self._is_tracked = True  # whether every assignment sets `_assigned`, even one in generated code
 
     @property
     def has_value(self) -> bool:

@@ -50,7 +50,7 @@ class HybridSparseOutputFullyConnected(NamedTuple):
 
 def _checked_rows(lookup: Array, weights: Array) -> Array:
     """The lookup as [batch or 1, candidates]. Each of its rows must be one of the weights'."""
-    rows = np.atleast_2d(lookup) if lookup.ndim <= 2 else lookup.reshape(1, 1)
+    rows = lookup if lookup.ndim == 2 else lookup.reshape(1, 1)
     outside = rows[(rows < 0) | (rows >= len(weights))]
     if outside.size:
         raise OpError(f"row {outside[0]} is outside 0..{len(weights) - 1}")

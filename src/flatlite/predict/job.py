@@ -124,7 +124,7 @@ class Job:
             if len(windows) == 1:
                 arrays[port] = scores[port] = windows[0]
                 continue
-            arrays[port] = join_runs(port.name, windows)
+            arrays[port] = _joined_windows(port.name, windows)
             if port.dtype.kind == "f" or port.scale is not None:
                 scores[port] = np.asarray(np.mean(windows, axis=0, dtype=np.float32))
             else:  # plain integers may be class numbers, whose mean means nothing
@@ -203,8 +203,8 @@ def _uses_threshold(answer: Answer | None, rankings: Mapping[Port, Any]) -> bool
     return any(port.shape[-1:] == (1,) and "share" in ranking[0] for port, ranking in rankings.items())
 
 
-def join_runs(name: str, parts: Sequence[Array]) -> Array:
-    """One output of several runs as one array: joined on its batch axis of 1 if it has one, or else on a new axis."""
+def _joined_windows(name: str, parts: Sequence[Array]) -> Array:
+    """One output of all windows as one array: joined on its batch axis of 1 if it has one, or else on a new axis."""
     if len({part.shape for part in parts}) > 1:
         raise ArgumentError(f"output {name!r} has another shape for each window, so they cannot be joined")
     if parts[0].shape[:1] == (1,):

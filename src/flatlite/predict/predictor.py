@@ -123,11 +123,15 @@ class Predictor:
         else:
             is_written_out = isinstance(value, list | tuple | int | float)  # so its dtype is nobody's choice
             return {**given, port: Given("the array", Numbers(_as_array(value), is_text=is_written_out))}
-        is_only_input = not given and port is endpoint.inputs[0]
-        return assign_sources([(None if is_only_input else port, source)], endpoint.inputs, notes, given)
+        is_first_input = not given and port is endpoint.inputs[0]
+        named_port = None if is_first_input else port  # only a file with no input named may fill several
+        return assign_sources([(named_port, source)], endpoint.inputs, notes, given)
 
     def _refuse_preprocessed(self, given: Mapping[Port, Given]) -> None:
-        """Refuse an array that is no picture's pixels, where no boxes would otherwise pass for none found."""
+        """Refuse an array that is not pixels, for an input that takes colour pictures.
+
+        No boxes are decoded for such an array, and the empty list would read as "nothing was found".
+        """
         for port, (origin, value) in given.items():
             if isinstance(value, Numbers) and is_shaped_for_pictures(port) and channels_of(port) == 3:
                 raise ArgumentError(
@@ -169,7 +173,7 @@ def _as_array(value: "ArrayLike") -> Array:
 
 
 def _as_wav(samples: Array, rate: int) -> bytes:
-    """Sound as a file, so that it is mixed, resampled and cut into windows just as a file is. No bit is lost."""
+    """Sound as a file, so that it is mixed, resampled and cut into windows just as a file is."""
     if samples.dtype not in (np.float32, np.float64, np.int16, np.int32):
         raise ArgumentError(f"sound is floats from -1 to 1, or int16 or int32, not {samples.dtype}")
     has_channels_last = samples.ndim == 2 and 0 < samples.shape[1] <= min(len(samples), MAX_CHANNELS)
