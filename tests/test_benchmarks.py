@@ -13,6 +13,7 @@ from benchmarks import models
 from benchmarks.processes import ROOT
 from benchmarks.report import cpu_name
 from tests.support import emulated
+from tests.support.language_models import Toy, litertlm
 
 PAGE = (ROOT / "docs" / "performance.md").read_text("utf-8")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads memory from /proc")
@@ -83,6 +84,12 @@ def test_primitives():
 @needs_linux
 def test_transformers():
     assert len(table("transformers", "--threads", 1, "--tokens", 1, "--turns", 1)) == 1
+
+
+@pytest.mark.slow
+def test_first_token(tmp_path):
+    printed = run("first_token", litertlm(tmp_path, Toy().build()), "--turns", 1)
+    assert re.findall(r"\| (.+) \| [\d.]+ \|", printed) == ["TextGenerator", "flatlite generate"]
 
 
 @pytest.mark.slow

@@ -142,8 +142,10 @@ _LOADED: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
 
 def _renew_locks() -> None:
     """Give each model a new lock after a fork. One that another thread held would never be released in the child."""
-    for loaded in _LOADED:
-        loaded.lock = RLock()
+    models = list(_LOADED)
+    renewed = {loaded.lock: RLock() for loaded in models}  # a derived model shares its lock with the original
+    for loaded in models:
+        loaded.lock = renewed[loaded.lock]
 
 
 if hasattr(os, "register_at_fork"):

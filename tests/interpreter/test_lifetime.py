@@ -66,6 +66,16 @@ def test_a_fork_works_even_while_another_thread_is_running():
     assert answer.value == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_derived_model_still_shares_its_lock_after_a_fork():
+    original = load(one_op("ABS", [1]))._loaded
+    derived = original.derived(original.model, "the same")
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(derived.lock is not original.lock))
+    child.start()
+    child.join(10)
+    assert child.exitcode == 0
+
+
 @pytest.mark.parametrize(
     ("value", "error"), [(-1, flatlite.OpError), (-2, flatlite.LimitError), (-3, KeyboardInterrupt)]
 )

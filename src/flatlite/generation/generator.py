@@ -275,13 +275,10 @@ class TextGenerator:
             if message["role"] in ("assistant", "model"):
                 message["content"] = without_thinking(message["content"], self._thinking)
 
-        def rendering() -> Rendering:
-            if raw:
-                return Rendering(messages[0]["content"], messages[0]["content"], {})
-            return self._markup.render(partial(render, self._language, sandbox=self._sandbox), messages, variables)
-
+        if raw:
+            return Rendering(messages[0]["content"], messages[0]["content"], {})
         with _needing_extra():
-            return rendering()
+            return self._markup.render(partial(render, self._language, sandbox=self._sandbox), messages, variables)
 
     def _prompt_tokens(self, rendering: Rendering, raw: bool) -> list[int]:
         """The tokens of the prompt, which are checked to be the model's and to leave room for a reply."""
