@@ -42,6 +42,8 @@ class Dot(NamedTuple):
     accumulates: bool = True  # whether the instruction also adds to the total
 
 
+BFLOAT16 = "uint16"  # NumPy has no such type, so a bfloat16 is held as its bits
+
 FLOAT_DOT = Dot("float32", "float32", "float32")
 DOUBLE_DOT = Dot("float64", "float64", "float64")
 
@@ -67,6 +69,7 @@ class Target(NamedTuple):
     registers: int  # for vectors
     word_dot: Dot  # for 16-bit operands
     byte_dot: Dot | None = None  # for 8-bit ones, where the CPU has an instruction that cannot saturate
+    float_dot: Dot = FLOAT_DOT  # for products of float32 tensors. Only `in_bfloat16` gives another
     has_masks: bool = False  # whether loads and stores of part of a vector are cheap
 
     @property
@@ -121,6 +124,16 @@ TARGETS = (
         word_dot=_word_dot("llvm.x86.avx2.pmadd.wd"),
     ),
     Target(
+        name="neon-i8mm",
+        family="neon",
+        machine="aarch64",
+        features="neon dotprod i8mm",
+        vector_bytes=16,
+        registers=32,
+        word_dot=Dot("int16", "int16", "int32"),
+        byte_dot=_byte_dot("int8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+    ),
+    Target(
         name="neon-dot",
         family="neon",
         machine="aarch64",
@@ -150,3 +163,17 @@ TARGETS = (
     ),
 )
 GENERIC = TARGETS[-1]
+
+# The targets whose CPUs may have a bfloat16 dot product: the feature that tells, and the instruction.
+_BFLOAT16_DOTS = {
+    "avx512-vnni": ("avx512bf16", Dot(BFLOAT16, BFLOAT16, "float32", 2, "llvm.x86.avx512bf16.dpbf16ps.512")),
+    "neon-i8mm": ("bf16", Dot(BFLOAT16, BFLOAT16, "float32", 2, "llvm.aarch64.neon.bfdot.v4f32.v8bf16")),
+}
+
+
+def in_bfloat16(target: Target) -> Target:
+    """The variant of a target whose float products take bfloat16 operands, or the target itself if it has none."""
+    if target.name not in _BFLOAT16_DOTS:
+        return target
+    feature, dot = _BFLOAT16_DOTS[target.name]
+    return target._replace(features=f"{target.features} {feature}", float_dot=dot)
