@@ -19,6 +19,7 @@ test: $(VENV)/.test
 
 # The slow sweeps too, and every other target's kernels, emulated where this CPU lacks their instructions.
 test-all: test
+	command -v qemu-aarch64 || tests/platforms/fetch-qemu.sh || echo "Without qemu-user, neon-i8mm is not emulated."
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/.dev

@@ -21,7 +21,7 @@ class InstructionCounter:
 
     def __init__(self, machine: str) -> None:
         self.count = 0
-        cpu = emulated.cpu(machine)
+        cpu = emulated.cpu("x86" if machine == "x86_64" else "arm")
         if machine == "x86_64":
             cpu.hook.after_execution = self._count_instruction
         else:

@@ -39,11 +39,11 @@ def pretend(monkeypatch):
         monkeypatch.setattr(host, "MACHINE", machine)
         monkeypatch.setattr(host, "_x86_features", lambda: set(features.split()))
         monkeypatch.setattr(host, "_other_features", lambda: set(features.split()))
-        runnable_targets.cache_clear()
+        host._features.cache_clear()
 
     monkeypatch.delenv("FLATLITE_TARGET", raising=False)
     yield cpu
-    runnable_targets.cache_clear()
+    host._features.cache_clear()
 
 
 @pytest.mark.parametrize(

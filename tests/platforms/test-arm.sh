@@ -1,39 +1,24 @@
 #!/usr/bin/env bash
-# Run the kernel tests as Arm code under qemu-user, on CPU models with and without the dot product.
+# Run the kernel tests as Arm code under qemu-user, on CPU models with i8mm, with the dot product, and with neither.
 #
 #     tests/platforms/test-arm.sh [--short] [MODEL.tflite ...]
 #
 # --short is the selection that CI runs.
 # Each model that is named must also run natively there, and give the same bytes as on this machine.
-# It needs a Debian host and $PYTHON with flatlite's test packages, but no root: all that it fetches stays in build/arm.
+# It needs a Debian host and $PYTHON with flatlite's test packages, but no root: all that it fetches stays in build/.
 set -euo pipefail
 
 repo=$(cd "$(dirname "$0")/../.." && pwd)
 home=$repo/build/arm
 python=${PYTHON:-python3}
 
-# Unpack Debian packages of one architecture, with all that they depend on, into a folder of that name.
-unpack() {
-    local architecture=$1 state=$home/apt-$1
-    shift
-    mkdir -p "$state/lists/partial" "$state/archives/partial"
-    local apt=(
-        apt-get -qq -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture"
-        -o "Dir::State=$state" -o Dir::State::status=/dev/null -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)"
-    )
-    "${apt[@]}" update || true  # a third party's list may be out of reach; the next line fails if Debian's was
-    "${apt[@]}" install --download-only --no-install-recommends "$@"
-    for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$home/$architecture"; done
-    rm -r "$state"
-}
-
-host=$(dpkg --print-architecture)
+source "$repo/tests/platforms/debian.sh"
+"$repo/tests/platforms/fetch-qemu.sh"
 root=$home/arm64
 unset PYTHONDONTWRITEBYTECODE  # or each process compiles every module that it imports
 if ! [[ $home/ready -nt $0 && $home/ready -nt $repo/pyproject.toml ]]; then
     rm -rf "$home"
-    unpack "$host" qemu-user-static
-    unpack arm64 python3-minimal libpython3-stdlib libstdc++6
+    unpack "$root" arm64 python3-minimal libpython3-stdlib libstdc++6
     [ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
     version=$(basename "$(readlink "$root/usr/bin/python3")")
     # The same releases as here, so that a difference can only come from the CPU.
@@ -48,23 +33,32 @@ fi
 # OpenBLAS's kernels for the Cortex-A53 read past a matrix, into the tests' guard pages, so NumPy gets its plain ones.
 on_arm() {
     OPENBLAS_CORETYPE=ARMV8 PYTHONHOME=$root/usr PYTHONPATH=$repo/src:$home/site FLATLITE_CACHE_DIR=$home/cache \
-        "$home/$host/usr/bin/qemu-aarch64-static" -cpu "$cpu" -L "$root" "$root/usr/bin/python3" -s -P "$@"
+        "$repo/build/qemu/qemu-aarch64-static" -cpu "$cpu" -L "$root" "$root/usr/bin/python3" -s -P "$@"
 }
 
 tests=(compiler/kernels compiler/test_running.py jit/test_memory_access.py)
 if [ "${1:-}" = --short ]; then
     shift
-    # `make test` runs Arm's instructions in Unicorn. Only here are they detected, linked and run on real threads.
+    # `make test-all` runs Arm's instructions too. Only here are they detected, linked and run on real threads.
     tests=(compiler/test_running.py::test_a_fault_on_any_thread_is_reported jit/test_memory_access.py::test_saturating_stores)
     set -- "$repo/examples/digits_int8.tflite" "$@"
 fi
 
+# Of these CPUs, only the one with i8mm has bfloat16.
+detection='
+import sys
+from flatlite.jit import host
+
+assert host.chosen_target().name == sys.argv[1], host.chosen_target().name
+assert ("bf16" in host._features()) == (sys.argv[1] == "neon-i8mm"), host._features()
+'
+
 unset FLATLITE_TARGET
 expected=$("$python" "$repo/tests/platforms/output_digests.py" "$@")
-for pair in neoverse-n1:neon-dot cortex-a53:neon-plain; do
+for pair in max,sve=off,pauth=off:neon-i8mm neoverse-n1:neon-dot cortex-a53:neon-plain; do
     cpu=${pair%:*} target=${pair#*:}
     echo "== $cpu"
-    on_arm -c "from flatlite.jit.host import chosen_target as t; assert t().name == '$target', t().name"
+    on_arm -c "$detection" "$target"
     on_arm -m pytest -q -p no:cacheprovider -k "$target or test_integers_do_not_depend or test_a_fault_on_any_thread" \
         "${tests[@]/#/$repo/tests/}"
     found=$(on_arm "$repo/tests/platforms/output_digests.py" "$@")

@@ -7,7 +7,7 @@ import os
 import sys
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from flatlite.base.errors import DelegateError
 from flatlite.jit.kernel_spec import bind
@@ -31,6 +31,7 @@ X86_FEATURES = {
     "avx512vl": (7, 0, EBX, 31),
     "avx512vnni": (7, 0, ECX, 11),
     "avxvnni": (7, 1, EAX, 4),
+    "avx512bf16": (7, 1, EAX, 5),
 }
 OSXSAVE_BIT = 27  # of ECX at leaf 1: the system has turned XGETBV on
 
@@ -38,21 +39,34 @@ OSXSAVE_BIT = 27  # of ECX at leaf 1: the system has turned XGETBV on
 AVX_STATE = 0x06
 AVX512_STATE = 0xE6
 
-# How Linux, and then Windows, tell of Arm's dot product.
 AT_HWCAP = 16
-HWCAP_ASIMDDP = 1 << 20
-PF_ARM_V82_DP = 43
+AT_HWCAP2 = 26
 
 
-@cache
+class ArmFeature(NamedTuple):
+    """How each system tells of one of Arm's optional features."""
+
+    linux_entry: int  # of the auxiliary vector
+    linux_bit: int
+    windows_number: int  # for IsProcessorFeaturePresent
+    macos_name: str  # for sysctl; empty if every Apple Silicon Mac has the feature
+
+
+ARM_FEATURES = {
+    "dotprod": ArmFeature(AT_HWCAP, 20, 43, ""),
+    "i8mm": ArmFeature(AT_HWCAP2, 13, 66, "hw.optional.arm.FEAT_I8MM"),
+    "bf16": ArmFeature(AT_HWCAP2, 14, 68, "hw.optional.arm.FEAT_BF16"),
+}
+
+
+def can_run(target: Target) -> bool:
+    """Whether this CPU has a target's instructions."""
+    return _features().issuperset(target.features.split()) and target.machine in ("", MACHINE)
+
+
 def runnable_targets() -> tuple[Target, ...]:
     """The targets whose instructions this CPU has, best first."""
-    present = _x86_features() if MACHINE == "x86_64" else _other_features()
-    runnable = []
-    for target in TARGETS:
-        if target.machine in ("", MACHINE) and present.issuperset(target.features.split()):
-            runnable.append(target)
-    return tuple(runnable)
+    return tuple(filter(can_run, TARGETS))
 
 
 def chosen_target() -> Target:
@@ -65,6 +79,12 @@ def chosen_target() -> Target:
     problem = "needs instructions that this CPU lacks" if is_known else "is not a target"
     choices = ", ".join(target.name for target in runnable_targets())
     raise DelegateError(f"FLATLITE_TARGET={wanted!r} {problem}; unset it, or choose one of {choices}")
+
+
+@cache
+def _features() -> set[str]:
+    """This CPU's features, in LLVM's words."""
+    return _x86_features() if MACHINE == "x86_64" else _other_features()
 
 
 def _x86_features() -> set[str]:
@@ -118,12 +138,24 @@ def _other_features() -> set[str]:
     The system is asked, since LLVM does not report Arm's dot product.
     """
     import_module(".codegen", __package__)  # LLVM links the code here, so it has to load
+    return {"neon"} | {name for name, feature in ARM_FEATURES.items() if _system_reports(feature)}
+
+
+def _system_reports(feature: ArmFeature) -> bool:
+    """Whether the system says that the CPU has a feature. One that is too old to know of it says no."""
     if sys.platform == "win32":
-        has_dot = ctypes.windll.kernel32.IsProcessorFeaturePresent(PF_ARM_V82_DP)
-    elif sys.platform == "darwin":
-        has_dot = True  # every Apple Silicon Mac
-    else:
-        getauxval = getattr(ctypes.CDLL(None), "getauxval", None)
-        capabilities = getauxval(ctypes.c_ulong(AT_HWCAP)) if getauxval else 0
-        has_dot = bool(capabilities & HWCAP_ASIMDDP)
-    return {"neon", "dotprod"} if has_dot else {"neon"}
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(feature.windows_number))
+    if sys.platform == "darwin":
+        return not feature.macos_name or _sysctl_flag(feature.macos_name)
+    getauxval = getattr(ctypes.CDLL(None), "getauxval", None)
+    capabilities = getauxval(ctypes.c_ulong(feature.linux_entry)) if getauxval else 0
+    return bool((capabilities >> feature.linux_bit) & 1)
+
+
+def _sysctl_flag(name: str) -> bool:
+    """Whether macOS has a flag of this name, and it is set."""
+    value = ctypes.c_int(0)
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    sysctlbyname = ctypes.CDLL(None).sysctlbyname
+    status = sysctlbyname(name.encode(), ctypes.pointer(value), ctypes.pointer(size), None, ctypes.c_size_t(0))
+    return status == 0 and value.value != 0
