@@ -11,39 +11,34 @@ from benchmarks import models
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import cpu_name, print_header, print_row
 from benchmarks.rivals import Call, Feed, made_up_feed, take_turns
+from flatlite.base.arrays import PRECISIONS
+from flatlite.jit.host import chosen_target, precision_of
+from flatlite.tools.bench.openvino_peer import OpenVino
 from flatlite.tools.bench.timer import make_call
 
 
-def litert_call(path: Path, feed: Feed, threads: int) -> Call:
+def litert_call(path: Path, feed: Feed, threads: int, precision: str) -> Call:
+    """One inference by LiteRT, whose floats are float32 whatever the `precision`."""
     from ai_edge_litert.interpreter import Interpreter
 
     return make_call(Interpreter(str(path), num_threads=threads), None, feed)
 
 
-def openvino_call(path: Path, feed: Feed, threads: int) -> Call:
-    """One inference by OpenVINO, which is held to float32 where it would choose bfloat16."""
-    import openvino
-
-    inputs = list(feed.values())
-    core = openvino.Core()
-    model = core.read_model(path)
-    model.reshape({number: list(x.shape) for number, x in enumerate(inputs)})
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True)
+def openvino_call(path: Path, feed: Feed, threads: int, precision: str) -> Call:
+    return OpenVino(threads, precision, str(path)).make_call(list(feed.values()))
 
 
 PEERS = {"LiteRT": litert_call, "OpenVINO": openvino_call}
 
 
-def race(path: Path, threads: int, seconds: float) -> dict[str, float]:
+def race(path: Path, threads: int, precision: str, seconds: float) -> dict[str, float]:
     """Each runtime's seconds for a call. A peer that is not installed, or cannot run the model, is left out."""
-    ours = flatlite.Interpreter(path, num_threads=threads)
+    ours = flatlite.Interpreter(path, num_threads=threads, precision=precision)
     feed = made_up_feed(ours)
     calls = {"flatlite": make_call(ours, None, feed)}
     for name, peer_call in PEERS.items():
         with suppress(Exception):
-            call = peer_call(path, feed, threads)
+            call = peer_call(path, feed, threads, precision)
             call()
             calls[name] = call
     return take_turns(calls, seconds, threaded=threads > 1)
@@ -68,16 +63,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help=".tflite files; without any, a few are built")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="bfloat16 frees OpenVINO too")
     parser.add_argument("--seconds", type=float, default=2, help="for each model")
     parser.add_argument("--plot", type=Path, help="a picture to write")
     args = parser.parse_args()
 
     runtimes = ["flatlite", *PEERS]
-    print_header(f"{args.threads} thread(s); microseconds for a call", "Model", *runtimes, "Lead")
+    in_effect = precision_of(chosen_target(args.precision))
+    print_header(f"{args.threads} thread(s), {in_effect}; microseconds for a call", "Model", *runtimes, "Lead")
     leads = {}
     with tempfile.TemporaryDirectory() as folder:
         for path in args.models or models.write_all(Path(folder)):
-            times = in_fresh_process(race, path, args.threads, args.seconds)  # no threads are left from the last model
+            # In a fresh process, no threads are left from the last model.
+            times = in_fresh_process(race, path, args.threads, args.precision, args.seconds)
             cells = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in runtimes]
             peer_times = [times[name] for name in PEERS if name in times]
             lead = ""

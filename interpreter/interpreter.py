@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from flatlite.base.arrays import Array
+from flatlite.base.arrays import PRECISIONS, Array
 from flatlite.base.errors import ArgumentError, ArgumentTypeError, DelegateError, StateError
 from flatlite.base.limits import Limits
 from flatlite.interpreter.api.arguments import as_index
@@ -52,6 +52,7 @@ class Interpreter:
 
     `ops` are functions and classes marked with `custom_op`. `limits` bound what the model may ask for.
     `numerics` says whose integers it gives: those of "litert", or of TFLite "micro".
+    A `precision` of "bfloat16" lets float products round their operands to that type, on a CPU that is quicker at it.
     """
 
     __module__ = "flatlite.interpreter"  # for pickles, which must name no internal module
@@ -73,6 +74,7 @@ class Interpreter:
         ops: Iterable[Any] = (),
         limits: Limits = Limits(),
         numerics: str = "litert",
+        precision: str = "float32",
     ) -> None:
         if not isinstance(experimental_op_resolver_type, OpResolverType):
             raise ArgumentError(
@@ -82,8 +84,8 @@ class Interpreter:
             raise ArgumentError(f"num_threads must be an int of at least 1, not {num_threads!r}")
         if not isinstance(limits, Limits):
             raise ArgumentTypeError(f"limits must be a flatlite.Limits, not {type(limits).__name__}")
-        if not isinstance(numerics, str) or numerics not in NUMERICS:
-            raise ArgumentError(f"numerics must be {' or '.join(map(repr, NUMERICS))}, not {numerics!r}")
+        _check_choice("numerics", numerics, NUMERICS)
+        _check_choice("precision", precision, PRECISIONS)
         ops = _checked_ops(ops)
         delegates = _checked_delegates(experimental_delegates)
         # What a pickle needs to make this interpreter again.
@@ -96,6 +98,7 @@ class Interpreter:
             "ops": ops,
             "limits": limits,
             "numerics": numerics,
+            "precision": precision,
         }
         user_ops = _by_name(ops) if ops else {}
         source = _source(model_path, model_content, limits)
@@ -108,7 +111,7 @@ class Interpreter:
 
             delegates = [each if each._follows_numerics else Unquantized(each) for each in delegates]
         if uses_compiler:
-            delegates = [*delegates, *default_delegates(num_threads or 1, source)]
+            delegates = [*delegates, *default_delegates(num_threads or 1, source, precision)]
         self._loaded = LoadedModel(model, user_ops, delegates, limits, source, numerics)
         self._sessions: dict[int, Session] = {}
         self._main = self._session(0)
@@ -210,6 +213,11 @@ class Interpreter:
         """For each op, the reason of each delegate that declined it, by the delegate's name."""
         with self._loaded.lock:
             return [dict(reasons) for reasons in session_of(self, signature_key).allocate().refusals]
+
+    def precision(self) -> str:
+        """The precision in effect: "bfloat16" if that was asked for and this CPU has it, and otherwise "float32"."""
+        in_use = {delegate._precision for delegate in self._loaded.delegates}
+        return "bfloat16" if "bfloat16" in in_use else "float32"
 
     def profile(self, runs: int = 20, signature_key: str | None = None) -> list["Timing"]:
         """Invoke `runs` times on the inputs that are set, and give the median time of each op or fused group."""
@@ -315,6 +323,11 @@ class Interpreter:
 def session_of(interpreter: Interpreter, signature_key: str | None = None) -> Session:
     """The session of a signature, or else of the main graph. This is for flatlite's own use."""
     return interpreter._main if signature_key is None else SignatureRunner(interpreter, signature_key)._session
+
+
+def _check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 def _source(path: Any, content: Any, limits: Limits) -> ModelSource:

@@ -31,6 +31,7 @@ def open_interpreter(
     timeout: float | None = None,
     keep_tensors: bool = False,
     numerics: str = "litert",
+    precision: str = "float32",
 ) -> "Interpreter":
     """Load a model as the command line's options ask. Each of `ops` is an op, or the path of a file that defines some.
 
@@ -59,7 +60,30 @@ def open_interpreter(
         ops=custom_ops,
         limits=Limits(invoke_seconds=timeout),
         numerics=numerics,
+        precision=precision,
     )
+
+
+def why_no_bfloat16(delegates: Sequence[str] | None = None) -> str | None:
+    """Why a model that is loaded with these back ends cannot multiply in bfloat16, or None if it can."""
+    from flatlite.jit import why_unusable
+
+    if "numpy" in map(str.lower, delegates or ()):
+        return "the NumPy ops have no bfloat16"
+    if why := why_unusable():
+        return f"bfloat16 needs native code, but {why}"
+    from flatlite.jit.host import chosen_target, precision_of
+
+    target = chosen_target("bfloat16")
+    if precision_of(target) != "bfloat16":
+        return f"this CPU, as the target {target.name}, has no bfloat16 dot product"
+    return None
+
+
+def precision_notes(precision: str, delegates: Sequence[str] | None = None) -> list[str]:
+    """A note if `--precision` can have no effect, and otherwise none."""
+    why = precision == "bfloat16" and why_no_bfloat16(delegates)
+    return [f"{why}, so products stay in float32"] if why else []
 
 
 def load_ops(path: str) -> list[Any]:

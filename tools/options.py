@@ -1,9 +1,11 @@
 """The arguments and options that several commands share, as types that Typer reads."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from flatlite.base.arrays import PRECISIONS
 from flatlite.ops.graph import NUMERICS
 
 FOUND_A_PROBLEM = 3  # the exit code of a command that ran to its end; 1 is a failure and 2 a wrong command line
@@ -16,11 +18,15 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-def known_numerics(value: str) -> str:
-    """Typer's check of `--numerics`, which also puts it in lower case."""
-    if value.lower() not in NUMERICS:
-        raise BadParameter(f"{value!r} is not {' or '.join(NUMERICS)}")
-    return value.lower()
+def one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    """Typer's check of an option that must be one of some words. It also puts the word in lower case."""
+
+    def check(value: str) -> str:
+        if value.lower() not in choices:
+            raise BadParameter(f"{value!r} is not {' or '.join(choices)}")
+        return value.lower()
+
+    return check
 
 
 ModelPath = Annotated[
@@ -45,7 +51,15 @@ Delegates = Annotated[
     ),
 ]
 Numerics = Annotated[
-    str, Option(metavar="litert|micro", callback=known_numerics, help="Give LiteRT's integers, or TFLite Micro's.")
+    str, Option(metavar="litert|micro", callback=one_of(NUMERICS), help="Give LiteRT's integers, or TFLite Micro's.")
+]
+Precision = Annotated[
+    str,
+    Option(
+        metavar="float32|bfloat16",
+        callback=one_of(PRECISIONS),
+        help="Multiply floats in this type. bfloat16 trades digits for speed, on a CPU that has it.",
+    ),
 ]
 Threads = Annotated[int, Option(metavar="N", callback=positive, help="Threads for native code.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", callback=positive, help="Stop a run that takes longer.")]

@@ -35,6 +35,7 @@ class Delegate(ABC):
     fingerprint: str | None = None  # all that shapes its executables; set only if those pickle, to have them cached
     _takes_symbols = False  # whether it can compile with symbols in place of sizes, for a template
     _follows_numerics = False  # whether it takes all rounding from the ops' records
+    _precision = "float32"  # the type in which it multiplies float32 tensors, as far as flatlite knows
 
     @abstractmethod
     def declines(self, node: Node) -> str | None:

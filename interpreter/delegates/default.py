@@ -5,7 +5,7 @@ from flatlite.jit import is_usable
 from flatlite.schema.source import ModelSource
 
 
-def default_delegates(threads: int, source: ModelSource) -> list[Delegate]:
+def default_delegates(threads: int, source: ModelSource, precision: str) -> list[Delegate]:
     """The native compiler for this CPU, or nothing where generated code cannot run."""
     if not is_usable():
         return []
@@ -16,4 +16,4 @@ def default_delegates(threads: int, source: ModelSource) -> list[Delegate]:
         from flatlite.jit.cores import usable_cores
 
         threads = min(threads, usable_cores())  # spinning threads must not share a core
-    return [NativeDelegate(chosen_target(), threads, source)]
+    return [NativeDelegate(chosen_target(precision), threads, source)]

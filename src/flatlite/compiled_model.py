@@ -158,13 +158,16 @@ class CompiledModel:
         *,
         ops: Iterable[Any] = (),
         limits: Limits = Limits(),
+        precision: str = "float32",
     ) -> Self:
         """Load the model in a file.
 
-        Give `hardware_accel` or `options`, not both; the accelerators must include the CPU. `ops` lists custom ops, and
-        `limits` bounds what the model may use, as for `Interpreter`.
+        Give `hardware_accel` or `options`, not both; the accelerators must include the CPU. `ops` lists custom ops,
+        `limits` bounds what the model may use, and `precision` is that of float products, as for `Interpreter`.
         """
-        interpreter = _load_interpreter(hardware_accel, options, model_path=model_path, ops=ops, limits=limits)
+        interpreter = _load_interpreter(
+            hardware_accel, options, model_path=model_path, ops=ops, limits=limits, precision=precision
+        )
         return cls(interpreter, environment or Environment.create())
 
     @classmethod
@@ -177,9 +180,12 @@ class CompiledModel:
         *,
         ops: Iterable[Any] = (),
         limits: Limits = Limits(),
+        precision: str = "float32",
     ) -> Self:
         """Load a model from a bytes-like object. The other arguments are those of `from_file`."""
-        interpreter = _load_interpreter(hardware_accel, options, model_content=model_data, ops=ops, limits=limits)
+        interpreter = _load_interpreter(
+            hardware_accel, options, model_content=model_data, ops=ops, limits=limits, precision=precision
+        )
         return cls(interpreter, environment or Environment.create())
 
     def run_by_name(

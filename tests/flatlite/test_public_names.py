@@ -42,12 +42,13 @@ CALLS = {
             experimental_op_resolver_type=AUTO, experimental_preserve_all_tensors=False,
             experimental_disable_delegate_clustering=False, experimental_default_delegate_latest_features=False,
             experimental_compress_quantization_zero_points=False, experimental_disable_delegate_node_fusion=False,
-            experimental_force_delegate_node_profiling=False, *, ops=(), limits=Limits(), numerics='litert')""",
+            experimental_force_delegate_node_profiling=False, *, ops=(), limits=Limits(), numerics='litert',
+            precision='float32')""",
         """Limits(*, arena_bytes=8589934592, tensor_bytes=4294967296, expanded_bytes=8589934592,
             metadata_bytes=268435456, rank=16, ops=200000, op_work=4398046511104, subgraph_depth=32,
             invoke_seconds=None, checkpoint_bytes=8589934592)""",
         """Predictor(model, *, labels=None, top=None, threshold=None, kind=None, pixels=None, mean=None, std=None,
-            fit=None, rate=None, signature=None)""",
+            fit=None, rate=None, signature=None, precision=None)""",
         "install_aliases()",
         "custom_op(name, *, dynamic=False)",
         "require(condition, problem)",
@@ -67,7 +68,9 @@ CALLS = {
         "Bridges()",
     ],
     "flatlite.interpreter.delegates.onnxruntime": ["OnnxRuntime(provider='cpu', *, options=None, threads=1)"],
-    "flatlite.generation": ["TextGenerator(model_path, tokenizer=None, *, num_threads=None, limits=Limits())"],
+    "flatlite.generation": [
+        "TextGenerator(model_path, tokenizer=None, *, num_threads=None, limits=Limits(), precision='float32')"
+    ],
     "flatlite.testing": [
         "run_op(op, /, *arrays, outputs=None, **options)",
         "compare_backends(subject, /, *arrays, outputs=None, ops=(), delegates=(), tolerance=0.0001, **options)",
@@ -89,7 +92,7 @@ MEMBERS = {
         get_tensor(tensor_index, subgraph_index=0) tensor(tensor_index) reset_all_variables()
         get_input_details() get_output_details() get_tensor_details(subgraph_index=0) get_signature_list()
         num_subgraphs() backends(signature_key=None) refusals(signature_key=None) profile(runs=20, signature_key=None)
-        get_variables() set_variables(values) save(path)
+        get_variables() set_variables(values) save(path) precision()
         experimental_compress_quantization_zero_points""",
     "flatlite:OpResolverType": "AUTO BUILTIN BUILTIN_REF BUILTIN_WITHOUT_DEFAULT_DELEGATES",
     "flatlite:Limits": """
@@ -173,7 +176,8 @@ ERRORS = {
 }
 
 MANUAL = "cli.md", "run.md", "inputs.md", "sound-and-streams.md", "compare.md", "eval.md"
-SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads="  # = takes a value, and * may be repeated
+# = takes a value, and * may be repeated
+SHARED_OPTIONS = "--json --signature= --ops=* --delegate=* --threads= --precision="
 COMMANDS = {
     "run": """model inputs* --output= -o= --top= --labels= --each --ray= --raw --mean= --std= --rate= --timeout=
         --stream --carry=* --timeline --threshold= --draw= --mask= --answers --kind=
@@ -185,7 +189,7 @@ COMMANDS = {
         --ray= --mean= --std= --rate= --timeout= --numerics= --pixels= --fit=""",
 }
 GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
-    --json --threads= --set=* --stop=* --repetition-penalty="""
+    --json --threads= --set=* --stop=* --repetition-penalty= --precision="""
 
 
 def spelled(name, function):

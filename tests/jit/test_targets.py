@@ -12,10 +12,10 @@ from llvmlite import binding
 
 import flatlite
 from flatlite.jit import codegen, dispatch, host, targets
-from flatlite.jit.host import chosen_target, runnable_targets
+from flatlite.jit.host import chosen_target
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.language import module_text
-from flatlite.jit.targets import MACHINE, TARGETS
+from flatlite.jit.targets import MACHINE, TARGETS, in_bfloat16
 from tests.support.compiled import TESTED_TARGETS, Cases, ints, load, seeded
 from tests.support.layers import FLOAT, HYBRID, INT8, INT16, UINT8
 from tests.support.small_models import chain
@@ -28,9 +28,9 @@ AVX512 = f"{AVX2} avx512f avx512bw avx512dq avx512vl"
 @pytest.mark.skipif(MACHINE != "x86_64", reason="LLVM does not report Arm's dot product")
 def test_llvm_agrees_on_what_this_cpu_can_run():
     present = {feature for feature, is_on in binding.get_host_cpu_features().items() if is_on}
-    for target in TARGETS:
+    for target in *TARGETS, *map(in_bfloat16, TARGETS):
         can_run = target.machine in ("", MACHINE) and present.issuperset(target.features.split())
-        assert (target in runnable_targets()) == can_run
+        assert host.can_run(target) == can_run
 
 
 @pytest.fixture
@@ -58,6 +58,9 @@ def pretend(monkeypatch):
         ("x86_64", "avx2", "", "generic"),
         ("x86_64", AVX2, "generic", "generic"),
         ("aarch64", "neon dotprod", "neon", "neon-dot"),
+        ("aarch64", "neon dotprod i8mm", "", "neon-i8mm"),
+        ("aarch64", "neon dotprod i8mm bf16", "neon-dot", "neon-dot"),
+        ("aarch64", "neon i8mm", "", "neon-plain"),
         ("aarch64", "neon", "", "neon-plain"),
         ("riscv64", "", "", "generic"),
     ],
@@ -66,6 +69,25 @@ def test_the_cpu_s_features_choose(pretend, monkeypatch, machine, features, want
     pretend(machine, features)
     monkeypatch.setenv("FLATLITE_TARGET", wanted)
     assert chosen_target().name == chosen
+
+
+@pytest.mark.parametrize(
+    ("machine", "features", "wanted", "precision"),
+    [
+        ("x86_64", f"{AVX512} avx512vnni avx512bf16", "", "bfloat16"),
+        ("x86_64", f"{AVX512} avx512vnni avx512bf16", "avx2", "float32"),
+        ("x86_64", f"{AVX512} avx512vnni", "", "float32"),
+        ("aarch64", "neon dotprod i8mm bf16", "", "bfloat16"),
+        ("aarch64", "neon dotprod i8mm", "", "float32"),
+        ("aarch64", "neon dotprod bf16", "", "float32"),
+    ],
+)
+def test_bfloat16_needs_the_cpu_s_feature_and_a_request(pretend, monkeypatch, machine, features, wanted, precision):
+    pretend(machine, features)
+    monkeypatch.setenv("FLATLITE_TARGET", wanted)
+    usual, narrow = chosen_target(), chosen_target("bfloat16")
+    assert (host.precision_of(usual), host.precision_of(narrow)) == ("float32", precision)
+    assert narrow.name == usual.name
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from flatlite.base.arrays import PRECISIONS
 from flatlite.base.errors import ArgumentError
 from flatlite.data.conversion import ConversionOptions
 from flatlite.data.ports import Endpoint
 from flatlite.predict.inputs import one_feed
 from flatlite.schema.source import ModelSource
 from flatlite.tools import options
-from flatlite.tools.loading import open_interpreter
+from flatlite.tools.loading import open_interpreter, precision_notes
 from flatlite.tools.terminal import print_table, report, say, size_text, time_text
 from flatlite.tools.writing import to_json
 
@@ -29,7 +30,8 @@ def bench(
     json: options.Json = False,
     profile: Annotated[bool, Option("--profile", help="Also time each op, or each group of fused ops.")] = False,
     vs: Annotated[
-        list[str] | None, Option(metavar="RIVAL", help="Also time litert, numpy, native or a delegate. Repeatable.")
+        list[str] | None,
+        Option(metavar="RIVAL", help="Also time litert, openvino, numpy, a delegate or a precision. Repeatable."),
     ] = None,
     seconds: Annotated[float, Option(metavar="S", callback=options.positive, help="How long to time each.")] = 1.0,
     pixels: options.Pixels = None,
@@ -40,6 +42,7 @@ def bench(
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
     numerics: options.Numerics = "litert",
+    precision: options.Precision = "float32",
 ) -> None:
     """Time a model: each call, start-up and memory.
 
@@ -48,11 +51,13 @@ def bench(
     \b
     Examples:
       flatlite bench model.tflite --vs litert
+      flatlite bench model.tflite --precision bfloat16 --vs float32 --vs openvino
       flatlite bench model.tflite x.npy --threads 4 --profile
     """
     from flatlite.tools.bench.race import Contender, race
+    from flatlite.tools.bench.timer import make_call
 
-    def flatlite_on(delegates: list[str] | None) -> Contender:
+    def flatlite_on(delegates: list[str] | None, its_precision: str = precision) -> Contender:
         factory = f"{open_interpreter.__module__}:{open_interpreter.__name__}"
         arguments = {
             "path": model,
@@ -61,6 +66,7 @@ def bench(
             "threads": threads,
             "timeout": timeout,
             "numerics": numerics,
+            "precision": its_precision,
         }
         return Contender(factory, arguments)
 
@@ -68,15 +74,26 @@ def bench(
     for rival in vs or ():
         if rival.lower() == "litert":
             contenders["litert"] = _litert(model, threads)
+        elif rival.lower() == "openvino":
+            contenders["openvino"] = _openvino(model, signature, threads, precision)
+        elif rival.lower() in PRECISIONS:
+            contenders[rival.lower()] = flatlite_on(delegate, rival.lower())
         else:
             contenders[rival] = flatlite_on([rival])
 
-    notes: list[str] = []
-    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, timeout, numerics=numerics), signature, notes)
+    asked = "bfloat16" if "bfloat16" in contenders else precision
+    notes = precision_notes(asked, delegate)
+    interpreter = open_interpreter(model, ops, delegate, threads, timeout, numerics=numerics, precision=precision)
+    endpoint = Endpoint(interpreter, signature, notes)
     settings = ConversionOptions.parse(raw=False, mean=None, std=None, rate=None, pixels=pixels, fit=fit)
     feed = one_feed(inputs or [], endpoint, settings, notes)
     endpoint(feed)  # finds any fault here, and fills the cache of compiled code
-    runtimes = race(contenders, signature, {port.index: array for port, array in feed.items()}, seconds)
+    by_index = {port.index: array for port, array in feed.items()}
+    in_order = {index: by_index[index] for index in endpoint.graph.subgraph.inputs if index in by_index}
+    for other in PRECISIONS:
+        if other != precision and other in contenders:  # its code must be cached too, for a fair start-up
+            make_call(open_interpreter(**contenders[other].arguments), signature, in_order)()
+    runtimes = race(contenders, signature, in_order, seconds)
     result: dict[str, Any] = {"model": model, "threads": threads, "runtimes": runtimes}
     if profile:
         timings = endpoint.graph.profile(min(runtimes[0]["runs"], MAX_PROFILED_RUNS))
@@ -94,15 +111,31 @@ def bench(
 
 
 def _litert(model: str, threads: int) -> "Contender":
-    """LiteRT as a contender. It opens no container, so a model in one is handed over as bytes."""
+    """LiteRT as a contender."""
     from flatlite.tools.bench.race import Contender
 
     if not find_spec(LITERT):
         raise ArgumentError("--vs litert needs pip install ai-edge-litert")
+    return Contender(f"{LITERT}.interpreter:Interpreter", {**_source_for_rival(model), "num_threads": threads})
+
+
+def _openvino(model: str, signature: str | None, threads: int, precision: str) -> "Contender":
+    """OpenVINO as a contender."""
+    from flatlite.tools.bench.race import Contender
+
+    if signature is not None:
+        raise ArgumentError("OpenVINO runs only a model's main graph, so --vs openvino cannot go with --signature")
+    if not find_spec("openvino"):
+        raise ArgumentError("--vs openvino needs pip install openvino")
+    arguments = {**_source_for_rival(model), "threads": threads, "precision": precision}
+    return Contender("flatlite.tools.bench.openvino_peer:OpenVino", arguments)
+
+
+def _source_for_rival(model: str) -> dict[str, Any]:
+    """The keyword that gives a rival the model. No rival opens a container, so a model in one goes as bytes."""
     content = ModelSource.from_path(model).data
     is_bare = os.path.isfile(model) and os.path.getsize(model) == len(content)
-    source = {"model_path": model} if is_bare else {"model_content": bytes(content)}
-    return Contender(f"{LITERT}.interpreter:Interpreter", {**source, "num_threads": threads})
+    return {"model_path": model} if is_bare else {"model_content": bytes(content)}
 
 
 def _show_runtimes(runtimes: list[dict[str, Any]]) -> None:
@@ -113,9 +146,9 @@ def _show_runtimes(runtimes: list[dict[str, Any]]) -> None:
         times = [time_text(runtime["seconds"][statistic]) for statistic in statistics]
         start_up = time_text(runtime["start_up_seconds"])
         memory = size_text(runtime["peak_memory_bytes"]) if runtime["peak_memory_bytes"] else None
-        rows.append([runtime["runtime"], *times, f"{runtime['runs']:,}", start_up, memory])
+        rows.append([runtime["runtime"], *times, f"{runtime['runs']:,}", start_up, memory, runtime["precision"]])
     time_columns = [f">{statistic.capitalize()}" for statistic in statistics]
-    print_table(("Runtime", *time_columns, ">Runs", ">Start-up", ">Memory"), rows)
+    print_table(("Runtime", *time_columns, ">Runs", ">Start-up", ">Memory", "Floats"), rows)
 
     ours, *rivals = runtimes
     for rival in rivals:

@@ -52,6 +52,7 @@ class _Timer:
         self.name = name
         self._start_up_seconds = 0.0
         self._peak_memory_bytes: int | None = None
+        self._precision = ""
         self._warm_up_runs = 0
         self._rounds: list[Array] = []  # the time of each call
 
@@ -65,7 +66,7 @@ class _Timer:
     def load(self, contender: Contender, signature: str | None, feed: Mapping[int, Array]) -> None:
         """Have the child load the model and call it once, which is its start-up."""
         request = (contender.factory, contender.arguments, signature, feed)
-        self._start_up_seconds, self._peak_memory_bytes = self._ask(request)
+        self._start_up_seconds, self._peak_memory_bytes, self._precision = self._ask(request)
 
     def warm_up(self, seconds: float) -> None:
         self._warm_up_runs = len(self._ask(seconds))
@@ -78,6 +79,7 @@ class _Timer:
         times = np.concatenate(self._rounds)
         return {
             "runtime": self.name,
+            "precision": self._precision,
             "warm_up_runs": self._warm_up_runs,
             "runs": len(times),
             "seconds": {label: np.percentile(times, percent) for label, percent in PERCENTILES.items()},

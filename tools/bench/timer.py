@@ -1,8 +1,10 @@
 """A script that times one runtime in a fresh process, so that its start-up and memory are its own.
 
 It imports nothing that a runtime might, and speaks in pickles on its standard input and output. The first
-request says how to load the model, and is answered with the start-up time and the peak memory. Each later one is a
-number of seconds, and is answered with the time of each call that was made in them.
+request says how to load the model, and is answered with the start-up time, the peak memory and the precision of
+floats. Each later one is a number of seconds, and is answered with the time of each call that was made in them.
+
+A runtime has LiteRT's API, or else a method `make_call` that takes the inputs in order.
 """
 
 import os
@@ -82,10 +84,13 @@ def serve() -> None:
     requests.peek(1)  # the parent starts the runtimes one after another, and waiting for that is no start-up
     start = time.perf_counter()
     factory, arguments, signature, feed = pickle.load(requests)
-    interpreter = pkgutil.resolve_name(factory)(**arguments)
-    call = make_call(interpreter, signature, feed)
+    runtime = pkgutil.resolve_name(factory)(**arguments)
+    has_own_call = hasattr(runtime, "make_call")
+    call = runtime.make_call(list(feed.values())) if has_own_call else make_call(runtime, signature, feed)
     call()
-    reply((time.perf_counter() - start, peak_bytes()))
+    start_up_seconds = time.perf_counter() - start
+    precision = runtime.precision() if hasattr(runtime, "precision") else "float32"
+    reply((start_up_seconds, peak_bytes(), precision))
     while seconds := pickle.load(requests):
         reply(time_calls(call, seconds))
 

@@ -12,7 +12,7 @@ from flatlite.ops.registry import BUILT_IN_OPS, FOREIGN_OPS
 from flatlite.ops.user import registration
 from flatlite.tools import options
 from flatlite.tools.compare.table import show
-from flatlite.tools.loading import load_ops, names_model, open_interpreter
+from flatlite.tools.loading import load_ops, names_model, open_interpreter, precision_notes, why_no_bfloat16
 from flatlite.tools.terminal import report
 from flatlite.tools.writing import to_json
 
@@ -23,7 +23,11 @@ def compare(
     json: options.Json = False,
     vs: Annotated[
         str,
-        Option(metavar="REFERENCE", help="What is right: numpy, native, litert, micro, a delegate, or another model."),
+        Option(
+            metavar="REFERENCE",
+            help="What is right: numpy, native, litert, micro, a delegate, or another model. "
+            "bfloat16 tests that precision against float32.",
+        ),
     ] = "numpy",
     tolerance: Annotated[
         float | None,
@@ -40,6 +44,7 @@ def compare(
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
     numerics: options.Numerics = "litert",
+    precision: options.Precision = "float32",
 ) -> int:
     """Compare two back ends, or two models, layer by layer.
 
@@ -51,6 +56,7 @@ def compare(
       flatlite compare model.tflite
       flatlite compare model.tflite --vs litert
       flatlite compare int8.tflite --vs micro
+      flatlite compare float.tflite photo.jpg --vs bfloat16
       flatlite compare model.tflite x.npy --delegate onnxruntime
       flatlite compare int8.tflite photo.jpg --vs float.tflite
     """
@@ -62,27 +68,42 @@ def compare(
             raise ArgumentError(f"{given} is a model, not an input: to compare with it, write --vs {given}")
     if tolerance is not None and not tolerance >= 0:  # so NaN too
         raise ArgumentError(f"--tolerance cannot be {tolerance}")
-    notes: list[str] = []
+    reference_name = vs
+    if vs.lower() == "bfloat16":
+        if why := why_no_bfloat16(delegate):
+            raise ArgumentError(f"--vs bfloat16 has nothing to measure: {why}")
+        precision = "bfloat16"
+        reference_name = "float32"
+    notes = precision_notes(precision, delegate)
     custom_ops = [op for path in ops or () for op in load_ops(path)]
     reference_ops = [op for op in custom_ops if not _overrides_an_op(op)]  # an override is under test
 
     def open_side(
-        path: str, side_ops: list[Any], delegates: list[str] | None, side_numerics: str, keep_tensors: bool
+        path: str,
+        side_ops: list[Any],
+        delegates: list[str] | None,
+        side_numerics: str,
+        side_precision: str,
+        keep_tensors: bool,
     ) -> Endpoint:
-        interpreter = open_interpreter(path, side_ops, delegates, threads, timeout, keep_tensors, side_numerics)
+        interpreter = open_interpreter(
+            path, side_ops, delegates, threads, timeout, keep_tensors, side_numerics, side_precision
+        )
         return Endpoint(interpreter, signature, notes)
 
-    open_tested = partial(open_side, model, custom_ops, delegate, numerics)
+    open_tested = partial(open_side, model, custom_ops, delegate, numerics, precision)
     if vs.lower() in RUNTIMES:
         open_reference = None
     elif names_model(vs):
-        open_reference = partial(open_side, vs, reference_ops, delegate, numerics)
+        open_reference = partial(open_side, vs, reference_ops, delegate, numerics, "float32")
     elif vs.lower() == "micro":
-        open_reference = partial(open_side, model, reference_ops, ["numpy"], "micro")
+        open_reference = partial(open_side, model, reference_ops, ["numpy"], "micro", "float32")
+    elif vs.lower() == "bfloat16":
+        open_reference = partial(open_side, model, custom_ops, delegate, numerics, "float32")
     else:
-        open_reference = partial(open_side, model, reference_ops, [vs], numerics)
+        open_reference = partial(open_side, model, reference_ops, [vs], numerics, "float32")
 
-    comparison = Comparison(model, vs, open_tested, open_reference, notes)
+    comparison = Comparison(model, reference_name, open_tested, open_reference, notes)
     settings = ConversionOptions.parse(raw=False, mean=mean, std=std, rate=rate, pixels=pixels, fit=fit)
     result = comparison.run(inputs or [], settings, tolerance, timeout)
 
@@ -91,7 +112,7 @@ def compare(
     if json:
         print(to_json(result, indent=2))
     else:
-        show(result["layers"], result["outputs"], result["first_departure"], vs)
+        show(result["layers"], result["outputs"], result["first_departure"], reference_name)
     if result["first_departure"] or any(output["departs"] for output in result["outputs"]):
         return options.FOUND_A_PROBLEM
     return 0

@@ -11,7 +11,7 @@ from flatlite.tools.compare.foreign import record_tensors
 from flatlite.tools.compare.layers import Layer, Values, gap, layers_of, pair_layers, values_of
 from flatlite.tools.compare.ports import same_feeds, twin_outputs
 from flatlite.tools.compare.table import Row
-from flatlite.tools.compare.verdict import QUANTIZING, ROUNDING, Examination, Finding, Tolerance
+from flatlite.tools.compare.verdict import IN_BFLOAT16, QUANTIZING, ROUNDING, Examination, Finding, Tolerance
 from flatlite.tools.loading import names_model
 
 Opener = Callable[[bool], Endpoint]  # loads one side afresh; the argument says whether it keeps every tensor
@@ -41,6 +41,7 @@ class Comparison:
         self._notes = notes
         self._is_same_model = not names_model(vs)
         self._tested = open_tested(True)
+        self._precision = self._tested.interpreter.precision()
         self._reference = open_reference(True) if open_reference else self._tested  # another runtime has the same ports
 
     def run(
@@ -73,6 +74,8 @@ class Comparison:
             )
         layer_rows = {layer: _layer_row(layer, finding) for layer, finding in examination.findings.items()}
         output_rows = self._output_rows(_ordinary_run(self._open_tested, feed), reference, examination)
+        if self._precision == "bfloat16" and not any(row["differing"] for row in [*layer_rows.values(), *output_rows]):
+            self._notes.append("bfloat16 changes nothing here: it applies only to products of float32 tensors")
 
         first_departure = None
         if culprit := examination.culprit():
@@ -82,6 +85,7 @@ class Comparison:
         return {
             "model": self._model,
             "reference": self._vs,
+            "precision": self._precision,
             "tolerance": allowed.relative_error,
             "layers": list(layer_rows.values()),
             "outputs": output_rows,
@@ -104,9 +108,10 @@ class Comparison:
         return ReferenceRun(twins, values_of(self._reference.graph), _ordinary_run(self._open_reference, feed))
 
     def _default_tolerance(self, has_real_inputs: bool) -> Tolerance:
-        """Allow for rounding if the two sides have the same tensor types, or else for quantisation."""
+        """Allow for the tested side's rounding if the two have the same tensor types, or else for quantisation."""
         if _tensor_types(self._reference) == _tensor_types(self._tested):
-            return Tolerance(ROUNDING, is_exact=True)
+            is_narrow = self._precision == "bfloat16" and "FLOAT32" in _tensor_types(self._tested)
+            return Tolerance(IN_BFLOAT16) if is_narrow else Tolerance(ROUNDING, is_exact=True)
         if not has_real_inputs:
             self._notes.append("a quantised model is only close to its twin on realistic data, so give an input")
         return Tolerance(QUANTIZING)

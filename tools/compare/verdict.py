@@ -27,6 +27,7 @@ from flatlite.tools.loading import BUILT_IN_BACKENDS
 
 # Relative errors.
 ROUNDING = 1e-4  # what the order of a float sum can explain
+IN_BFLOAT16 = 0.05  # what operands with eight significant bits can, deep in a model
 QUANTIZING = 0.5  # what eight bits can, deep in a model
 OUR_NOISE = 1e-5  # the own error that rounding gives a built-in op on NumPy or native code, over a long sum
 OTHER_NOISE = 5e-7  # any other op gets only a few last bits

@@ -9,7 +9,7 @@ from flatlite.data.conversion import ConversionOptions
 from flatlite.data.ports import Endpoint
 from flatlite.predict.labels import read_labels
 from flatlite.tools import options
-from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.loading import names_model, open_interpreter, precision_notes
 from flatlite.tools.overwriting import refuse_overwriting
 from flatlite.tools.writing import to_json
 
@@ -54,6 +54,7 @@ def evaluate(
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
     numerics: options.Numerics = "litert",
+    precision: options.Precision = "float32",
 ) -> int:
     """Measure a classifier's accuracy on labelled data.
 
@@ -77,12 +78,12 @@ def evaluate(
     written = [("-o", output), ("--confusion", confusion)]
     refuse_overwriting(written, [model, vs, data, truth, labels, *(ops or ())])
 
-    notes: list[str] = []
+    notes = precision_notes(precision, delegate)
     given_labels = None if labels is None else read_labels(labels)
     model_paths = [model] if vs is None else [model, vs]
     models = []
     for path in model_paths:
-        interpreter = open_interpreter(path, ops, delegate, threads, timeout, numerics=numerics)
+        interpreter = open_interpreter(path, ops, delegate, threads, timeout, numerics=numerics, precision=precision)
         endpoint = Endpoint(interpreter, signature, notes)
         models.append(Classifier.of(path, endpoint, given_labels, scores, notes))
     if threshold is not None and all(classifier.score_count > 1 for classifier in models):

@@ -15,6 +15,7 @@ from flatlite.base.errors import ArgumentError
 from flatlite.base.integers import ceil_div
 from flatlite.base.text import decode_lines
 from flatlite.tools import options
+from flatlite.tools.loading import precision_notes
 from flatlite.tools.terminal import prose, report, time_text
 from flatlite.tools.writing import to_json
 
@@ -58,6 +59,7 @@ def generate(
     ] = None,
     json: options.Json = False,
     threads: options.Threads = 4,
+    precision: options.Precision = "float32",
 ) -> int:
     """Answer a prompt with a language model, or hold a conversation.
 
@@ -79,7 +81,9 @@ def generate(
     elif prompt is not None:
         prompt = _as_typed(prompt)
     gc.set_threshold(GC_THRESHOLD)
-    generator = TextGenerator(model, tokenizer, num_threads=threads)
+    generator = TextGenerator(model, tokenizer, num_threads=threads, precision=precision)
+    for note in precision_notes(precision):
+        report(note)
 
     def answer(messages: Messages) -> str:
         """Generate a reply, print it, and return its answer."""

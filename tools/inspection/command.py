@@ -10,7 +10,7 @@ from flatlite.data.ports import Endpoint
 from flatlite.interpreter.introspection import GraphView
 from flatlite.jit import why_unusable
 from flatlite.tools import options
-from flatlite.tools.loading import names_model, open_interpreter
+from flatlite.tools.loading import names_model, open_interpreter, precision_notes
 from flatlite.tools.overwriting import refuse_overwriting
 from flatlite.tools.terminal import print_table, report, say
 from flatlite.tools.writing import to_json
@@ -30,6 +30,7 @@ def inspect(
     delegate: options.Delegates = None,
     threads: options.Threads = 1,
     numerics: options.Numerics = "litert",
+    precision: options.Precision = "float32",
 ) -> None:
     """Show a model's inputs, outputs, metadata, ops and memory.
 
@@ -52,11 +53,12 @@ def inspect(
     if dump is not None and (dump.lower() not in ("ir", "asm") or json or html):
         raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
     refuse_overwriting([("--html", None if html == "-" else html)], [model, *(ops or ())])
-    notes: list[str] = []
-    endpoint = Endpoint(open_interpreter(model, ops, delegate, threads, numerics=numerics), signature, notes=[])
+    notes = precision_notes(precision, delegate)
+    interpreter = open_interpreter(model, ops, delegate, threads, numerics=numerics, precision=precision)
+    endpoint = Endpoint(interpreter, signature, notes=[])
     if dump:
         return _print_dump(endpoint.graph, dump.lower())
-    summary = summarize(model, endpoint, notes)
+    summary = summarize(model, endpoint, interpreter.precision(), notes)
     if html == "-":
         print(render(summary), end="")
     elif html:

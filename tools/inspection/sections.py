@@ -29,6 +29,8 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     ops_by_backend = Counter(op["backend"] for op in summary["ops"] if op["backend"])
     shares = "".join(f", {count} {backend}" for backend, count in ops_by_backend.most_common())
     yield "Ops", f"{len(summary['ops'])} in all{shares}"
+    if summary["precision"] != "float32":
+        yield "Precision", f"float products in {summary['precision']}, with sums in float32"
     if summary["subgraphs"] > 1:
         yield "Subgraphs", f"{summary['subgraphs']}; the ops, multiply-adds and arena are those of one"
     if arena := summary["arena"]:

@@ -17,7 +17,7 @@ TENSOR_METADATA_FIELDS = ("name", "description", "mean", "std", "sample_rate", "
 MODEL_METADATA_FIELDS = ("name", "description", "version", "author", "license")
 
 
-def summarize(path: str, endpoint: Endpoint, notes: list[str]) -> Summary:
+def summarize(path: str, endpoint: Endpoint, precision: str, notes: list[str]) -> Summary:
     """Describe the model, and the endpoint's subgraph in detail. If that cannot be prepared, "problem" says why."""
     graph = endpoint.graph
     model = graph.model
@@ -57,6 +57,7 @@ def summarize(path: str, endpoint: Endpoint, notes: list[str]) -> Summary:
         "missing_ops": missing_ops,
         "problem": analysis.problem,
         "planning_note": planning_note,
+        "precision": precision,
         "weight_bytes": _weight_bytes(all_tensors),
         "multiply_adds": sum(op["multiply_adds"] or 0 for op in ops) if analysis.plan else None,
         "ops": ops,

@@ -16,7 +16,7 @@ from flatlite.predict.job import Job
 from flatlite.predict.labels import read_labels
 from flatlite.predict.ranking import DEFAULT_TOP
 from flatlite.tools import options
-from flatlite.tools.loading import open_interpreter
+from flatlite.tools.loading import open_interpreter, precision_notes
 from flatlite.tools.overwriting import refuse_overwriting
 from flatlite.tools.run.album import Album
 from flatlite.tools.run.records import ARRAY_SUFFIXES, Destination
@@ -95,6 +95,7 @@ def run(
     ops: options.Ops = None,
     delegate: options.Delegates = None,
     numerics: options.Numerics = "litert",
+    precision: options.Precision = "float32",
     threads: options.Threads = 1,
     timeout: options.Timeout = None,
 ) -> int:
@@ -119,9 +120,17 @@ def run(
     if hop and not front_end:
         raise ArgumentError("--hop spaces the frames of --front-end, so add that")
     arguments = inputs or []
-    notes: list[str] = []
+    notes = precision_notes(precision, delegate)
 
-    load = partial(open_interpreter, ops=ops, delegates=delegate, threads=threads, timeout=timeout, numerics=numerics)
+    load = partial(
+        open_interpreter,
+        ops=ops,
+        delegates=delegate,
+        threads=threads,
+        timeout=timeout,
+        numerics=numerics,
+        precision=precision,
+    )
     endpoint = Endpoint(load(model), signature, notes)
     endpoint.graph.require_ops()
     settle_multipose_size(endpoint)

@@ -97,6 +97,7 @@ class TextGenerator:
         *,
         num_threads: int | None = None,
         limits: Limits = Limits(),
+        precision: str = "float32",
     ) -> None:
         if not isinstance(model_path, str | os.PathLike) or not isinstance(tokenizer, str | os.PathLike | None):
             raise ArgumentTypeError("a model and a tokeniser are given by their paths, as a str or a Path")
@@ -117,7 +118,7 @@ class TextGenerator:
         with in_background(lambda: open_vocabulary(language)) as await_vocabulary:
             if language.template:
                 self._sandbox.start_early()
-            self._decoder = _load_decoder(file, member, models, num_threads or 1, limits, max_tokens)
+            self._decoder = _load_decoder(file, member, models, num_threads or 1, limits, precision, max_tokens)
             if language.tokenizer:
                 self._decoder.prepare()
         if not language.tokenizer:
@@ -362,7 +363,13 @@ class TextGenerator:
 
 
 def _load_decoder(
-    file: str, member: str, models: Mapping[str, str], threads: int, limits: Limits, max_tokens: int | None
+    file: str,
+    member: str,
+    models: Mapping[str, str],
+    threads: int,
+    limits: Limits,
+    precision: str,
+    max_tokens: int | None,
 ) -> "CachedDecoder":
     """Load the model `member` of a file, with those of its other `models` that it needs.
 
@@ -373,7 +380,8 @@ def _load_decoder(
 
     def load(name: str) -> CompiledModel:
         options = Options(cpu_options=CpuOptions(threads))
-        return CompiledModel.from_file(os.path.join(file, name) if name else file, options=options, limits=limits)
+        path = os.path.join(file, name) if name else file
+        return CompiledModel.from_file(path, options=options, limits=limits, precision=precision)
 
     def load_part(name: str) -> CompiledModel | None:
         return load(models[name]) if name in models else None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from flatlite.base.errors import DelegateError
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import function
-from flatlite.jit.targets import GENERIC, MACHINE, TARGETS, Target
+from flatlite.jit.targets import BFLOAT16, GENERIC, MACHINE, TARGETS, Target, in_bfloat16
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
@@ -69,16 +69,25 @@ def runnable_targets() -> tuple[Target, ...]:
     return tuple(filter(can_run, TARGETS))
 
 
-def chosen_target() -> Target:
-    """The target that FLATLITE_TARGET names, by family or variant, or else the best one."""
+def chosen_target(precision: str = "float32") -> Target:
+    """The target that FLATLITE_TARGET names, by family or variant, or else the best one.
+
+    A `precision` of "bfloat16" gives that target's variant for it, if it has one that this CPU can run.
+    """
     wanted = os.environ.get("FLATLITE_TARGET", "").strip().lower()
     for target in runnable_targets():
         if wanted in ("", target.family, target.name):
-            return target
+            variant = in_bfloat16(target) if precision == "bfloat16" else target
+            return variant if can_run(variant) else target
     is_known = any(wanted in (target.family, target.name) for target in TARGETS)
     problem = "needs instructions that this CPU lacks" if is_known else "is not a target"
     choices = ", ".join(target.name for target in runnable_targets())
     raise DelegateError(f"FLATLITE_TARGET={wanted!r} {problem}; unset it, or choose one of {choices}")
+
+
+def precision_of(target: Target) -> str:
+    """The name of the type in which a target's float products take their operands."""
+    return "bfloat16" if target.float_dot.x == BFLOAT16 else "float32"
 
 
 @cache

@@ -64,6 +64,7 @@ class Predictor:
         fit: str | None = None,
         rate: int | None = None,
         signature: str | None = None,
+        precision: str | None = None,
     ) -> None:
         _require_count("top", top)
         _require_count("rate", rate)
@@ -72,7 +73,11 @@ class Predictor:
         question = Question.parse(kind, threshold, top)._replace(includes_classes=True)
         settings = ConversionOptions.parse(False, _as_option(mean), _as_option(std), rate, pixels, fit)
 
-        self.interpreter = model if isinstance(model, Interpreter) else Interpreter(model)
+        if not isinstance(model, Interpreter):
+            model = Interpreter(model, precision="float32" if precision is None else precision)
+        elif precision is not None:
+            raise ArgumentError("an Interpreter has its precision already: give precision= to it, or give a path")
+        self.interpreter = model
         self._notes: list[str] = []  # about the model, and so part of every prediction
         endpoint = Endpoint(self.interpreter, signature, self._notes)
         endpoint.graph.require_ops()
