@@ -70,6 +70,11 @@ def test_candidates():
     assert row[-1].endswith("×")
 
 
+@pytest.mark.slow
+def test_fourier():
+    assert [name for name, *_ in table("fourier", "--seconds", 0) if f"| {name} |" not in PAGE] == []
+
+
 def test_peak(model):
     [[_, share]] = table("peak", model, "--runs", 1)
     assert share.endswith("%")

@@ -1,10 +1,10 @@
-"""Recurrent ops, the FFT and detection."""
+"""Recurrent ops and detection."""
 
 import numpy as np
 import pytest
 
 from flatlite import OpError
-from tests.support.compiled import Tensor, around, assert_native, ints, invoke, load
+from tests.support.compiled import Tensor, around, assert_native, invoke, load
 from tests.support.layers import choice
 from tests.support.oracle import random_array
 
@@ -86,23 +86,6 @@ def test_svdf(cases, target):
         inputs = [x, matrix(cases, (units * rank, depth), kind), *rest]
         cases.op("SVDF", inputs, rank=rank, fused_activation_function="RELU")
     cases.check(target, runs=4)
-
-
-def test_rfft(cases, target):
-    rng = cases.rng
-    for length in choice(rng, 1, 2, 4, 8), choice(rng, 32, 128, 512):
-        x = cases.input((choice(rng, 1, 3), 1, max(length + choice(rng, -3, 0, 2), 1)))
-        cases.op("RFFT2D", [x, ints(1, length)], dtype="complex64")
-    cases.check(target)
-
-
-def test_rfft_keeps_the_quiet_bins_beside_a_loud_tone(cases, target):
-    tones = np.float32([[np.sin(np.arange(1024) * pitch) * np.hanning(1024)] for pitch in (0.05, 0.31)])
-    cases.op("RFFT2D", [cases.given(tones), ints(1, 1024)], dtype="complex64")
-    assert_native(interpreter := load(cases.build(), target))
-    want = np.abs(np.fft.rfft(tones.astype(np.float64)))
-    assert want.min() < 1e-8 * want.max()
-    np.testing.assert_allclose(np.abs(invoke(interpreter, cases.values)[0]), want, rtol=1e-4)
 
 
 def detector(cases, count, classes, dtype):

@@ -257,6 +257,23 @@ class WinogradOutput(Kernel):
         return 4 * task.operands[0].view.shape[-1]
 
 
+class Fourier(Kernel):
+    """An FFT of so many complex `points` for each row. The grid ends in the bins, whose two parts are the results.
+
+    The sources are two rows of [*grid, samples], and then tables of twiddles: see `kernels/fourier.py`.
+    """
+
+    def __init__(self, function: Callable[..., Any], points: int, **parameters: Any) -> None:
+        super().__init__(function, inner=1, points=points, **parameters)
+        self.points = points
+
+    def granule(self, task: Task, axis: int) -> int:
+        return int(task.grid[-1]) if axis == len(task.grid) - 1 else 1  # the bins of a row are computed together
+
+    def work(self, task: Task) -> float:
+        return 8 * self.points.bit_length()
+
+
 class Attention(Kind):
     """Fused attention, whose one result is softmax(beta × scoring(queries · keys)) · values.
 

@@ -4,21 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flatlite.compiler.ir.kinds import assign
-from flatlite.compiler.ir.task import Task, apply
-from flatlite.compiler.ir.view import constant, temporary, whole
-from flatlite.compiler.kernels import formulas
-from flatlite.compiler.lowering.common import converted, inputs, operate
-from flatlite.compiler.lowering.fourier import transform_rows
+from flatlite.compiler.ir.task import Task, apply, result
+from flatlite.compiler.ir.view import constant, whole
+from flatlite.compiler.kernels import formulas, fourier
+from flatlite.compiler.lowering.common import inputs
+from flatlite.compiler.lowering.fourier import transform_real_rows
 from flatlite.compiler.lowering.rules import rule
 from flatlite.ops.graph import Node
 
 
 @rule("AudioSpectrogram")
 def audio_spectrogram(node: Node) -> Iterator[Task]:
-    """Lower to a short-time Fourier transform of Hann-windowed frames, and a task that takes each bin's magnitude.
+    """Lower to one FFT of Hann-windowed frames, whose epilogue takes each bin's magnitude.
 
-    Declines the lengths that `transform_rows` does.
+    Declines a window that is too long for the FFT's kernel.
     """
     op = node.op
     audio = whole(inputs(node, 1)[0])  # [samples, channels]
@@ -27,9 +26,6 @@ def audio_spectrogram(node: Node) -> Iterator[Task]:
     shape = channels, frame_count, op.window_size
     frames = audio.strided(shape, (1, op.stride * channels, channels))
     periodic_hann = constant(np.hanning(op.window_size + 1)[:-1])
-    windowed = operate("mul", converted(frames, np.float64), periodic_hann)
-
-    spectrum = temporary(out.shape, np.complex64)
-    yield from transform_rows(windowed, shape, op.fft_length, spectrum.buffer)
-    magnitude = apply(formulas.magnitude, spectrum.at(-1, 0), spectrum.at(-1, 1))
-    yield assign(out, apply(formulas.square, magnitude) if op.squared else magnitude)
+    power = apply(fourier.power, result(0), result(1))
+    value = power if op.squared else apply(formulas.standard, power, name="sqrt")
+    yield transform_real_rows(frames, op.fft_length, {out: value}, periodic_hann)
