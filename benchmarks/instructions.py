@@ -9,8 +9,10 @@ import numpy as np
 import flatlite
 from benchmarks import models
 from benchmarks.report import print_header, print_row
+from flatlite.base.arrays import PRECISIONS
 from flatlite.interpreter.delegates.native import NativeDelegate
-from flatlite.jit.targets import Target
+from flatlite.jit.host import precision_of
+from flatlite.jit.targets import Target, in_bfloat16
 from tests.support import emulated
 
 ARM_INSTRUCTION_BYTES = 4
@@ -51,8 +53,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help=".tflite files; without any, one is built")
     parser.add_argument("--targets", nargs="+", default=["avx512-vnni", "neon-dot"])
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32")
     args = parser.parse_args()
     targets = [target for target in emulated.RUNNABLE if target.name in args.targets]
+    if args.precision == "bfloat16":
+        targets = list(map(in_bfloat16, targets))
+    if any(emulated.emulator_for(target) == "qemu" for target in targets):
+        parser.error("Unicorn has no i8mm: count those instructions with python -m benchmarks.arm")
     emulated.ON_HARDWARE = ()  # even this CPU's own code is emulated, so that it is counted
     emulated.install()
     machines = {target.machine for target in targets}
@@ -61,7 +68,8 @@ def main() -> None:
         stand_in = Path(folder, "dense_int8.tflite")
         stand_in.write_bytes(models.dense(np.int8, batch=16))
         for target in targets:
-            print_header("for each multiply-add", "Model", "Instructions", cpu=f"Emulated {target.name}")
+            cpu = f"Emulated {target.name}, {precision_of(target)}"
+            print_header("for each multiply-add", "Model", "Instructions", cpu=cpu)
             for path in args.models or [stand_in]:
                 print_row(path.stem, f"{per_multiply_add(path, target, counters[target.machine]):.3f}")
 

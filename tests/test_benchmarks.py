@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from benchmarks import models
+from benchmarks.arm import __main__ as arm
+from benchmarks.arm import simulation, tracing
 from benchmarks.processes import ROOT
 from benchmarks.report import cpu_name
 from tests.support import emulated
@@ -114,6 +116,41 @@ def test_instructions(target, model):
     assert float(count) > 0
 
 
+def test_arm_prints_the_docs_table_and_reuses_litert_s_figures(model, tmp_path, monkeypatch, capsys):
+    """QEMU and llvm-mca are a large download, so stand-ins give LiteRT twice the instructions, and each one cycle."""
+    traced = []
+
+    def record(work, cpu, module, models):
+        traced.append(module)
+        runs = 4000 if module == "flatlite" else 8000
+        return [tracing.Trace([["nop"] * 3], np.zeros(runs, np.uint32)) for _ in models]
+
+    def llvm_mca(*command, input):
+        return "".join(f"Total Cycles: {region.count('nop')}\n" for region in input.split("BEGIN")[1:])
+
+    (tmp_path / "ready").touch()
+    monkeypatch.setattr(arm, "record", record)
+    monkeypatch.setattr(simulation, "output_of", llvm_mca)
+    monkeypatch.setattr(sys, "argv", ["arm", str(model), f"--work={tmp_path}", f"--reuse={tmp_path / 'saved.json'}"])
+    for _ in range(2):
+        arm.main()
+        *_, header, _, row, _ = capsys.readouterr().out.splitlines()
+        assert header in PAGE
+        assert row == "| tiny | 2.00× | 2.00× | 2.00× |"
+    assert (traced.count("flatlite"), len(traced)) == (6, 9)
+
+
+def test_arm_splits_a_load_of_lanes():
+    assert simulation.with_lane_loads_split("ld2 { v4.b, v5.b }[3], [x1], #2\nld1 { v0.4s }, [x2]").splitlines() == [
+        "ldr d4, [x1]",
+        "mov v4.d[1], v4.d[0]",
+        "ldr d5, [x1]",
+        "mov v5.d[1], v5.d[0]",
+        "add x1, x1, #2",
+        "ld1 { v0.4s }, [x2]",
+    ]
+
+
 @pytest.mark.slow
 @needs_linux
 def test_startup(model):
@@ -133,7 +170,8 @@ def test_shapes():
 
 
 def test_each_raced_model_has_a_source():
-    raced = re.findall(r"(?m)^\| ([a-z]\w+) \|.*× \|$", PAGE)
+    named = re.findall(r"(?m)^\| ([a-z]\w+) \|.*× \|$", PAGE)
+    raced = dict.fromkeys(named)  # the simulation's table names some again
     with open(ROOT / "benchmarks" / "models.csv", encoding="utf-8") as file:
         listed = [row["file"] for row in csv.DictReader(file) if row["source"]]
     assert listed == [f"{name}.tflite" for name in raced]
