@@ -7,7 +7,10 @@ from hypothesis import HealthCheck, settings
 
 from flatlite.jit.host import runnable_targets
 from flatlite.jit.targets import TARGETS
-from tests.support import verifying  # noqa: F401
+from tests.support import (
+    emulated,
+    verifying,  # noqa: F401
+)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
@@ -54,6 +57,18 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture(params=[target.name for target in emulated.RUNNABLE_IN_BFLOAT16])
+def cpu_with_bfloat16(request, monkeypatch):
+    """Has flatlite take this CPU for each kind that has bfloat16 and can be run here."""
+    monkeypatch.delenv("FLATLITE_TARGET", raising=False)
+    emulated.pretend(request.param, monkeypatch.setattr)
+
+
+@pytest.fixture
+def cpu_without_bfloat16(monkeypatch):
+    monkeypatch.setenv("FLATLITE_TARGET", "generic")
 
 
 @pytest.fixture

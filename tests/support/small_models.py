@@ -90,3 +90,12 @@ def step(interpreter, value):
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], value)
     interpreter.invoke()
     return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+
+def wide_dense(rows=32, depth=128, channels=96):
+    """One float dense layer with random weights, which are large enough for the weight store."""
+    weights = np.random.default_rng(0).normal(size=(channels, depth)).astype(np.float32)
+    builder = ModelBuilder()
+    x = builder.input("x", (rows, depth))
+    builder.output(builder.op("FULLY_CONNECTED", [x, weights, None], builder.tensor((rows, channels), name="y")))
+    return builder
