@@ -38,6 +38,9 @@ class Tuning(NamedTuple):
     weight_streams: int  # how many runs of its weights a product with one row reads at once
     max_stream_totals: int  # the registers for the sums of all those runs
     small_weight_vectors: int  # in a tile of several rows, in a product with 2- or 4-bit weights
+    min_sparse_pixels: int  # the vectors of a sparse product run along its pixels
+    sparse_vectors: int  # of pixels, in its block
+    max_sparse_slice: int  # of its depth, so that a block's inputs stay in the L1 cache
 
     # Choosing an algorithm.
     min_winograd_tiles: int = 16  # with fewer, reading its larger weights costs more than is saved
@@ -53,6 +56,8 @@ class Tuning(NamedTuple):
     max_transposed_stride: int = 32  # a transposed convolution with a longer one is declined
     min_float_scale_outputs: int = 512  # requantising fewer in floats does not repay a change of the rounding mode
     min_swapped_columns_per_row: int = 2  # a product swaps its factors only if its result is so much wider than tall
+    sparse_weight_cost: float = 2  # in a sparse product, each weight that is not zero costs as so many of a dense one
+    sparse_transpose_cost: float = 6  # and so does each input and each output of a pixel
 
     # Bounds on fusion, which keep the code small and the compiler's work in proportion to the graph.
     max_fused_steps: int = 256  # in one task
@@ -78,6 +83,7 @@ class Tuning(NamedTuple):
 
     # The tiles of other kernels.
     small_weight_rows: int = 4  # in a product with 2- or 4-bit weights
+    max_sparse_panel: int = 192  # the channels of a sparse product whose sums wait on the stack
     attention_rows: int = 8  # keys, or columns of the values; more would evict each other, where they lie 4 KB apart
     widest_attention_rows: int = 6  # with `max_attention_vectors`, the full number would leave no register free
     narrow_attention_rows: int = 4  # queries in a tile of narrow attention
@@ -137,6 +143,9 @@ def tuning_for(target: Target) -> Tuning:
         weight_streams=8 if is_x86 else 4,
         max_stream_totals=target.registers - 4 if is_x86 else target.registers // 2,  # with more, LLVM spills them
         small_weight_vectors=target.registers // 8,
+        min_sparse_pixels=3 * target.lanes,
+        sparse_vectors=min(64 // target.lanes, 5),
+        max_sparse_slice=min(1536 // target.lanes, 128),
     )
 
 

@@ -6,15 +6,17 @@ steer the schedule and never change a result.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 from flatlite.base.arrays import Array, Shape
+from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.task import ROW_GRANULE, Expression, Fault, Kind, Role, Step, Task
 from flatlite.compiler.ir.view import View, whole
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.targets import Dot
 from flatlite.ops.contract import Spec
-from flatlite.shapes.sizes import statically_equal, sym_max
+from flatlite.shapes.sizes import size_hint, statically_equal, sym_max
 
 WIDE_GRANULE = 4 * ROW_GRANULE  # for a kernel that takes up to four vectors at once
 
@@ -116,6 +118,54 @@ def matmul(
     summed_axes = x.shape[pixel_axes:]
     sources = x.insert(pixel_axes, grid[-1]), weights.broadcast(grid + summed_axes), start.broadcast(grid)
     return Task(MatMul(dot, has_gaps=has_gaps), grid, {out: value}, sources=sources)
+
+
+class Blocking(NamedTuple):
+    """How a sparse product is cut up. The packed weights and the kernel must agree on it."""
+
+    pixels: int  # the most in a block, in whole vectors
+    slice: int  # of the depth; the last may be shorter
+    panel: int  # of the channels, in whole vectors; the last may be shorter
+
+
+class SparseMatMul(Kind):
+    """A float32 matrix product that skips its weights of zero. `density` is the share of the others.
+
+    The grid is [*pixels, channels], and the one result is the sum of products. The sources are:
+
+        x        [*grid, depth]   the same for every channel
+        weights  [*grid, depth]   the same for every pixel; once they are packed, [*grid, words]
+        start    [*grid]          each sum's first value, the same for every pixel
+    """
+
+    def __init__(self, blocking: Blocking, density: float) -> None:
+        self.blocking = blocking
+        self.density = density
+
+    def __str__(self) -> str:
+        return f"sparse matmul, density {self.density:.2f}, slice {self.blocking.slice}, panel {self.blocking.panel}"
+
+    def accepts(self, task: Task, step: Step, view: View) -> bool:
+        if step is task.operands[0]:
+            return view.strides[-1] == 1
+        if step.writes and view.buffer.is_variable:
+            return False  # the epilogue may read it too, and the kernel may do its last pixel several times
+        return super().accepts(task, step, view)
+
+    def granule(self, task: Task, axis: int) -> int:
+        """A panel of channels, or so many positions along an axis of pixels that they fill half of a block."""
+        if axis == len(task.grid) - 1:
+            return self.blocking.panel
+        inner_pixels = prod(map(size_hint, task.grid[axis + 1 : -1]))
+        return ceil_div(self.blocking.pixels // 2, inner_pixels)
+
+    def work(self, task: Task) -> float:
+        transposing = 8
+        return 2 * self.density * super().work(task) + transposing
+
+    def multiply_adds(self, task: Task) -> int:
+        *_, channels, depth = task.operands[0].view.shape
+        return prod(task.grid[:-1]) * round(self.density * size_hint(channels) * size_hint(depth))
 
 
 class Reduce(Kind):

@@ -6,7 +6,7 @@ formulas that round no float may share a task with it.
 
 from collections.abc import Sequence
 
-from flatlite.compiler.ir.kinds import Attention, MatMul, Reduce, RowProducts
+from flatlite.compiler.ir.kinds import Attention, MatMul, Reduce, RowProducts, SparseMatMul
 from flatlite.compiler.ir.task import Kind, Step, Task
 from flatlite.compiler.kernels import formulas, quantized
 from flatlite.jit.targets import FLUSH_OPERANDS, ROUND_DOWN
@@ -37,7 +37,7 @@ def _sums_float_products(kind: Kind) -> bool:
         return not kind.is_integer
     if isinstance(kind, Reduce):
         return kind.how == "dot"
-    return isinstance(kind, Attention)
+    return isinstance(kind, Attention | SparseMatMul)
 
 
 def _rounds_down(steps: Sequence[Step]) -> bool:

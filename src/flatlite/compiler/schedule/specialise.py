@@ -13,7 +13,7 @@ import numpy as np
 
 from flatlite.base.arrays import Shape
 from flatlite.base.integers import ceil_div
-from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul
+from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul, SparseMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, merge_axes
 from flatlite.compiler.kernels import reduce
@@ -22,6 +22,7 @@ from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.kernels.narrow_attention import narrow_attention
 from flatlite.compiler.kernels.small_weights import small_matmul
+from flatlite.compiler.kernels.sparse import sparse_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical_extent
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.shapes.sizes import size_hint, statically_equal, varies
@@ -51,6 +52,8 @@ def specialise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Sp
             return _attention(tuning, kind, grid, views)
         case SmallMatMul():
             return _small_matmul(tuning, kind, grid, views)
+        case SparseMatMul():
+            return _sparse_matmul(kind, grid, views)
     assert isinstance(kind, Kernel), f"a {kind} has no kernel of its own"
     grid, views = _merge_grid_axes(grid, views, 0, len(grid) - kind.inner)
     return Specialised(kind.kernel, grid, kind.inner, views)
@@ -222,6 +225,18 @@ def _small_matmul(tuning: Tuning, kind: SmallMatMul, grid: Shape, views: list[Vi
         ahead=tuning.stream_prefetch_bytes,
     )
     return Specialised(kernel, grid, 2, views)
+
+
+def _sparse_matmul(kind: SparseMatMul, grid: Shape, views: list[View]) -> Specialised:
+    """The sparse product, which walks its whole grid.
+
+    Its first extent is made a SymInt, and so a run-time size. One kernel then serves all row tiles and threads.
+    """
+    grid, views = _merge_grid_axes(grid, views, 0, len(grid) - 1)
+    views = [_with_static_extents(view, range(len(grid) - 1, len(view.shape))) for view in views]  # as the weights are
+    if not varies(grid[0]):
+        views = [view._replace(shape=(SymInt.of(grid[0]), *view.shape[1:])) for view in views]
+    return Specialised(bind(sparse_matmul, blocking=kind.blocking), grid, len(grid), views)
 
 
 def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) -> Specialised:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.control import Block, Jump, Label, Part, Scan
-from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
+from flatlite.compiler.ir.kinds import MatMul, SmallMatMul, SparseMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.passes.row_tiles import Group
 from flatlite.compiler.schedule.calls import CallBuilder, KernelCall, Relocations, boundaries
@@ -175,7 +175,7 @@ def _best_axis(task: Task, pieces: int, tuning: Tuning) -> int | None:
     if pieces == 1:
         return None
     preferred = task.row_axis
-    if isinstance(task.kind, MatMul | SmallMatMul):
+    if isinstance(task.kind, MatMul | SmallMatMul | SparseMatMul):
         input_bytes, weight_bytes = (size_hint(step.view.bytes_touched()) for step in task.operands[:2])
         if weight_bytes > tuning.weight_heavy_ratio * input_bytes:
             preferred = len(task.grid) - 1  # the channels: each thread then reads only its share of the weights

@@ -1,8 +1,9 @@
 """Selection for convolutions, plain or in groups.
 
 Each is an implicit GEMM: the matrix product reads the windows of a padded image through strides, so there is no im2col
-copy, and no tap needs a test. With constant weights and bias, a 2D convolution may do better in one of two ways:
+copy, and no tap needs a test. With constant weights and bias, a 2D convolution may do better in one of three ways:
 
+- A 1 × 1 filter whose float weights are mostly zeros may skip those: see `sparse.py`.
 - A 3 × 3 filter may use Winograd's transforms: see `winograd.py`.
 - A layer with few output channels takes neighbouring pixels as more channels, so that they fill its vectors.
   A float tile that meets a NaN or an infinity is then done again, without the zeros between the pixels' taps.
@@ -21,7 +22,7 @@ from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels.matmul import GAP
 from flatlite.compiler.lowering.common import image_margins, is_mostly_padding, windows
-from flatlite.compiler.selection import winograd
+from flatlite.compiler.selection import sparse, winograd
 from flatlite.compiler.selection.formats import Format, Use, format_of
 from flatlite.compiler.selection.products import product, staged_input
 from flatlite.compiler.tuning import Tuning, best_tile
@@ -41,6 +42,8 @@ def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:
     need(not is_mostly_padding(window), "it is mostly padding")
     if is_grouped:
         return _grouped(form, window, x.shape, weights.array(), out)
+    if sparse.suits(tuning, kind, factors):
+        return sparse.product(tuning, kind, factors)
 
     has_constant_bias = bias is None or bias.value is not None
     if has_constant_weights and has_constant_bias and len(x.shape) == 4:

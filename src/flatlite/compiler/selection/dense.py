@@ -8,14 +8,17 @@ from flatlite.compiler.ir.contractions import Dense, Factors
 from flatlite.compiler.ir.kinds import Reduce, matmul
 from flatlite.compiler.ir.task import Task, need, result
 from flatlite.compiler.ir.view import View, constant, temporary
-from flatlite.compiler.selection import small_weights
+from flatlite.compiler.selection import small_weights, sparse
 from flatlite.compiler.selection.formats import HybridFormat, Use, format_of
 from flatlite.compiler.selection.products import product, staged_input
 from flatlite.compiler.tuning import Tuning
 
 
 def dense(tuning: Tuning, kind: Dense, factors: Factors) -> Iterator[Task]:
-    """The tasks of a dense layer: one matrix product, unless it is hybrid with small weights or blocks of scales."""
+    """The tasks of a dense layer: one matrix product, unless it is sparse, or has small weights or blocks of scales."""
+    if sparse.suits(tuning, kind, factors):
+        yield from sparse.product(tuning, kind, factors)
+        return
     x, weights, _, out = factors
     rank = len(weights.shape)
     if small_weights.suits(kind.arithmetic, weights):

@@ -20,10 +20,10 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.integers import ceil_div, round_up
 from flatlite.base.memo import memoized_by_array
-from flatlite.compiler.ir.kinds import MatMul, SmallMatMul
+from flatlite.compiler.ir.kinds import MatMul, SmallMatMul, SparseMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import LazyConstant, View, whole
-from flatlite.compiler.selection import small_weights
+from flatlite.compiler.selection import small_weights, sparse
 from flatlite.compiler.tuning import TYPICAL_EXTENT, Tuning, best_tile, typical_extent
 from flatlite.compiler.weights import Packing, WeightStore
 from flatlite.jit.targets import Dot
@@ -38,6 +38,9 @@ def pack_weights(tuning: Tuning, store: WeightStore, task: Task) -> Task:
     if isinstance(kind, SmallMatMul):
         weights = task.operands[1]
         weights.view = small_weights.pack(tuning, store, kind, weights.view)
+    elif isinstance(kind, SparseMatMul):
+        weights = task.operands[1]
+        weights.view = sparse.pack(store, kind, weights.view)
     elif isinstance(kind, MatMul):
         buffer = task.operands[1].view.buffer
         if buffer.value is None or buffer.is_variable:
