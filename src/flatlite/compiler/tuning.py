@@ -40,7 +40,6 @@ class Tuning(NamedTuple):
     small_weight_vectors: int  # in a tile of several rows, in a product with 2- or 4-bit weights
     min_sparse_pixels: int  # the vectors of a sparse product run along its pixels
     sparse_vectors: int  # of pixels, in its block
-    max_sparse_slice: int  # of its depth, so that a block's inputs stay in the L1 cache
 
     # Choosing an algorithm.
     min_winograd_tiles: int = 16  # with fewer, reading its larger weights costs more than is saved
@@ -83,7 +82,8 @@ class Tuning(NamedTuple):
 
     # The tiles of other kernels.
     small_weight_rows: int = 4  # in a product with 2- or 4-bit weights
-    max_sparse_panel: int = 192  # the channels of a sparse product whose sums wait on the stack
+    sparse_slice: int = 96  # of the depth of a sparse product, so that a block's inputs stay in the L1 cache
+    sparse_panel: int = 192  # of its channels, whose sums wait on the stack
     attention_rows: int = 8  # keys, or columns of the values; more would evict each other, where they lie 4 KB apart
     widest_attention_rows: int = 6  # with `max_attention_vectors`, the full number would leave no register free
     narrow_attention_rows: int = 4  # queries in a tile of narrow attention
@@ -145,7 +145,6 @@ def tuning_for(target: Target) -> Tuning:
         small_weight_vectors=target.registers // 8,
         min_sparse_pixels=3 * target.lanes,
         sparse_vectors=min(64 // target.lanes, 5),
-        max_sparse_slice=min(1536 // target.lanes, 128),
     )
 
 

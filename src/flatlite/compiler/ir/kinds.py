@@ -143,7 +143,7 @@ class SparseMatMul(Kind):
         self.density = density
 
     def __str__(self) -> str:
-        return f"sparse matmul, density {self.density:.2f}, slice {self.blocking.slice}, panel {self.blocking.panel}"
+        return f"sparse matmul, density {self.density:.2f}"
 
     def accepts(self, task: Task, step: Step, view: View) -> bool:
         if step is task.operands[0]:

@@ -11,32 +11,33 @@ The channels are cut into *panels*, which bounds the sums that wait on the stack
 A panel's packed weights (`selection/sparse.py`) are a stream of 32-bit words. For each slice, and in that for each
 *pair* of channels, it holds:
 
-    a header    the number of steps; the two channels, in 16 bits each
+    a header    the number of steps, at least 1; the two channels, in 16 bits each
     each step   a weight of each channel; the byte offsets of their two rows of inputs, in 16 bits each
 
 Two channels at once give enough independent sums to hide the latency of a multiply-add. The one with fewer weights is
 filled up with steps that add −0, from a row of zeros after the slice's inputs.
 
+A kernel takes nearly all its sizes at run time, so the layers of a model share a few kernels.
 Each sum takes its terms in the order of the depth, so no result depends on the block that its pixel falls in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flatlite.base.integers import ceil_div
 from flatlite.jit.memref import Index, Lanes
 
 if TYPE_CHECKING:
     from flatlite.compiler.ir.kinds import Blocking
     from flatlite.compiler.kernels.epilogue import Epilogue
     from flatlite.jit.language import Builder, Local
-    from flatlite.jit.memref import MemRef, Position, Size
+    from flatlite.jit.memref import MemRef, Position
     from flatlite.jit.values import Value
 
 FLOAT = np.dtype(np.float32)
@@ -46,27 +47,19 @@ STEP_WORDS = 3
 QUAD = 4  # the floats in 128 bits, within which every CPU shuffles cheaply
 
 
-class _Block(NamedTuple):
-    """A run of pixels that go through the weights together."""
-
-    first: Value
-    vectors: Value  # how many its pixels take; the last may be partly filled
-
-
-def sparse_matmul(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, *, blocking: Blocking) -> None:
+def sparse_matmul(
+    k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, *, blocking: Blocking, is_one_slice: bool
+) -> None:
     """out[*pixel, n] = bias[n] + Σ x[*pixel, d] × w[n, d], where `w` is packed.
 
     Every array starts with the axes [*pixel, n], whether it varies along them or not.
     """
     product = _Product(k, x, w, bias, finish, blocking)
-    depth = x.shape[-1]
-    channels = finish.shape[-1]
-    is_one_slice = depth <= blocking.slice
+    depth = k.number(x.shape[-1])
     for block in product.blocks():
         if is_one_slice:  # all panels share one transposition
             is_finite = product.load_inputs(block, 0, depth)
-        for first_channel, channel_count in _pieces(k, channels, blocking.panel):
-            panel = product.panel(first_channel, channel_count)
+        for panel in product.panels():
             if is_one_slice:
                 product.add_slice(block, panel, depth, is_finite, starts_at_bias=True)
             else:
@@ -77,11 +70,18 @@ def sparse_matmul(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilog
             product.finish_panel(block, panel)
 
 
+class _Block(NamedTuple):
+    """A run of pixels that go through the weights together. Its spare lanes do the product's last pixel again."""
+
+    pixels: Value
+    vectors: Value
+
+
 class _Panel(NamedTuple):
     """A run of output channels, with the place that has been reached in its stream of weights."""
 
-    first: Index
-    count: Size
+    first: Value
+    count: Value
     bias: MemRef
     words: MemRef
     cursor: Local
@@ -96,69 +96,99 @@ class _Pair(NamedTuple):
 
 
 class _Product:
-    """Emits the parts of one sparse product. Both of its arrays on the stack have a column for each pixel of a block."""
+    """Emits the parts of one sparse product. Its arrays on the stack have a column for each pixel of a block."""
 
     def __init__(self, k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, blocking: Blocking) -> None:
         self.k = k
         self.lanes = k.target.lanes
         self.x = x
         self.finish = finish
+        self.blocking = blocking
         self.pixel_shape = finish.shape[:-1]
-        origin = (0,) * len(self.pixel_shape)
-        self.w = w.at(*origin)
-        self.bias = bias.at(*origin)
-        self.pixels = k.number(reduce(k.times, self.pixel_shape, Index.of(1)))
+        rank = len(self.pixel_shape)
+        self.w = w.at(*(0,) * rank)
+        self.bias = bias.at(*(0,) * rank)
         self.max_vectors = blocking.pixels // self.lanes
+        self.min_vectors = (self.max_vectors + 1) // 2  # only a product with fewer in all would have a shorter block
+
         self.inputs = k.stack_array((blocking.slice + 1, blocking.pixels), FLOAT)
-        self.totals = k.stack_array((blocking.panel, blocking.pixels), FLOAT)
         self.inputs[blocking.slice, k.span(0, blocking.pixels)] = 0
+        self.totals = k.stack_array((blocking.panel, blocking.pixels), FLOAT)
+        self.places = k.stack_array((rank, blocking.pixels), np.dtype(np.int64))  # the positions along each axis
+        self.input_offsets = k.stack_array((1, blocking.pixels), np.dtype(np.int64)).at(0)  # in bytes
 
     def blocks(self) -> Iterator[_Block]:
         """A loop over the fewest blocks that cover the pixels. They are nearly equal, since a short one is slow."""
         k = self.k
-        vectors = _ceil_div(k, self.pixels, self.lanes)
-        blocks = _ceil_div(k, vectors, self.max_vectors)
-        done = k.variable(k.number(0))
-        with k.loop(blocks) as number:
-            count = _ceil_div(k, vectors - done.value, blocks - k.number(number))
-            yield _Block(done.value * self.lanes, count)
-            done.value += count
+        pixels_left = k.variable(k.number(reduce(k.times, self.pixel_shape, Index.of(1))))
+        blocks_left = k.variable(_ceil_div(k, pixels_left.value, self.blocking.pixels))
+        place = [k.variable(k.number(0)) for _ in self.pixel_shape]
+        with k.repeat() as again:
+            vectors = k.maximum(_ceil_div(k, pixels_left.value, blocks_left.value * self.lanes), self.min_vectors)
+            with _loop(k, vectors * self.lanes) as column:
+                self._note_place(column, [position.value for position in place])
+                self._advance(place, k.number(column) < pixels_left.value - 1)
+            yield _Block(k.minimum(vectors * self.lanes, pixels_left.value), vectors)
+            pixels_left.value -= vectors * self.lanes
+            blocks_left.value -= 1
+            again.value = pixels_left.value > 0
 
-    def panel(self, first: Index, count: Size) -> _Panel:
+    def _note_place(self, column: Index, place: Sequence[Value]) -> None:
+        """Write down where one of the block's pixels lies."""
+        for axis, position in enumerate(place):
+            self.places[axis, column] = position
+        self.input_offsets[column] = self.k.number(self.x.at(*place).offset)
+
+    def _advance(self, place: Sequence[Local], condition: Value) -> None:
+        """Move `place` on to the next pixel, if `condition` holds. It counts like an odometer, and so never divides."""
+        carry = condition
+        for axis in range(len(place) - 1, 0, -1):
+            moved = place[axis].value + carry.astype(np.int64)
+            carry = moved == self.pixel_shape[axis]
+            place[axis].value = self.k.select(carry, 0, moved)
+        place[0].value += carry.astype(np.int64)
+
+    def panels(self) -> Iterator[_Panel]:
+        """A loop over the panels."""
         k = self.k
-        return _Panel(first, count, self.bias.part([first], (count,)), self.w.at(first), k.variable(k.number(0)))
+        for first, count in _pieces(k, k.number(self.finish.shape[-1]), self.blocking.panel):
+            yield _Panel(first, count, self.bias.part([first], (count,)), self.w.at(first), k.variable(k.number(0)))
 
-    def load_inputs(self, block: _Block, first_input: Position, length: Size) -> Value:
+    def load_inputs(self, block: _Block, first_input: Position, length: Value) -> Value:
         """Transpose one slice of a block's inputs onto the stack. The result is true only if all of them are finite."""
         k = self.k
         with k.scope():
             check = k.variable(k.constant(0, FLOAT, self.lanes))
-            with k.loop(block.vectors) as vector:
-                numbers = [self._clamped(vector * self.lanes + block.first + lane) for lane in range(self.lanes)]
-                rows = [self._input_of(number) for number in numbers]
-                for start, count in k.tiles(length, QUAD):
-                    quads = [row[Lanes(start + first_input, count, QUAD)] for row in rows]
-                    columns = _transposed(k, quads)[:count]
-                    for offset, column in enumerate(columns):
-                        self.inputs[start + offset, self._span(vector)] = column
+            with _loop(k, block.vectors) as vector:
+                offsets = [self.input_offsets[vector * self.lanes + lane] for lane in range(self.lanes)]
+                rows = [k.array(self.x.base, FLOAT, offset=offset).part([first_input], (length,)) for offset in offsets]
+                quads, _ = k.divmod(length, QUAD)
+                with k.loop(quads) as quad:
+                    columns = _transposed(k, [row[Lanes(quad * QUAD, QUAD, QUAD)] for row in rows])
+                    for number, column in enumerate(columns):
+                        self.inputs[quad * QUAD + number, self._span(vector)] = column
                     check.value += reduce(add, columns)
+                with k.loop(quads * QUAD, length) as position:
+                    column = k.vector([row[position] for row in rows], self.lanes)
+                    self.inputs[position, self._span(vector)] = column
+                    check.value += column
             return ~k.any(~(abs(check.value) < np.inf))
 
     def start_at_bias(self, panel: _Panel) -> None:
-        with self.k.loop(panel.count) as channel:
+        with _loop(self.k, panel.count) as channel:
             start = panel.bias[channel].spread(self.lanes)
             for vector in range(self.max_vectors):
                 self.totals[channel, self._span(vector)] = start
 
-    def add_slice(self, block: _Block, panel: _Panel, length: Size, is_finite: Value, *, starts_at_bias: bool) -> None:
+    def add_slice(self, block: _Block, panel: _Panel, length: Value, is_finite: Value, *, starts_at_bias: bool) -> None:
         """Add the products of the slice that is on the stack to a panel's sums, and move its cursor past the slice."""
         k = self.k
         start = panel.cursor.value
-        for vectors in range(1, self.max_vectors + 1):
+        for vectors in range(self.min_vectors, self.max_vectors + 1):
             with k.when(block.vectors == vectors):
                 for pair in self._pairs(panel):
                     self._multiply(pair, vectors, panel.bias if starts_at_bias else None)
-        with k.when(~is_finite), k.loop(block.vectors) as vector:
+        with k.when(~is_finite), _loop(k, block.vectors) as vector:
             panel.cursor.value = start
             self._restore_nans(panel, length, vector)
 
@@ -182,7 +212,7 @@ class _Product:
             for total, span in zip(totals, spans, strict=True):
                 self.totals[channel, span] = total.value
 
-    def _restore_nans(self, panel: _Panel, length: Size, vector: Index) -> None:
+    def _restore_nans(self, panel: _Panel, length: Value, vector: Index) -> None:
         """Make a NaN of each sum, in one vector of pixels, that skipped a zero times a NaN or an infinity.
 
         That is each sum whose own weights met fewer such inputs than the slice has.
@@ -195,7 +225,7 @@ class _Product:
             counter.value = k.select(abs(row[span]) < np.inf, counter.value, counter.value + 1)
 
         in_slice = k.variable(zero)
-        with k.loop(length) as row:
+        with _loop(k, length) as row:
             count_in(in_slice, self.inputs.at(row))
         for pair in self._pairs(panel):
             counters = [k.variable(zero) for _ in pair.channels]
@@ -208,29 +238,25 @@ class _Product:
     def finish_panel(self, block: _Block, panel: _Panel) -> None:
         """Transpose a panel's sums back, four pixels at a time, and give them to the epilogue."""
         k = self.k
-        filled = k.minimum(self.pixels - block.first, block.vectors * self.lanes)
-        with k.loop(_ceil_div(k, filled, QUAD)) as quad:
+        with _loop(k, _ceil_div(k, block.pixels, QUAD)) as quad:
             own_pixels = Lanes(quad * QUAD, QUAD, QUAD)
-            place = self._places(quad * QUAD + block.first)
+            place_of = partial(self._place, own_pixels.start)
+            for row in range(QUAD):  # load the places before the loop, whose own loads then reuse them
+                place_of(row)
             for columns in k.lanes(panel.count):
                 quads = [self.totals[columns.start + lane, own_pixels] for lane in range(self.lanes)]
                 rows = [[row] for row in _transposed(k, quads)]
-                self.finish.tile(place, columns._replace(start=columns.start + panel.first), rows)
+                self.finish.tile(place_of, columns._replace(start=columns.start + panel.first), rows)
 
-    def _places(self, first: Index) -> Callable[[Position], tuple[Position, ...]]:
-        """The function from a row of a quad to its pixel's place. The four are worked out here, outside any loop."""
-        known = [self._unravel(self._clamped(first + row)) for row in range(QUAD)]
-
-        def place(row: Position) -> tuple[Position, ...]:
-            return known[row] if isinstance(row, int) else self._unravel(self._clamped(first + row))
-
-        return place
+    def _place(self, first: Index, row: Position) -> tuple[Value, ...]:
+        """The position along each axis of the block's pixel `first + row`."""
+        return tuple(self.places.load((axis, first + row), once=True) for axis in range(len(self.pixel_shape)))
 
     def _pairs(self, panel: _Panel) -> Iterator[_Pair]:
         """A loop over the pairs of the slice at the panel's cursor, which it moves on."""
         k = self.k
         cursor = panel.cursor
-        with k.loop(_ceil_div(k, k.number(panel.count), PAIR)):
+        with _loop(k, _ceil_div(k, panel.count, PAIR)):
             header = panel.words.part([cursor.value], (HEADER_WORDS,))
             steps = header[0].astype(np.int64)
             yield _Pair(_halves(header[1]), steps, header.part([HEADER_WORDS], (0,)))
@@ -239,7 +265,7 @@ class _Product:
     def _steps(self, pair: _Pair) -> Iterator[list[tuple[Value, MemRef]]]:
         """A loop over a pair's steps. It gives a weight for each channel, with the row of inputs that it multiplies."""
         k = self.k
-        with k.loop(pair.steps) as step:
+        with _loop(k, pair.steps) as step:
             words = pair.words.part([step * STEP_WORDS], (STEP_WORDS,))
             rows = [k.array(self.inputs.base, FLOAT, offset=offset) for offset in _halves(words[PAIR])]
             yield [(words.load(number, FLOAT), row) for number, row in enumerate(rows)]
@@ -248,38 +274,26 @@ class _Product:
         """The columns of one of a block's vectors."""
         return self.k.span(vector * self.lanes, self.lanes)
 
-    def _clamped(self, pixel: Index) -> Value:
-        """A pixel's number, or the last pixel's if it lies past the end. Spare lanes thus do the last pixel again."""
-        return self.k.minimum(self.k.number(pixel), self.pixels - 1)
 
-    def _unravel(self, pixel: Position) -> tuple[Position, ...]:
-        """A pixel's position along each axis, from its number."""
-        inner: list[Position] = []
-        for extent in self.pixel_shape[:0:-1]:
-            pixel, position = self.k.divmod(pixel, extent)
-            inner.insert(0, position)
-        return pixel, *inner
-
-    def _input_of(self, pixel: Value) -> MemRef:
-        """A pixel's inputs. If all pixels are evenly spaced, as most often, finding them takes no division."""
-        rank = len(self.pixel_shape)
-        strides = self.x.strides[:rank]
-        extents = self.pixel_shape[1:]
-        is_known = all(isinstance(size, int) for size in (*strides, *extents))
-        if is_known and all(strides[axis] == strides[axis + 1] * extent for axis, extent in enumerate(extents)):
-            return self.x.at(*(0,) * (rank - 1), pixel, 0)
-        return self.x.at(*self._unravel(pixel), 0)
+@contextmanager
+def _loop(k: Builder, count: Value) -> Iterator[Index]:
+    """A loop over `range(count)`, where `count` is at least 1. It needs no test before its first iteration."""
+    with k.scope():
+        counter = k.variable(k.number(0))
+        with k.repeat() as again:
+            yield Index.of(counter.value)
+            counter.value += 1
+            again.value = counter.value != count
 
 
-def _pieces(k: Builder, extent: int, size: int) -> Iterator[tuple[Index, Size]]:
-    """One loop over pieces of `size`, as their starts and lengths. Unless all are equal, the length is a value."""
-    size = min(size, extent)
-    with k.loop(ceil_div(extent, size)) as number:
-        start = number * size
-        yield start, size if extent % size == 0 else k.minimum(extent - k.number(start), size)
+def _pieces(k: Builder, extent: Value, size: int) -> Iterator[tuple[Value, Value]]:
+    """One loop over pieces of `size`, as their starts and lengths. The last may be shorter."""
+    with _loop(k, _ceil_div(k, extent, size)) as number:
+        start = k.number(number * size)
+        yield start, k.minimum(extent - start, size)
 
 
-def _ceil_div(k: Builder, number: Value, divisor: Size) -> Value:
+def _ceil_div(k: Builder, number: Value, divisor: Value | int) -> Value:
     quotient, _ = k.divmod(number + divisor - 1, divisor)
     return k.number(quotient)
 

@@ -230,13 +230,17 @@ def _small_matmul(tuning: Tuning, kind: SmallMatMul, grid: Shape, views: list[Vi
 def _sparse_matmul(kind: SparseMatMul, grid: Shape, views: list[View]) -> Specialised:
     """The sparse product, which walks its whole grid.
 
-    Its first extent is made a SymInt, and so a run-time size. One kernel then serves all row tiles and threads.
+    Its extents and outer strides are made SymInts, though they may be constant. That makes them run-time sizes, so that
+    one kernel serves all the layers with the same epilogue, and all their row tiles.
     """
     grid, views = _merge_grid_axes(grid, views, 0, len(grid) - 1)
-    views = [_with_static_extents(view, range(len(grid) - 1, len(view.shape))) for view in views]  # as the weights are
-    if not varies(grid[0]):
-        views = [view._replace(shape=(SymInt.of(grid[0]), *view.shape[1:])) for view in views]
-    return Specialised(bind(sparse_matmul, blocking=kind.blocking), grid, len(grid), views)
+    is_one_slice = int(views[0].shape[-1]) <= kind.blocking.slice  # the weights fix the depth
+
+    def at_run_time(sizes: Shape) -> Shape:
+        return tuple(size if varies(size) or size in (0, 1) else SymInt.of(size) for size in sizes)
+
+    views = [view.strided(at_run_time(view.shape), (*at_run_time(view.strides[:-1]), view.strides[-1])) for view in views]
+    return Specialised(bind(sparse_matmul, blocking=kind.blocking, is_one_slice=is_one_slice), grid, len(grid), views)
 
 
 def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) -> Specialised:

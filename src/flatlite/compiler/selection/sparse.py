@@ -11,13 +11,13 @@ from math import prod
 import numpy as np
 
 from flatlite.base.arrays import Array
-from flatlite.base.integers import ceil_div, round_up
+from flatlite.base.integers import ceil_div
 from flatlite.base.memo import memoized_by_array
 from flatlite.compiler.ir.contractions import Conv, Dense, Factors
 from flatlite.compiler.ir.kinds import Blocking, SparseMatMul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import LazyConstant, View, whole
-from flatlite.compiler.kernels.sparse import FLOAT, HEADER_WORDS, PAIR, QUAD, STEP_WORDS
+from flatlite.compiler.kernels.sparse import FLOAT, HEADER_WORDS, PAIR, STEP_WORDS
 from flatlite.compiler.lowering.common import image_margins, windows
 from flatlite.compiler.selection.formats import Format
 from flatlite.compiler.selection.products import staged_input
@@ -67,13 +67,8 @@ def product(tuning: Tuning, kind: Dense | Conv, factors: Factors) -> Iterator[Ta
 
     grid = out.shape
     matrix = _matrix(kind, weights)
-    channels, depth = matrix.shape
-    lanes = tuning.target.lanes
-    blocking = Blocking(
-        pixels=tuning.sparse_vectors * lanes,
-        slice=_equal_piece(depth, tuning.max_sparse_slice, QUAD),
-        panel=_equal_piece(channels, tuning.max_sparse_panel, lanes),
-    )
+    depth = matrix.shape[-1]
+    blocking = Blocking(tuning.sparse_vectors * tuning.target.lanes, tuning.sparse_slice, tuning.sparse_panel)
     sources = [
         rows.broadcast((*grid[:-1], depth)).insert(len(grid) - 1, grid[-1]),
         matrix.broadcast((*grid, depth)),
@@ -101,72 +96,64 @@ def _density(weights: Array) -> float:
     return int(np.count_nonzero(weights != 0)) / weights.size
 
 
-def _equal_piece(extent: int, max_size: int, multiple: int) -> int:
-    """The size, a multiple of `multiple`, that cuts an extent into the fewest and most equal pieces up to `max_size`."""
-    pieces = ceil_div(extent, max_size)
-    return round_up(ceil_div(extent, pieces), multiple)
-
-
 def pack(store: WeightStore, kind: SparseMatMul, weights: View) -> View:
     """From weights [*grid, depth] to a view [*grid, words] of a packed constant.
 
-    Every panel has the room of the longest, so that a stride along the channels leads from one to the next.
+    A panel has room for so many words for each of its channels, so that a stride leads from one panel to the next.
     """
     *grid, depth = weights.shape
-    blocking = kind.blocking
-    matrix = weights.strided((int(grid[-1]), int(depth)), weights.strides[-2:])
-    channel_words = ceil_div(_longest_panel(matrix.array(), blocking), blocking.panel)
-    size = round_up(matrix.shape[0], blocking.panel) * channel_words
-    packed = LazyConstant(size, np.int32, partial(_write_packed, matrix, blocking), store.key_of(matrix, None, blocking))
-    return whole(packed).strided((grid[-1], channel_words), (channel_words, 1)).broadcast((*grid, channel_words))
+    channels = int(grid[-1])
+    matrix = weights.strided((channels, int(depth)), weights.strides[-2:])
+    words = _words_per_channel(matrix.array(), kind.blocking)
+    key = store.key_of(matrix, None, kind.blocking)
+    packed = LazyConstant(channels * words, np.int32, partial(_write_packed, matrix, kind.blocking), key)
+    return whole(packed).strided((grid[-1], words), (words, 1)).broadcast((*grid, words))
 
 
-def _panels(weights: Array, blocking: Blocking) -> Iterator[list[Array]]:
-    """For each panel, the weights [channels, depth] of each of its slices."""
-    channels, depth = weights.shape
-    for first in range(0, channels, blocking.panel):
-        panel = weights[first : first + blocking.panel]
-        yield [panel[:, start : start + blocking.slice] for start in range(0, depth, blocking.slice)]
+def _cut(array: Array, size: int, axis: int) -> list[Array]:
+    """An array in pieces of `size` along an axis. The last may be shorter."""
+    return np.split(array, range(size, array.shape[axis], size), axis)
 
 
-def _paired(counts: Array) -> Array:
-    """The channels in pairs, [pairs, 2], in the order of their `counts` of weights. An odd one is paired with itself.
+def _paired(counts: Array) -> tuple[Array, Array]:
+    """The channels in pairs, [pairs, 2], by their `counts` of weights; and how many steps each pair takes.
 
-    So a pair's channels need little filling up, and neighbouring pairs mostly take as many steps, which lets the CPU
-    predict the end of their loop.
+    In that order a pair needs little filling up, and neighbouring pairs mostly take as many steps, which lets the CPU
+    predict the end of their loop. An odd channel is paired with itself.
     """
     order = np.argsort(counts, kind="stable")
     if len(order) % PAIR:
         order = np.append(order, order[-1])
-    return order.reshape(-1, PAIR)
+    pairs = order.reshape(-1, PAIR)
+    return pairs, np.maximum(counts[pairs[:, -1]], 1)
 
 
 @memoized_by_array
-def _longest_panel(weights: Array, blocking: Blocking) -> int:
-    """The most words that a panel's stream takes."""
-
-    def words_of(part: Array) -> int:
-        counts = (part != 0).sum(axis=1)
-        steps = counts[_paired(counts)[:, -1]]
-        return HEADER_WORDS * len(steps) + STEP_WORDS * int(steps.sum())
-
-    return max(sum(map(words_of, slices)) for slices in _panels(weights, blocking))
+def _words_per_channel(weights: Array, blocking: Blocking) -> int:
+    """The room that each channel needs, for every panel's stream to fit in that of its channels."""
+    needed = []
+    for panel in _cut(weights, blocking.panel, axis=0):
+        words = 0
+        for part in _cut(panel, blocking.slice, axis=1):
+            _, steps = _paired((part != 0).sum(axis=1))
+            words += HEADER_WORDS * len(steps) + STEP_WORDS * int(steps.sum())
+        needed.append(ceil_div(words, len(panel)))
+    return max(needed)
 
 
 def _write_packed(matrix: View, blocking: Blocking, packed: Array) -> None:
     """Write each panel's stream at the start of its room."""
-    rooms = packed.reshape(ceil_div(matrix.shape[0], blocking.panel), -1)
-    for room, slices in zip(rooms, _panels(matrix.array(), blocking), strict=True):
-        stream = np.concatenate([_stream(part, blocking) for part in slices])
-        room[: len(stream)] = stream
-        room[len(stream) :] = 0
+    packed[...] = 0
+    rooms = _cut(packed.reshape(matrix.shape[0], -1), blocking.panel, axis=0)
+    for room, panel in zip(rooms, _cut(matrix.array(), blocking.panel, axis=0), strict=True):
+        stream = np.concatenate([_stream(part, blocking) for part in _cut(panel, blocking.slice, axis=1)])
+        room.reshape(-1)[: len(stream)] = stream
 
 
 def _stream(weights: Array, blocking: Blocking) -> Array:
     """The words for one slice of one panel."""
     counts = (weights != 0).sum(axis=1)
-    pairs = _paired(counts)
-    steps = counts[pairs[:, -1]]
+    pairs, steps = _paired(counts)
     first_steps = np.cumsum(steps) - steps
     row_bytes = blocking.pixels * FLOAT.itemsize
 
