@@ -36,6 +36,9 @@ def suits(tuning: Tuning, kind: Dense | Conv, factors: Factors) -> bool:
     is_constant = buffer.value is not None and not buffer.is_variable and not is_symbolic(buffer.value)
     if not isinstance(kind.arithmetic, FloatArithmetic) or not is_constant or out.buffer.is_variable:
         return False
+    pixels = prod(out.shape[:-1])
+    if not is_symbolic(pixels) and pixels < tuning.min_sparse_pixels:
+        return False
     channels, depth = _matrix_shape(kind, weights)
     if not channels * depth or weights.size != channels * depth or x.shape[-1] != depth:
         return False  # it is empty, or has taps, a batch of weights or groups
@@ -49,7 +52,7 @@ def suits(tuning: Tuning, kind: Dense | Conv, factors: Factors) -> bool:
     sample = matrix[:: ceil_div(channels, SAMPLED_CHANNELS)]
     if _density(sample) > (1 + max_density) / 2 or _density(matrix) > max_density:
         return False
-    return prod(out.shape[:-1]) >= tuning.min_sparse_pixels  # last, since it adds a guard
+    return pixels >= tuning.min_sparse_pixels  # a symbol is compared last, since that adds a guard
 
 
 def product(tuning: Tuning, kind: Dense | Conv, factors: Factors) -> Iterator[Task]:
