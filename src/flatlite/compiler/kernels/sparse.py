@@ -81,7 +81,7 @@ class _Panel(NamedTuple):
     """A run of output channels, with the place that has been reached in its stream of weights."""
 
     first: Value
-    count: Value
+    channels: Value  # how many
     bias: MemRef
     words: MemRef
     cursor: Local
@@ -175,7 +175,7 @@ class _Product:
             return ~k.any(~(abs(check.value) < np.inf))
 
     def start_at_bias(self, panel: _Panel) -> None:
-        with _loop(self.k, panel.count) as channel:
+        with _loop(self.k, panel.channels) as channel:
             start = panel.bias[channel].spread(self.lanes)
             for vector in range(self.max_vectors):
                 self.totals[channel, self._span(vector)] = start
@@ -243,7 +243,7 @@ class _Product:
             place_of = partial(self._place, own_pixels.start)
             for row in range(QUAD):  # load the places before the loop, whose own loads then reuse them
                 place_of(row)
-            for columns in k.lanes(panel.count):
+            for columns in k.lanes(panel.channels):
                 quads = [self.totals[columns.start + lane, own_pixels] for lane in range(self.lanes)]
                 rows = [[row] for row in _transposed(k, quads)]
                 self.finish.tile(place_of, columns._replace(start=columns.start + panel.first), rows)
@@ -256,7 +256,7 @@ class _Product:
         """A loop over the pairs of the slice at the panel's cursor, which it moves on."""
         k = self.k
         cursor = panel.cursor
-        with _loop(k, _ceil_div(k, panel.count, PAIR)):
+        with _loop(k, _ceil_div(k, panel.channels, PAIR)):
             header = panel.words.part([cursor.value], (HEADER_WORDS,))
             steps = header[0].astype(np.int64)
             yield _Pair(_halves(header[1]), steps, header.part([HEADER_WORDS], (0,)))

@@ -230,16 +230,11 @@ def _small_matmul(tuning: Tuning, kind: SmallMatMul, grid: Shape, views: list[Vi
 def _sparse_matmul(kind: SparseMatMul, grid: Shape, views: list[View]) -> Specialised:
     """The sparse product, which walks its whole grid.
 
-    Its extents and outer strides are made SymInts, though they may be constant. That makes them run-time sizes, so that
-    one kernel serves all the layers with the same epilogue, and all their row tiles.
+    It is given its sizes at run time, so one kernel serves all the layers with the same epilogue, and their row tiles.
     """
     grid, views = _merge_grid_axes(grid, views, 0, len(grid) - 1)
     is_one_slice = int(views[0].shape[-1]) <= kind.blocking.slice  # the weights fix the depth
-
-    def at_run_time(sizes: Shape) -> Shape:
-        return tuple(size if varies(size) or size in (0, 1) else SymInt.of(size) for size in sizes)
-
-    views = [view.strided(at_run_time(view.shape), (*at_run_time(view.strides[:-1]), view.strides[-1])) for view in views]
+    views = [_with_run_time_sizes(view) for view in views]
     return Specialised(bind(sparse_matmul, blocking=kind.blocking, is_one_slice=is_one_slice), grid, len(grid), views)
 
 
@@ -346,6 +341,15 @@ def _with_static_extents(view: View, axes: Sequence[int]) -> View:
     for axis in axes:
         shape[axis] = int(shape[axis])
     return view._replace(shape=tuple(shape))
+
+
+def _with_run_time_sizes(view: View) -> View:
+    """The view with SymInts for its extents and all but its last stride, so that no kernel has them built in."""
+
+    def as_symints(sizes: Shape) -> Shape:
+        return tuple(size if varies(size) or size in (0, 1) else SymInt.of(size) for size in sizes)
+
+    return view.strided(as_symints(view.shape), (*as_symints(view.strides[:-1]), view.strides[-1]))
 
 
 def _with_last_stride(view: View, stride: int) -> View:
