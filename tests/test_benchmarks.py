@@ -77,6 +77,11 @@ def test_fourier():
     assert [name for name, *_ in table("fourier", "--seconds", 0) if f"| {name} |" not in PAGE] == []
 
 
+@pytest.mark.slow
+def test_sparse():
+    assert [share for share, *_ in table("sparse", "--seconds", 0) if f"| {share} |" not in PAGE] == []
+
+
 def test_peak(model):
     [[_, share]] = table("peak", model, "--runs", 1)
     assert share.endswith("%")
