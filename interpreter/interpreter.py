@@ -122,10 +122,7 @@ class Interpreter:
         """Copy in an array of the tensor's exact dtype and shape."""
         main = self._main
         try:
-            array, dtype, shape = main.destinations[tensor_index]
-            # An array that was unpickled has a dtype that is equal, but not the same object.
-            if (value.dtype is dtype or value.dtype == dtype) and value.shape == shape and tensor_index >= 0:
-                array[...] = value
+            if tensor_index >= 0 and main.setters[tensor_index](value):
                 main.is_fresh = False
                 return
         except (AttributeError, IndexError, TypeError):

@@ -1,10 +1,10 @@
 """Tables that let `set_tensor` and `get_tensor` reach a tensor's memory with one look-up.
 
 On the smallest models these calls take as long as the run, and they race LiteRT's C++. So all that can be decided is
-decided at allocation. Both tables go by tensor index, and hold None where the slow path must answer.
+decided at allocation. The tables go by tensor index, and hold None where the slow path must answer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,23 @@ def destinations_of(program: Program, tensor_count: int) -> list[Destination | N
         if spec not in program.dynamic and array.flags.writeable and array.dtype != object:
             destinations[index] = array, array.dtype, array.shape
     return destinations
+
+
+def setters_of(program: Program, destinations: Sequence[Destination | None]) -> list[Callable[[Any], bool] | None]:
+    """For each tensor with a destination, a function that copies in a value if it fits, and says whether it did."""
+    if "native" not in program.compiled.backends.values():  # the JIT may not work, or not be wanted
+        return [each and partial(_set_if_it_fits, *each) for each in destinations]
+    from flatlite.jit.cpython import quick_setter
+
+    return [each and quick_setter(each[0], partial(_set_if_it_fits, *each)) for each in destinations]
+
+
+def _set_if_it_fits(array: Array, dtype: np.dtype[Any], shape: Shape, value: Any) -> bool:
+    # An array that was unpickled has a dtype that is equal, but not the same object.
+    if (value.dtype is dtype or value.dtype == dtype) and value.shape == shape:
+        array[...] = value
+        return True
+    return False
 
 
 def copiers_of(program: Program, tensor_count: int) -> list[Callable[[], Any] | None]:

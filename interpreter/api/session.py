@@ -11,7 +11,7 @@ from flatlite.base.errors import ArgumentError, StateError
 from flatlite.interpreter.api.arguments import ResizeError, as_array, as_index, as_shape, wrong_shape
 from flatlite.interpreter.api.details import Details, tensor_details
 from flatlite.interpreter.api.dynamic_axes import DynamicAxes, Shapes, sample_shapes
-from flatlite.interpreter.api.fast_path import copiers_of, copy_out, destinations_of
+from flatlite.interpreter.api.fast_path import copiers_of, copy_out, destinations_of, setters_of
 from flatlite.interpreter.compilation.pipeline import build, why_planned_for_each_shape
 from flatlite.interpreter.compilation.request import EntryRequest
 from flatlite.interpreter.delegates.contract import Runnable
@@ -52,6 +52,7 @@ class Session:
         # The interpreter's fast path uses these directly.
         self.run: Runnable = _not_allocated
         self.destinations: list[Any] = []
+        self.setters: list[Any] = []
         self.copiers: list[Any] = []
         self.is_fresh = False  # no tensor was set since the last run
 
@@ -97,6 +98,7 @@ class Session:
                 program=None,
                 run=_not_allocated,
                 destinations=[],
+                setters=[],
                 copiers=[],
             )
 
@@ -167,11 +169,13 @@ class Session:
         watched = [(array, array.copy()) for array in viewed_inputs]
         if watched:
             run = partial(_run_watched, run, watched)
+        destinations = destinations_of(program, len(self.subgraph.tensors))
         self._update_atomically(
             program=program,
             _last_program=program,
             run=run,
-            destinations=destinations_of(program, len(self.subgraph.tensors)),
+            destinations=destinations,
+            setters=setters_of(program, destinations),
             copiers=copiers_of(program, len(self.subgraph.tensors)),
             _viewed=viewed,
             _watched_inputs=watched,

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from flatlite.jit.cpython import DATA_WORD
 from flatlite.jit.functions import soft_threshold
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
     from flatlite.jit.memref import Index, MemRef, Position
 
-# NumPy's ABI puts an array's data pointer right after Python's object header. Reading it here saves a microsecond for
-# each array, which is as long as adding a few thousand numbers takes.
-DATA_WORD = object.__basicsize__ // 8
-
 ROWS_PER_PASS = 4  # how many rows are added for each load and store of the total
 
 
 def _floats(k: Builder, argument: Position) -> MemRef:
-    """The data of the NumPy array object whose address is the argument at that position."""
+    """The data of the NumPy array object whose address is the argument at that position.
+
+    Reading it here saves a microsecond for each array, which is as long as adding a few thousand numbers takes.
+    """
     return k.array(k.pointer(k.words(k.arguments[argument])[DATA_WORD]), "float32")
 
 

@@ -7,7 +7,7 @@ it: each word is a number plus the address of its *base*, much as in an object f
 import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
 from flatlite.compiler.weights import TableRef, WeightRef
 from flatlite.jit import dispatch
+from flatlite.jit.cpython import quick_call
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import Code, function
 from flatlite.jit.targets import Target
@@ -93,7 +94,7 @@ class Runner:
 
     def runnable(self) -> Callable[[], object]:
         """The leanest callable that runs it: the bare foreign call, if it has no threads and cannot pause or fail."""
-        start = partial(self._entry, self._arguments)
+        start = quick_call(self._entry, self._arguments)
         if not (self._image.may_pause or self._image.faults or self._pool):
             return start
         wake = self._pool.wake if self._pool else None

@@ -3,7 +3,7 @@
 writing kernels   language (start there), built on memref, operations, values and text; functions, half, narrow
 choosing a CPU    targets, host
 compiling         kernel_spec, library, codegen, linker, disk_cache
-running           dispatch, threads, cores, memory, guard
+running           dispatch, cpython, threads, cores, memory, guard
 """
 
 import warnings

@@ -11,6 +11,7 @@ class FunctionText:
     """
 
     def __init__(self) -> None:
+        self.parameters = ["ptr %arguments"]
         self.block = "b0"  # the one being written
         self._block_count = 1
         self._lines: list[str] = []
@@ -87,6 +88,6 @@ class FunctionText:
 
     def module(self, name: str) -> str:
         """The text of a module that defines this function as `name`."""
-        head = [f"define i64 @{name}(ptr %arguments) nounwind {{", "b0:"]
+        head = [f"define i64 @{name}({', '.join(self.parameters)}) nounwind {{", "b0:"]
         prologue = [f"{result} = {instruction}" for instruction, result in self._prologue.items()]
         return "\n".join([*self._declarations.values(), *head, *prologue, *self._lines, "unreachable", "}"])
