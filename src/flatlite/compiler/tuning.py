@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flatlite.base.integers import ceil_div
+from flatlite.base.integers import ceil_div, round_up
 from flatlite.jit.targets import Dot, Target
 from flatlite.shapes.sizes import statically_equal, varies
 
@@ -27,6 +27,7 @@ class Tuning(NamedTuple):
     target: Target
 
     # These follow the target's lanes or registers, so `tuning_for` gives their values.
+    min_byte_lanes: int  # fewer bytes than these cannot be loaded, widened or stored as a vector
     narrow_channels: int  # with fewer output channels, neighbouring pixels count as the channels of one
     min_winograd_width: float  # of depth × channels / (depth + channels), as its transforms cost by the sum
     few_rows: int  # a product with no more rows would rather transpose them than the matrix that they meet
@@ -82,7 +83,7 @@ class Tuning(NamedTuple):
     widest_attention_rows: int = 6  # with `max_attention_vectors`, the full number would leave no register free
     narrow_attention_rows: int = 4  # queries in a tile of narrow attention
     narrow_attended_keys: int = 512  # as `attended_keys`; long runs of a transposed cache are quicker to read
-    interleaved_totals: int = 8  # as `sliding_totals`, for a depthwise convolution on bytes, which is slow to compile
+    byte_depthwise_pixels: int = 8  # in a tile of a depthwise convolution on bytes, which is slow to compile
     min_sliding_percent: int = 67  # a tile that divides the pixels evenly must use over this much of the totals
     sliding_vectors_of_one_pixel: int = 4  # where there is only one pixel, as in a global pool
     sliding_vectors_of_few_pixels: int = 2  # where the pixels leave totals enough for so many
@@ -121,21 +122,23 @@ class Tuning(NamedTuple):
 def tuning_for(target: Target) -> Tuning:
     """The tuning for a target.
 
-    It was measured on x86-64. A number that should differ between targets follows their lanes or their registers.
+    It was measured on x86-64, and simulated for Arm. A number that should differ between targets follows their lanes,
+    their registers or their primitives.
     """
-    is_x86 = target.machine == "x86_64"
+    has_wide_vectors = target.vector_bytes > 16
     return Tuning(
         target,
+        min_byte_lanes=max(target.lanes, 8),
         narrow_channels=2 * target.lanes,
         min_winograd_width=0.9 * target.lanes,
         few_rows=2 * target.lanes,
         sliding_totals=target.registers // 2 + 1,
-        max_shallow_depth=64 if target.byte_dot else 0,
+        max_shallow_depth=64 if target.best_byte_dot else 0,
         attended_keys=1536 // target.lanes,
         max_narrow_queries=target.lanes // 2,
         max_attention_vectors=target.registers // 8,
-        weight_streams=8 if is_x86 else 4,
-        max_stream_totals=target.registers - 4 if is_x86 else target.registers // 2,  # with more, LLVM spills them
+        weight_streams=8 if has_wide_vectors else 4,
+        max_stream_totals=target.registers - 4 if has_wide_vectors else target.registers // 2,  # LLVM spills more
         small_weight_vectors=target.registers // 8,
     )
 
@@ -184,6 +187,8 @@ def best_tile(tuning: Tuning, dot: Dot, pixels: int, channels: int, widths: tupl
         is_flat = pixels <= tuning.max_flat_tile_pixels
         max_vectors = tuning.max_flat_tile_vectors if is_flat else tuning.max_tile_vectors
         widths = tuple(range(1, min(needed_vectors, max_vectors) + 1))
+        if dot.total == "int32" and needed_vectors > 1:  # its results may be bytes
+            widths = tuple(vectors for vectors in widths if vectors * target.lanes % tuning.min_byte_lanes == 0)
 
     candidates = []
     for vectors in widths:
@@ -220,17 +225,22 @@ def _fits_registers(target: Target, dot: Dot, rows: int, vectors: int) -> bool:
     if totals <= 2:
         return True
     weights = vectors if rows > 1 else 1  # a single row uses each vector of weights once, and need not keep it
-    live_vectors = totals + weights + 1  # the last is the input, broadcast
+    if not target.multiplies_by_lane:
+        live_vectors = totals + weights + 1  # the last is the input, broadcast
+    elif dot.rows > 1:  # each row holds a run of inputs, and the weights go by, two channels at a time
+        live_vectors = round_up(rows, dot.rows) * (vectors + 1) + 2
+    else:
+        live_vectors = totals + rows + weights * dot.steps
     if _adds_separately(dot):
-        live_vectors += 1
+        live_vectors += 2 * dot.steps - 1
     # A lane is 4 bytes, so a vector of float64 takes two registers.
     return live_vectors * np.dtype(dot.total).itemsize <= 4 * target.registers
 
 
 def _step_cycles(target: Target, dot: Dot, rows: int, vectors: int) -> float:
     """The cycles of one step of a tile: those of its multiplies, its loads or its latency, and then its overheads."""
-    multiplies = rows * vectors / MULTIPLIES_PER_CYCLE
-    loads = (rows + vectors) / LOADS_PER_CYCLE
+    multiplies = round_up(rows, dot.rows) * vectors / MULTIPLIES_PER_CYCLE
+    loads = (rows / target.steps_per_load(dot) + vectors * dot.rows) / LOADS_PER_CYCLE
     latency = ADD_LATENCY if _adds_separately(dot) else MULTIPLY_ADD_LATENCY
-    fetching_weights = vectors * target.lanes / WEIGHT_LANES_PER_CYCLE
+    fetching_weights = vectors * dot.rows * target.lanes / WEIGHT_LANES_PER_CYCLE
     return max(multiplies, loads, latency) + LOOP_CYCLES + CYCLES_PER_ROW * rows + fetching_weights

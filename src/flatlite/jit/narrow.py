@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flatlite.base.integers import round_up
-from flatlite.jit.values import I32, Emitter, Numeric, Value
+from flatlite.jit.values import I32, Emitter, Numeric, Value, type_suffix
 
 BYTE = np.dtype(np.uint8)
 X86_PREFIXES = {32: "llvm.x86.avx2.{}", 64: "llvm.x86.avx512.{}.512"}  # by the bytes of a vector
 BLOCK = 16  # x86 packs and shuffles bytes within blocks of this size
-TBX_BLOCKS = 4  # Arm's widest table look-up reads so many blocks
+TBL_BLOCKS = 4  # Arm's widest table look-up reads so many blocks
 
 
 class Narrowable(Value):
@@ -51,46 +51,70 @@ def widened(x: Value) -> Value:
     return wide
 
 
-def clipped(x: Value, low: int, high: int, wide: Value) -> Value:
-    """Give `wide`, which is `x` held between the bounds, a shortcut to bytes if the bounds fit int8 or uint8.
+def clipped(x: Value, low: int, high: int, wide: Value, offset: int = 0) -> Value:
+    """Give `wide`, which is x + offset held between the bounds, a shortcut to bytes if the bounds fit int8 or uint8.
 
     The shortcut packs `x` with saturation, and then applies to the bytes any bound that is tighter than their range.
+    The offset, which must be well within 16 bits, is added when the numbers are as narrow as they can be.
     """
     k = x.k
-    dtype = np.dtype(np.int8 if high < 128 else BYTE)
-    type_min = int(np.iinfo(dtype).min)
-    type_max = int(np.iinfo(dtype).max)
-    if not (x.dtype == I32 and x.lanes and type_min <= low <= high <= type_max):
+    if x.dtype != I32 or not x.lanes or _byte_type(low, high) is None:
         return wide
+    if offset and _byte_type(low - offset, high - offset) is not None:
+        return Narrowable(wide, lambda: clipped(x, low - offset, high - offset, wide).astype(BYTE) + offset % 256)
 
     def low_bytes() -> Value:
-        packed = _saturated(x, dtype)
+        dtype = np.dtype(_byte_type(low, high))
+        packed = _saturated(x, dtype, offset)
         sign = "s" if dtype.kind == "i" else "u"
-        if low != type_min:
+        if low != np.iinfo(dtype).min:
             packed = k.standard(f"{sign}max", packed, low)
-        if high != type_max:
+        if high != np.iinfo(dtype).max:
             packed = k.standard(f"{sign}min", packed, high)
         return packed
 
     return Narrowable(wide, low_bytes)
 
 
-def _saturated(x: Value, dtype: np.dtype[Any]) -> Value:
-    """An int32 vector narrowed to int8 or uint8, with saturation."""
+def _byte_type(low: int, high: int) -> type[np.int8 | np.uint8] | None:
+    """The type of byte that holds every number from `low` to `high`, if there is one."""
+    if -128 <= low <= high <= 127:
+        return np.int8
+    return np.uint8 if 0 <= low <= high <= 255 else None
+
+
+def _saturated(x: Value, dtype: np.dtype[Any], offset: int) -> Value:
+    """An int32 vector plus a small offset, narrowed to int8 or uint8 with saturation."""
     k = x.k
     lanes = k.target.lanes
-    if k.target.machine != "x86_64" or x.lanes not in (2 * lanes, 4 * lanes):
-        limits = np.iinfo(dtype)
-        held = k.standard("smin", k.standard("smax", x, limits.min), limits.max)
-        return held.astype(dtype)  # LLVM knows this pattern
 
-    parts = x.split(lanes)
-    words = [_x86(k, "packssdw", np.int16, a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    pack = "packsswb" if dtype.kind == "i" else "packuswb"
-    packed = _x86(k, pack, dtype, words[0], words[-1])
-    # Packing works block by block, so each block now has four bytes from each part. Bring each part's together.
-    order = [4 * block + part for part in range(len(parts)) for block in range(lanes // 4)]
-    return packed.view(I32).pick(order).view(dtype)
+    def with_offset(words: Value) -> Value:
+        return k.standard("sadd.sat", words, offset) if offset else words
+
+    if k.target.machine == "aarch64" and x.lanes % (2 * lanes) == 0:
+        words = k.joined([_arm_narrowed("sqxtn", part, np.int16) for part in x.split(lanes)])
+        narrow = "sqxtn" if dtype.kind == "i" else "sqxtun"
+        return k.joined([_arm_narrowed(narrow, with_offset(part), dtype) for part in words.split(2 * lanes)])
+
+    if k.target.machine == "x86_64" and x.lanes in (2 * lanes, 4 * lanes):
+        parts = x.split(lanes)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        halves = [with_offset(_x86(k, "packssdw", np.int16, a, b)) for a, b in pairs]
+        pack = "packsswb" if dtype.kind == "i" else "packuswb"
+        packed = _x86(k, pack, dtype, halves[0], halves[-1])
+        # Packing works block by block, so each block now has four bytes from each part. Bring each part's together.
+        order = [4 * block + part for part in range(len(parts)) for block in range(lanes // 4)]
+        return packed.view(I32).pick(order).view(dtype)
+
+    limits = np.iinfo(dtype)
+    held = k.standard("smin", k.standard("smax", x + offset if offset else x, limits.min), limits.max)
+    return held.astype(dtype)  # LLVM knows this pattern
+
+
+def _arm_narrowed(instruction: str, register: Value, dtype: DTypeLike) -> Value:
+    """One register narrowed to `dtype`, which is half as wide, by one of Arm's saturating instructions."""
+    result = register.k.constant(0, dtype, register.lanes)
+    return result.like(register.k.call(f"llvm.aarch64.neon.{instruction}.{type_suffix(result)}", result.type, register))
 
 
 def _x86(k: Emitter, name: str, dtype: DTypeLike, *operands: Value) -> Value:
@@ -130,10 +154,25 @@ def _repeated(x: Value) -> Value:
 
 
 def interleaved(rows: Sequence[Value]) -> Value:
-    """Up to four vectors of bytes, interleaved for a dot product: byte 4 × i + r is `rows[r][i]`. It is for x86-64.
+    """Up to four vectors of bytes, interleaved for a dot product: byte 4 × i + r is `rows[r][i]`.
 
     With fewer than four rows, the bytes of the missing ones mean nothing.
     """
+    if rows[0].k.target.machine == "x86_64":
+        return _interleaved_on_x86(rows)
+    first, second, third, fourth = (rows[min(row, len(rows) - 1)] for row in range(4))
+    upper = _zipped(first, second).view(np.int16)
+    lower = _zipped(third, fourth).view(np.int16) if len(rows) > 2 else upper
+    return _zipped(upper, lower).view(BYTE)
+
+
+def _zipped(even: Value, odd: Value) -> Value:
+    """The lanes of two vectors in turn."""
+    return even.pick([lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)], odd)
+
+
+def _interleaved_on_x86(rows: Sequence[Value]) -> Value:
+    """`interleaved`, for rows that together fill one register."""
     k = rows[0].k
     words_per_row = rows[0].lanes // 4
     words = k.joined([row.view(I32) for row in rows])
@@ -184,11 +223,14 @@ def _look_up_on_x86(blocks: Sequence[Value], codes: Value) -> Value:
 
 
 def _look_up_on_arm(blocks: Sequence[Value], codes: Value) -> Value:
-    """Look up one register of codes with `tbx`, which leaves a lane alone if its index is outside the given blocks."""
+    """Look up one register of codes in each quarter of the table by `tbl`, which gives 0 for a code of another quarter.
+
+    `tbx` would save merging the quarters, but it takes nearly twice as long, and each would wait for the one before.
+    """
     k = codes.k
-    found = codes  # any start will do, since every lane is replaced once
-    for first in range(0, len(blocks), TBX_BLOCKS):
-        group = blocks[first : first + TBX_BLOCKS]
-        indices = codes - first * BLOCK
-        found = found.like(k.call("llvm.aarch64.neon.tbx4.v16i8", found.type, found, *group, indices))
-    return found
+    quarters = []
+    for first in range(0, len(blocks), TBL_BLOCKS):
+        indices = codes - first * BLOCK if first else codes
+        table = blocks[first : first + TBL_BLOCKS]
+        quarters.append(codes.like(k.call("llvm.aarch64.neon.tbl4.v16i8", codes.type, *table, indices)))
+    return (quarters[0] | quarters[1]) | (quarters[2] | quarters[3])

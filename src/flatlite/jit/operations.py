@@ -1,10 +1,11 @@
 """The functions of the kernel language. They name LLVM's intrinsics, so that kernels need not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
+from flatlite.jit.dots import instruction_dot, paired_dot, plain_dot
 from flatlite.jit.narrow import clipped
 from flatlite.jit.targets import Dot
 from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, type_suffix
@@ -120,22 +121,29 @@ class Operations(Emitter):
         return Value(self, self.call(f"llvm.vector.reduce.or.{type_suffix(flags)}", "i1", flags), BOOL)
 
     def dot(self, dot: Dot, total: Value, x: Value, w: Value) -> Value:
-        """One multiply-add step: each lane of `total` gains the products of `dot.group` lanes of `x` and `w`."""
-        if dot.intrinsic and dot.accumulates:
-            if self.target.machine == "x86_64":
-                # LLVM's x86 signatures have changed between releases, and it still reads the oldest, which take int32.
-                x = x.view(I32)
-                w = w.view(I32)
-            return total.like(self.call(dot.intrinsic, total.type, total, x, w))
-        if dot.intrinsic:
-            return total + total.like(self.call(dot.intrinsic, total.type, x, w))
-        if dot.group == 1:
-            return self.fma(x.astype(dot.total), w.astype(dot.total), total)
-        products = x.astype(dot.total) * w.astype(dot.total)
-        sums = products.pick(range(0, x.lanes, dot.group))
-        for member in range(1, dot.group):
-            sums += products.pick(range(member, x.lanes, dot.group))
-        return total + sums
+        """One multiply-add step: each lane of `total` gains the products of `dot.group` lanes of `x` and `w`.
+
+        For a matrix dot, `x` has a group from each of two rows, and `total` has 2 × 2 sums for each two channels.
+        """
+        return self.dots(dot, total, [x], [w])
+
+    def dots(self, dot: Dot, total: Value, inputs: Sequence[Value], weights: Sequence[Value]) -> Value:
+        """Up to `dot.steps` multiply-add steps, which a paired dot does more cheaply together than one by one."""
+        if dot.steps > 1:
+            return paired_dot(dot, total, inputs, weights)
+        [x] = inputs
+        [w] = weights
+        return instruction_dot(dot, total, x, w) if dot.intrinsic else plain_dot(dot, total, x, w)
+
+    def shift_to_nearest(self, x: Value, shift: Value) -> Value:
+        """x × 2^shift for int32, rounded to the nearest with ties up. It needs a target that `has_rounding_shift`.
+
+        A result that is too large is saturated.
+        """
+        x, shift = self.unify(x, shift)
+        if not x.lanes:
+            return self.shift_to_nearest(x.spread(self.target.lanes), shift)[0]
+        return _by_registers("llvm.aarch64.neon.sqrshl.v4i32", x, shift)
 
     def multiply_high(self, a: Numeric, b: Numeric, shift: int) -> Value:
         """The fixed-point product (a × b + 2^30) >> shift of 32-bit integers, where `shift` is 31 or 32.
@@ -152,10 +160,7 @@ class Operations(Emitter):
 
     def _multiply_high_on_arm(self, a: Value, b: Value, shift: int) -> Value:
         """`multiply_high` by `sqrdmulh`, which does it for a shift of 31, four lanes at a time."""
-        parts = []
-        for left, right in zip(a.split(4), b.split(4), strict=True):
-            parts.append(left.like(self.call("llvm.aarch64.neon.sqrdmulh.v4i32", left.type, left, right)))
-        high = self.joined(parts)
+        high = _by_registers("llvm.aarch64.neon.sqrdmulh.v4i32", a, b)
         return high if shift == 31 else high >> 1
 
     def leading_zeros(self, x: Value) -> Value:
@@ -187,6 +192,15 @@ class Operations(Emitter):
             self.call("llvm.x86.sse2.pause", "void")
         elif self.target.machine == "aarch64":
             self.call("llvm.aarch64.isb", "void", self.constant(_ARM_FULL_SYSTEM, I32))
+
+
+def _by_registers(intrinsic: str, a: Value, b: Value) -> Value:
+    """Apply an elementwise intrinsic, which takes one register of each operand, to vectors that may fill several."""
+    k = a.k
+    parts = []
+    for left, right in zip(a.split(k.target.lanes), b.split(k.target.lanes), strict=True):
+        parts.append(left.like(k.call(intrinsic, left.type, left, right)))
+    return k.joined(parts)
 
 
 def _multiply_high_on_x86(a: Value, b: Value, shift: int) -> Value:

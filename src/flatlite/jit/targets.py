@@ -2,8 +2,11 @@
 
 import os
 import sys
+from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import NamedTuple
+
+import numpy as np
 
 
 def _machine() -> str:
@@ -40,6 +43,13 @@ class Dot(NamedTuple):
     group: int = 1
     intrinsic: str = ""  # LLVM's name for the instruction; without one, plain vector arithmetic is used
     accumulates: bool = True  # whether the instruction also adds to the total
+    steps: int = 1  # a *paired* dot has 2: it adds two steps' products of bytes in 16 bits, and then widens their sum
+    rows: int = 1  # a *matrix* dot has 2: it multiplies a group of each of two rows by those of two channels
+
+    @property
+    def group_bytes(self) -> int:
+        """The size of one step's inputs from one row."""
+        return self.group * np.dtype(self.x).itemsize
 
 
 BFLOAT16 = "uint16"  # NumPy has no such type, so a bfloat16 is held as its bits
@@ -69,89 +79,71 @@ class Target(NamedTuple):
     registers: int  # for vectors
     word_dot: Dot  # for 16-bit operands
     byte_dot: Dot | None = None  # for 8-bit ones, where the CPU has an instruction that cannot saturate
+    matrix_dot: Dot | None = None  # also for 8-bit ones, and twice as quick if there are several rows
+    paired_dot: Dot | None = None  # for 8-bit ones without a byte dot. It overflows if all four factors are −128
     float_dot: Dot = FLOAT_DOT  # for products of float32 tensors. Only `in_bfloat16` gives another
     has_masks: bool = False  # whether loads and stores of part of a vector are cheap
+    has_float16: bool = True  # whether one instruction widens a vector of float16
+    shuffles_bytes: bool = True  # whether a vector of bytes can index another
+    can_round_down: bool = False  # whether `float_mode` can make float operations do so
+    has_rounding_shift: bool = False  # whether `shift_to_nearest` is one instruction
+    multiplies_by_lane: bool = False  # whether a dot can take its input from a lane, with no broadcast
 
     @property
     def lanes(self) -> int:
         """How many 32-bit numbers a vector holds."""
         return self.vector_bytes // 4
 
+    @property
+    def best_byte_dot(self) -> Dot | None:
+        """The quickest of the dots that take 8-bit operands. All of them take inputs of the same type."""
+        return self.matrix_dot or self.byte_dot or self.paired_dot
+
+    def steps_per_load(self, dot: Dot) -> int:
+        """For how many steps of a dot it pays to load a row's inputs at once."""
+        if not self.multiplies_by_lane:
+            return 1
+        return self.vector_bytes // dot.group_bytes
+
 
 _AVX2 = "avx2 fma bmi2 f16c"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
 
+_avx2 = partial(Target, family="avx2", machine="x86_64", vector_bytes=32, registers=16, can_round_down=True)
+_avx512 = partial(_avx2, family="avx512", vector_bytes=64, registers=32, has_masks=True)
+_neon = partial(
+    Target,
+    family="neon",
+    machine="aarch64",
+    vector_bytes=16,
+    registers=32,
+    word_dot=Dot("int16", "int16", "int32"),
+    paired_dot=Dot("int8", "int8", "int32", 2, accumulates=False, steps=2),
+    has_rounding_shift=True,
+    multiplies_by_lane=True,
+)
+_SDOT = _byte_dot("int8", "llvm.aarch64.neon.sdot.v4i32.v16i8")
+_SMMLA = Dot("int8", "int8", "int32", 8, "llvm.aarch64.neon.smmla.v4i32.v16i8", rows=2)
+
 # Best first.
 TARGETS = (
-    Target(
+    _avx512(
         name="avx512-vnni",
-        family="avx512",
-        machine="x86_64",
         features=f"{_AVX512} avx512vnni",
-        vector_bytes=64,
-        registers=32,
         word_dot=_word_dot("llvm.x86.avx512.vpdpwssd.512", accumulates=True),
         byte_dot=_byte_dot("uint8", "llvm.x86.avx512.vpdpbusd.512"),
-        has_masks=True,
     ),
-    Target(
-        name="avx512-plain",
-        family="avx512",
-        machine="x86_64",
-        features=_AVX512,
-        vector_bytes=64,
-        registers=32,
-        word_dot=_word_dot("llvm.x86.avx512.pmaddw.d.512"),
-        has_masks=True,
-    ),
-    Target(
+    _avx512(name="avx512-plain", features=_AVX512, word_dot=_word_dot("llvm.x86.avx512.pmaddw.d.512")),
+    _avx2(
         name="avx2-vnni",
-        family="avx2",
-        machine="x86_64",
         features=f"{_AVX2} avxvnni",
-        vector_bytes=32,
-        registers=16,
         word_dot=_word_dot("llvm.x86.avx512.vpdpwssd.256", accumulates=True),
         byte_dot=_byte_dot("uint8", "llvm.x86.avx512.vpdpbusd.256"),
     ),
-    Target(
-        name="avx2-plain",
-        family="avx2",
-        machine="x86_64",
-        features=_AVX2,
-        vector_bytes=32,
-        registers=16,
-        word_dot=_word_dot("llvm.x86.avx2.pmadd.wd"),
-    ),
-    Target(
-        name="neon-i8mm",
-        family="neon",
-        machine="aarch64",
-        features="neon dotprod i8mm",
-        vector_bytes=16,
-        registers=32,
-        word_dot=Dot("int16", "int16", "int32"),
-        byte_dot=_byte_dot("int8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
-    ),
-    Target(
-        name="neon-dot",
-        family="neon",
-        machine="aarch64",
-        features="neon dotprod",
-        vector_bytes=16,
-        registers=32,
-        word_dot=Dot("int16", "int16", "int32"),
-        byte_dot=_byte_dot("int8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
-    ),
-    Target(
-        name="neon-plain",
-        family="neon",
-        machine="aarch64",
-        features="neon",
-        vector_bytes=16,
-        registers=32,
-        word_dot=Dot("int16", "int16", "int32"),
-    ),
+    _avx2(name="avx2-plain", features=_AVX2, word_dot=_word_dot("llvm.x86.avx2.pmadd.wd")),
+    _neon(name="neon-i8mm", features="neon dotprod i8mm", byte_dot=_SDOT, matrix_dot=_SMMLA),
+    _neon(name="neon-dot", features="neon dotprod", byte_dot=_SDOT),
+    _neon(name="neon-plain", features="neon"),
     Target(
         name="generic",
         family="generic",
@@ -160,6 +152,8 @@ TARGETS = (
         vector_bytes=16,
         registers=16,
         word_dot=_word_dot(),
+        has_float16=False,
+        shuffles_bytes=False,
     ),
 )
 GENERIC = TARGETS[-1]

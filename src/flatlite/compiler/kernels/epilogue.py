@@ -211,7 +211,7 @@ def _look_up(table: MemRef, columns: Sequence[Any], codes: Value) -> Value:
         return _look_up(table, [k.span(0, 1)], codes.spread(k.target.lanes))[0]
     if table.dtype.itemsize > 1:
         return table.take(codes, k.mask(*columns))
-    if not k.target.machine:
+    if not k.target.shuffles_bytes:
         return table.take(codes & 255, k.mask(*columns))
     entries = k.array(table.base, "uint8", offset=table.offset)
 

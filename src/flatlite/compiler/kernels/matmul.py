@@ -1,33 +1,33 @@
 """The GEMM microkernel behind convolutions, dense layers and matrix products, and the loops around it.
 
-The microkernel, `multiply`, keeps a *register tile* of sums: a few pixels high, and a few vectors of output channels
-wide. At each step along the depth it loads one vector of weights for each column of the tile and broadcasts one input
-for each row, and does a multiply-add for each sum. So every load is used several times.
+The microkernel, `multiply`, walks the depth with a *register tile* of sums (`register_tile.py`): a few pixels high, and
+a few vectors of output channels wide.
 
 A convolution needs no im2col copy: its input is a strided view with axes for the window's *taps*, which are more
 loops around the depth.
 
 Constant weights are *packed* (`selection/packing.py`) so that a tile reads them in order. Each *panel* of channels lies
 as [*taps, depth / group, panel, group], where a *group* is the neighbours along the depth that one dot product
-instruction takes for each lane: 1 for floats, and up to 4 for integers.
+instruction takes for each lane: 1 for floats, and up to 8 for integers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flatlite.base.integers import ceil_div
+from flatlite.base.integers import ceil_div, round_up
+from flatlite.compiler.kernels.register_tile import RegisterTile
 from flatlite.compiler.kernels.streams import streamed_panels
 from flatlite.jit.targets import FLOAT_DOT, Dot
 
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
-    from flatlite.jit.language import Builder, Local
+    from flatlite.jit.language import Builder
     from flatlite.jit.memref import Index, Lanes, MemRef, Position
     from flatlite.jit.values import Value
 
@@ -63,7 +63,8 @@ def matmul(
     depth = x.shape[-1]
     unrolling = 1
     if isinstance(depth, int):
-        unrolling = _unrolling(depth // dot.group, streams * rows * across // k.target.lanes)
+        totals = streams * rows * across // k.target.lanes
+        unrolling = _unrolling(depth // dot.group, totals, k.target.steps_per_load(dot))
 
     def pixel(number: Index) -> tuple[Position, Position]:
         return (0, number) if is_one_row else k.divmod(number, width)
@@ -112,6 +113,7 @@ def multiply(
     """
     lanes = k.target.lanes
     group = dot.group
+    run = k.target.steps_per_load(dot)
     *taps, depth = inputs[0].shape
     steps = depth if group == 1 else depth // group
     spans = columns if isinstance(columns, list) else [columns]
@@ -119,44 +121,33 @@ def multiply(
     vectors_per_span = len(vectors) // len(spans)
     panel_places = [k.divmod(vector.start, panel) for vector in vectors] if panel else []
 
-    def load_weights(tap: tuple[Index, ...], step: Index, number: int) -> Value:
-        """One step's weights for the tile's vector `number`."""
+    def load_weights(tap: tuple[Index, ...], first: Index, offset: int, number: int) -> Value:
+        """The weights of step `first + offset`, for the tile's vector `number`."""
+        step = first + offset
         if not panel:
             return w[vectors[number], *tap, step]
         panel_number, channel = panel_places[number]
         packed = w.at(panel_number * panel, *tap)
         start = (step * panel + channel) * group
         if ahead:
-            # Between them, a span's vectors prefetch once for each cache line's worth of a step's weights.
+            # Between them, a span's vectors prefetch once for each cache line's worth of a run's weights.
             vector_bytes = lanes * group * w.dtype.itemsize
-            to_next_line = (-(number % vectors_per_span) * vector_bytes) % CACHE_LINE
+            earlier_vectors = offset % run * vectors_per_span + number % vectors_per_span
+            to_next_line = -earlier_vectors * vector_bytes % CACHE_LINE
             for byte in range(to_next_line, vector_bytes, CACHE_LINE):
                 k.prefetch(packed.pointer(start + (ahead + byte) // w.dtype.itemsize))
         return packed[k.span(start, lanes * group)].astype(dot.w)  # they may be stored in a narrower type
 
-    def broadcast(row: MemRef, step: Index) -> Value:
-        """One step's group of inputs, in every lane. A group of several fills 32 bits."""
-        if group == 1:
-            return row[step].spread(lanes)
-        return row.load(step * group, dtype=np.int32).spread(lanes).view(dot.x)
-
-    def accumulate(totals: list[list[Local]], tap: tuple[Index, ...], step: Index) -> None:
-        """Add the outer product of one step's inputs and weights to the tile."""
-        weights = [load_weights(tap, step, number) for number in range(len(vectors))]
-        for row, row_totals in zip(inputs, totals, strict=True):
-            x = broadcast(row.at(*tap), step)
-            for total, weight in zip(row_totals, weights, strict=True):
-                updated = k.dot(dot, total.value, x, weight)
-                total.value = _unless_gap(k, weight, updated, total.value) if skips_gaps else updated
+    def unless_gap(total: Value, x: Sequence[Value], weight: Sequence[Value]) -> Value:
+        return _unless_gap(k, weight[0], k.dots(dot, total, x, weight), total)
 
     with k.scope():
         starts = [bias[vector] if bias else k.constant(0, dot.total, lanes) for vector in vectors]
-        totals = [[k.variable(start) for start in starts] for _ in inputs]
+        tile = RegisterTile(k, dot, [starts] * len(inputs), unless_gap if skips_gaps else None)
         for tap in k.grid(taps):
             for first, count in k.tiles(steps, unrolling):
-                for offset in range(count):
-                    accumulate(totals, tap, first + offset)
-        return [[total.value for total in row_totals] for row_totals in totals]
+                tile.add([row.at(*tap) for row in inputs], first, count, partial(load_weights, tap, first))
+        return tile.sums()
 
 
 def without_gaps(
@@ -193,10 +184,13 @@ def _unless_gap(k: Builder, weight: Value, updated: Value, earlier: Value) -> Va
     return k.select(is_gap & is_nan, earlier, updated)
 
 
-def _unrolling(steps: int, totals: int) -> int:
+def _unrolling(steps: int, totals: int, run: int) -> int:
     """How many steps to unroll for a tile of `totals` vectors.
 
     It is a divisor of `steps`, so there is no remainder, that hides the loop's own work without making much code.
+    Where one load serves a `run` of several steps, whole runs matter more than a remainder does.
     """
     max_count = max(MAX_UNROLLED_DOTS // totals, 1)
+    if run > 1:
+        return steps if steps < 2 * run else round_up(max_count, run)
     return max(count for count in range(1, max_count + 1) if steps % count == 0)

@@ -13,6 +13,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flatlite.jit.narrow import clipped
+
 if TYPE_CHECKING:
     from collections.abc import Callable
 
@@ -93,6 +95,8 @@ def rescale(k: Builder, x: Value, factor: Factor, reach: int = 2**31) -> Value:
     product = q31_multiply(k, x, mantissa)
     if shift >= 0:
         return product
+    if k.target.has_rounding_shift:
+        return k.shift_to_nearest(product + (product >> 31), k.constant(shift, "int32"))
     if reach + 2 ** (-shift - 1) >= 2**31:
         return rounding_shift(k, product, -shift)
     return _quick_rounding_shift(product, -shift)
@@ -260,6 +264,23 @@ def scale_sum(k: Builder, total: Value, mantissa: Value, addend: Value, shift: V
     return (q31_multiply(k, total, mantissa) + (total >> 31) + addend) >> shift
 
 
+def scale_by_rounding_shift(
+    k: Builder, total: Value, mantissa: Value, shift: Value, *left: Value, is_rectified: bool
+) -> Value:
+    """Both roundings for any int32 total, on a target that `has_rounding_shift`. `shift` is negative.
+
+    That instruction takes ties up, so a negative product is first made one less, unless it is clamped away anyway
+    (`is_rectified`). Where a factor is 1/2 or more there is a `left` shift too, and `shift` may be 0.
+    """
+    if left:
+        total = k.shift_to_nearest(total, *left)
+    product = q31_multiply(k, total, mantissa)
+    if not is_rectified:
+        product += (product & shift if left else product) >> 31  # a shift of 0 has no ties, and no sign bit
+    steps = k.shift_to_nearest(product, shift)
+    return k.clip(steps, -(2**30), 2**30) if left else steps  # which leaves room to add a zero point
+
+
 def scale_in_floats(
     k: Builder, total: Value, major: Value, minor: Value, nudge: Value, level: Value, *, is_rectified: bool
 ) -> Value:
@@ -315,4 +336,6 @@ def scale_long_sum(k: Builder, total: Value, factor: Value, *fixed_point: Value)
 
 def finish_codes(k: Builder, steps: Value, *, zero_point: int, low: Any, high: Any) -> Value:
     """The last step of requantising: add the zero point, and clamp to the output's range."""
-    return k.clip(steps + zero_point if zero_point else steps, low, high)
+    if not zero_point:
+        return k.clip(steps, low, high)
+    return clipped(steps, low, high, k.clip(steps + zero_point, low, high), offset=zero_point)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flatlite.jit.narrow import interleaved
+from flatlite.jit.targets import Dot
 
 if TYPE_CHECKING:
     from flatlite.base.arrays import Shape
@@ -60,25 +61,35 @@ def depthwise(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, 
 
     Every array starts with the axes [p, c]. The register tile is `pixels` outputs by `width` channels.
 
-    If x has bytes, four rows of the window are interleaved so that one dot product instruction sums them. Each weight
-    is then a 32-bit word that holds those of four rows.
+    Bytes have two ways. If the weights are bytes too, a paired dot takes two taps at a time. Otherwise four rows of
+    the window are interleaved for the byte dot, and each weight is a 32-bit word that holds those of four rows.
     """
-    has_bytes = x.dtype.itemsize == 1
-    dot = k.target.byte_dot
 
     def start(columns: Lanes) -> Value:
         return bias[0, columns]
 
-    def step(total: Value, value: Value, weight: Value) -> Value:
-        if has_bytes and dot:
-            return k.dot(dot, total, value, weight.view(dot.w))
-        return k.fma(value.astype(total.dtype), weight, total)
+    if x.dtype.itemsize > 1:
+        dot = Dot(x.dtype.name, w.dtype.name, bias.dtype.name)
+    elif w.dtype.itemsize == 1:
+        assert k.target.paired_dot
+        dot = k.target.paired_dot._replace(group=1)
+    else:
+        assert k.target.byte_dot
+        dot = k.target.byte_dot
+
+    def add(total: Value, values: Sequence[Value], weights: Sequence[Any]) -> Value:
+        if dot.group == 1:
+            return k.dots(dot, total, values, weights)
+        register = k.target.vector_bytes
+        parts = total.split(k.target.lanes), values[0].split(register), weights[0].view(dot.w).split(register)
+        return k.joined([k.dot(dot, *operands) for operands in zip(*parts, strict=True)])
 
     def four_rows(pixel: Index, columns: Lanes, group: int, column: int) -> Value:
         rows = range(4 * group, min(4 * group + 4, x.shape[2]))
         return interleaved([x[pixel, columns, row, column].view("uint8") for row in rows])
 
-    _slide(k, x, w.at(0), finish, start, step, pixels, width, read=four_rows if has_bytes else None)
+    read = four_rows if dot.group > 1 else None
+    _slide(k, x, w.at(0), finish, start, add, pixels, width, read=read, taps_at_once=dot.steps)
 
 
 def reduce_columns(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str, pixels: int, width: int) -> None:
@@ -90,24 +101,27 @@ def reduce_columns(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: 
     def start(columns: Lanes) -> Value:
         return k.constant(identity(how, dtype), dtype, columns.width)
 
-    def step(total: Value, value: Value, _: None) -> Value:
-        return combiner(k, how)(value.astype(dtype), total)
+    def add(total: Value, values: Sequence[Value], _: Sequence[None]) -> Value:
+        return combiner(k, how)(values[0].astype(dtype), total)
 
-    _slide(k, x, None, finish, start, step, pixels, width)
+    _slide(k, x, None, finish, start, add, pixels, width)
 
 
 def _slide(
     k: Builder, x: MemRef, w: MemRef | None, finish: Epilogue, start: Callable[[Lanes], Value],
-    step: Callable[[Value, Value, Any], Value], pixels: int, width: int, read: Callable[..., Value] | None = None,
+    add: Callable[[Value, Sequence[Value], Sequence[Any]], Value], pixels: int, width: int,
+    *, read: Callable[..., Value] | None = None, taps_at_once: int = 1,
 ) -> None:  # fmt: skip
     """The loop nest of a sliding window over x[pixel, channel, *taps], with weights w[channel, *taps] if there are any.
 
-    Each total begins as `start(columns)`, and each tap makes it `step(total, value, weight)`. The window's last axes
-    are unrolled, so that an input which the windows of several `pixels` of a tile share is loaded once, as is each
-    weight. If `read(pixel, columns, *tap)` is given, it loads in place of `x`, and the whole window is unrolled.
+    Each total begins as `start(columns)`, and up to `taps_at_once` taps make it `add(total, values, weights)`.
+    The window's last axes are unrolled, so that an input which the windows of several `pixels` of a tile share is
+    loaded once, as is each weight. If `read(pixel, columns, *tap)` is given, it loads in place of `x`, and the whole
+    window is unrolled.
     """
     taps = w.shape[1:] if w else x.shape[2:]
     looped = 0 if read else _looped_axes(taps)
+    last_tap = tuple(extent - 1 for extent in taps[looped:])
     for first, count in k.tiles(finish.shape[0], pixels):
         loads = _shared_loads(count, x.strides[0], taps[looped:], x.strides[2 + looped :])
         for columns in k.lanes(finish.shape[1], width):
@@ -115,6 +129,7 @@ def _slide(
             totals = [k.variable(initial) for _ in range(count)]
             for outer in k.grid(taps[:looped]):
                 weights: dict[Shape, Value | None] = {}
+                waiting: list[list[tuple[Value, Value | None]]] = [[] for _ in totals]  # taps that are not yet added
                 for uses in loads:
                     pixel, tap = uses[0]
                     place: Any = (first + pixel, columns, *outer, *tap)
@@ -122,9 +137,13 @@ def _slide(
                     for pixel, tap in uses:
                         if tap not in weights:
                             weights[tap] = w[columns, *outer, *tap] if w else None
-                        totals[pixel].value = step(totals[pixel].value, value, weights[tap])
+                        waiting[pixel].append((value, weights[tap]))
+                        if len(waiting[pixel]) == taps_at_once or tap == last_tap:
+                            totals[pixel].value = add(totals[pixel].value, *zip(*waiting[pixel], strict=True))
+                            waiting[pixel].clear()
             rows = [[total.value] for total in totals]
-            finish.tile(lambda pixel: (first + pixel,), columns, rows, is_hot=bool(read))  # noqa: B023
+            is_hot = w is not None and x.dtype.itemsize == 1
+            finish.tile(lambda pixel: (first + pixel,), columns, rows, is_hot=is_hot)  # noqa: B023
 
 
 def _looped_axes(taps: Sequence[Size]) -> int:

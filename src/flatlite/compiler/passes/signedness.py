@@ -45,7 +45,7 @@ _TO_SIGNED = _Recoding(np.dtype(np.uint8), np.dtype(np.int8), -128)
 
 def match_signedness(tuning: Tuning, tasks: Sequence[Task], shared: Collection[Spec]) -> list[Task]:
     """Store in the byte dot's type those buffers that would be converted to it."""
-    dot = tuning.target.byte_dot
+    dot = tuning.target.best_byte_dot
     if dot is None:
         return list(tasks)
     recoding = _TO_UNSIGNED if dot.x == "uint8" else _TO_SIGNED

@@ -285,8 +285,8 @@ def _reduce(tuning: Tuning, kind: Reduce, grid: Shape, views: list[View]) -> Spe
     grid, views = _merge_grid_axes(grid, views, 0, rank - 1)
     pixels = typical_extent(grid[-2])
     channels = typical_extent(grid[-1])
-    if is_depthwise and views[0].dtype.itemsize == 1:  # it interleaves rows of bytes, for a byte dot
-        tile = _SlidingTile(_pixels_per_tile(tuning, tuning.interleaved_totals, pixels), tuning.target.lanes)
+    if is_depthwise and views[0].dtype.itemsize == 1:
+        tile = _SlidingTile(_pixels_per_tile(tuning, tuning.byte_depthwise_pixels, pixels), tuning.min_byte_lanes)
     else:
         tile = _sliding_tile(tuning, pixels, channels, kind.dtype)
     if is_depthwise:

@@ -1,7 +1,7 @@
 """Selection for depthwise convolutions: a sum over each window of a padded image, with vectors along the channels.
 
-On x86 with VNNI, integer ones take four rows' bytes in one dot product. Elsewhere they sum in float32, where that is
-exact.
+Integer ones take four rows' bytes in one byte dot, or else two taps in one paired dot. On a target with neither they
+sum in float32, where that is exact.
 """
 
 from collections.abc import Iterator
@@ -70,11 +70,7 @@ def depthwise(tuning: Tuning, kind: Depthwise, factors: Factors) -> Iterator[Tas
 def _repays_interleaving(tuning: Tuning, window: Window) -> bool:
     """Whether to interleave the bytes of a column's rows for a byte dot. That pays if windows share their columns."""
     height, width = window.kernel
-    return (
-        1 < height <= tuning.max_interleaved_rows
-        and window.strides[1] < width <= tuning.max_interleaved_columns
-        and tuning.target.machine == "x86_64"
-    )
+    return 1 < height <= tuning.max_interleaved_rows and window.strides[1] < width <= tuning.max_interleaved_columns
 
 
 def _pixels_per_vector(tuning: Tuning, window: Window, factors: Factors) -> int:

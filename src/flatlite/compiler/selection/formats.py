@@ -41,6 +41,7 @@ class Use(Enum):
 
     PRODUCT = auto()  # any matrix product
     WHOLE_PRODUCT = auto()  # one whose channels all read the same inputs, so that it can be rid of an `excess`
+    WINOGRAD = auto()  # a product of transformed numbers, which need more bits than the originals
     SMALL_WEIGHTS = auto()  # a product with 2- or 4-bit weights
     DEPTHWISE = auto()  # a sum over taps, one at a time
     DEPTHWISE_BY_ROWS = auto()  # a sum over taps, in which several rows may share a byte dot
@@ -110,6 +111,7 @@ class IntegerFormat(Format):
         x, weights, bias, out = factors
         need(bias is None or bias.value is not None, "its bias is not constant")
         has_constant_weights = weights.buffer.value is not None
+        self.target = tuning.target
         self.arithmetic = arithmetic
         self.bias = bias
         self.has_byte_operands = x.dtype.itemsize == weights.dtype.itemsize == 1
@@ -117,7 +119,7 @@ class IntegerFormat(Format):
         reach_of = partial(self._reach_of, x, weights)
 
         self.float_scale: FloatScale | None = None
-        if tuning.target.machine == "x86_64" and size_hint(out.size) >= tuning.min_float_scale_outputs:
+        if tuning.target.can_round_down and size_hint(out.size) >= tuning.min_float_scale_outputs:
             self.float_scale = FloatScale.of(arithmetic, self.biases, reach_of)
         if self.float_scale:
             self.biases = self.float_scale.biases
@@ -160,12 +162,15 @@ class IntegerFormat(Format):
         """The quickest multiply-add step that is exact, for sums of 32 bits."""
         target = tuning.target
         has_constant_weights = weights.buffer.value is not None
-        if target.byte_dot and self.has_byte_operands and has_constant_weights and use is not Use.DEPTHWISE:
+        if self.has_byte_operands and has_constant_weights:
             # Weights that are not symmetric fit a byte only with an `excess`. Taking that out costs a product with one
-            # channel, which must be spread over enough of them.
-            is_symmetric = self.arithmetic.weight_zero_point == _middle_code(weights)
-            if is_symmetric or (use is Use.WHOLE_PRODUCT and weights.shape[0] >= tuning.narrow_channels):
-                return target.byte_dot
+            # channel, which must be spread over enough of them. Its weights are the excess, which must not be −128.
+            excess = self.arithmetic.weight_zero_point - _middle_code(weights)
+            is_wide = use is Use.WHOLE_PRODUCT and weights.shape[0] >= tuning.narrow_channels
+            if not excess or (is_wide and excess > -128):
+                dot = _byte_dot(target, weights, use, lowest_code=_middle_code(weights) - 128)
+                if dot:
+                    return dot
         if use.is_depthwise or not has_constant_weights:
             is_exact_in_float32 = 3 * self.reach <= MAX_EXACT_FLOAT32  # as for `starts_with_bias`, without a bias
             return FLOAT_DOT if is_exact_in_float32 else INT32_DOT  # floats are quicker
@@ -206,7 +211,8 @@ class IntegerFormat(Format):
             total = operate("add", total, constant(tiled(self.biases, repeat), np.int32))
         if self.float_scale:
             return self.float_scale.requantized(self.arithmetic, total, repeat)
-        return requantized(self.arithmetic, total, self.total_reach, repeat, is_float64=self.dot == DOUBLE_DOT)
+        is_float64 = self.dot == DOUBLE_DOT
+        return requantized(self.target, self.arithmetic, total, self.total_reach, repeat, is_float64=is_float64)
 
 
 class HybridFormat(Format):
@@ -222,7 +228,8 @@ class HybridFormat(Format):
     has_byte_operands = True
     weight_sums: View  # Σ w for each channel, by which the rows' zero points are taken out of the sums
 
-    def __init__(self, arithmetic: HybridArithmetic, x: View, bias: Spec | None, target: Target, use: Use) -> None:
+    def __init__(self, arithmetic: HybridArithmetic, factors: Factors, target: Target, use: Use) -> None:
+        x, weights, bias, _ = factors
         max_sum = MAX_EXACT_FLOAT32 // 2 if use.is_depthwise else 2**31
         need(arithmetic.largest_sum < max_sum, "its sums are too large")
         self.arithmetic = arithmetic
@@ -235,7 +242,9 @@ class HybridFormat(Format):
         elif use is Use.SMALL_WEIGHTS:
             self.dot = SIGNED_DOT
         else:
-            self.dot = target.byte_dot or target.word_dot
+            lowest_code = 128 if weights.dtype == np.uint8 else -128  # see `centred`
+            byte_dot = _byte_dot(target, weights, use, lowest_code=lowest_code, block_size=arithmetic.block_size)
+            self.dot = byte_dot or target.word_dot
         self.offset = _offset_for_dot(np.dtype(np.int8), self.dot)
 
         rows = x.shape[: -arithmetic.row_axes]
@@ -289,7 +298,39 @@ def format_of(tuning: Tuning, arithmetic: Arithmetic, factors: Factors, use: Use
     if isinstance(arithmetic, IntegerArithmetic):
         return IntegerFormat(tuning, arithmetic, factors, use)
     need(weights.buffer.value is not None, "its quantised weights are not constant")
-    return HybridFormat(arithmetic, x, bias, tuning.target, use)
+    return HybridFormat(arithmetic, factors, tuning.target, use)
+
+
+def _byte_dot(target: Target, weights: View, use: Use, *, lowest_code: int, block_size: int = 0) -> Dot | None:
+    """The quickest dot that can take constant 8-bit weights as int8, in which their `lowest_code` becomes −128."""
+    if use is Use.WINOGRAD:
+        return None
+    if target.matrix_dot and not use.is_depthwise and _fills_groups(target.matrix_dot, weights, block_size):
+        return target.matrix_dot
+    if target.byte_dot and use is not Use.DEPTHWISE:
+        return target.byte_dot
+    if target.paired_dot and not _may_overflow_in_pairs(weights, lowest_code):
+        return target.paired_dot._replace(group=1) if use.is_depthwise else target.paired_dot
+    return None
+
+
+def _fills_groups(dot: Dot, weights: View, block_size: int) -> bool:
+    """Whether a matrix dot beats a byte dot: over half of its groups must be real, and there must be several.
+
+    A convolution's groups may run on from one tap to the next in a row.
+    """
+    depth = weights.shape[-1]
+    run = depth * weights.shape[-2] if len(weights.shape) > 3 else depth
+    return 2 * run > dot.group and prod(weights.shape[1:]) > dot.group and block_size % dot.group == 0
+
+
+def _may_overflow_in_pairs(weights: View, lowest_code: int) -> bool:
+    """Whether some channel has two weights that a paired dot takes as −128. Converters give int8 weights none."""
+    codes = weights.array()
+    if codes.min() > lowest_code:
+        return False
+    counts = np.count_nonzero(codes == lowest_code, axis=tuple(range(1, codes.ndim)))
+    return bool(counts.max() > 1)
 
 
 def _middle_code(weights: View) -> int:

@@ -109,8 +109,7 @@ def _widths_that_fit(tuning: Tuning, panel: int) -> tuple[int, ...]:
 
 def _narrowest_type(tuning: Tuning, weights: View, dot: Dot) -> str:
     """The narrowest type that holds the weights exactly, and that one instruction widens to the dot's."""
-    can_widen_float16 = bool(tuning.target.machine)  # every target can but the generic one
-    if can_widen_float16 and dot.w == "float32" and _fit_float16(weights.buffer.constant()):
+    if tuning.target.has_float16 and dot.w == "float32" and _fit_float16(weights.buffer.constant()):
         return "float16"
     if weights.dtype == np.int8 and dot.w == "int16":
         return "int8"

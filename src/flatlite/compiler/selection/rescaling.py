@@ -15,8 +15,8 @@ then 0 either way. Second, floor((floor(x) + n) / 2^r) = floor((x + n) / 2^r) fo
 
 For s ≥ 0 the total is shifted left first, and only the first rounding is left: q = floor(t × f + 1/2).
 
-On x86, `FloatScale` computes (1) by two float32 multiply-adds that round down. Elsewhere, and for the scales that this
-cannot serve, `requantized` takes one integer multiply and one shift, or a slower formula where those could overflow.
+On x86, `FloatScale` computes (1) by two float32 multiply-adds that round down. Arm has an instruction for each of the
+two roundings. Otherwise `requantized` takes one multiply and one shift, or a slower formula where those could overflow.
 The formulas themselves are in `kernels/quantized.py`. A *reach* is a bound on a number's magnitude.
 """
 
@@ -29,6 +29,7 @@ from flatlite.base.arrays import Array
 from flatlite.compiler.ir.task import Expression, Step, apply, need
 from flatlite.compiler.ir.view import constant
 from flatlite.compiler.kernels import quantized
+from flatlite.jit.targets import Target
 from flatlite.ops.numerics.arithmetic import IntegerArithmetic
 from flatlite.ops.numerics.quantization import Multiplier
 
@@ -149,7 +150,9 @@ def _as_step_function(multiplier: Multiplier, biases: Array, sum_reach: Array) -
     return _StepFunction(np.where(has_step, biases - min_total, 0), np.where(has_step, 2.0**-32, 0), high)
 
 
-def requantized(arithmetic: IntegerArithmetic, total: Expression, reach: int, repeat: int, *, is_float64: bool) -> Step:
+def requantized(
+    target: Target, arithmetic: IntegerArithmetic, total: Expression, reach: int, repeat: int, *, is_float64: bool
+) -> Step:
     """The output's code for a total, by the cheapest exact formula that needs no change of the rounding mode.
 
     `reach` bounds the total, which is int32 unless it `is_float64`. Its channels come `repeat` times.
@@ -168,11 +171,19 @@ def requantized(arithmetic: IntegerArithmetic, total: Expression, reach: int, re
         short_mantissa = np.minimum((mantissa + 2**15) >> 16, 2**15 - 1)
         short_factor = np.ldexp(short_mantissa, (shift - 15).astype(np.int32))
         scaled = apply(quantized.scale_wide_sum, total, constant(short_factor))
+    elif not is_float64 and target.has_rounding_shift:
+        parts = [mantissa, -np.maximum(right_shift, 0)]
+        if right_shift.min() < 1:
+            parts.append(np.maximum(-right_shift, 0))
+        table = constant(np.stack(parts), np.int32)
+        operands = [table.at(0, row) for row in range(len(parts))]
+        is_rectified = bool(arithmetic.bounds.low >= zero_point)
+        scaled = apply(quantized.scale_by_rounding_shift, total, *operands, is_rectified=is_rectified)
     elif not is_float64 and right_shift.min() >= 1 and reach + 2 ** int(right_shift.max() - 1) < 2**31:
         scaled, zero_point = _multiply_and_shift(arithmetic, total, reach, mantissa, right_shift)
     else:
         # Both roundings, as the reference does them.
-        parts = (mantissa, np.maximum(shift, 0), np.maximum(-shift, 0))
+        parts = [mantissa, np.maximum(shift, 0), np.maximum(-shift, 0)]
         fixed_point = [constant(part, np.int32) for part in parts]
         if is_float64:
             scaled = apply(quantized.scale_long_sum, total, constant(factor), *fixed_point)

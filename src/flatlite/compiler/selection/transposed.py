@@ -22,7 +22,6 @@ from flatlite.compiler.selection.products import staged_input
 from flatlite.compiler.tuning import Tuning
 from flatlite.ops.geometry.window import Window
 
-MAX_DOT_GROUP = 4  # a dot may read past the end of a run by less than its group
 
 
 def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[Task]:
@@ -65,7 +64,8 @@ def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[T
             picked = centred[:, row_taps][:, :, :, column_taps]  # [channels, *row_taps, *column_taps, depth]
             filters = picked.transpose(1, 3, 0, 2, 4, 5).reshape(filters_shape)
         else:  # no tap reaches these phases, so they get only the bias
-            cells = constant(np.zeros(depth + MAX_DOT_GROUP, form.dot.x)).cut(0, 0, depth).broadcast(cells.shape)
+            zeros = np.zeros(depth + form.dot.group, form.dot.x)  # the last group may end past the depth
+            cells = constant(zeros).cut(0, 0, depth).broadcast(cells.shape)
             filters = np.zeros(filters_shape, centred.dtype)
 
         first_phase_down = int(row_taps.min())
