@@ -225,14 +225,10 @@ def _fits_registers(target: Target, dot: Dot, rows: int, vectors: int) -> bool:
     if totals <= 2:
         return True
     weights = vectors if rows > 1 else 1  # a single row uses each vector of weights once, and need not keep it
-    if not target.multiplies_by_lane:
-        live_vectors = totals + weights + 1  # the last is the input, broadcast
-    elif dot.rows > 1:  # each row holds a run of inputs, and the weights go by, two channels at a time
-        live_vectors = round_up(rows, dot.rows) * (vectors + 1) + 2
-    else:
-        live_vectors = totals + rows + weights * dot.steps
+    inputs = rows if target.multiplies_by_lane else 1  # a run of each row, or one broadcast at a time
+    live_vectors = round_up(rows, dot.rows) * vectors + weights * dot.rows * dot.steps + inputs
     if _adds_separately(dot):
-        live_vectors += 2 * dot.steps - 1
+        live_vectors += 2 * dot.steps - 1  # for the products, and the broadcasts of a paired dot
     # A lane is 4 bytes, so a vector of float64 takes two registers.
     return live_vectors * np.dtype(dot.total).itemsize <= 4 * target.registers
 

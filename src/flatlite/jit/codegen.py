@@ -20,6 +20,13 @@ from flatlite.jit.targets import Target
 MAX_HELPERS = 7  # threads that compile beside the calling one
 _OBJECT_CODE = 1  # asks LLVM for an object file, and not for assembly
 
+# The CPU whose timings LLVM schedules for, and the instructions that its name implies but a target may lack.
+# Arm's default is an in-order core, for which LLVM moves loads so early that a register tile spills.
+_CPU_MODELS = {
+    "x86_64": ("x86-64-v3", "bmi lzcnt movbe"),
+    "aarch64": ("cortex-a72", "aes crc perfmon sha2"),
+}
+
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 binding.initialize_native_asmparser()
@@ -39,12 +46,9 @@ def target_machine(target: Target) -> binding.TargetMachine:
     machine = target.machine or own_machine
     if "windows" in system and machine == "x86_64":
         system += "-elf"  # COFF shares constants between objects, which LLVM's linker may then place out of reach
-    cpu = ""
-    features = [f"+{feature}" for feature in target.features.split()]
-    if target.machine == "x86_64":
-        # The CPU model is named for its timings alone, so turn off the extra instructions that it implies.
-        cpu = "x86-64-v3"
-        features = ["-bmi", "-lzcnt", "-movbe", *features]
+    cpu, implied = _CPU_MODELS.get(target.machine, ("", ""))
+    features = [f"-{feature}" for feature in implied.split()]
+    features += [f"+{feature}" for feature in target.features.split()]
     return binding.Target.from_triple(f"{machine}-{system}").create_target_machine(
         cpu=cpu, features=",".join(features), reloc="pic", codemodel="small", jit=True
     )
