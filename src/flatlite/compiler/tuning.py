@@ -133,7 +133,7 @@ def tuning_for(target: Target) -> Tuning:
         min_winograd_width=0.9 * target.lanes,
         few_rows=2 * target.lanes,
         sliding_totals=target.registers // 2 + 1,
-        max_shallow_depth=64 if target.best_byte_dot else 0,
+        max_shallow_depth=_max_shallow_depth(target),
         attended_keys=1536 // target.lanes,
         max_narrow_queries=target.lanes // 2,
         max_attention_vectors=target.registers // 8,
@@ -141,6 +141,16 @@ def tuning_for(target: Target) -> Tuning:
         max_stream_totals=target.registers - 4 if has_wide_vectors else target.registers // 2,  # LLVM spills more
         small_weight_vectors=target.registers // 8,
     )
+
+
+def _max_shallow_depth(target: Target) -> int:
+    """Up to which depth an integer product's epilogue is unrolled, at the price of more code to compile.
+
+    The alternative is a trip through the stack. Where copies are not free, stores take an arithmetic unit too.
+    """
+    if not target.best_byte_dot:
+        return 0
+    return 64 if target.copies_for_free or not target.byte_dot else 1024
 
 
 def tuning_for_constants(tuning: Tuning, constant_bytes: int) -> Tuning:

@@ -235,6 +235,18 @@ class MemRef:
         address = self.k.address(self.base, offset)
         return self.k.remembered((address, *size_keys, loaded_type), load)
 
+    def copies(self, count: int) -> list["MemRef"]:
+        """This array for each of `count` totals that start from its elements, and so need a register of their own.
+
+        Where copying a register takes a turn of an arithmetic unit, it is cheaper to load for each of them.
+        Empty assembly then hides that the addresses are equal, or LLVM would merge the loads again.
+        """
+        k = self.k
+        if k.target.copies_for_free:
+            return [self] * count
+        hide = f'call ptr asm sideeffect "", "=r,0"(ptr {self.pointer()})'
+        return [MemRef(k, k.emit.value(hide), self.dtype, self.shape, self.strides) for _ in range(count)]
+
     def _load(self, offset: Index, lanes: Lanes | None, stride: Size, dtype: np.dtype[Any]) -> Value:
         """Emit the form of load that suits the count and the stride. None reads beyond the first and last elements."""
         k = self.k
@@ -313,6 +325,10 @@ class MemRef:
 
     def take(self, indices: Value, mask: Value) -> Value:
         """A gather: the elements at `indices` where the mask is true. Other lanes give 0, and need not be in range."""
+        if not self.k.target.has_gather and mask.is_constant:  # LLVM would work the addresses out as a vector first
+            in_range = self.k.select(mask, indices.astype(I32), 0)
+            row = self.strided([1])
+            return self.k.vector([row[in_range[lane]] for lane in range(indices.lanes)], indices.lanes)
         zero = self.k.constant(0, _stored_dtype(self.dtype), indices.lanes)
         pointers = self._pointers(self.pointer(), indices.astype(I32))
         return self.k.masked("gather", zero, pointers, mask, zero).astype(self.dtype)

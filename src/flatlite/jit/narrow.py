@@ -43,6 +43,17 @@ class Narrowable(Value):
         return total
 
 
+class Short(Value):
+    """An int32 vector whose lanes are known to fit int16, so that narrowing it to that needs no saturation."""
+
+    __slots__ = ()
+
+
+def known_short(x: Value) -> Value:
+    """`x`, marked as `Short`."""
+    return Short(x.k, x.code, x.dtype, x.lanes)
+
+
 def widened(x: Value) -> Value:
     """`x` as int32. A vector of bytes remembers its narrow form, so narrowing it again costs nothing."""
     wide = x.astype(I32)
@@ -92,7 +103,10 @@ def _saturated(x: Value, dtype: np.dtype[Any], offset: int) -> Value:
         return k.standard("sadd.sat", words, offset) if offset else words
 
     if k.target.machine == "aarch64" and x.lanes % (2 * lanes) == 0:
-        words = k.joined([_arm_narrowed("sqxtn", part, np.int16) for part in x.split(lanes)])
+        if isinstance(x, Short):  # one shuffle narrows two registers
+            words = x.astype(np.int16)
+        else:
+            words = k.joined([_arm_narrowed("sqxtn", part, np.int16) for part in x.split(lanes)])
         narrow = "sqxtn" if dtype.kind == "i" else "sqxtun"
         return k.joined([_arm_narrowed(narrow, with_offset(part), dtype) for part in words.split(2 * lanes)])
 
@@ -228,9 +242,12 @@ def _look_up_on_arm(blocks: Sequence[Value], codes: Value) -> Value:
     `tbx` would save merging the quarters, but it takes nearly twice as long, and each would wait for the one before.
     """
     k = codes.k
+    quarter = k.opaque(k.constant(TBL_BLOCKS * BLOCK, BYTE, codes.lanes))  # or LLVM makes three constants of it
     quarters = []
+    indices = codes
     for first in range(0, len(blocks), TBL_BLOCKS):
-        indices = codes - first * BLOCK if first else codes
+        if first:
+            indices -= quarter
         table = blocks[first : first + TBL_BLOCKS]
         quarters.append(codes.like(k.call("llvm.aarch64.neon.tbl4.v16i8", codes.type, *table, indices)))
     return (quarters[0] | quarters[1]) | (quarters[2] | quarters[3])

@@ -311,11 +311,12 @@ class Emitter:
         return Value(self, llvm_list(np.dtype(dtype), tuple(map(int, lanes))), dtype, len(lanes))
 
     def opaque(self, constant: Value) -> Value:
-        """A constant vector, hidden from x86's code generator behind an empty piece of inline assembly.
+        """A constant vector, hidden from LLVM behind an empty piece of inline assembly, and so kept in a register.
 
         It serves as a shuffle's mask: LLVM is slow to study shuffles that it can see, and seldom improves them.
         """
-        return constant.like(self.emit.at_start(f'call {constant.type} asm "", "=v,0"({constant.typed})'))
+        register = "w" if self.target.machine == "aarch64" else "v"
+        return constant.like(self.emit.at_start(f'call {constant.type} asm "", "={register},0"({constant.typed})'))
 
     def joined(self, parts: Sequence[Value]) -> Value:
         """The concatenation of vectors that all have one width."""

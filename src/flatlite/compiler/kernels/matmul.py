@@ -138,12 +138,21 @@ def multiply(
                 k.prefetch(packed.pointer(start + (ahead + byte) // w.dtype.itemsize))
         return packed[k.span(start, lanes * group)].astype(dot.w)  # they may be stored in a narrower type
 
+    def starts() -> list[list[Value]]:
+        """The first value of each sum."""
+        if bias is None:
+            return [[k.constant(0, dot.total, lanes)] * len(vectors)] * len(inputs)
+        is_copied = dot.rows == 1 and isinstance(bias.strides[0], int) and bias.strides[0] == 1
+        first = vectors[0].start
+        own = bias.part([first], bias.shape)
+        arrays = own.copies(len(inputs)) if is_copied else [own] * len(inputs)
+        return [[array.load(vector._replace(start=vector.start - first), once=True) for vector in vectors] for array in arrays]
+
     def unless_gap(total: Value, x: Sequence[Value], weight: Sequence[Value]) -> Value:
         return _unless_gap(k, weight[0], k.dots(dot, total, x, weight), total)
 
     with k.scope():
-        starts = [bias[vector] if bias else k.constant(0, dot.total, lanes) for vector in vectors]
-        tile = RegisterTile(k, dot, [starts] * len(inputs), unless_gap if skips_gaps else None)
+        tile = RegisterTile(k, dot, starts(), unless_gap if skips_gaps else None)
         for tap in k.grid(taps):
             for first, count in k.tiles(steps, unrolling):
                 tile.add([row.at(*tap) for row in inputs], first, count, partial(load_weights, tap, first))

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flatlite.jit.narrow import clipped
+from flatlite.jit.narrow import clipped, known_short
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -265,12 +265,13 @@ def scale_sum(k: Builder, total: Value, mantissa: Value, addend: Value, shift: V
 
 
 def scale_by_rounding_shift(
-    k: Builder, total: Value, mantissa: Value, shift: Value, *left: Value, is_rectified: bool
+    k: Builder, total: Value, mantissa: Value, shift: Value, *left: Value, is_rectified: bool, is_short: bool
 ) -> Value:
     """Both roundings for any int32 total, on a target that `has_rounding_shift`. `shift` is negative.
 
     That instruction takes ties up, so a negative product is first made one less, unless it is clamped away anyway
     (`is_rectified`). Where a factor is 1/2 or more there is a `left` shift too, and `shift` may be 0.
+    If the result `is_short`, it always fits int16.
     """
     if left:
         total = k.shift_to_nearest(total, *left)
@@ -278,6 +279,8 @@ def scale_by_rounding_shift(
     if not is_rectified:
         product += (product & shift if left else product) >> 31  # a shift of 0 has no ties, and no sign bit
     steps = k.shift_to_nearest(product, shift)
+    if is_short:
+        return known_short(steps)
     return k.clip(steps, -(2**30), 2**30) if left else steps  # which leaves room to add a zero point
 
 

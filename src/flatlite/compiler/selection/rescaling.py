@@ -172,18 +172,12 @@ def requantized(
         short_factor = np.ldexp(short_mantissa, (shift - 15).astype(np.int32))
         scaled = apply(quantized.scale_wide_sum, total, constant(short_factor))
     elif not is_float64 and target.has_rounding_shift:
-        parts = [mantissa, -np.maximum(right_shift, 0)]
-        if right_shift.min() < 1:
-            parts.append(np.maximum(-right_shift, 0))
-        table = constant(np.stack(parts), np.int32)
-        operands = [table.at(0, row) for row in range(len(parts))]
-        is_rectified = bool(arithmetic.bounds.low >= zero_point)
-        scaled = apply(quantized.scale_by_rounding_shift, total, *operands, is_rectified=is_rectified)
+        scaled = _by_rounding_shift(arithmetic, total, reach, mantissa, right_shift)
     elif not is_float64 and right_shift.min() >= 1 and reach + 2 ** int(right_shift.max() - 1) < 2**31:
         scaled, zero_point = _multiply_and_shift(arithmetic, total, reach, mantissa, right_shift)
     else:
         # Both roundings, as the reference does them.
-        parts = [mantissa, np.maximum(shift, 0), np.maximum(-shift, 0)]
+        parts = (mantissa, np.maximum(shift, 0), np.maximum(-shift, 0))
         fixed_point = [constant(part, np.int32) for part in parts]
         if is_float64:
             scaled = apply(quantized.scale_long_sum, total, constant(factor), *fixed_point)
@@ -191,6 +185,25 @@ def requantized(
             scaled = apply(quantized.scale_any_sum, total, *fixed_point)
     low, high = arithmetic.bounds
     return apply(quantized.finish_codes, scaled, zero_point=zero_point, low=low, high=high)
+
+
+def _by_rounding_shift(
+    arithmetic: IntegerArithmetic, total: Expression, reach: int, mantissa: Array, right_shift: Array
+) -> Step:
+    """q by an instruction for each of the two roundings."""
+    parts = [mantissa, -np.maximum(right_shift, 0)]
+    if right_shift.min() < 1:
+        parts.append(np.maximum(-right_shift, 0))
+    table = constant(np.stack(parts), np.int32)
+    operands = [table.at(0, row) for row in range(len(parts))]
+    largest_factor = np.ldexp(mantissa, (-31 - right_shift).astype(np.int32)).max()
+    return apply(
+        quantized.scale_by_rounding_shift,
+        total,
+        *operands,
+        is_rectified=bool(arithmetic.bounds.low >= arithmetic.output_zero_point),
+        is_short=bool(reach * largest_factor + 2 < 2**15),  # the roundings add less than 2
+    )
 
 
 def _multiply_and_shift(
