@@ -31,6 +31,15 @@ SEED = os.environ.get("FLATLITE_TEST_SEED", "")  # any other text draws other ca
 VARYING = bool(os.environ.get("FLATLITE_TEST_VARYING"))  # every check is also made with run-time sizes
 COMPILATIONS = 3 if VARYING else 1  # in each check, not counting a trace that breaks
 
+# With this tuning, small layers take the sparse product, and have several slices and panels.
+EAGERLY_SPARSE = {
+    "sparse_slice": 8,
+    "sparse_panel": 16,
+    "sparse_transpose_cost": 0,
+    "sparse_weight_cost": 1.5,
+    "min_sparse_pixels": 1,
+}
+
 
 def seeded(name):
     return np.random.default_rng(zlib.crc32(f"{name}{SEED}".encode()))

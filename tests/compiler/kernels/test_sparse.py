@@ -11,26 +11,18 @@ from flatlite.compiler.ir.kinds import SparseMatMul
 from flatlite.compiler.tuning import tuning_for
 from flatlite.interpreter.introspection import GraphView
 from flatlite.jit import codegen
-from tests.support.compiled import HOST, compiled_tasks, invoke, load, low_thresholds
+from tests.support.compiled import EAGERLY_SPARSE, HOST, compiled_tasks, invoke, load, low_thresholds
 from tests.support.layers import FLOAT
 from tests.support.oracle import random_array
 from tests.support.resizing import mark_axes, run_at
 
-# Small layers then take the sparse product, and have several slices and panels.
-SLICE = 8
-PANEL = 16
-EAGER = {
-    "sparse_slice": SLICE,
-    "sparse_panel": PANEL,
-    "sparse_transpose_cost": 0,
-    "sparse_weight_cost": 1,
-    "min_sparse_pixels": 1,
-}
+SLICE = EAGERLY_SPARSE["sparse_slice"]
+PANEL = EAGERLY_SPARSE["sparse_panel"]
 
 
 @pytest.fixture
 def eager():
-    with mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**EAGER)):
+    with mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**EAGERLY_SPARSE)):
         yield
 
 
@@ -151,13 +143,13 @@ def test_a_skipped_zero_hides_no_nan_or_infinity(cases, target, depth):
 def test_threads_row_tiles_and_varying_sizes_change_no_bit(cases):
     bottleneck(cases, cases.input((1, 13, 9, 10)), 37)
     dense(cases, cases.input((2, 30)), pruned(cases.rng, (5 * PANEL + 1, 30)))  # threads divide its channels
-    with mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**EAGER)):
+    with mock.patch.object(pipeline, "tuning_for", lambda target: tuning_for(target)._replace(**EAGERLY_SPARSE)):
         assert sparse_products(cases) == 3
         expected = run_at(load(cases.build()), cases.values)
         varying = load(cases.build(), allocate=False)
         mark_axes(varying, cases.rng, share=1)
         assert run_at(varying, cases.values) == expected
-    with low_thresholds(**EAGER):
+    with low_thresholds(**EAGERLY_SPARSE):
         assert run_at(load(cases.build(), threads=3), cases.values) == expected
 
 
@@ -171,6 +163,15 @@ def test_a_free_axis_is_traced_and_compiles_nothing_for_a_new_size(cases, monkey
     monkeypatch.setattr(codegen, "generate", None)
     assert [run_at(seasoned, [x]) for x in inputs[2:]] == expected[2:]
     assert GraphView.of(seasoned).dynamic_planning_note() is None
+
+
+def test_a_thread_may_be_left_without_pixels(cases):
+    pointwise(cases, cases.input((1, 4, 16, 10)), 5)
+    with low_thresholds(**EAGERLY_SPARSE):
+        threaded = load(cases.build(), threads=5)
+        for height in 40, 41, 30, 6, 3, 2:
+            x = random_array(cases.rng, (1, height, 16, 10), np.float32)
+            assert run_at(threaded, [x]) == run_at(load(cases.build(), allocate=False), [x])
 
 
 def test_float16_layers(cases):

@@ -123,7 +123,10 @@ class Draft:
         gain = (10 ** r.uniform(-2, 2) if self.is_extreme and x.dtype != F32 else 1) / math.sqrt(depth)
         rms = x.rms * gain * math.sqrt(depth)
         if x.dtype == F32 and not (self.kind == "hybrid" and hybrid):
-            weights = Tensor(shape, F32, value=(rng.standard_normal(shape) * gain).astype(F32))
+            values = rng.standard_normal(shape)
+            if values.flat[0] > 0.5:  # about a third of the layers are pruned, to their largest weights
+                values[abs(values) < 1] = 0
+            weights = Tensor(shape, F32, value=(values * gain).astype(F32))
         else:
             low, high = (0, 255) if x.dtype == U8 else (-127, 127)
             at_ends = self.is_extreme and self.chance(0.3)

@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import interpreter as litert
 
 from tests.fuzz.graphs.graph import FEEDS, Graph
-from tests.support.compiled import TESTED_TARGETS, load, low_thresholds, short_stages
+from tests.support.compiled import EAGERLY_SPARSE, TESTED_TARGETS, load, low_thresholds, short_stages
 from tests.support.micro import micro_here
 from tests.support.resizing import mark_axes, wander
 
@@ -61,7 +61,7 @@ class Engine(NamedTuple):
     def _interpreter(self, graph: Graph) -> Any:
         model = graph.build()
         if self != LITERT:
-            with low_thresholds() if self.is_squeezed else nullcontext():
+            with low_thresholds(**EAGERLY_SPARSE) if self.is_squeezed else nullcontext():
                 make = partial(load, model, TESTED_TARGETS.get(self.name), self.threads, numerics=self.numerics)
                 if self.resizing_seed is None:
                     return make()

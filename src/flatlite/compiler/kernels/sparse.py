@@ -123,7 +123,8 @@ class _Product:
         pixels_left = k.variable(k.number(reduce(k.times, self.pixel_shape, Index.of(1))))
         blocks_left = k.variable(_ceil_div(k, pixels_left.value, self.blocking.pixels))
         place = [k.variable(k.number(0)) for _ in self.pixel_shape]
-        with k.repeat() as again:
+        has_pixels = pixels_left.value > 0  # where sizes vary, a thread's piece may come out empty
+        with k.when(has_pixels), k.repeat() as again:
             vectors = k.maximum(_ceil_div(k, pixels_left.value, blocks_left.value * self.lanes), self.min_vectors)
             with _loop(k, vectors * self.lanes) as column:
                 self._note_place(column, [position.value for position in place])
