@@ -13,7 +13,7 @@ import numpy as np
 
 from flatlite.base.arrays import Shape
 from flatlite.base.integers import ceil_div
-from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul
+from flatlite.compiler.ir.kinds import Attention, Elementwise, Kernel, MatMul, Reduce, SmallMatMul, SparseMatMul
 from flatlite.compiler.ir.task import Task
 from flatlite.compiler.ir.view import View, merge_axes
 from flatlite.compiler.kernels import reduce
@@ -22,6 +22,7 @@ from flatlite.compiler.kernels.epilogue import elementwise
 from flatlite.compiler.kernels.matmul import matmul
 from flatlite.compiler.kernels.narrow_attention import narrow_attention
 from flatlite.compiler.kernels.small_weights import small_matmul
+from flatlite.compiler.kernels.sparse import sparse_matmul
 from flatlite.compiler.tuning import Tuning, best_tile, typical_extent
 from flatlite.jit.kernel_spec import KernelSpec, bind
 from flatlite.shapes.sizes import size_hint, statically_equal, varies
@@ -51,6 +52,8 @@ def specialise(tuning: Tuning, task: Task, grid: Shape, views: list[View]) -> Sp
             return _attention(tuning, kind, grid, views)
         case SmallMatMul():
             return _small_matmul(tuning, kind, grid, views)
+        case SparseMatMul():
+            return _sparse_matmul(kind, grid, views)
     assert isinstance(kind, Kernel), f"a {kind} has no kernel of its own"
     grid, views = _merge_grid_axes(grid, views, 0, len(grid) - kind.inner)
     return Specialised(kind.kernel, grid, kind.inner, views)
@@ -224,6 +227,17 @@ def _small_matmul(tuning: Tuning, kind: SmallMatMul, grid: Shape, views: list[Vi
     return Specialised(kernel, grid, 2, views)
 
 
+def _sparse_matmul(kind: SparseMatMul, grid: Shape, views: list[View]) -> Specialised:
+    """The sparse product, which walks its whole grid.
+
+    It is given its sizes at run time, so one kernel serves all the layers with the same epilogue, and their row tiles.
+    """
+    grid, views = _merge_grid_axes(grid, views, 0, len(grid) - 1)
+    is_one_slice = int(views[0].shape[-1]) <= kind.blocking.slice  # the weights fix the depth
+    views = [_with_run_time_sizes(view) for view in views]
+    return Specialised(bind(sparse_matmul, blocking=kind.blocking, is_one_slice=is_one_slice), grid, len(grid), views)
+
+
 def _attention(tuning: Tuning, kind: Attention, grid: Shape, views: list[View]) -> Specialised:
     """An attention kernel, which walks [queries, a value's width]."""
     # The kernel keeps a head on the stack, so its sizes are constants: the width of values, and the depth of keys.
@@ -327,6 +341,15 @@ def _with_static_extents(view: View, axes: Sequence[int]) -> View:
     for axis in axes:
         shape[axis] = int(shape[axis])
     return view._replace(shape=tuple(shape))
+
+
+def _with_run_time_sizes(view: View) -> View:
+    """The view with SymInts for its extents and all but its last stride, so that no kernel has them built in."""
+
+    def as_symints(sizes: Shape) -> Shape:
+        return tuple(size if varies(size) or size in (0, 1) else SymInt.of(size) for size in sizes)
+
+    return view.strided(as_symints(view.shape), (*as_symints(view.strides[:-1]), view.strides[-1]))
 
 
 def _with_last_stride(view: View, stride: int) -> View:
