@@ -23,7 +23,7 @@ _REBIAS_NON_FINITE = (255 - 31) << 23  # the same for infinities and NaNs, whose
 def widened(x: AnyValue) -> AnyValue:
     """A float16 as a float32, which is exact."""
     k = x.k
-    if k.target.machine:
+    if k.target.has_float16:
         half = k.emit.value(f"bitcast {x.typed} to {_half_type(x)}")
         wide = k.constant(0, "float32", x.lanes)
         return wide.like(k.emit.value(f"fpext {_half_type(x)} {half} to {wide.type}"))
@@ -42,7 +42,7 @@ def widened(x: AnyValue) -> AnyValue:
 def narrowed(x: AnyValue) -> AnyValue:
     """A float32 as the nearest float16, with ties to even."""
     k = x.k
-    if k.target.machine:
+    if k.target.has_float16:
         short = k.constant(0, "float16", x.lanes)
         half = k.emit.value(f"fptrunc {x.typed} to {_half_type(short)}")
         return short.like(k.emit.value(f"bitcast {_half_type(short)} {half} to {short.type}"))

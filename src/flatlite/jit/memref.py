@@ -324,7 +324,7 @@ class MemRef:
             write(value.pick(range(count)))
 
     def take(self, indices: Value, mask: Value) -> Value:
-        """A gather: the elements at `indices` where the mask is true. Other lanes give 0, and need not be in range."""
+        """A gather: the elements at `indices` where the mask is true. Other indices need not be in range."""
         if not self.k.target.has_gather and mask.is_constant:  # LLVM would work the addresses out as a vector first
             in_range = self.k.select(mask, indices.astype(I32), 0)
             row = self.strided([1])

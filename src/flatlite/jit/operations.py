@@ -7,7 +7,7 @@ import numpy as np
 
 from flatlite.jit.dots import instruction_dot, paired_dot, plain_dot
 from flatlite.jit.narrow import clipped
-from flatlite.jit.targets import Dot
+from flatlite.jit.targets import BFLOAT16, Dot
 from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, type_suffix
 
 _X86_CURRENT_ROUNDING = 4  # tells an AVX-512 conversion to round as the control register says
@@ -134,6 +134,18 @@ class Operations(Emitter):
         [x] = inputs
         [w] = weights
         return instruction_dot(dot, total, x, w) if dot.intrinsic else plain_dot(dot, total, x, w)
+
+    def bfloat16_bits(self, x: Value) -> Value:
+        """The bits of the bfloat16 nearest to a float32, with ties to even. It needs a target from `in_bfloat16`."""
+        lanes = self.target.lanes
+        if not x.lanes:
+            return self.bfloat16_bits(x.spread(lanes))[0]
+        bits = self.constant(0, BFLOAT16, lanes)
+        parts = []
+        for register in x.split(lanes):  # for any other width, LLVM may call a library
+            rounded = self.emit.value(f"fptrunc {register.typed} to <{lanes} x bfloat>")
+            parts.append(bits.like(self.emit.value(f"bitcast <{lanes} x bfloat> {rounded} to {bits.type}")))
+        return self.joined(parts)
 
     def shift_to_nearest(self, x: Value, shift: Value) -> Value:
         """x × 2^shift for int32, rounded to the nearest with ties up. It needs a target that `has_rounding_shift`.

@@ -84,7 +84,7 @@ class Target(NamedTuple):
     float_dot: Dot = FLOAT_DOT  # for products of float32 tensors. Only `in_bfloat16` gives another
     has_masks: bool = False  # whether loads and stores of part of a vector are cheap
     has_gather: bool = False  # whether one instruction loads each lane from a place of its own
-    has_float16: bool = True  # whether one instruction widens a vector of float16
+    has_float16: bool = True  # whether one instruction converts a vector to or from float16
     shuffles_bytes: bool = True  # whether a vector of bytes can index another
     copies_for_free: bool = True  # whether a move between vector registers takes no arithmetic unit
     can_round_down: bool = False  # whether `float_mode` can make float operations do so
@@ -111,7 +111,8 @@ class Target(NamedTuple):
 _AVX2 = "avx2 fma bmi2 f16c"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
 
-_avx2 = partial(Target, family="avx2", machine="x86_64", vector_bytes=32, registers=16, has_gather=True, can_round_down=True
+_avx2 = partial(
+    Target, family="avx2", machine="x86_64", vector_bytes=32, registers=16, has_gather=True, can_round_down=True
 )
 _avx512 = partial(_avx2, family="avx512", vector_bytes=64, registers=32, has_masks=True)
 _neon = partial(

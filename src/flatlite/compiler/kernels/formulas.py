@@ -55,6 +55,11 @@ def convert(k: Builder, x: Value, *, dtype: str, offset: int = 0) -> Value:
     return x.astype(dtype)
 
 
+def to_bfloat16(k: Builder, x: Value) -> Value:
+    """The bits of the nearest bfloat16."""
+    return k.bfloat16_bits(x)
+
+
 def cast(k: Builder, x: Value, *, dtype: str, bounds: tuple[int, int] | None) -> Value:
     """The CAST op's conversion, of values that `dtype` may not hold.
 
@@ -152,4 +157,4 @@ def interpolate(k: Builder, a: Value, b: Value, weight_a: Value, weight_b: Value
 
 
 ANY_WIDTH = {combination}  # the formulas that take narrow integers as they are
-LIGHT = {number, operate, clip, prelu}  # those of only an instruction or two
+LIGHT = {number, operate, clip, prelu, to_bfloat16}  # those of only an instruction or two

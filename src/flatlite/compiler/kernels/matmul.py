@@ -146,7 +146,10 @@ def multiply(
         first = vectors[0].start
         own = bias.part([first], bias.shape)
         arrays = own.copies(len(inputs)) if is_copied else [own] * len(inputs)
-        return [[array.load(vector._replace(start=vector.start - first), once=True) for vector in vectors] for array in arrays]
+        return [
+            [array.load(vector._replace(start=vector.start - first), once=True) for vector in vectors]
+            for array in arrays
+        ]
 
     def unless_gap(total: Value, x: Sequence[Value], weight: Sequence[Value]) -> Value:
         return _unless_gap(k, weight[0], k.dots(dot, total, x, weight), total)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from flatlite.jit.language import Builder
+    from flatlite.jit.language import Builder, Local
     from flatlite.jit.memref import MemRef, Position
     from flatlite.jit.targets import Dot
     from flatlite.jit.values import Value
@@ -39,10 +39,10 @@ class RegisterTile:
         self._height = len(starts)
         self._multiply_add = multiply_add or (lambda total, inputs, weights: k.dots(dot, total, inputs, weights))
         self._bands = _bands(self._height, dot.rows)
-        self._totals = []  # for each band and each vector
+        self.totals: list[list[Local]] = []  # for each band and each vector
         for band in self._bands:
             columns = zip(*(starts[row] for row in band), strict=True)
-            self._totals.append([k.variable(_interleaved(rows)) for rows in columns])
+            self.totals.append([k.variable(_interleaved(rows)) for rows in columns])
 
     def add(self, inputs: Sequence[MemRef], first: Position, count: int, weights: Callable[[int, int], Value]) -> None:
         """Add the products of `count` steps, from step `first` of each row of `inputs`.
@@ -61,7 +61,7 @@ class RegisterTile:
     def sums(self) -> list[list[Value]]:
         """The present sums, by row and vector."""
         rows = []
-        for band_totals in self._totals:
+        for band_totals in self.totals:
             columns = [_deinterleaved(total.value, self.dot.rows) for total in band_totals]
             rows += [list(row) for row in zip(*columns, strict=True)]
         return rows[: self._height]
@@ -77,11 +77,11 @@ class RegisterTile:
                 runs[row] = load_groups(self.dot, inputs[row], first + offsets.start, len(offsets))
             return runs[row]
 
-        vectors = range(len(self._totals[0]))
+        vectors = range(len(self.totals[0]))
         for start in range(0, len(offsets), self.dot.steps):
             steps = range(len(offsets))[start : start + self.dot.steps]
             step_weights = [[weights(offsets[step], vector) for step in steps] for vector in vectors]
-            for band, band_totals in zip(self._bands, self._totals, strict=True):
+            for band, band_totals in zip(self._bands, self.totals, strict=True):
                 band_runs = [run_of(row) for row in band]
                 step_inputs = [input_operand(self.dot, band_runs, step) for step in steps]
                 for total, own_weights in zip(band_totals, step_weights, strict=True):

@@ -32,7 +32,7 @@ def float_mode(task: Task) -> int:
 def _sums_float_products(kind: Kind) -> bool:
     """Whether it is a float32 matrix product, attention, or a depthwise convolution, which may sum in floats."""
     if isinstance(kind, MatMul):
-        return kind.dot.x == "float32"
+        return kind.dot.total == "float32"
     if isinstance(kind, RowProducts):
         return not kind.is_integer
     if isinstance(kind, Reduce):

@@ -7,14 +7,17 @@ mask unpack them. `selection/small_weights.py` packs them, and makes up for the 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from flatlite.compiler.kernels.matmul import CACHE_LINE
+from flatlite.compiler.kernels.register_tile import RegisterTile, input_operand, load_groups
 from flatlite.compiler.kernels.streams import streamed_panels
+from flatlite.jit.dots import add_int16_sums
 from flatlite.jit.narrow import bit_field, summed_pairs
-from flatlite.jit.targets import Dot
+from flatlite.jit.targets import Dot, Target
 
 if TYPE_CHECKING:
     from flatlite.compiler.kernels.epilogue import Epilogue
@@ -24,9 +27,10 @@ if TYPE_CHECKING:
 
 SMALL_BITS = {"INT4": 4, "INT2": 2}  # by the file's name for the type
 CHUNK = 32  # so few products with bytes add up within 16 bits
-GROUP = 4  # the neighbours along the depth that share a 32-bit lane
 SCALE_BYTES = 2  # a float16
 MAX_UNPACKED_PANELS = 4  # at a time, as each needs registers for its weights and its int16 sums
+
+_SUMMED_IN_16_BITS = Dot("int8", "int8", "int32", 4)
 
 
 def block_bytes(block_size: int, bits: int, is_scaled: bool) -> int:
@@ -43,7 +47,7 @@ def small_matmul(
 
     Every array starts with the axes [r, n]. b counts blocks, and `starts` cancels the weights' offset.
 
-    `w` is bytes, in a panel for each vector of channels. A panel holds each block as [loads, channels, GROUP] bytes,
+    `w` is bytes, in a panel for each vector of channels. A panel holds each block as [loads, channels, group] bytes,
     and then its float16 scales if it `is_scaled`. Each byte has the weights of 8 / `bits` successive groups, the first
     in its lowest bits. Without scales, the totals are integers.
 
@@ -52,9 +56,16 @@ def small_matmul(
     height, channels = finish.shape
     _, _, blocks, block_size = x.shape
     lanes = k.target.lanes
+    dot = dot_for_small_weights(k.target)
+    add_chunk = _add_chunk if dot.intrinsic else _add_chunk_in_16_bits
     chunk_bytes = lanes * CHUNK * bits // 8  # of a panel, as are the next two
     scale_bytes = lanes * SCALE_BYTES if is_scaled else 0
     block_stride = lanes * block_bytes(block_size, bits, is_scaled)
+
+    def multiply_add(total: Value, inputs: Sequence[Value], weights: Sequence[Value]) -> Value:
+        if dot.x == "uint8":  # the inputs are signed, so the weights must be the unsigned operand
+            return k.dots(dot, total, weights, inputs)
+        return k.dots(dot, total, inputs, weights)
 
     def prefetch(panels: list[MemRef], start: Index) -> None:
         """Ask for as many bytes as the chunk at byte `start` of the panels takes."""
@@ -72,15 +83,18 @@ def small_matmul(
         """The int32 sums of one block: a vector for each of `count` rows from `first`, and each panel."""
         with k.scope():
             initial = [starts[first + row, 0, block].spread(lanes) for row in range(count)]
-            sums = [[k.variable(start) for _ in panels] for start in initial]
+            parts = []  # of the tile, each with its panels
+            for number in range(0, len(panels), MAX_UNPACKED_PANELS):
+                some = panels[number : number + MAX_UNPACKED_PANELS]
+                parts.append((RegisterTile(k, dot, [[start] * len(some) for start in initial], multiply_add), some))
             with k.loop(block_size // CHUNK) as chunk:
                 start = chunk * chunk_bytes + block * block_stride
                 inputs = [x.at(first + row, 0, block).part([chunk * CHUNK], (CHUNK,)) for row in range(count)]
-                for number in range(0, len(panels), MAX_UNPACKED_PANELS):
-                    some = slice(number, number + MAX_UNPACKED_PANELS)
-                    prefetch(panels[some], start)
-                    _add_chunk(k, [row[some] for row in sums], inputs, panels[some], start, bits)
-            return [[total.value for total in row] for row in sums]
+                for part, some in parts:
+                    prefetch(some, start)
+                    add_chunk(part, inputs, some, start, bits)
+            sums = [part.sums() for part, _ in parts]
+            return [[total for part in sums for total in part[row]] for row in range(count)]
 
     def tile(first: Index, count: int, columns: list[Lanes]) -> list[list[Value]]:
         """The totals of `count` rows from `first`, with a vector for each of the `columns`."""
@@ -113,35 +127,40 @@ def small_matmul(
             finish.tile(lambda row: (first + row,), columns, tile(first, count, parts))  # noqa: B023
 
 
-def _add_chunk(
-    k: Builder, sums: list[list[Local]], inputs: list[MemRef], panels: list[MemRef], start: Index, bits: int
+def dot_for_small_weights(target: Target) -> Dot:
+    """The dot that takes the unpacked weights. If it has no instruction, it gives only the types and the group."""
+    return target.matrix_dot or target.byte_dot or _SUMMED_IN_16_BITS
+
+
+def _add_chunk(tile: RegisterTile, inputs: list[MemRef], panels: list[MemRef], start: Index, bits: int) -> None:
+    """Add to a tile the products of the chunk at byte `start`, by the dot's own instruction."""
+    dot = tile.dot
+
+    def weights(step: int, number: int) -> Value:
+        return _unpacked(tile.k, dot, panels[number], start, step, bits)
+
+    tile.add(inputs, 0, CHUNK // dot.group, weights)
+
+
+def _add_chunk_in_16_bits(
+    tile: RegisterTile, inputs: list[MemRef], panels: list[MemRef], start: Index, bits: int
 ) -> None:
-    """Add the products of the chunk at byte `start` to the int32 `sums`, which has one for each input row and panel.
-
-    A byte dot product gives them directly. Without one, the products add up as int16, and are widened once at the end.
-    """
-    dot = k.target.byte_dot
+    """`_add_chunk` for a target with no byte dot. The products add up as int16, and are widened once at the end."""
+    dot = tile.dot
     narrow_sums: dict[Local, Value] = {}
-    for step in range(CHUNK // GROUP):
-        weights = _unpacked(k, panels, start, step, bits)
-        for x, row_sums in zip(inputs, sums, strict=True):
-            group = x.load(step * GROUP, dtype=np.int32).spread(k.target.lanes).view(np.int8)
-            for total, w in zip(row_sums, weights, strict=True):
-                if dot:  # the weights go first, as x86 takes that operand as unsigned
-                    total.value = k.dot(dot, total.value, w, group)
-                elif step == 0:
-                    narrow_sums[total] = summed_pairs(w, group)
-                else:
-                    narrow_sums[total] += summed_pairs(w, group)
-    # A dot product with ones adds up each channel's int16 lanes.
-    widening = k.target.word_dot if k.target.machine == "x86_64" else Dot("int16", "int16", "int32", GROUP)
+    for step in range(CHUNK // dot.group):
+        weights = [_unpacked(tile.k, dot, panel, start, step, bits) for panel in panels]
+        for row, row_totals in zip(inputs, tile.totals, strict=True):
+            x = input_operand(dot, [load_groups(dot, row, step, 1)], 0)
+            for total, w in zip(row_totals, weights, strict=True):
+                products = summed_pairs(w, x)
+                narrow_sums[total] = narrow_sums[total] + products if step else products
     for total, narrow in narrow_sums.items():
-        total.value = k.dot(widening, total.value, narrow, k.constant(1, np.int16, narrow.lanes))
+        total.value = add_int16_sums(total.value, narrow)
 
 
-def _unpacked(k: Builder, panels: list[MemRef], start: Index, step: int, bits: int) -> list[Value]:
-    """For each panel, a vector of bytes with the weights of group number `step` of the chunk at byte `start`."""
-    vector_bytes = k.target.lanes * GROUP
+def _unpacked(k: Builder, dot: Dot, panel: MemRef, start: Index, step: int, bits: int) -> Value:
+    """A vector of bytes with a panel's weights for one step of the chunk at byte `start`."""
+    vector_bytes = k.target.lanes * dot.group
     load, field = divmod(step, 8 // bits)
-    place = k.span(start + load * vector_bytes, vector_bytes)
-    return [bit_field(panel[place], field * bits, bits) for panel in panels]
+    return bit_field(panel[k.span(start + load * vector_bytes, vector_bytes)], field * bits, bits)

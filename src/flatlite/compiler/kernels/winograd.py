@@ -43,11 +43,11 @@ MAX_ENERGY_RATIO = 64
 MAX_CHAIN = 5  # squares that are summed one after another. The CPU can overlap several short chains.
 
 
-def transform_2d(stages: Stages, flat: Sequence[T], combine: Callable[..., T]) -> list[Sequence[T]]:
-    """A two-dimensional Winograd transform: M × cells × Mᵀ, where M is the product of the `stages`.
+def transform_1d(stages: Stages, cells: Sequence[T], combine: Callable[..., T]) -> Sequence[T]:
+    """A Winograd transform along one axis: M × cells, where M is the product of the `stages`.
 
-    `flat` has the square of cells row by row, and the result is a list of rows. `combine(*cells, factors=...)` makes a
-    `formulas.combination`, so the cells may be a kernel's values or an epilogue's steps.
+    `combine(*cells, factors=...)` makes a `formulas.combination`, so the cells may be a kernel's values or
+    an epilogue's steps.
     """
 
     def combined(factors: Sequence[int], row: Sequence[T]) -> T:
@@ -58,15 +58,20 @@ def transform_2d(stages: Stages, flat: Sequence[T], combine: Callable[..., T]) -
             return terms[0][1]
         return combine(*used_cells, factors=used_factors)
 
-    def transformed(row: Sequence[T]) -> Sequence[T]:
-        for matrix in stages:
-            row = [combined(factors, row) for factors in matrix]
-        return row
+    for matrix in stages:
+        cells = [combined(factors, cells) for factors in matrix]
+    return cells
 
+
+def transform_2d(stages: Stages, flat: Sequence[T], combine: Callable[..., T]) -> list[Sequence[T]]:
+    """`transform_1d` along both axes: M × cells × Mᵀ.
+
+    `flat` has the square of cells row by row, and the result is a list of rows.
+    """
     side = len(stages[0][0])
     cells = [flat[first : first + side] for first in range(0, len(flat), side)]
     for _ in range(2):  # transposing after each pass makes the second one work on the columns
-        rows = [transformed(row) for row in cells]
+        rows = [transform_1d(stages, row, combine) for row in cells]
         cells = list(zip(*rows, strict=True))
     return cells
 

@@ -26,7 +26,7 @@ from flatlite.compiler.selection import sparse, winograd
 from flatlite.compiler.selection.formats import Format, Use, format_of
 from flatlite.compiler.selection.products import product, staged_input
 from flatlite.compiler.tuning import Tuning, best_tile
-from flatlite.jit.targets import FLOAT_DOT
+from flatlite.jit.targets import BFLOAT16, FLOAT_DOT
 from flatlite.ops.geometry.window import Window
 from flatlite.shapes.sizes import sym_max
 
@@ -49,6 +49,7 @@ def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:
     if has_constant_weights and has_constant_bias and len(x.shape) == 4:
         transform = winograd.best_transform(tuning, form, window, weights)
         if transform:
+            form = format_of(tuning, kind.arithmetic, factors, Use.WINOGRAD)
             return winograd.convolution(transform, form, window, x.shape, weights.array(), out)
         count = _pixels_to_join(tuning, form, window, out.shape[-1])
         if count > 1:
@@ -67,7 +68,7 @@ def _pixels_to_join(tuning: Tuning, form: Format, window: Window, channels: int)
     """How many neighbouring pixels to treat as the channels of one, so that few channels still fill a tile."""
     if form.dot == FLOAT_DOT and prod(window.output) * prod(window.kernel) * channels < tuning.min_narrow_float_work:
         return 1
-    if channels >= tuning.narrow_channels or window.dilations[1] != 1:
+    if channels >= tuning.narrow_channels or window.dilations[1] != 1 or form.dot.x == BFLOAT16:
         return 1
 
     def cost(count: int) -> float:

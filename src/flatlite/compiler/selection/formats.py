@@ -21,7 +21,7 @@ from flatlite.compiler.ir.contractions import Factors
 from flatlite.compiler.ir.kinds import Kernel
 from flatlite.compiler.ir.task import Expression, Step, Task, apply, need, step
 from flatlite.compiler.ir.view import View, constant, temporary, whole
-from flatlite.compiler.kernels import hybrid
+from flatlite.compiler.kernels import formulas, hybrid
 from flatlite.compiler.lowering.common import bounded, converted, literal, operate
 from flatlite.compiler.selection.rescaling import MAX_EXACT_FLOAT32, FloatScale, requantized, tiled
 from flatlite.compiler.tuning import Tuning
@@ -95,6 +95,33 @@ class Format:
             return whole(bias).reshape(-1)
         need(bias.value is not None, "its bias is not constant")
         return constant(np.tile(bias.constant().reshape(-1), repeat))
+
+
+class Bfloat16Format(Format):
+    """The format for floats under `precision="bfloat16"`: both operands are rounded to that, and summed in float32."""
+
+    def __init__(self, arithmetic: Arithmetic, x: View, bias: Spec | None, dot: Dot) -> None:
+        super().__init__(arithmetic, x, bias)
+        self.dot = dot
+        self.value = apply(formulas.to_bfloat16, x)
+        self.fill = literal(0, dot.x)
+
+    @staticmethod
+    def suits(target: Target, weights: View, use: Use) -> bool:
+        """Whether the target has a bfloat16 dot, and it would make the product quicker without changing its NaNs.
+
+        A depth that is not whole groups would be filled up with other numbers, which a weight of 0 does not cancel
+        if they are not finite. A product with few channels gains more by joining pixels, which needs float32.
+        """
+        dot = target.float_dot
+        if dot == FLOAT_DOT or use not in (Use.PRODUCT, Use.WHOLE_PRODUCT):
+            return False
+        if weights.buffer.value is None or weights.buffer.is_variable:
+            return False
+        return weights.shape[-1] % dot.group == 0 and 2 * weights.shape[0] > target.lanes
+
+    def centred(self, weights: Array) -> Array:
+        return _bfloat16_bits(weights)
 
 
 class IntegerFormat(Format):
@@ -294,6 +321,8 @@ def format_of(tuning: Tuning, arithmetic: Arithmetic, factors: Factors, use: Use
     x, weights, bias, _ = factors
     need(prod(weights.shape), "its weights are empty")
     if isinstance(arithmetic, FloatArithmetic):
+        if Bfloat16Format.suits(tuning.target, weights, use):
+            return Bfloat16Format(arithmetic, x, bias, tuning.target.float_dot)
         return Format(arithmetic, x, bias)
     if isinstance(arithmetic, IntegerArithmetic):
         return IntegerFormat(tuning, arithmetic, factors, use)
@@ -343,6 +372,13 @@ def _offset_for_dot(given: np.dtype[np.generic], dot: Dot) -> int:
     if np.dtype(dot.x).itemsize > 1:
         return 0
     return int(np.iinfo(dot.x).min - np.iinfo(given.name).min)
+
+
+def _bfloat16_bits(weights: Array) -> Array:
+    """The bits of the nearest bfloat16 to each weight."""
+    import ml_dtypes  # only here, as it is slow to import
+
+    return weights.astype(ml_dtypes.bfloat16).view(np.uint16)
 
 
 @memoized_by_array

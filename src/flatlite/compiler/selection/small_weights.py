@@ -15,7 +15,7 @@ from flatlite.base.integers import round_up
 from flatlite.compiler.ir.kinds import SmallMatMul
 from flatlite.compiler.ir.task import Task, result
 from flatlite.compiler.ir.view import LazyConstant, View, constant, temporary, whole
-from flatlite.compiler.kernels.small_weights import CHUNK, GROUP, SMALL_BITS, block_bytes
+from flatlite.compiler.kernels.small_weights import CHUNK, SMALL_BITS, block_bytes, dot_for_small_weights
 from flatlite.compiler.lowering.common import literal, operate
 from flatlite.compiler.lowering.reduction import reduction
 from flatlite.compiler.selection.formats import HybridFormat
@@ -70,26 +70,27 @@ def product(form: HybridFormat, x: View, weights: View, out: View) -> Iterator[T
 def pack(tuning: Tuning, store: WeightStore, kind: SmallMatMul, weights: View) -> View:
     """From weights [rows, channels, blocks, block size] to a view [rows, channels, bytes] of a packed constant."""
     lanes = tuning.target.lanes
+    group = dot_for_small_weights(tuning.target).group
     rows, channels, blocks, block_size = weights.shape
     plain = weights.at(0, 0)
     channel_bytes = blocks * block_bytes(block_size, kind.bits, kind.scales is not None)
     scales_digest = None if kind.scales is None else hashlib.sha256(kind.scales.tobytes()).hexdigest()
-    key = store.key_of(plain, None, kind.bits, lanes, block_size, scales_digest)
+    key = store.key_of(plain, None, kind.bits, lanes, group, block_size, scales_digest)
     size = round_up(channels, lanes) * channel_bytes
-    packed = LazyConstant(size, np.uint8, partial(_write_packed, kind, plain, lanes), key)
+    packed = LazyConstant(size, np.uint8, partial(_write_packed, kind, plain, lanes, group), key)
     return whole(packed).strided((rows, channels, channel_bytes), (0, channel_bytes, 1))
 
 
-def _write_packed(kind: SmallMatMul, plain: View, lanes: int, packed: Array) -> None:
+def _write_packed(kind: SmallMatMul, plain: View, lanes: int, group: int, packed: Array) -> None:
     """Write weights [channels, blocks, block size] in the kernel's layout.
 
-    For each vector of channels and each block, that is [loads, lanes] words of GROUP bytes, and then any scales, as
+    For each vector of channels and each block, that is [loads, lanes] words of `group` bytes, and then any scales, as
     [lanes] float16. Each word holds several groups of weights: the first in the lowest bits of its bytes, and so on.
     """
     channels, blocks, _ = plain.shape
     fields_per_byte = 8 // kind.bits
     unsigned = np.add(plain.array(), np.int8(2 ** (kind.bits - 1)), order="C")
-    groups = unsigned.view(f"u{GROUP}").reshape(channels, blocks, -1, fields_per_byte)
+    groups = unsigned.view(f"u{group}").reshape(channels, blocks, -1, fields_per_byte)
     words = groups[..., 0]
     for field in range(1, fields_per_byte):
         words = words + (groups[..., field] << (field * kind.bits))

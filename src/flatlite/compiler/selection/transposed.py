@@ -23,7 +23,6 @@ from flatlite.compiler.tuning import Tuning
 from flatlite.ops.geometry.window import Window
 
 
-
 def transposed(tuning: Tuning, kind: Transposed, factors: Factors) -> Iterator[Task]:
     """The tasks of a 2D transposed convolution: up to four products, and a crop.
 

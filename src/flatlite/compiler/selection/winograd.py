@@ -9,8 +9,12 @@ product for each position of a transformed tile, which is here called a *plane*;
 
 Floats take tiles of 4 × 4 or 2 × 2: F(4 × 4, 3 × 3) or F(2 × 2, 3 × 3). Their transforms round, so an output is
 computed directly if its tile holds a NaN or an infinity, or over 64 times its window's weighted sum of squares
-(`kernels/winograd.py`). With its weights doubled along each axis, the smaller transform needs only whole numbers. So it
-is exact for integers, and serves them where the CPU's byte dot product does not.
+(`kernels/winograd.py`).
+
+Bytes take both sizes too, as int16, where the CPU's dot product of bytes is not quicker. With G times a whole divisor,
+the transforms need only whole numbers, and so are exact. The sums come out too large by that divisor's square, and may
+wrap around in 32 bits. The square is an odd number times 2^s. Multiplying by the odd part's inverse modulo 2^32 leaves
+the true sum times 2^s, which a shift undoes, provided that it fits 32 bits.
 """
 
 from collections.abc import Iterator
@@ -23,15 +27,15 @@ import numpy as np
 from flatlite.base.arrays import Array, Shape
 from flatlite.base.integers import ceil_div
 from flatlite.compiler.ir.kinds import WinogradOutput, assign, assign_all, matmul
-from flatlite.compiler.ir.task import Task, apply, result, step
+from flatlite.compiler.ir.task import Step, Task, apply, result, step
 from flatlite.compiler.ir.view import View, constant, temporary
 from flatlite.compiler.kernels.formulas import combination
-from flatlite.compiler.kernels.winograd import Matrix, Stages, output_transform, transform_2d
+from flatlite.compiler.kernels.winograd import Matrix, Stages, output_transform, transform_1d, transform_2d
 from flatlite.compiler.lowering.common import image_margins, literal, operate, windows
 from flatlite.compiler.selection.formats import Format
 from flatlite.compiler.selection.products import staged_input
 from flatlite.compiler.tuning import CACHE_LINE_BYTES, Tuning
-from flatlite.jit.targets import FLOAT_DOT
+from flatlite.jit.targets import BFLOAT16, FLOAT_DOT
 from flatlite.ops.geometry.window import Window
 from flatlite.shapes.sizes import is_symbolic
 
@@ -76,6 +80,11 @@ LARGE = Transform(
         ((1, 1, 0, 1, 0, 0), (0, 0, 1, 0, 2, 0), (0, 1, 0, 4, 0, 0), (0, 0, 1, 0, 8, 1)),
     ),
 )  # fmt: skip
+# The same for integers. A factor of 4 is moved from G's last row to Aᵀ, so that transformed weights fit 16 bits.
+LARGE_INTEGER = LARGE._replace(
+    weights=(*LARGE.weights[:-1], (0, 0, 6)),
+    output=(LARGE.output[0], (*LARGE.output[1][:-1], (0, 0, 1, 0, 8, 4))),
+)
 
 
 def best_transform(tuning: Tuning, form: Format, window: Window, weights: View) -> Transform | None:
@@ -94,22 +103,46 @@ def best_transform(tuning: Tuning, form: Format, window: Window, weights: View) 
         min_tiles = tuning.min_winograd_tiles if has_small_weights else tuning.min_winograd_tiles_if_large
         min_extent = tuning.min_winograd_tiles_across * transform.side
         tiles = ceil_div(rows, transform.side) * ceil_div(columns, transform.side)
-        if tiles >= min_tiles and rows >= min_extent and columns >= min_extent:
+        is_large_enough = tiles >= min_tiles and rows >= min_extent and columns >= min_extent
+        if is_large_enough and (form.dot.total == "float32" or _is_exact(transform, form, weights)):
             return transform
     return None
 
 
 def _allowed_transforms(tuning: Tuning, form: Format) -> list[Transform]:
-    """The transforms that a number format can take, largest first.
+    """The transforms that can beat a direct convolution in a number format, largest first.
 
-    Transformed bytes need the 16-bit dot. Its totals must fit 32 bits, though the doubled weights make them 4 times as
-    large, and the inputs' zero point, which is still in them, up to twice.
+    Transformed numbers are float32 or int16. Against a format that multiplies twice as quickly as those, only the
+    larger transform saves enough.
     """
     if form.dot == FLOAT_DOT:
         return [LARGE, SMALL]
-    if form.dot == tuning.target.word_dot and form.has_byte_operands and 8 * form.reach < 2**31:
-        return [SMALL]
+    if form.dot.x == BFLOAT16:
+        return [LARGE]
+    if form.has_byte_operands and form.dot == tuning.target.word_dot:
+        return [LARGE_INTEGER, SMALL]
+    if form.dot == tuning.target.paired_dot:
+        return [LARGE_INTEGER]
     return []
+
+
+def _is_exact(transform: Transform, form: Format, weights: View) -> bool:
+    """Whether bytes can take a transform: its weights must fit 16 bits, and its sums times 2^s must fit 32.
+
+    Those sums are of the codes themselves, with their zero point still in them. Transformed codes always fit.
+    """
+    magnitudes = np.abs(form.centred(weights.array()).astype(np.int16) - np.int16(form.excess))
+    growth = int(np.abs(transform.weights).sum(axis=1).max()) ** 2
+    largest_sum = 255 * int(magnitudes.sum(axis=(1, 2, 3), dtype=np.int64).max())
+    _, shift = _odd_part_and_shift(transform)
+    return growth * int(magnitudes.max()) < 2**15 and largest_sum << shift < 2**31
+
+
+def _odd_part_and_shift(transform: Transform) -> tuple[int, int]:
+    """The factor by which integer sums come out too large, as an odd number and a power of two."""
+    factor = transform.divisor**2
+    shift = (factor & -factor).bit_length() - 1
+    return factor >> shift, shift
 
 
 class _Run(NamedTuple):
@@ -161,7 +194,7 @@ def convolution(
             )
             yield _float_output_transform(kind, form, own_sums, own, start, list(places.values()))
         else:
-            yield _integer_output_transform(transform, form, own_sums, start, places)
+            yield from _integer_output_transform(transform, form, own_sums, start, places)
     if is_cropped:
         yield assign(out, uncropped.cut(1, 0, out.shape[1]).cut(2, 0, out.shape[2]))
 
@@ -212,16 +245,40 @@ def _float_output_transform(
 
 def _integer_output_transform(
     transform: Transform, form: Format, sums: View, start: View, places: dict[tuple[int, int], View]
-) -> Task:
-    """The output transform of integers, which is exact, and so needs only an elementwise task."""
-    bias = step(start)
-    planes = [step(sums.at(0, plane)) for plane in range(sums.shape[0])]
-    totals = transform_2d(transform.output, planes, _combination)
-    stores = {}
-    for (row, column), place in places.items():
-        total = operate("rshift", totals[row][column], literal(2, np.int32))  # the weights were 4 times too large
-        stores[place] = form.finish(operate("add", total, bias))
-    return assign_all(stores)
+) -> Iterator[Task]:
+    """The output transform of integers, which is exact, and so needs only elementwise tasks.
+
+    The smaller transform is one task. The larger has too many sums for the registers, and too many copies of the
+    epilogue. So one task transforms the columns, and then each row of outputs has a task, all with the same kernel.
+    """
+    odd_part, shift = _odd_part_and_shift(transform)
+
+    def finished(total: Step, bias: Step) -> Step:
+        if odd_part > 1:
+            inverse = np.uint32(pow(odd_part, -1, 2**32)).view(np.int32)
+            total = operate("mul", total, literal(inverse, np.int32))
+        total = operate("rshift", total, literal(shift, np.int32))
+        return form.finish(operate("add", total, bias))
+
+    if transform is SMALL:
+        bias = step(start)
+        planes = [step(sums.at(0, plane)) for plane in range(sums.shape[0])]
+        totals = transform_2d(transform.output, planes, _combination)
+        yield assign_all({place: finished(totals[row][column], bias) for (row, column), place in places.items()})
+        return
+
+    span = transform.side + HALO
+    height = max(row for row, _ in places) + 1
+    _, *tiles, channels = sums.shape
+    by_row = [sums.cut(0, row * span, span).transpose((1, 2, 3, 0, 4)) for row in range(span)]
+    halfway = temporary((*tiles, height, span, channels), sums.dtype)
+    columns = transform_1d(transform.output, [step(row) for row in by_row], _combination)
+    yield assign_all({halfway.at(3, row): columns[row] for row in range(height)})
+    for row in range(height):
+        bias = step(start)
+        cells = [step(halfway.at(3, row).at(3, column)) for column in range(span)]
+        outputs = transform_1d(transform.output, cells, _combination)
+        yield assign_all({place: finished(outputs[at[1]], bias) for at, place in places.items() if at[0] == row})
 
 
 def _originals(cells: View, weights: Array) -> list[View]:
