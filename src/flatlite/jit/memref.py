@@ -235,17 +235,10 @@ class MemRef:
         address = self.k.address(self.base, offset)
         return self.k.remembered((address, *size_keys, loaded_type), load)
 
-    def copies(self, count: int) -> list["MemRef"]:
-        """This array for each of `count` totals that start from its elements, and so need a register of their own.
-
-        Where copying a register takes a turn of an arithmetic unit, it is cheaper to load for each of them.
-        Empty assembly then hides that the addresses are equal, or LLVM would merge the loads again.
-        """
-        k = self.k
-        if k.target.copies_for_free:
-            return [self] * count
-        hide = f'call ptr asm sideeffect "", "=r,0"(ptr {self.pointer()})'
-        return [MemRef(k, k.emit.value(hide), self.dtype, self.shape, self.strides) for _ in range(count)]
+    def hidden_alias(self) -> "MemRef":
+        """This array at an address that LLVM cannot see is the same, so that it merges no loads of the two."""
+        base = self.k.emit.value(f'call ptr asm sideeffect "", "=r,0"(ptr {self.pointer()})')
+        return MemRef(self.k, base, self.dtype, self.shape, self.strides)
 
     def _load(self, offset: Index, lanes: Lanes | None, stride: Size, dtype: np.dtype[Any]) -> Value:
         """Emit the form of load that suits the count and the stride. None reads beyond the first and last elements."""

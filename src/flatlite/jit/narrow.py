@@ -69,13 +69,13 @@ def clipped(x: Value, low: int, high: int, wide: Value, offset: int = 0) -> Valu
     The offset, which must be well within 16 bits, is added when the numbers are as narrow as they can be.
     """
     k = x.k
-    if x.dtype != I32 or not x.lanes or _byte_type(low, high) is None:
+    dtype = _byte_type(low, high)
+    if x.dtype != I32 or not x.lanes or dtype is None:
         return wide
     if offset and _byte_type(low - offset, high - offset) is not None:
         return Narrowable(wide, lambda: clipped(x, low - offset, high - offset, wide).astype(BYTE) + offset % 256)
 
     def low_bytes() -> Value:
-        dtype = np.dtype(_byte_type(low, high))
         packed = _saturated(x, dtype, offset)
         sign = "s" if dtype.kind == "i" else "u"
         if low != np.iinfo(dtype).min:
@@ -87,11 +87,11 @@ def clipped(x: Value, low: int, high: int, wide: Value, offset: int = 0) -> Valu
     return Narrowable(wide, low_bytes)
 
 
-def _byte_type(low: int, high: int) -> type[np.int8 | np.uint8] | None:
+def _byte_type(low: int, high: int) -> np.dtype[Any] | None:
     """The type of byte that holds every number from `low` to `high`, if there is one."""
     if -128 <= low <= high <= 127:
-        return np.int8
-    return np.uint8 if 0 <= low <= high <= 255 else None
+        return np.dtype(np.int8)
+    return BYTE if 0 <= low <= high <= 255 else None
 
 
 def _saturated(x: Value, dtype: np.dtype[Any], offset: int) -> Value:

@@ -63,8 +63,8 @@ def matmul(
     depth = x.shape[-1]
     unrolling = 1
     if isinstance(depth, int):
-        totals = streams * rows * across // k.target.lanes
-        unrolling = _unrolling(depth // dot.group, totals, k.target.steps_per_load(dot))
+        tile_vectors = streams * rows * across // k.target.lanes
+        unrolling = _unrolling(depth // dot.group, tile_vectors, k.target.steps_per_load(dot))
 
     def pixel(number: Index) -> tuple[Position, Position]:
         return (0, number) if is_one_row else k.divmod(number, width)
@@ -142,14 +142,14 @@ def multiply(
         """The first value of each sum."""
         if bias is None:
             return [[k.constant(0, dot.total, lanes)] * len(vectors)] * len(inputs)
-        is_copied = dot.rows == 1 and isinstance(bias.strides[0], int) and bias.strides[0] == 1
+        is_contiguous = isinstance(bias.strides[0], int) and bias.strides[0] == 1
+        if k.target.copies_for_free or dot.rows > 1 or not is_contiguous:
+            return [[bias[vector] for vector in vectors]] * len(inputs)
+        # Each row loads the bias for itself, since the units for loads are idle and those for copies are not.
         first = vectors[0].start
-        own = bias.part([first], bias.shape)
-        arrays = own.copies(len(inputs)) if is_copied else [own] * len(inputs)
-        return [
-            [array.load(vector._replace(start=vector.start - first), once=True) for vector in vectors]
-            for array in arrays
-        ]
+        places = [vector._replace(start=vector.start - first) for vector in vectors]
+        aliases = [bias.part([first], bias.shape).hidden_alias() for _ in inputs]
+        return [[alias[place] for place in places] for alias in aliases]
 
     def unless_gap(total: Value, x: Sequence[Value], weight: Sequence[Value]) -> Value:
         return _unless_gap(k, weight[0], k.dots(dot, total, x, weight), total)
