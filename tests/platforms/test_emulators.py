@@ -64,8 +64,9 @@ def test_a_matrix_product_of_bytes(instruction, dtype):
         ("neon-i8mm", 0x6E42FC20, "ik,ik->i", (4, 2)),
         ("neon-i8mm", 0x6E42EC20, "ik,jk->ij", (2, 4)),
         ("avx512-vnni", 0x62F2764852C2, "ik,ik->i", (16, 2)),
+        ("avx512-vnni", 0x62F27648524702, "ik,ik->i", (16, 2)),
     ],
-    ids=["bfdot", "bfmmla", "vdpbf16ps"],
+    ids=["bfdot", "bfmmla", "vdpbf16ps", "vdpbf16ps from memory"],
 )
 def test_a_product_of_bfloat16(name, instruction, formula, shape):
     rng = np.random.default_rng(0)

@@ -18,7 +18,8 @@ sys.setdlopenflags(_flags)
 PAGE, HUGE_PAGE, SLAB = 2**12, 2**21, 2**30
 OPEN, HUGE = 0x67, 0x80  # of a page: present, writable, user, accessed and dirty; and 2 MiB long
 INVALID_OPCODE, UD2 = 6, b"\x0f\x0b"
-SAPPHIRE_RAPIDS, VPINSRB = 30, 3208  # their numbers among the CPU models and the opcodes of release 0.4.0
+SAPPHIRE_RAPIDS = 30  # its number among the CPU models of release 0.4.0
+VDPBF16PS, VPINSRB = 2395, 3208  # and theirs among the opcodes
 DETOUR = 64  # where detours lie in the guest's stack, which starts with the ud2 that kernels return to
 
 
@@ -30,10 +31,10 @@ class Cpu:
         bochs.sim_get_param_enum.restype = ctypes.c_void_p
         model = ctypes.c_void_p(bochs.sim_get_param_enum(b"cpu.model"))
         bochs._ZN15bx_param_enum_c3setEl(model, ctypes.c_long(SAPPHIRE_RAPIDS))
-        # Bochs takes the operand of EVEX vpinsrb for a word, and so doubles a short displacement. Make it a byte.
-        operands = (ctypes.c_uint8 * 24 * (VPINSRB + 1)).in_dll(bochs, "BxOpcodesTable")[VPINSRB]
-        assert bytes(operands[16:20]) == b"\x82\x85\x23\x28", "this needs bochscpu-python 0.4.0"
-        operands[18] = 0x13
+        # A short displacement counts in units of the memory operand, whose size Bochs has wrong for two instructions.
+        opcodes = (ctypes.c_uint8 * 24 * (VPINSRB + 1)).in_dll(bochs, "BxOpcodesTable")
+        _set_memory_operand(opcodes[VPINSRB], b"\x82\x85\x23\x28", 0x13)  # a byte, not a word
+        _set_memory_operand(opcodes[VDPBF16PS], b"\x82\x85\x44\x00", 0x04)  # a whole vector
         self.tables, self.slabs, self.stack = [], [None], mmap.mmap(-1, 2**23, mmap.MAP_PRIVATE)
         self.stack[:2] = UD2
         self.session, self.hook = bochscpu.Session(), bochscpu.Hook()
@@ -72,6 +73,11 @@ class Cpu:
     def _stop(self, session, cpu, vector, code):
         self.stopped = vector, session.cpu.state
         session.stop()
+
+
+def _set_memory_operand(opcode, expected_operands, kind):
+    assert bytes(opcode[16:20]) == expected_operands, "this needs bochscpu-python 0.4.0"
+    opcode[18] = kind
 
 
 def _address(memory):
