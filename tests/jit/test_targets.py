@@ -123,8 +123,9 @@ INSTRUCTIONS = {
     "avx512-plain": [r"vpmaddwd\s.*zmm", r"vfmadd\w+ps\s.*zmm", r"vmov\w+\s.*\{%k"],
     "avx2-vnni": [r"\{vex\}\s+vpdpbusd\s.*ymm", r"\{vex\}\s+vpdpwssd\s.*ymm", r"vfmadd\w+ps\s.*ymm"],
     "avx2-plain": [r"vpmaddwd\s.*ymm", r"vfmadd\w+ps\s.*ymm"],
-    "neon-dot": [r"sdot\s", r"fmla\s"],
-    "neon-plain": [r"smlal2?\s", r"fmla\s"],
+    "neon-i8mm": [r"smmla\s", r"sdot\s", r"fmla\s.*\.s\[3\]", r"sqrshl\s"],
+    "neon-dot": [r"sdot\s.*\.4b\[3\]", r"fmla\s.*\.s\[3\]", r"sqrshl\s"],
+    "neon-plain": [r"smull2?\s.*\.8h", r"sadalp\s", r"fmla\s.*\.s\[3\]", r"sqrshl\s"],
 }
 FORBIDDEN = {"avx512-plain": "vpdp", "avx2-vnni": r"zmm|%k\d", "avx2-plain": r"zmm|%k\d|vpdp", "neon-plain": "dot\t"}
 

@@ -123,6 +123,7 @@ class Cases:
     """A model under construction, with values for its inputs. What no op reads is an output."""
 
     def __init__(self, rng, builder=None):
+        self.avoids_lowest_weight = rng.random() < 0.7  # as converters do; only then can a paired dot serve
         self.rng, self.builder = rng, builder or ModelBuilder()
         self.values, self.outputs, self._unread = [], [], {}
 
@@ -212,6 +213,8 @@ class Cases:
             middle = 128 * (format.weights == "UINT8")
             stored = "uint8" if middle else "int16" if reach > 128 else "int8"
             codes = rng.integers(middle - reach, middle + reach, shape).astype(stored)
+            if self.avoids_lowest_weight and reach == 128:
+                codes = np.maximum(codes, codes.dtype.type(middle - reach + 1))
             count = channels if format.per_channel else 1
             scales = np.array([random_scale(rng, 1.5 / reach / depth**0.5) for _ in range(count)])
             zero_point = (

@@ -104,9 +104,8 @@ def test_winograd(cases, target):
         cases.convolution(format, x, 2 * target.lanes + choice(rng, 0, 1), (3, 3), **options)
     with spy(winograd, "convolution") as calls:
         cases.check(target)
-    assert len(calls) // COMPILATIONS in (
-        (1, 2) if target.byte_dot else (2,)
-    )  # a byte dot is quicker, where the weights suit it
+    has_quicker_dot = bool(target.best_byte_dot)  # which serves instead, where the weights suit it
+    assert len(calls) // COMPILATIONS in ((1, 2) if has_quicker_dot else (2,))
 
 
 def test_winograd_s_larger_tiles_at_each_remainder(cases, target):
@@ -116,6 +115,32 @@ def test_winograd_s_larger_tiles_at_each_remainder(cases, target):
     with spy(winograd, "convolution") as calls:
         cases.check(target)
     assert {call.args[0] for call in calls} == {winograd.LARGE}
+
+
+def test_winograd_s_larger_tiles_on_bytes(cases, target):
+    rng = cases.rng
+    for size, format in ((16, 17), INT8[1]), ((19, 18), choice(rng, UINT8, HYBRID[1])):
+        x = cases.input((1, *size, 2 * target.lanes + choice(rng, 0, 2)), format.x)
+        cases.convolution(format, x, 2 * target.lanes + choice(rng, 0, 1), (3, 3), activation=choice(rng, *ACTIVATIONS))
+    with spy(winograd, "convolution") as calls:
+        cases.check(target)
+    assert target.byte_dot or [call.args[0] for call in calls] == [winograd.LARGE_INTEGER] * 2 * COMPILATIONS
+
+
+@pytest.mark.parametrize(
+    ("depth", "weight", "is_large"),
+    [(64, 227, True), (65, 227, False), (32, 228, False)],
+    ids=["at both limits", "sums over 25 bits", "transformed weights over 16 bits"],
+)
+def test_winograd_s_larger_tiles_serve_bytes_only_where_they_are_exact(cases, depth, weight, is_large):
+    codes = np.full((1, 16, 16, depth), 255, np.uint8)
+    codes[0, 8:] = np.indices((8, 16)).sum(axis=0)[..., None] % 2 * 255  # the largest transformed inputs
+    x = cases.given(codes, {"scale": 1, "zero_point": 0})
+    weights = cases.constant(np.full((64, 3, 3, depth), weight, np.uint8), {"scale": 2**-18, "zero_point": 0})
+    cases.op("CONV_2D", [x, weights], coding={"scale": 1, "zero_point": 0}, **UNIT_STRIDES)
+    with spy(winograd, "convolution") as calls:
+        cases.check(next(target for target in ON_HARDWARE if not target.byte_dot))
+    assert {call.args[0] for call in calls} == {winograd.LARGE_INTEGER if is_large else winograd.SMALL}
 
 
 def test_grouped_convolution(cases, target):

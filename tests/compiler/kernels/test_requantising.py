@@ -53,7 +53,18 @@ def test_totals_on_both_sides_of_a_step(cases, target, exponents, final_ir):
         coding = {"scale": 1, "zero_point": choice(rng, -128, 0, 5, 127)}
         cases.op("CONV_2D", [x, weights, bias], coding=coding, fused_activation_function=activation, **UNIT_STRIDES)
     cases.check(target)
-    assert ("scale_in_floats" in final_ir()) == (target.machine == "x86_64")
+    assert ("scale_in_floats" in final_ir()) == target.can_round_down
+    assert ("scale_by_rounding_shift" in final_ir()) == target.has_rounding_shift
+
+
+def test_steps_on_both_sides_of_16_bits_saturate(cases, target):
+    x = cases.given(np.int8([-128, -1, 0, 1, 127]).repeat(8).reshape(1, 1, -1, 1), {"scale": 1, "zero_point": 0})
+    weights = cases.constant(np.int8([127, -127] * 8).reshape(-1, 1, 1, 1), {"scale": 0.25})
+    for steps in 2**14, 2**15, 2**16, 2**24:
+        bias = cases.constant(np.int32([1, 1, -1, -1] * 4) * 4 * steps, {"scale": 0.25})
+        coding = {"scale": 1, "zero_point": choice(cases.rng, -128, 3, 127)}
+        cases.op("CONV_2D", [x, weights, bias], coding=coding, **UNIT_STRIDES)
+    cases.check(target)
 
 
 def test_a_faint_channel_with_many_steps_keeps_the_integer_formula(cases, final_ir):
@@ -90,11 +101,12 @@ def test_the_fixed_point_sum_remains_where_no_linear_one_is_proved(cases, scales
 
 def test_depthwise_on_bytes(cases, target, final_ir):
     rng = cases.rng
+    cases.avoids_lowest_weight = True
     for rows in 2, 3, 4, 5, 8:
-        x = cases.input((1, rows + 1, choice(rng, 7, 8, 9, 17), around(rng, target.lanes) + 1), "int8")
+        x = cases.input((1, rows + 1, choice(rng, 7, 8, 9, 17), around(rng, max(target.lanes, 8)) + 1), "int8")
         cases.depthwise(INT8[1], x, (rows, choice(rng, 3, 5)), strides=(choice(rng, 1, 2),) * 2)
     cases.check(target)
-    assert ("reduce dot int32" in final_ir()) == bool(target.byte_dot and target.machine == "x86_64")
+    assert ("reduce dot int32" in final_ir()) == bool(target.best_byte_dot)
 
 
 @pytest.mark.parametrize("zero_point", [0, 131, 255])
@@ -104,7 +116,8 @@ def test_unsigned_weights_with_any_zero_point(cases, target, zero_point, final_i
     weights = cases.constant(weights, {"scale": 1 / 2000, "zero_point": zero_point})
     cases.op("CONV_2D", [x, weights], coding=cases.coding("uint8", 16), padding="SAME", **UNIT_STRIDES)
     cases.check(target)
-    assert f"matmul {(target.byte_dot or target.word_dot).x}" in final_ir()
+    if not target.paired_dot or target.byte_dot:  # a paired dot depends on the weights
+        assert f"matmul {(target.byte_dot or target.word_dot).x}" in final_ir()
 
 
 def test_no_copy_only_changes_signedness(cases, target, final_ir):

@@ -191,13 +191,14 @@ class IntegerFormat(Format):
         has_constant_weights = weights.buffer.value is not None
         if self.has_byte_operands and has_constant_weights:
             # Weights that are not symmetric fit a byte only with an `excess`. Taking that out costs a product with one
-            # channel, which must be spread over enough of them. Its weights are the excess, which must not be −128.
+            # channel, which must be spread over enough of them.
             excess = self.arithmetic.weight_zero_point - _middle_code(weights)
             is_wide = use is Use.WHOLE_PRODUCT and weights.shape[0] >= tuning.narrow_channels
-            if not excess or (is_wide and excess > -128):
+            dot = None
+            if not excess or is_wide:
                 dot = _byte_dot(target, weights, use, lowest_code=_middle_code(weights) - 128)
-                if dot:
-                    return dot
+            if dot and not (dot.steps > 1 and excess == -128):  # every weight of that product is the excess
+                return dot
         if use.is_depthwise or not has_constant_weights:
             is_exact_in_float32 = 3 * self.reach <= MAX_EXACT_FLOAT32  # as for `starts_with_bias`, without a bias
             return FLOAT_DOT if is_exact_in_float32 else INT32_DOT  # floats are quicker
