@@ -17,15 +17,19 @@ if TYPE_CHECKING:
 # Chebyshev fits, lowest power first.
 _EXP = 0.5, 0.16666577, 0.0416665546, 0.00836317763, 0.00139261818  # (e^r − 1 − r) / r², for |r| ≤ ln 2 / 2
 _SIN = 1.0, -0.166666666, 0.00833333097, -0.000198408612, 2.75252698e-06, -2.38892172e-08  # sin r / r in r², to π/2
-_ERFC = (  # erfc z × e^(z²) / t in t = 2 / (2 + z)
-    0.282082674, 0.282445042, 0.242572893, 0.204853655, -0.0318417578, 0.285697711, -0.493863649, 0.28776831,
-    -0.059714919,
-)  # fmt: skip
 
+# Minimax fits of the relative error, lowest power first.
+_EXP2 = 1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151588, 0.00132647365  # 2^r, for |r| ≤ 1 / 2
+# Φ(−a) × e^(a² / 2) as a ratio of polynomials in a. The fit is closest for small a, where Φ(−a) is large.
+_TAIL_NUMERATOR = 0.5, 0.329313557, 0.101464713, 0.0129368828
+_TAIL_DENOMINATOR = 1.0, 1.45651073, 0.865069866, 0.253743877, 0.0324488262
+
+_LOG2_E = math.log2(math.e)
 _LN2_HIGH = 355 / 512  # ln 2 in so few bits that its multiples are exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's low bits
 _ROUNDER64 = 1.5 * 2**52
 _VANISHING = -88  # for e^x, this gives the power of two 2^−127, whose bits are those of 0
+_OVERFLOWING = 89  # and this gives 2^128, whose bits are those of ∞
 
 # The layouts of float32 and float64.
 _MANTISSA_BITS = 23
@@ -60,19 +64,27 @@ def polynomial(k: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exp_parts(k: Builder, x: Value) -> tuple[Value, Value]:
-    """Split e^x into 2^n × (1 + m), and return an int32 whose low bits are the biased exponent n + 127, and m.
+def _nearest_whole(k: Builder, x: Value, factor: float) -> tuple[Value, Value]:
+    """Round x × factor to a whole number n. Returns an int32 whose low bits are the biased exponent n + 127, and n."""
+    rounded = k.fma(x, factor, _ROUNDER + _BIAS)
+    return rounded.view("int32"), rounded - (_ROUNDER + _BIAS)
 
-    n is x / ln 2, rounded, which leaves r = x − n ln 2 with |r| ≤ ln 2 / 2, and m = e^r − 1. So that r stays precise,
-    n ln 2 is subtracted in two parts, of which the first is exact (Cody–Waite reduction).
+
+def _exp_reduced(k: Builder, x: Value) -> tuple[Value, Value]:
+    """Split e^x into 2^n × e^r, and return an int32 whose low bits are the biased exponent n + 127, and r.
+
+    n is x / ln 2, rounded, which leaves r = x − n ln 2 with |r| ≤ ln 2 / 2. So that r stays precise, n ln 2 is
+    subtracted in two parts, of which the first is exact (Cody–Waite reduction).
     """
-    rounded = k.fma(x, math.log2(math.e), _ROUNDER + _BIAS)
-    n = rounded - (_ROUNDER + _BIAS)
+    exponent, n = _nearest_whole(k, x, _LOG2_E)
     coarse = k.fma(n, -_LN2_HIGH, x)
-    r = k.fma(n, _LN2_HIGH - math.log(2), coarse)
-    exponent = rounded.view("int32")
-    m = k.fma(r * r, polynomial(k, r, _EXP), r)
-    return exponent, m
+    return exponent, k.fma(n, _LN2_HIGH - math.log(2), coarse)
+
+
+def _exp_parts(k: Builder, x: Value) -> tuple[Value, Value]:
+    """Split e^x into 2^n × (1 + m), and return the exponent as `_exp_reduced` does, and m."""
+    exponent, r = _exp_reduced(k, x)
+    return exponent, k.fma(r * r, polynomial(k, r, _EXP), r)
 
 
 def _power_of_two(biased_exponent: Value) -> Value:
@@ -80,16 +92,24 @@ def _power_of_two(biased_exponent: Value) -> Value:
     return (biased_exponent << _MANTISSA_BITS).view("float32")
 
 
+def _exp_of_product(k: Builder, x: Value, factor: float) -> Value:
+    """e^(factor × x), for a product from `_VANISHING` to 0, as 2^n × 2^r with n + r = factor × x / ln 2.
+
+    The constant factor / ln 2 is rounded to a float, which costs less than the rounding that x itself has had.
+    """
+    exponent, n = _nearest_whole(k, x, factor * _LOG2_E)
+    r = k.fma(x, factor * _LOG2_E, -n)
+    return polynomial(k, r, _EXP2) * _power_of_two(exponent)
+
+
 def exp_negative(k: Builder, x: Value) -> Value:
-    """e^x for x ≤ 0, with results too small for a normal float taken as 0."""
-    exponent, m = _exp_parts(k, k.maximum(_VANISHING, x))
-    scale = _power_of_two(exponent)
-    return k.fma(m, scale, scale)
+    """e^x for a rounded x ≤ 0, such as a score less the largest. Results too small for a normal float are 0."""
+    return _exp_of_product(k, k.maximum(_VANISHING, x), 1)
 
 
 def exp(k: Builder, x: Value) -> Value:
     """e^x for any x. It applies 2^n as two factors, since that alone may be out of a float's range."""
-    exponent, m = _exp_parts(k, k.clip(x, -104, 89))  # at these bounds the result is already 0 or infinite
+    exponent, m = _exp_parts(k, k.clip(x, -104, _OVERFLOWING))  # at these bounds the result is already 0 or infinite
     signed_exponent = (exponent << 22) >> 22  # its low ten bits, as n + 127 may be negative
     both_exponents = signed_exponent + _BIAS
     first_exponent = both_exponents >> 1
@@ -104,9 +124,10 @@ def expm1_negative(k: Builder, x: Value) -> Value:
 
 
 def logistic(k: Builder, x: Value) -> Value:
-    """The sigmoid 1 / (1 + e^−x). For negative x it is e^x / (1 + e^x), so that nothing overflows."""
-    e = exp_negative(k, -abs(x))
-    return k.select(x < 0, e, 1) / (1 + e)
+    """The sigmoid 1 / (1 + e^−x). Where e^−x overflows, the result is too small for a normal float, and is 0."""
+    exponent, r = _exp_reduced(k, -k.clip(x, -_OVERFLOWING, -_VANISHING))
+    of_exp = [coefficient * _LOG2_E**degree for degree, coefficient in enumerate(_EXP2)]  # e^r = 2^(r / ln 2)
+    return 1 / k.fma(polynomial(k, r, of_exp), _power_of_two(exponent), 1)
 
 
 def tanh(k: Builder, x: Value) -> Value:
@@ -124,12 +145,13 @@ def gelu(k: Builder, x: Value, *, approximate: bool) -> Value:
     """The Gaussian error linear unit x Φ(x), where Φ is the normal distribution function.
 
     The `approximate` form is the usual one with tanh, rewritten by (1 + tanh u) / 2 = logistic(2u). The exact one takes
-    the tail Φ(−|x|) = erfc(z) / 2, at z = |x| / √2.
+    the tail Φ(−|x|), as e^(−x² / 2) times a rational function.
     """
     if approximate:
         return x * logistic(k, x * k.fma(x * x, 0.044715, 1) * math.sqrt(8 / math.pi))
-    t = 1 / k.fma(abs(x), math.sqrt(1 / 8), 1)
-    tail = exp_negative(k, x * x * -0.5) * t * polynomial(k, t, [c / 2 for c in _ERFC])
+    a = k.minimum(math.sqrt(-2 * _VANISHING), abs(x))
+    ratio = polynomial(k, a, _TAIL_NUMERATOR) / polynomial(k, a, _TAIL_DENOMINATOR)
+    tail = _exp_of_product(k, a * a, -0.5) * ratio
     return x * k.select(x < 0, tail, 1 - tail)
 
 
