@@ -46,6 +46,16 @@ def window(rng, dilated=True):
     return (lost + rng.integers(1, (6, 20))).tolist(), kernel, options
 
 
+def test_rows_of_few_channels_share_the_vectors_of_a_long_epilogue(cases, target):
+    rng = cases.rng
+    for channels in 1, 2, target.lanes // 2 - 1, target.lanes // 2, target.lanes + 1:
+        format = choice(rng, FLOAT, INT8[1], HYBRID[1])
+        x = cases.input((1, 1, choice(rng, 2, 3, 7, 12, 13), 5), format.x)
+        y = cases.convolution(format, x, channels)
+        cases.op("HARD_SWISH", [cases.op("ADD", [y, cases.input((*x.shape[:3], channels), format.x)])])
+    cases.check(target)
+
+
 def test_convolution(cases, target):
     rng = cases.rng
     for format in *COMMON, choice(rng, *RARE):

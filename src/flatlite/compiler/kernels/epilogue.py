@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flatlite.compiler.ir.task import Role, Step
 from flatlite.compiler.kernels.formulas import ANY_WIDTH, LIGHT
+from flatlite.compiler.kernels.narrow_tiles import packed_rows
 from flatlite.jit import narrow
 from flatlite.jit.kernel_spec import KernelSpec
 
@@ -92,6 +93,11 @@ class Epilogue:
                 places = places[count:]
                 vectors = vectors[count:]
 
+        groups = [] if is_light else packed_rows(height, columns, width)
+        if 0 < len(groups) <= MAX_UNROLLED_VECTORS:
+            for group in groups:
+                self._finish([(*place(row), group.columns) for row in group.rows], [group.vector(k, results)])
+            return
         if is_light or is_hot or height * len(parts) <= MAX_UNROLLED_VECTORS:
             finish_rows(range(height), [vector for vectors in results for vector in vectors])
             return
