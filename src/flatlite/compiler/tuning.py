@@ -99,6 +99,7 @@ class Tuning(NamedTuple):
     byte_vectors: int = 4  # in each iteration of a task that touches bytes: so many fill one register's store
     unrolled_vectors: int = 2  # in each iteration of a task that touches 16-bit numbers, or is short
     max_unrolled_steps: int = 15  # so short
+    max_unrolled_row_steps: int = 100  # a longer task takes a whole row at once, if its vectors have so many in all
     min_fill_piece_bytes: int = 16  # a fill is made of equal pieces, if they can be this long
     max_fill_piece_bytes: int = 64
     max_short_row: int = 63  # elements; a longer row wastes few lanes

@@ -105,6 +105,9 @@ def _vectors_per_iteration(tuning: Tuning, task: Task, views: Sequence[View]) ->
         return tuning.byte_vectors
     if item_size == 2 or len(task.steps) <= tuning.max_unrolled_steps:
         return tuning.unrolled_vectors
+    row_vectors = ceil_div(typical_extent(views[-1].shape[-1]), tuning.target.lanes)
+    if row_vectors * len(task.steps) <= tuning.max_unrolled_row_steps:
+        return row_vectors  # a short row needs no loop, and the CPU overlaps its vectors' long chains of steps
     return 1
 
 
