@@ -127,7 +127,13 @@ INSTRUCTIONS = {
     "neon-dot": [r"sdot\s.*\.4b\[3\]", r"fmla\s.*\.s\[3\]", r"sqrshl\s"],
     "neon-plain": [r"smull2?\s.*\.8h", r"sadalp\s", r"fmla\s.*\.s\[3\]", r"sqrshl\s"],
 }
-FORBIDDEN = {"avx512-plain": "vpdp", "avx2-vnni": r"zmm|%k\d", "avx2-plain": r"zmm|%k\d|vpdp", "neon-plain": "dot\t"}
+FORBIDDEN = {
+    "avx512-plain": "vpdp",
+    "avx2-vnni": r"zmm|%k\d",
+    "avx2-plain": r"zmm|%k\d|vpdp",
+    "neon-dot": "mmla\t",
+    "neon-plain": "dot\t|mmla\t|sqrdmlah",
+}
 
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)

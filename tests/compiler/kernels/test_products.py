@@ -139,7 +139,7 @@ def test_winograd_s_larger_tiles_on_bytes(cases, target):
 
 @pytest.mark.parametrize(
     ("depth", "weight", "is_large"),
-    [(64, 227, True), (65, 227, False), (32, 228, False)],
+    [(64, 227, True), (66, 227, False), (32, 228, False)],
     ids=["at both limits", "sums over 25 bits", "transformed weights over 16 bits"],
 )
 def test_winograd_s_larger_tiles_serve_bytes_only_where_they_are_exact(cases, depth, weight, is_large):
