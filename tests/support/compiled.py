@@ -31,6 +31,15 @@ SEED = os.environ.get("FLATLITE_TEST_SEED", "")  # any other text draws other ca
 VARYING = bool(os.environ.get("FLATLITE_TEST_VARYING"))  # every check is also made with run-time sizes
 COMPILATIONS = 3 if VARYING else 1  # in each check, not counting a trace that breaks
 
+# With this tuning, small layers take the sparse product, and have several slices and panels.
+EAGERLY_SPARSE = {
+    "sparse_slice": 8,
+    "sparse_panel": 16,
+    "sparse_transpose_cost": 0,
+    "sparse_weight_cost": 1.5,
+    "min_sparse_pixels": 1,
+}
+
 
 def seeded(name):
     return np.random.default_rng(zlib.crc32(f"{name}{SEED}".encode()))
@@ -114,6 +123,7 @@ class Cases:
     """A model under construction, with values for its inputs. What no op reads is an output."""
 
     def __init__(self, rng, builder=None):
+        self.avoids_lowest_weight = rng.random() < 0.7  # as converters do; only then can a paired dot serve
         self.rng, self.builder = rng, builder or ModelBuilder()
         self.values, self.outputs, self._unread = [], [], {}
 
@@ -203,6 +213,8 @@ class Cases:
             middle = 128 * (format.weights == "UINT8")
             stored = "uint8" if middle else "int16" if reach > 128 else "int8"
             codes = rng.integers(middle - reach, middle + reach, shape).astype(stored)
+            if self.avoids_lowest_weight and reach == 128:
+                codes = np.maximum(codes, codes.dtype.type(middle - reach + 1))
             count = channels if format.per_channel else 1
             scales = np.array([random_scale(rng, 1.5 / reach / depth**0.5) for _ in range(count)])
             zero_point = (

@@ -235,6 +235,11 @@ class MemRef:
         address = self.k.address(self.base, offset)
         return self.k.remembered((address, *size_keys, loaded_type), load)
 
+    def hidden_alias(self) -> "MemRef":
+        """This array at an address that LLVM cannot see is the same, so that it merges no loads of the two."""
+        base = self.k.emit.value(f'call ptr asm sideeffect "", "=r,0"(ptr {self.pointer()})')
+        return MemRef(self.k, base, self.dtype, self.shape, self.strides)
+
     def _load(self, offset: Index, lanes: Lanes | None, stride: Size, dtype: np.dtype[Any]) -> Value:
         """Emit the form of load that suits the count and the stride. None reads beyond the first and last elements."""
         k = self.k
@@ -312,7 +317,11 @@ class MemRef:
             write(value.pick(range(count)))
 
     def take(self, indices: Value, mask: Value) -> Value:
-        """A gather: the elements at `indices` where the mask is true. Other lanes give 0, and need not be in range."""
+        """A gather: the elements at `indices` where the mask is true. Other indices need not be in range."""
+        if not self.k.target.has_gather and mask.is_constant:  # LLVM would work the addresses out as a vector first
+            in_range = self.k.select(mask, indices.astype(I32), 0)
+            row = self.strided([1])
+            return self.k.vector([row[in_range[lane]] for lane in range(indices.lanes)], indices.lanes)
         zero = self.k.constant(0, _stored_dtype(self.dtype), indices.lanes)
         pointers = self._pointers(self.pointer(), indices.astype(I32))
         return self.k.masked("gather", zero, pointers, mask, zero).astype(self.dtype)

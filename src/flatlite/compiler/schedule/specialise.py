@@ -105,6 +105,9 @@ def _vectors_per_iteration(tuning: Tuning, task: Task, views: Sequence[View]) ->
         return tuning.byte_vectors
     if item_size == 2 or len(task.steps) <= tuning.max_unrolled_steps:
         return tuning.unrolled_vectors
+    row_vectors = ceil_div(typical_extent(views[-1].shape[-1]), tuning.target.lanes)
+    if row_vectors * len(task.steps) <= tuning.max_unrolled_row_steps:
+        return row_vectors  # a short row needs no loop, and the CPU overlaps its vectors' long chains of steps
     return 1
 
 
@@ -299,8 +302,8 @@ def _reduce(tuning: Tuning, kind: Reduce, grid: Shape, views: list[View]) -> Spe
     grid, views = _merge_grid_axes(grid, views, 0, rank - 1)
     pixels = typical_extent(grid[-2])
     channels = typical_extent(grid[-1])
-    if is_depthwise and views[0].dtype.itemsize == 1:  # it interleaves rows of bytes, for a byte dot
-        tile = _SlidingTile(_pixels_per_tile(tuning, tuning.interleaved_totals, pixels), tuning.target.lanes)
+    if is_depthwise and views[0].dtype.itemsize == 1:
+        tile = _SlidingTile(_pixels_per_tile(tuning, tuning.byte_depthwise_pixels, pixels), tuning.min_byte_lanes)
     else:
         tile = _sliding_tile(tuning, pixels, channels, kind.dtype)
     if is_depthwise:

@@ -15,8 +15,8 @@ then 0 either way. Second, floor((floor(x) + n) / 2^r) = floor((x + n) / 2^r) fo
 
 For s ≥ 0 the total is shifted left first, and only the first rounding is left: q = floor(t × f + 1/2).
 
-On x86, `FloatScale` computes (1) by two float32 multiply-adds that round down. Elsewhere, and for the scales that this
-cannot serve, `requantized` takes one integer multiply and one shift, or a slower formula where those could overflow.
+On x86, `FloatScale` computes (1) by two float32 multiply-adds that round down. Arm has an instruction for each of the
+two roundings. Otherwise `requantized` takes one multiply and one shift, or a slower formula where those could overflow.
 The formulas themselves are in `kernels/quantized.py`. A *reach* is a bound on a number's magnitude.
 """
 
@@ -29,6 +29,7 @@ from flatlite.base.arrays import Array
 from flatlite.compiler.ir.task import Expression, Step, apply, need
 from flatlite.compiler.ir.view import constant
 from flatlite.compiler.kernels import quantized
+from flatlite.jit.targets import Target
 from flatlite.ops.numerics.arithmetic import IntegerArithmetic
 from flatlite.ops.numerics.quantization import Multiplier
 
@@ -149,7 +150,9 @@ def _as_step_function(multiplier: Multiplier, biases: Array, sum_reach: Array) -
     return _StepFunction(np.where(has_step, biases - min_total, 0), np.where(has_step, 2.0**-32, 0), high)
 
 
-def requantized(arithmetic: IntegerArithmetic, total: Expression, reach: int, repeat: int, *, is_float64: bool) -> Step:
+def requantized(
+    target: Target, arithmetic: IntegerArithmetic, total: Expression, reach: int, repeat: int, *, is_float64: bool
+) -> Step:
     """The output's code for a total, by the cheapest exact formula that needs no change of the rounding mode.
 
     `reach` bounds the total, which is int32 unless it `is_float64`. Its channels come `repeat` times.
@@ -168,6 +171,8 @@ def requantized(arithmetic: IntegerArithmetic, total: Expression, reach: int, re
         short_mantissa = np.minimum((mantissa + 2**15) >> 16, 2**15 - 1)
         short_factor = np.ldexp(short_mantissa, (shift - 15).astype(np.int32))
         scaled = apply(quantized.scale_wide_sum, total, constant(short_factor))
+    elif not is_float64 and target.has_rounding_shift:
+        scaled = _by_rounding_shift(arithmetic, total, reach, mantissa, right_shift)
     elif not is_float64 and right_shift.min() >= 1 and reach + 2 ** int(right_shift.max() - 1) < 2**31:
         scaled, zero_point = _multiply_and_shift(arithmetic, total, reach, mantissa, right_shift)
     else:
@@ -180,6 +185,25 @@ def requantized(arithmetic: IntegerArithmetic, total: Expression, reach: int, re
             scaled = apply(quantized.scale_any_sum, total, *fixed_point)
     low, high = arithmetic.bounds
     return apply(quantized.finish_codes, scaled, zero_point=zero_point, low=low, high=high)
+
+
+def _by_rounding_shift(
+    arithmetic: IntegerArithmetic, total: Expression, reach: int, mantissa: Array, right_shift: Array
+) -> Step:
+    """q by an instruction for each of the two roundings."""
+    parts = [mantissa, -np.maximum(right_shift, 0)]
+    if right_shift.min() < 1:
+        parts.append(np.maximum(-right_shift, 0))
+    table = constant(np.stack(parts), np.int32)
+    operands = [table.at(0, row) for row in range(len(parts))]
+    largest_factor = np.ldexp(mantissa, (-31 - right_shift).astype(np.int32)).max()
+    return apply(
+        quantized.scale_by_rounding_shift,
+        total,
+        *operands,
+        is_rectified=bool(arithmetic.bounds.low >= arithmetic.output_zero_point),
+        is_short=bool(reach * largest_factor + 2 < 2**15),  # the roundings add less than 2
+    )
 
 
 def _multiply_and_shift(
