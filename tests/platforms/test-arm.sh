@@ -23,7 +23,7 @@ if ! [[ $home/ready -nt $0 && $home/ready -nt $repo/pyproject.toml ]]; then
     version=$(basename "$(readlink "$root/usr/bin/python3")")
     # The same releases as here, so that a difference can only come from the CPU.
     mapfile -t releases < <("$python" -m pip list --format=freeze |
-        grep -iE '^(numpy|llvmlite|blake3|flatbuffers|platformdirs|pytest|hypothesis)==')
+        grep -iE '^(numpy|llvmlite|blake3|flatbuffers|ml.dtypes|platformdirs|pytest|hypothesis)==')
     "$python" -m pip install --quiet --no-warn-conflicts --target "$home/site" --only-binary=:all: --python-version "${version#python}" \
         --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
         "${releases[@]}"
@@ -41,6 +41,7 @@ if [ "${1:-}" = --short ]; then
     shift
     # `make test-all` runs Arm's instructions too. Only here are they detected, linked and run on real threads.
     tests=(compiler/test_running.py::test_a_fault_on_any_thread_is_reported jit/test_memory_access.py::test_saturating_stores)
+    tests+=(compiler/kernels/test_dots.py::test_bfloat16_neither_loses_nor_spreads_a_nan_or_an_infinity)
     set -- "$repo/examples/digits_int8.tflite" "$@"
 fi
 
