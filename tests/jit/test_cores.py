@@ -89,4 +89,4 @@ def test_without_proc_every_core_counts(host):
 
 def test_an_interpreter_has_no_more_threads_than_the_quota(host):
     host("0::/", [("/", "v2", V2)], {"v2/cpu.max": "300000 100000"})
-    assert [default_delegates(asked, None)[0].threads for asked in (1, 2, 8)] == [1, 2, 3]
+    assert [default_delegates(asked, None, "float32")[0].threads for asked in (1, 2, 8)] == [1, 2, 3]

@@ -123,7 +123,8 @@ class Cases:
     """A model under construction, with values for its inputs. What no op reads is an output."""
 
     def __init__(self, rng, builder=None):
-        self.avoids_lowest_weight = rng.random() < 0.7  # as converters do; only then can a paired dot serve
+        # Converters give no int8 weight of −128, and only then can a paired dot serve.
+        self.avoids_lowest_weight = rng.spawn(1)[0].random() < 0.7
         self.rng, self.builder = rng, builder or ModelBuilder()
         self.values, self.outputs, self._unread = [], [], {}
 
