@@ -204,21 +204,46 @@ def _interleaved_on_x86(rows: Sequence[Value]) -> Value:
     return _x86(k, "pshuf.b", BYTE, blocks.view(BYTE), k.opaque(order))
 
 
-def looked_up(table: Callable[[int], Value], codes: Value) -> Value:
+def looked_up(table: Callable[[int, int], Value], codes: Value) -> Value:
     """The entries at `codes` of a table of 256 bytes, found by shuffles in place of a gather.
 
-    `table(n)` loads the table's nth `BLOCK` of bytes.
+    `table(first, count)` loads some of the table's bytes.
     """
     k = codes.k
     size = k.target.vector_bytes
-    blocks = [table(number) for number in range(256 // BLOCK)]
-    look_up = _look_up_on_x86 if k.target.machine == "x86_64" else _look_up_on_arm
+    look_up, piece = _LOOK_UPS[k.target.family]
+    pieces = [table(first, piece) for first in range(0, 256, piece)]
     whole_registers = codes.pick([lane % codes.lanes for lane in range(round_up(codes.lanes, size))])
-    found = [look_up(blocks, part) for part in whole_registers.split(size)]
+    found = [look_up(pieces, part) for part in whole_registers.split(size)]
     return k.joined(found).pick(range(codes.lanes))
 
 
-def _look_up_on_x86(blocks: Sequence[Value], codes: Value) -> Value:
+def _look_up_on_avx512(quarters: Sequence[Value], codes: Value) -> Value:
+    """Look up one register of codes by `vpermi2w`, which picks 16-bit words from two registers: half of the table.
+
+    A word is a pair of entries. So a code's top bit chooses the half, its next six the pair, and its lowest the entry.
+    The codes in the low bytes of words are looked up apart from those in the high bytes.
+    """
+    k = codes.k
+    words = codes.view(np.uint16)
+    tables = [quarter.view(np.uint16) for quarter in quarters]
+
+    def pairs(first_bit: int) -> Value:
+        indices = words >> (first_bit + 1)  # the instruction reads only six bits of each
+        lower, upper = (
+            words.like(k.call("llvm.x86.avx512.vpermi2var.hi.512", words.type, first, indices, second))
+            for first, second in (tables[:2], tables[2:])
+        )
+        return k.select((words & (0x80 << first_bit)) != 0, upper, lower)
+
+    for_low_bytes = pairs(0)
+    for_high_bytes = pairs(8)
+    even_entries = (for_low_bytes & 0x00FF) | (for_high_bytes << 8)
+    odd_entries = (for_low_bytes >> 8) | (for_high_bytes & 0xFF00)
+    return k.select((codes & 1) != 0, odd_entries.view(BYTE), even_entries.view(BYTE))
+
+
+def _look_up_on_avx2(blocks: Sequence[Value], codes: Value) -> Value:
     """Look up one register of codes: the low four bits shuffle every block, and the high four choose among them."""
     k = codes.k
     within_block = codes & (BLOCK - 1)
@@ -251,3 +276,11 @@ def _look_up_on_arm(blocks: Sequence[Value], codes: Value) -> Value:
         table = blocks[first : first + TBL_BLOCKS]
         quarters.append(codes.like(k.call("llvm.aarch64.neon.tbl4.v16i8", codes.type, *table, indices)))
     return (quarters[0] | quarters[1]) | (quarters[2] | quarters[3])
+
+
+# For each family of targets: its look-up, and the size of the pieces in which that takes the table.
+_LOOK_UPS: dict[str, tuple[Callable[[Sequence[Value], Value], Value], int]] = {
+    "avx512": (_look_up_on_avx512, 64),
+    "avx2": (_look_up_on_avx2, BLOCK),
+    "neon": (_look_up_on_arm, BLOCK),
+}

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
+from flatlite.base.integers import round_up
 from flatlite.jit.dots import instruction_dot, paired_dot, plain_dot
 from flatlite.jit.narrow import clipped
 from flatlite.jit.targets import BFLOAT16, Dot
@@ -137,25 +139,21 @@ class Operations(Emitter):
 
     def bfloat16_bits(self, x: Value) -> Value:
         """The bits of the bfloat16 nearest to a float32, with ties to even. It needs a target from `in_bfloat16`."""
-        lanes = self.target.lanes
-        if not x.lanes:
-            return self.bfloat16_bits(x.spread(lanes))[0]
-        bits = self.constant(0, BFLOAT16, lanes)
-        parts = []
-        for register in x.split(lanes):  # for any other width, LLVM may call a library
-            rounded = self.emit.value(f"fptrunc {register.typed} to <{lanes} x bfloat>")
-            parts.append(bits.like(self.emit.value(f"bitcast <{lanes} x bfloat> {rounded} to {bits.type}")))
-        return self.joined(parts)
+        bits = self.constant(0, BFLOAT16, self.target.lanes)
+        vector = f"<{bits.lanes} x bfloat>"
+
+        def rounded(register: Value) -> Value:
+            narrow = self.emit.value(f"fptrunc {register.typed} to {vector}")
+            return bits.like(self.emit.value(f"bitcast {vector} {narrow} to {bits.type}"))
+
+        return _by_registers(rounded, x)  # for any other width, LLVM may call a library
 
     def shift_to_nearest(self, x: Value, shift: Value) -> Value:
         """x × 2^shift for int32, rounded to the nearest with ties up. It needs a target that `has_rounding_shift`.
 
         A result that is too large is saturated.
         """
-        x, shift = self.unify(x, shift)
-        if not x.lanes:
-            return self.shift_to_nearest(x.spread(self.target.lanes), shift)[0]
-        return _by_registers("llvm.aarch64.neon.sqrshl.v4i32", x, shift)
+        return _by_registers(partial(_arm, "sqrshl"), *self.unify(x, shift))
 
     def multiply_high(self, a: Numeric, b: Numeric, shift: int) -> Value:
         """The fixed-point product (a × b + 2^30) >> shift of 32-bit integers, where `shift` is 31 or 32.
@@ -172,7 +170,7 @@ class Operations(Emitter):
 
     def _multiply_high_on_arm(self, a: Value, b: Value, shift: int) -> Value:
         """`multiply_high` by `sqrdmulh`, which does it for a shift of 31, four lanes at a time."""
-        high = _by_registers("llvm.aarch64.neon.sqrdmulh.v4i32", a, b)
+        high = _by_registers(partial(_arm, "sqrdmulh"), a, b)
         return high if shift == 31 else high >> 1
 
     def leading_zeros(self, x: Value) -> Value:
@@ -206,13 +204,20 @@ class Operations(Emitter):
             self.call("llvm.aarch64.isb", "void", self.constant(_ARM_FULL_SYSTEM, I32))
 
 
-def _by_registers(intrinsic: str, a: Value, b: Value) -> Value:
-    """Apply an elementwise intrinsic, which takes one register of each operand, to vectors that may fill several."""
-    k = a.k
-    parts = []
-    for left, right in zip(a.split(k.target.lanes), b.split(k.target.lanes), strict=True):
-        parts.append(left.like(k.call(intrinsic, left.type, left, right)))
-    return k.joined(parts)
+def _by_registers(function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply an elementwise function, which takes one register of each operand, to 32-bit values of any width."""
+    k = operands[0].k
+    lanes = operands[0].lanes
+    if not lanes:
+        return function(*(scalar.spread(k.target.lanes) for scalar in operands))[0]
+    filled = [lane % lanes for lane in range(round_up(lanes, k.target.lanes))]
+    registers = [operand.pick(filled).split(k.target.lanes) for operand in operands]
+    return k.joined([function(*parts) for parts in zip(*registers, strict=True)]).pick(range(lanes))
+
+
+def _arm(instruction: str, a: Value, b: Value) -> Value:
+    """One of Arm's instructions, on two registers of int32."""
+    return a.like(a.k.call(f"llvm.aarch64.neon.{instruction}.v4i32", a.type, a, b))
 
 
 def _multiply_high_on_x86(a: Value, b: Value, shift: int) -> Value:

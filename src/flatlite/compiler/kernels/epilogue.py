@@ -221,10 +221,10 @@ def _look_up(table: MemRef, columns: Sequence[Any], codes: Value) -> Value:
         return table.take(codes & 255, k.mask(*columns))
     entries = k.array(table.base, "uint8", offset=table.offset)
 
-    def load_block(number: int) -> Any:
-        return entries[k.span(number * narrow.BLOCK, narrow.BLOCK)]
+    def load_entries(first: int, count: int) -> Any:
+        return entries[k.span(first, count)]
 
-    return narrow.looked_up(load_block, codes.astype("uint8")).view(table.dtype)
+    return narrow.looked_up(load_entries, codes.astype("uint8")).view(table.dtype)
 
 
 def _widened(operand: Any) -> Any:
