@@ -105,6 +105,13 @@ def test_qemu_s_server_stops_at_a_guard_page_and_serves_the_next_call():
     assert memory[page // 8 - 1] == memory[2 * page // 8] == 1
 
 
+def test_qemu_s_server_need_not_keep_away_from_our_stack():
+    """Every process's stack lies in the same 16 GiB, so for some stacks no server would be far enough."""
+    emulator("neon-i8mm")
+    stack = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "__libc_stack_end").value
+    assert not any(start <= stack < end for start, end in emulated.qemu._mappings(os.getpid()))
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_has_a_server_of_its_own():
     cpu, count = emulator("neon-i8mm"), np.zeros(1, np.int64)

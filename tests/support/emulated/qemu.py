@@ -15,6 +15,7 @@ import errno
 import mmap
 import os
 import platform
+import re
 import shutil
 import signal
 import struct
@@ -26,8 +27,8 @@ import numpy as np
 
 FETCHED = Path(__file__).resolve().parents[3] / "build" / "qemu"  # by tests/platforms/fetch-qemu.sh
 PAGE, BLOCK = 2**12, 2**18
-CLEARANCE = 2**33  # between the server's own memory and ours, so that neither grows into the other
-MAX_STARTS = 20
+# The gaps between the server's own memory and ours that are asked for in turn, so that neither grows into the other.
+GAPS = [2**bits for bits in range(33, 23, -1) for _ in range(3)]
 
 # Linux's system calls on Arm, and their flags.
 SIGACTION, SIGRETURN, MUNMAP, MMAP = 134, 139, 215, 222
@@ -194,21 +195,25 @@ class Server:
 def _clear_server():
     """A new server whose own memory is far from ours, since a kernel would reach that with no fault.
 
-    Linux places each process at random, so one that lands too near is replaced.
+    Linux places each process at random, so one that lands too near is replaced. The heap of a static QEMU moves very
+    little, however, and about one of our processes in a hundred lies near it. So later servers need a smaller gap.
     """
-    for _ in range(MAX_STARTS):
+    for gap in GAPS:
         server = Server()
         ours, theirs = _mappings(os.getpid()), _mappings(server.process.pid)
-        if all(start > last + CLEARANCE or first > end + CLEARANCE for start, end in ours for first, last in theirs):
+        if all(start > last + gap or first > end + gap for start, end in ours for first, last in theirs):
             return server
         server.stop()
     raise RuntimeError("QEMU's memory always lies beside this process's; turn address space randomisation on")
 
 
 def _mappings(pid):
-    """The start and the end of each of a process's mappings, but for the page that Linux puts in all of them."""
+    """The start and the end of each of a process's mappings, but for its stack and Linux's own pages.
+
+    Those lie close together in all processes, above all else, and no kernel is given an address in them.
+    """
     lines = Path(f"/proc/{pid}/maps").read_bytes().splitlines()
-    ranges = [line.split()[0].split(b"-") for line in lines if not line.endswith(b"[vsyscall]")]
+    ranges = [line.split()[0].split(b"-") for line in lines if not re.search(rb"\[(stack|vdso|vvar|vsyscall)", line)]
     return [(int(start, 16), int(end, 16)) for start, end in ranges]
 
 
