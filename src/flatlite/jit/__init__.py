@@ -1,6 +1,6 @@
 """The JIT: a small vector language, and the means to compile, cache and run what is written in it. It knows no model.
 
-writing kernels   language (start there), built on memref, operations, values and text; functions, half, narrow
+writing kernels   language (start there), built on memref, operations, values and text; functions, dots, half, narrow
 choosing a CPU    targets, host
 compiling         kernel_spec, library, codegen, linker, disk_cache
 running           dispatch, cpython, threads, cores, memory, guard
