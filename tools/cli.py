@@ -61,7 +61,7 @@ def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def show_version(is_wanted: bool) -> None:
-    """The callback of `--version`: print the version and the CPU target, and exit."""
+    """The callback of `--version`: print the version, the CPU target and any notes on the cache, and exit."""
     if is_wanted:
         from flatlite import __version__
         from flatlite.jit import why_unusable
@@ -69,9 +69,12 @@ def show_version(is_wanted: bool) -> None:
         if why := why_unusable():
             say(f"flatlite {__version__}, with no target, so models run on NumPy: {why}")
         else:
+            from flatlite.jit.cache_notes import cache_notes
             from flatlite.jit.host import chosen_target
 
             say(f"flatlite {__version__}, target {chosen_target().name}")
+            for note in cache_notes():
+                report(note)
         raise typer.Exit
 
 

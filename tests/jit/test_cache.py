@@ -38,7 +38,8 @@ class Cache:
         return self.compilations > before
 
     def entries(self):
-        return sorted(self.folder.iterdir())
+        """The files in the folder, but for the markers."""
+        return sorted(path for path in self.folder.iterdir() if not path.name.startswith(disk_cache.MARKER_PREFIX))
 
 
 @pytest.fixture
@@ -123,7 +124,7 @@ def test_the_cache_is_private(cache):
         cache.compiles()
     finally:
         os.umask(mask)
-    assert [path.stat().st_mode & 0o777 for path in (cache.folder, *cache.entries())] == [0o700, 0o600]
+    assert [path.stat().st_mode & 0o777 for path in (cache.folder, *cache.folder.iterdir())] == [0o700, 0o600, 0o600]
 
 
 @posix_only
@@ -167,7 +168,7 @@ def test_a_full_disk_leaves_nothing_behind(cache):
         cache.compiles()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert not cache.entries()
+    assert not list(cache.folder.iterdir())
 
 
 @pytest.mark.slow
@@ -182,6 +183,7 @@ def test_the_least_recently_used_entries_make_room(cache, monkeypatch):
     assert [cache.compiles(scale=scale) for scale in (0.1, 0.4, 0.1, 0.4)] == [False, True, False, False]
     assert sum(entry.stat().st_size for entry in cache.entries() if entry != other) <= bound
     assert other.exists()
+    assert list(cache.folder.glob(f"{disk_cache.MARKER_PREFIX}*"))
 
 
 def test_a_write_seldom_lists_the_folder(cache, monkeypatch):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from flatlite import ModelBuilder
+from flatlite.jit import cache_notes
 from flatlite.tools.cli import exit_code
 
 
@@ -32,6 +33,8 @@ class Ended(NamedTuple):
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command line in an empty folder."""
+    # Tests share a cache, in which earlier ones may have left code for other targets only.
+    monkeypatch.setattr(cache_notes, "_foreign_code", lambda markers: None)
     monkeypatch.chdir(tmp_path)
     return lambda *arguments: Ended(exit_code(list(map(str, arguments))), *capsys.readouterr())
 

@@ -1,5 +1,6 @@
 """`flatlite inspect`: what does the model take, and what is in it?"""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Option
@@ -54,10 +55,14 @@ def inspect(
         raise ArgumentError("--dump takes ir or asm, and goes with neither --json nor --html")
     refuse_overwriting([("--html", None if html == "-" else html)], [model, *(ops or ())])
     notes = precision_notes(precision, delegate)
+    notes += _cache_notes(delegate)  # before the model is loaded, which may add to the cache
     interpreter = open_interpreter(model, ops, delegate, threads, numerics=numerics, precision=precision)
     endpoint = Endpoint(interpreter, signature, notes=[])
     if dump:
-        return _print_dump(endpoint.graph, dump.lower())
+        _print_dump(endpoint.graph, dump.lower())
+        for note in notes:
+            report(note)
+        return
     summary = summarize(model, endpoint, interpreter.precision(), notes)
     if html == "-":
         print(render(summary), end="")
@@ -74,6 +79,15 @@ def inspect(
         for table in tables(summary):
             say()
             print_table(table.columns, table.rows)
+
+
+def _cache_notes(delegates: Sequence[str] | None) -> list[str]:
+    """Notes on why the compile cache is ignored or saves nothing. There are none where nothing would be compiled."""
+    if "numpy" in map(str.lower, delegates or ()) or why_unusable():
+        return []
+    from flatlite.jit.cache_notes import cache_notes
+
+    return cache_notes()
 
 
 def _print_dump(graph: GraphView, form: str) -> None:

@@ -2,7 +2,8 @@
 
 writing kernels   language (start there), built on memref, operations, values and text; functions, dots, half, narrow
 choosing a CPU    targets, host
-compiling         kernel_spec, library, codegen, linker, disk_cache
+compiling         kernel_spec, library, codegen, linker
+caching           disk_cache, cache_origins, cache_notes
 running           dispatch, cpython, threads, cores, memory, guard
 """
 

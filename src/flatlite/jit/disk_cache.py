@@ -17,6 +17,7 @@ from flatlite.jit.memory import aligned_bytes
 DEFAULT_BYTES = 2**33
 MAPPED_BYTES = 2**24  # a smaller entry is read, since private memory can have huge pages
 SUFFIX = ".flatlite-code"
+MARKER_PREFIX = "origin-"  # of the keys of the entries that describe the rest: see `cache_origins`
 _CHECKSUM_BYTES = 32
 _PAGE = 4096
 _MIN_SUMMED_BYTES = 2**18  # from this size on, the checksum sums each page before hashing
@@ -56,7 +57,7 @@ def read(key: str) -> memoryview | None:
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            if not _is_private(status) or status.st_size <= _CHECKSUM_BYTES:
+            if not is_private(status) or status.st_size <= _CHECKSUM_BYTES:
                 return None
             if status.st_size >= MAPPED_BYTES:
                 entry = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -125,7 +126,7 @@ def _open_private(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
 
 
-def _is_private(status: os.stat_result) -> bool:
+def is_private(status: os.stat_result) -> bool:
     """Whether this user owns a file and nobody else may write it. Entries hold code that will be run."""
     if os.name != "posix":
         return True
@@ -134,17 +135,21 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _evict(directory: str, bound: int) -> None:
-    """Delete the least recently used entries, until the rest fit in `bound` bytes."""
+    """Delete the least recently used entries, until the rest fit in `bound` bytes.
+
+    Markers go last, since a warm start uses the kernels that they describe without touching them.
+    """
     entries = []
     with suppress(OSError), os.scandir(directory) as listing:
         for entry in listing:
             if entry.name.endswith(SUFFIX):
                 with suppress(OSError):  # another process may be doing the same
-                    entries.append((entry.stat(), entry.path))
-    newest_first = sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)
+                    status = entry.stat()
+                    is_marker = entry.name.startswith(MARKER_PREFIX)
+                    entries.append((is_marker, status.st_mtime_ns, status.st_size, entry.path))
     total = 0
-    for status, path in newest_first:
-        total += status.st_size
+    for _, _, size, path in sorted(entries, reverse=True):
+        total += size
         if total > bound:
             with suppress(OSError):
                 os.unlink(path)

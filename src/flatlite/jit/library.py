@@ -17,12 +17,13 @@ import llvmlite
 from blake3 import blake3
 
 from flatlite.base.digests import digest_of
-from flatlite.jit import disk_cache
+from flatlite.jit import cache_origins, disk_cache
+from flatlite.jit.cache_origins import Origin
 from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.linker import link
 from flatlite.jit.progress import progress
-from flatlite.jit.targets import MACHINE, Target
+from flatlite.jit.targets import BFLOAT16, MACHINE, Target
 
 _UNNAMED = "unnamed_kernel"  # a function's name in its IR until its key, which may be a hash of that IR, is known
 
@@ -121,7 +122,34 @@ def _compile(sources: Mapping[str, KernelSpec | str], target: Target) -> dict[st
     objects = dict(zip(sources, generated, strict=True))
     for key, code in objects.items():
         disk_cache.write(key, code)
+    _record_origins(sources.values(), target)
     return objects
+
+
+def _record_origins(kernels: Iterable[KernelSpec | str], target: Target) -> None:
+    """Mark the disk cache as holding flatlite's kernels for this target and build.
+
+    The JIT's own kernels do not count. One of them detects the CPU, so it is compiled even where no model is run.
+    """
+    precision = "bfloat16" if target.float_dot.x == BFLOAT16 else "float32"
+    for module in {kernel.function.__module__ for kernel in kernels if not isinstance(kernel, str)}:
+        package = sys.modules[module].__package__ or ""
+        if package.startswith("flatlite.") and package != __package__:
+            build = llvmlite.__version__, compiler_version(), package, source_version(module)
+            cache_origins.record(Origin(target.name, precision, MACHINE, *build))
+
+
+def is_this_build(origin: Origin) -> bool:
+    """Whether kernels of this origin have the keys that this installation would give them, for their target."""
+    if origin.compiler_version != compiler_version():
+        return False
+    # The package's name comes from the cache, so it is not imported, and can name only a folder inside flatlite's.
+    root = os.path.dirname(os.path.dirname(__file__))
+    folder = os.path.join(root, *origin.package.split(".")[1:])
+    try:
+        return origin.source_version == _folder_digest(folder)
+    except OSError:
+        return False
 
 
 def _ir_text(kernel: KernelSpec | str, target: Target) -> str:
