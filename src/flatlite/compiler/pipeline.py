@@ -247,7 +247,7 @@ class Compiler:
         image = Image(
             numbers,
             bases,
-            kernels=self._load(kernels, calls),
+            kernels=self.load_kernels(kernels, calls),
             buffers=[placed[buffer] if buffer in placed else homes.get(buffer, buffer) for buffer in buffers],
             faults=table.faults,
             work=dict(zip(table.stages, work_of_stages(stages), strict=True)),
@@ -262,7 +262,7 @@ class Compiler:
                 time_steps.append(planned)
         return image, time_steps
 
-    def _load(self, kernels: Mapping[str, KernelSpec], calls: Sequence[KernelCall]) -> list[Code]:
+    def load_kernels(self, kernels: Mapping[str, KernelSpec], calls: Sequence[KernelCall]) -> list[Code]:
         """The kernels' machine code. If LLVM refuses one, the error names the op that it came from."""
         opaque = {call.key for call in calls if call.task.kind.is_opaque}
         try:

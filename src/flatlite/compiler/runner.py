@@ -14,7 +14,7 @@ import numpy as np
 
 from flatlite.base.arrays import Array
 from flatlite.base.errors import OpError
-from flatlite.compiler.weights import TableRef, WeightRef
+from flatlite.compiler.weights import TableRef, VariableRef, WeightRef
 from flatlite.jit import dispatch
 from flatlite.jit.cpython import quick_call
 from flatlite.jit.kernel_spec import bind
@@ -36,13 +36,16 @@ ANSWER, FIRST_INSTRUCTION, POOL, BUDGET = range(4)  # the entry function's argum
 OVERHEAD_SAMPLES = 20
 
 
+Buffer = Spec | Array | WeightRef | TableRef | VariableRef  # a Spec for each that the planner places
+
+
 class Image(NamedTuple):
     """A compiled partition that depends on no address."""
 
     numbers: Array  # the words of the entry function's table
     bases: Array  # for each, whose address is added to it
     kernels: list[Code]
-    buffers: list[Spec | Array | WeightRef | TableRef]  # a Spec for each that the planner places
+    buffers: list[Buffer]
     faults: dict[int, str]  # the message for each call that can fail, by the word at which it starts
     work: dict[int, Work]  # for the profiler, by the word at which a stage starts
     forks: bool  # whether any stage uses several threads
@@ -154,10 +157,12 @@ class Runner:
         return int(address - self._table_address) // WORD_BYTES
 
 
-def _array_for(buffer: Spec | Array | WeightRef | TableRef, planned: Mapping[Any, Array]) -> Array:
-    """The memory of one of an image's buffers: in the arena, in the weight store, or its own."""
+def _array_for(buffer: Buffer, planned: Mapping[Any, Array]) -> Array:
+    """The memory of one of an image's buffers: in the arena, in the weight store, a variable's, or its own."""
     if isinstance(buffer, Spec | TableRef):
         return planned[buffer]
     if isinstance(buffer, WeightRef):
         return buffer.array()
+    if isinstance(buffer, VariableRef):
+        return buffer.array
     return buffer

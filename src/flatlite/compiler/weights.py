@@ -88,6 +88,12 @@ class TableRef(NamedTuple):
     offset: int
 
 
+class VariableRef(NamedTuple):
+    """The memory of a resource variable, which kernels may write."""
+
+    array: Array
+
+
 class WeightStore:
     """Finds or packs one model's constants. It keeps nothing alive: a block goes with the last program that uses it."""
 

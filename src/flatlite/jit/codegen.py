@@ -40,23 +40,31 @@ if hasattr(os, "register_at_fork"):
 _emit_unlocked = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
 
-def target_machine(target: Target) -> binding.TargetMachine:
-    """A new LLVM code generator for `target` on this operating system. The generic target takes this process's CPU."""
-    own_machine, system = binding.get_process_triple().split("-", 1)
-    machine = target.machine or own_machine
-    if "windows" in system and machine == "x86_64":
-        system += "-elf"  # COFF shares constants between objects, which LLVM's linker may then place out of reach
+def target_machine(target: Target, triple: str = "") -> binding.TargetMachine:
+    """A new LLVM code generator for `target`, on the system that an LLVM `triple` names, or else on this one."""
     cpu, implied = _CPU_MODELS.get(target.machine, ("", ""))
     features = [f"-{feature}" for feature in implied.split()]
     features += [f"+{feature}" for feature in target.features.split()]
-    return binding.Target.from_triple(f"{machine}-{system}").create_target_machine(
+    return binding.Target.from_triple(triple or _own_triple(target)).create_target_machine(
         cpu=cpu, features=",".join(features), reloc="pic", codemodel="small", jit=True
     )
 
 
-def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] = lambda: None) -> list[bytes]:
+def _own_triple(target: Target) -> str:
+    """The triple for code that this process will link. The generic target takes this process's machine."""
+    own_machine, system = binding.get_process_triple().split("-", 1)
+    machine = target.machine or own_machine
+    if "windows" in system and machine == "x86_64":
+        system += "-elf"  # COFF shares constants between objects, which LLVM's linker may then place out of reach
+    return f"{machine}-{system}"
+
+
+def generate(
+    texts: Iterable[str], target: Target, on_done: Callable[[], None] = lambda: None, triple: str = ""
+) -> list[bytes]:
     """Compile each module of IR to an object file. `on_done` is called after each, from the thread that compiled it.
 
+    The objects are for this process, unless a `triple` names another system.
     `texts` may be lazy: helper threads compile the first modules while this thread still writes the rest, and it then
     joins in. Kernels come tiled and vectorised, so LLVM's optimiser would only cost time: the IR goes straight to code.
     """
@@ -90,13 +98,14 @@ def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] =
         try:
             for position, text in enumerate(texts):
                 if 1 <= position <= max_helpers:  # each module after the first brings one more helper
+                    machine = _machine(target, position, triple)
                     with suppress(RuntimeError):  # where no thread can start, this one does it all
-                        threading.Thread(target=run_helper, args=[position, _machine(target, position)]).start()
-                waiting.put((position, _parsed(text, _machine(target, 0), owned, position)))
+                        threading.Thread(target=run_helper, args=[position, machine]).start()
+                waiting.put((position, _parsed(text, _machine(target, 0, triple), owned, position)))
                 count += 1
             for _ in range(max_helpers + 1):
                 waiting.put(None)
-            compile_waiting(_machine(target, 0))
+            compile_waiting(_machine(target, 0, triple))
         finally:
             _stop_helpers(active_helpers, waiting)
             objects = {position: _take_bytes(buffer) for position, buffer in buffers.items()}
@@ -108,17 +117,17 @@ def generate(texts: Iterable[str], target: Target, on_done: Callable[[], None] =
 def assembly(text: str, target: Target) -> str:
     """Compile one module of IR to assembly language, for people to read."""
     with LLVM_LOCK, ExitStack() as owned:
-        machine = _machine(target, 0)
+        machine = _machine(target, 0, "")
         return str(machine.emit_assembly(_parsed(text, machine, owned)))
 
 
 @cache
-def _machine(target: Target, thread: int) -> binding.TargetMachine:
+def _machine(target: Target, thread: int, triple: str) -> binding.TargetMachine:
     """The code generator of the thread with this number, where the calling thread is 0.
 
     Each thread needs its own. They are kept, since setting one up takes as long as compiling a small kernel.
     """
-    return target_machine(target)
+    return target_machine(target, triple)
 
 
 def _parsed(text: str, machine: binding.TargetMachine, owned: ExitStack, position: int = 0) -> binding.ModuleRef:

@@ -328,9 +328,9 @@ class Builder(Addressing):
         return word.typed
 
 
-def module_text(kernel: Any, name: str, target: Target) -> str:
+def module_text(kernel: Any, name: str, target: Target, *, is_hidden: bool = False) -> str:
     """The LLVM IR of a module that defines `kernel` as `name`. It is a `KernelSpec`, or any function of a builder."""
     k = Builder(target)
     kernel(k)
     k.finish()
-    return k.emit.module(name)
+    return k.emit.module(name, is_hidden=is_hidden)

@@ -86,8 +86,9 @@ class FunctionText:
         # The numbered comment keeps `at_start` from merging two slots of one size.
         return self.at_start(f"alloca [{size} x i8], align {alignment} ; {len(self._prologue)}")
 
-    def module(self, name: str) -> str:
-        """The text of a module that defines this function as `name`."""
-        head = [f"define i64 @{name}({', '.join(self.parameters)}) nounwind {{", "b0:"]
+    def module(self, name: str, *, is_hidden: bool = False) -> str:
+        """The text of a module that defines this function as `name`. No shared library exports one that is hidden."""
+        visibility = "hidden " if is_hidden else ""
+        head = [f"define {visibility}i64 @{name}({', '.join(self.parameters)}) nounwind {{", "b0:"]
         prologue = [f"{result} = {instruction}" for instruction, result in self._prologue.items()]
         return "\n".join([*self._declarations.values(), *head, *prologue, *self._lines, "unreachable", "}"])

@@ -1,0 +1,1 @@
+"""`flatlite compile`: a model as a native library."""
