@@ -47,7 +47,7 @@ def command_function(name: str) -> Callable[..., int | None]:
 def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     """Typer's application, with these commands."""
     app = typer.Typer(
-        help="Run, inspect, time, compare and compile .tflite models, generate text, and run programs written for LiteRT.\n\n"
+        help="Run, inspect, time, compare and compile .tflite models, generate text, and run programs for LiteRT.\n\n"
         "Example: flatlite run model.tflite photo.jpg --top 3",
         add_completion=False,
         pretty_exceptions_enable=False,

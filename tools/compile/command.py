@@ -25,18 +25,16 @@ def compile_library(
     platform: Annotated[
         str | None,
         Option(
-            "--for", metavar="SYSTEM-MACHINE", help="linux, windows or macos, on x86_64 or aarch64. By default, this."
+            "--for", metavar="SYSTEM-MACHINE", help="Such as linux-aarch64 or windows-x86_64. By default, this one."
         ),
     ] = None,
     target: Annotated[
         list[str] | None,
-        Option(
-            metavar="NAME", help="A CPU target to hold, in place of the baseline and the best common one. Repeatable."
-        ),
+        Option(metavar="NAME", help="A CPU target, in place of the baseline and the best common one. Repeatable."),
     ] = None,
     shape: Annotated[
         list[str] | None,
-        Option(metavar="NAME=1x320x320x3", help="An input's shape, in place of the file's. Repeatable."),
+        Option(metavar="NAME=1x320x320x3", help="An input's shape, if not the file's. Repeatable."),
     ] = None,
     signature: Annotated[
         list[str] | None, Option(metavar="KEY", help="Compile only this signature, as the main graph too. Repeatable.")
@@ -92,9 +90,7 @@ def _parse_shapes(arguments: Sequence[str]) -> dict[str, Shape]:
         name, equals, text = argument.rpartition("=")
         sizes = re.split(r"\s*[xX×,]\s*", text.strip().strip("[]()").strip())
         if not equals or not all(re.fullmatch(r"[0-9]{1,10}", size) and 0 < int(size) <= MAX_EXTENT for size in sizes):
-            raise ArgumentError(
-                f"--shape cannot be {argument!r}: write a name and sizes from 1 up, as in x=1x320x320x3"
-            )
+            raise ArgumentError(f"--shape cannot be {argument!r}: give a name and sizes from 1, as in x=1x320x320x3")
         shape = tuple(map(int, sizes))
         if shapes.setdefault(name, shape) != shape:
             raise ArgumentError(f"--shape gives the input {name!r} two shapes")

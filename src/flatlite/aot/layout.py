@@ -99,8 +99,8 @@ class Layout:
             places[len(places)] = Place(Base.KERNEL, len(self.kernels))
             self.kernels.append(kernel)  # type: ignore[arg-type]  # see `NativeGraph`
         for buffer in image.buffers:
-            is_tensor = isinstance(buffer, Spec)
-            places[len(places)] = Place(Base.INSTANCE, offset_of(buffer)) if is_tensor else self._place(buffer)
+            place = Place(Base.INSTANCE, offset_of(buffer)) if isinstance(buffer, Spec) else self._place(buffer)
+            places[len(places)] = place
         bases, offsets = np.array([places[number] for number in range(len(places))], np.int64).T
         return image.numbers + offsets[image.bases], bases[image.bases]
 

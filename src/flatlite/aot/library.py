@@ -22,6 +22,7 @@ from flatlite.base.arrays import Shape
 from flatlite.base.errors import ArgumentError, LimitError
 from flatlite.base.files import atomic_output
 from flatlite.base.limits import Limits
+from flatlite.interpreter.compilation.compiled_graph import CompiledGraph
 from flatlite.interpreter.compilation.outline_cache import read_whole
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 from flatlite.jit import dispatch
@@ -103,9 +104,7 @@ def _build(model_path: str, settings: Settings) -> dict[str, bytes]:
         layouts.append(Layout(variant))
     _require_reachable(layouts)
     compiled = {index: graph.compiled for index, graph in variant.graphs.items()}  # shapes are alike for all targets
-    shapes = {
-        (entry.subgraph, port.index): _shape(compiled, entry, port.index) for entry in entries for port in entry.ports
-    }
+    shapes = _port_shapes(entries, compiled)
 
     inputs, variants = _machine_code(layouts, settings)
     objects = [file_name for file_name in inputs if file_name.endswith(".o")]
@@ -138,8 +137,13 @@ def _build(model_path: str, settings: Settings) -> dict[str, bytes]:
     return {f"{name}.h": inputs["model.h"], f"{name}.py": module.encode(), **linked}
 
 
-def _shape(compiled: Mapping[int, Any], entry: Entry, index: int) -> Shape:
-    return tuple(map(int, compiled[entry.subgraph].readable[index].shape))
+def _port_shapes(entries: Sequence[Entry], compiled: Mapping[int, CompiledGraph]) -> dict[tuple[int, int], Shape]:
+    """The shape of each input and output, by the indices of its subgraph and its tensor."""
+    shapes = {}
+    for entry in entries:
+        for port in entry.ports:
+            shapes[entry.subgraph, port.index] = tuple(map(int, compiled[entry.subgraph].readable[port.index].shape))
+    return shapes
 
 
 def _require_reachable(layouts: Sequence[Layout]) -> None:
@@ -154,7 +158,7 @@ def _machine_code(layouts: Sequence[Layout], settings: Settings) -> tuple[dict[s
 
     Symbols start with the library's name, so that the static libraries of several models can be linked together.
     """
-    files = {}
+    files: dict[str, bytes] = {}
     variants = []
     report = progress.get()
     total = sum(len(layout.kernels) + 2 for layout in layouts)

@@ -56,7 +56,8 @@ def compile_variant(
                 place = f"op {node.position} of subgraph {index}" if len(shapes) > 1 else f"op {node.position}"
                 refusals.setdefault((node.name, reason), []).append(place)
             if not refusals:
-                [image] = images or [None]  # nothing parts its native ops, so they are one partition
+                assert len(images) <= 1, "nothing parts its native ops, so they are one partition"
+                image = images[0] if images else None
                 graphs[index] = NativeGraph(compiled, image, allocate_memory(compiled, loaded.limits, {}, None))
     if refusals:
         raise ModelError(_refusal_message(refusals, has_signatures=len(shapes) > 1))
