@@ -21,7 +21,6 @@ from flatlite.jit.targets import Target
 
 RUNTIME = "runtime.c"
 CONSTANTS = "constants.S"
-_PAGE_BITS = 12  # each variant's constants start a page, so a process reads no page of the others'
 
 
 class LinkedVariant(NamedTuple):
@@ -31,7 +30,6 @@ class LinkedVariant(NamedTuple):
     entry: str
     worker: str
     kernels: list[str]  # for each of the layout's
-    constants: str  # also the name of the file that holds them
 
 
 def template(file_name: str) -> str:
@@ -48,18 +46,23 @@ def runtime_files(name: str) -> dict[str, str]:
     return texts
 
 
-def constants_assembly(variants: Sequence[LinkedVariant], platform: Platform) -> str:
-    """An assembly file that includes each variant's file of constants, as read-only data."""
-    section = {"linux": ".rodata", "windows": '.rdata,"dr"', "macos": "__TEXT,__const"}[platform.system]
-    lines = [f".section {section}"]
-    for variant in variants:
-        symbol = f"_{variant.constants}" if platform.system == "macos" else variant.constants
-        lines += [f".p2align {_PAGE_BITS}", f".globl {symbol}"]
-        lines += {"linux": [f".hidden {symbol}"], "macos": [f".private_extern {symbol}"]}.get(platform.system, [])
-        lines += [f"{symbol}:", f'.incbin "{variant.constants}"']
-    if platform.system == "linux":
-        lines.append('.section .note.GNU-stack,"",%progbits')  # or the stack would be made executable
+def constants_assembly(name: str, file_name: str, platform: Platform) -> str:
+    """An assembly file that includes a file's bytes as read-only data, under a symbol that is not exported."""
+    symbol = _constants_symbol(name)
+    if platform.system == "macos":
+        symbol = f"_{symbol}"
+        lines = [".section __TEXT,__const", f".private_extern {symbol}"]
+    elif platform.system == "windows":
+        lines = ['.section .rdata,"dr"']
+    else:
+        no_executable_stack = '.section .note.GNU-stack,"",%progbits'
+        lines = [no_executable_stack, ".section .rodata", f".hidden {symbol}"]
+    lines += [f".balign {ALIGNMENT}", f".globl {symbol}", f"{symbol}:", f'.incbin "{file_name}"']
     return "\n".join([*lines, ""])
+
+
+def _constants_symbol(name: str) -> str:
+    return f"{name}_constants"
 
 
 def protocol_header(threads: int) -> str:
@@ -94,9 +97,10 @@ def description(
         f"#define VARIANT_COUNT {len(variants)}",
         f"#define MAX_FAULT_BYTES {max((len(_encoded(message)) for message in messages), default=0)}",
         f"#define TARGET_NAMES {_string(target_names)}",
+        f"#define CONSTANTS {_constants_symbol(name)}",
+        "INTERNAL extern const unsigned char CONSTANTS[];",
     ]
     for variant in variants:
-        lines.append(f"INTERNAL extern const unsigned char {variant.constants}[];")
         symbols = dict.fromkeys([variant.entry, variant.worker, *variant.kernels])
         lines += [f"INTERNAL int64_t {symbol}(int64_t *);" for symbol in symbols]
     lines += [
@@ -138,7 +142,6 @@ def _variant(variant: LinkedVariant, entries: Sequence[Entry]) -> str:
         entry=variant.entry,
         worker=variant.worker,
         kernels=_array("kernel", variant.kernels),
-        constants=variant.constants,
         instance_bytes=layout.instance_bytes,
         word_count=layout.word_count,
         numbers=layout.numbers_offset,

@@ -3,11 +3,12 @@
     an instance's block   the table of words, then each graph's arena, its state, and the variables
     the constants         packed weights and small constants, the state's first values, and the table's own recipe
 
-The constants are part of the library, so all instances and processes share them. The table is the one that the
-interpreter binds (`compiler/runner.py`), with all graphs end to end. Each word is a number and a *base*, and making
-an instance adds the base's address to the number.
+The constants are part of the library, so all variants, instances and processes share them. The table is the one that
+the interpreter binds (`compiler/runner.py`), with all graphs end to end. Each word is a number and a *base*, and
+making an instance adds the base's address to the number.
 """
 
+import hashlib
 from collections.abc import Hashable
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -49,18 +50,35 @@ class Span(NamedTuple):
     source: int | None  # their offset in the constants; None for zeros
 
 
+class Constants:
+    """The read-only data of all variants. What two of them pack alike, as Arm's do with floats, is stored once."""
+
+    def __init__(self) -> None:
+        self.content = bytearray()
+        self._offsets: dict[bytes, int] = {}  # by the hash of an array's bytes
+
+    def add(self, values: Array) -> int:
+        """The offset of an array's bytes."""
+        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+        digest = hashlib.sha256(data).digest()
+        if digest not in self._offsets:
+            self.content += bytes(-len(self.content) % ALIGNMENT)
+            self._offsets[digest] = len(self.content)
+            self.content += data
+        return self._offsets[digest]
+
+
 class Layout:
     """Where everything of a variant lies. All offsets are in bytes, and the table is at an instance's start."""
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, constants: Constants) -> None:
         self.target = variant.target
-        self.constants = bytearray()
         self.kernels: list[KernelSpec] = []
         self.spans: list[Span] = []
         self.tables: dict[int, int] = {}  # the offset of each subgraph's first instruction
         self.tensors: dict[tuple[int, int], int] = {}  # by the indices of a subgraph, and of its input or output
         self.faults: dict[int, str] = {}  # the message for each call that can fail, by its offset
-        self._constant_offsets: dict[bytes, int] = {}  # by their contents
+        self._constants = constants
         self._weight_offsets: dict[Hashable, int] = {}  # by their block
         self._state_offsets: dict[Hashable, int] = {}  # by a Spec, or by the address of a variable's array
 
@@ -74,8 +92,8 @@ class Layout:
 
         tables = [self._add_graph(index, graph, images[index]) for index, graph in variant.graphs.items()]
         numbers, bases = map(np.concatenate, zip(*tables, strict=True))
-        self.numbers_offset = self._constant(numbers.astype("<i8"))
-        self.bases_offset = self._constant(bases.astype(np.uint8))
+        self.numbers_offset = self._constants.add(numbers.astype("<i8"))
+        self.bases_offset = self._constants.add(bases.astype(np.uint8))
 
     def _add_graph(self, index: int, graph: NativeGraph, image: Image) -> tuple[Array, Array]:
         """Place all that one graph uses, and return the numbers and the bases of its words."""
@@ -110,35 +128,24 @@ class Layout:
             return Place(Base.INSTANCE, self._state(buffer.array.ctypes.data, buffer.array))
         if isinstance(buffer, WeightRef):
             if buffer.block not in self._weight_offsets:
-                self._weight_offsets[buffer.block] = self._append(buffer.block.memory.data)
+                self._weight_offsets[buffer.block] = self._constants.add(buffer.block.memory)
             return Place(Base.CONSTANTS, self._weight_offsets[buffer.block] + buffer.offset)
-        return Place(Base.CONSTANTS, self._constant(buffer))
+        return Place(Base.CONSTANTS, self._constants.add(buffer))
 
     def _state(self, key: Hashable, first_values: Array) -> int:
         """The offset in an instance of something that starts with given values. It is placed when it is first seen."""
         if key not in self._state_offsets:
             offset = self._state_offsets[key] = self._reserve(first_values.nbytes)
             is_zeros = not np.frombuffer(first_values.tobytes(), np.uint8).any()
-            self.spans.append(Span(offset, first_values.nbytes, None if is_zeros else self._constant(first_values)))
+            self.spans.append(
+                Span(offset, first_values.nbytes, None if is_zeros else self._constants.add(first_values))
+            )
         return self._state_offsets[key]
 
     def _reserve(self, size: int) -> int:
         """The offset of so many more bytes in an instance."""
         offset = round_up(self.instance_bytes, ALIGNMENT)
         self.instance_bytes = offset + size
-        return offset
-
-    def _constant(self, values: Array) -> int:
-        """The offset of an array among the constants. Equal ones are stored once."""
-        content = values.tobytes()
-        if content not in self._constant_offsets:
-            self._constant_offsets[content] = self._append(content)
-        return self._constant_offsets[content]
-
-    def _append(self, content: bytes | memoryview) -> int:
-        self.constants += bytes(-len(self.constants) % ALIGNMENT)
-        offset = len(self.constants)
-        self.constants += content
         return offset
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from flatlite.aot import c_sources, python_module, toolchain
 from flatlite.aot.c_sources import LinkedVariant
 from flatlite.aot.interface import Entry, entries_of, input_shapes, require_plain_types
-from flatlite.aot.layout import Layout
+from flatlite.aot.layout import Constants, Layout
 from flatlite.aot.platforms import Platform
 from flatlite.aot.variant import compile_variant
 from flatlite.base.arrays import Shape
@@ -96,22 +96,26 @@ def _build(model_path: str, settings: Settings) -> dict[str, bytes]:
     entries = entries_of(model, settings.signatures)
     given_shapes = input_shapes(entries, settings.shapes)
 
+    constants = Constants()
     layouts = []
     for target in settings.targets:
         loaded = LoadedModel(model, user_ops, (), limits, source, settings.numerics)
         variant = compile_variant(loaded, given_shapes, target, settings.threads)
         require_plain_types(entries)
-        layouts.append(Layout(variant))
-    _require_reachable(layouts)
+        layouts.append(Layout(variant, constants))
+    _require_reachable(len(constants.content), len(layouts))
     compiled = {index: graph.compiled for index, graph in variant.graphs.items()}  # shapes are alike for all targets
     shapes = _port_shapes(entries, compiled)
 
     inputs, variants = _machine_code(layouts, settings)
-    objects = [file_name for file_name in inputs if file_name.endswith(".o")]
+    objects = list(inputs)
+    # Zig caches by the text of an assembly file, and not by the files that it includes. So the name tells the contents.
+    data_file = f"{hashlib.sha256(constants.content).hexdigest()}.bin"
+    inputs[data_file] = bytes(constants.content)
     texts = c_sources.runtime_files(name)
     texts["protocol.h"] = c_sources.protocol_header(settings.threads)
     texts["description.h"] = c_sources.description(name, entries, shapes, variants)
-    texts[c_sources.CONSTANTS] = c_sources.constants_assembly(variants, settings.platform)
+    texts[c_sources.CONSTANTS] = c_sources.constants_assembly(name, data_file, settings.platform)
     inputs |= {file_name: text.encode() for file_name, text in texts.items()}
     build_id = _digest_of(inputs)
     inputs["build_id.h"] = f'#define BUILD_ID "{build_id}"\n'.encode()
@@ -146,15 +150,14 @@ def _port_shapes(entries: Sequence[Entry], compiled: Mapping[int, CompiledGraph]
     return shapes
 
 
-def _require_reachable(layouts: Sequence[Layout]) -> None:
-    size = sum(len(layout.constants) for layout in layouts)
+def _require_reachable(size: int, target_count: int) -> None:
     if size > MAX_CONSTANT_BYTES:
-        remedy = "each target has its own, so name one with --target" if len(layouts) > 1 else "quantise the model"
+        remedy = "each target has its own, so name one with --target" if target_count > 1 else "quantise the model"
         raise LimitError(f"the weights take {size:,} bytes, and a library holds {MAX_CONSTANT_BYTES:,}: {remedy}")
 
 
 def _machine_code(layouts: Sequence[Layout], settings: Settings) -> tuple[dict[str, bytes], list[LinkedVariant]]:
-    """The object file of each distinct kernel and the file of each variant's constants, and the variants' symbols.
+    """The object file of each distinct kernel, and the variants' symbols.
 
     Symbols start with the library's name, so that the static libraries of several models can be linked together.
     """
@@ -170,13 +173,8 @@ def _machine_code(layouts: Sequence[Layout], settings: Settings) -> tuple[dict[s
         texts = _distinct_modules(kernels, layout.target, prefix, symbols)
         objects = generate(texts, layout.target, lambda: report(next(done), total), settings.platform.llvm_triple)
         files |= {f"k{number}_{position}.o": code for position, code in enumerate(objects)}
-
-        # Zig caches by the text of the assembly file, and not by the files that it includes. So their names differ.
-        content = bytes(layout.constants)
-        constants = f"{prefix}_constants_{hashlib.sha256(content).hexdigest()[:16]}"
-        files[constants] = content
         entry, worker, *own = symbols
-        variants.append(LinkedVariant(layout, entry, worker, own, constants))
+        variants.append(LinkedVariant(layout, entry, worker, own))
     report(total, total)
     return files, variants
 

@@ -65,12 +65,12 @@ static const struct variant *chosen_variant(void) {
 /* Write the table that the entry function walks, with this instance's addresses in it. */
 static void relocate(const struct variant *variant, unsigned char *memory) {
     int64_t *words = (int64_t *)memory;
-    const int64_t *numbers = (const int64_t *)(variant->constants + variant->numbers);
-    const unsigned char *bases = variant->constants + variant->bases;
+    const int64_t *numbers = (const int64_t *)(CONSTANTS + variant->numbers);
+    const unsigned char *bases = CONSTANTS + variant->bases;
     for (size_t i = 0; i < variant->word_count; i++) {
         switch (bases[i]) {
         case BASE_IS_INSTANCE: words[i] = (intptr_t)memory + numbers[i]; break;
-        case BASE_IS_CONSTANTS: words[i] = (intptr_t)variant->constants + numbers[i]; break;
+        case BASE_IS_CONSTANTS: words[i] = (intptr_t)CONSTANTS + numbers[i]; break;
         case BASE_IS_KERNEL: words[i] = (intptr_t)variant->kernels[numbers[i]]; break;
         default: words[i] = numbers[i];
         }
@@ -98,7 +98,7 @@ static void restore_state(model_instance *instance, int is_zeros) {
     for (size_t i = 0; i < variant->span_count; i++) {
         const struct span *span = &variant->spans[i];
         if (span->source >= 0) {
-            memcpy(instance->memory + span->offset, variant->constants + span->source, span->size);
+            memcpy(instance->memory + span->offset, CONSTANTS + span->source, span->size);
         } else if (!is_zeros) {
             memset(instance->memory + span->offset, 0, span->size);
         }

@@ -41,7 +41,6 @@ struct variant {
     kernel entry;  /* runs a table of instructions */
     kernel worker; /* helps the entry function, until it has been idle for a while */
     const kernel *kernels;
-    const unsigned char *constants;
 
     size_t instance_bytes;
     size_t word_count; /* of the table, which lies at the start of an instance's memory */
