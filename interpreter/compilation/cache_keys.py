@@ -26,7 +26,10 @@ def _library_version() -> str:
 
 
 def _file_stamps(folders: list[str]) -> list[str]:
-    """The path, size and modification time of each file in these folders and below them, in order."""
+    """The path, size and modification time of each file in these folders and below them, in order.
+
+    Times are in whole seconds, as for Python's own bytecode, since the layers of a container image keep no more.
+    """
     stamps = []
     pending = folders.copy()
     while pending:
@@ -34,7 +37,7 @@ def _file_stamps(folders: list[str]) -> list[str]:
             for entry in listing:
                 if entry.is_file():
                     status = entry.stat()
-                    stamps.append(f"{entry.path} {status.st_size} {status.st_mtime_ns}")
+                    stamps.append(f"{entry.path} {status.st_size} {int(status.st_mtime)}")
                 elif entry.name != "__pycache__":
                     pending.append(entry.path)
     return sorted(stamps)

@@ -19,7 +19,7 @@ HOSTILE = '"); exit(3); /* ??/\n#error \\\n\'\'\'"""+__import__("os")._exit(3) m
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
 def test_no_text_from_a_model_becomes_code(compiled, tmp_path):

@@ -1,8 +1,8 @@
 """The generated module's `Interpreter`, beside flatlite's own."""
 
+import copy
 import gc
 import os
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,7 +64,7 @@ def test_mistakes_are_refused(compiled, tmp_path):
         with pytest.raises(ValueError, match=message):
             mistake()
     with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(interpreter)
+        copy.deepcopy(interpreter)
     assert module.Interpreter(f"not/shipped/{DIGITS.name}").run(x).keys() == interpreter.run(x).keys()
 
 

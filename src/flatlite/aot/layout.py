@@ -137,9 +137,8 @@ class Layout:
         if key not in self._state_offsets:
             offset = self._state_offsets[key] = self._reserve(first_values.nbytes)
             is_zeros = not np.frombuffer(first_values.tobytes(), np.uint8).any()
-            self.spans.append(
-                Span(offset, first_values.nbytes, None if is_zeros else self._constants.add(first_values))
-            )
+            source = None if is_zeros else self._constants.add(first_values)
+            self.spans.append(Span(offset, first_values.nbytes, source))
         return self._state_offsets[key]
 
     def _reserve(self, size: int) -> int:

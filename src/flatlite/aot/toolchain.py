@@ -28,9 +28,10 @@ def link(folder: Path, name: str, platform: Platform, objects: Sequence[str]) ->
     static = f"lib{name}.a"
     shared = platform.shared_library(name)
     _zig(folder, *cc, "-c", CONSTANTS, "-o", "constants.o")
-    _zig(folder, *cc, "-c", RUNTIME, "-o", "runtime.o")
-    _zig(folder, "ar", "rcsD", f"--format={'darwin' if platform.system == 'macos' else 'gnu'}", static, "runtime.o",
-         "constants.o", *objects)  # fmt: skip
+    # An object for Windows would record its temporary path, even with no debugging data.
+    _zig(folder, *cc, "-c", RUNTIME, "-o", "runtime.o", "-Xclang", "-object-file-name=runtime.o")
+    archive_format = "darwin" if platform.system == "macos" else "gnu"
+    _zig(folder, "ar", "rcsD", f"--format={archive_format}", static, "runtime.o", "constants.o", *objects)
 
     made = [static]
     if platform.system == "windows":
