@@ -13,6 +13,9 @@ from flatlite.base.errors import ArgumentError, DelegateError
 
 MAX_MESSAGE_LINES = 3
 
+# A DLL imports straight from Windows's own. Otherwise Zig would first build MinGW's C runtime, which takes minutes.
+WINDOWS_DLLS = ("kernel32", *(f"api-ms-win-crt-{part}-l1-1-0" for part in ("heap", "math", "private", "string")))
+
 
 def require_toolchain() -> None:
     if not find_spec("ziglang"):
@@ -36,23 +39,36 @@ def link(folder: Path, name: str, platform: Platform, objects: Sequence[str]) ->
     made = [static]
     if platform.system == "windows":
         made.append(f"{name}.lib")
-        options = [f"-Wl,--out-implib,{name}.lib"]
+        options = [f"-Wl,--out-implib,{name}.lib", "-nostdlib", *(f"-l{dll}" for dll in WINDOWS_DLLS)]
+        options.append("-rtlib=compiler-rt")  # which has the probe that a kernel with a large stack frame calls
     elif platform.system == "macos":
         options = [f"-Wl,-install_name,@rpath/{shared}"]
     else:
         options = [f"-Wl,-soname,{shared}", "-Wl,--no-undefined", "-lm", "-lpthread"]
-    _zig(folder, *cc, "-shared", "-s", "-DIS_SHARED_LIBRARY", RUNTIME, "constants.o", *objects, *options, "-o", shared)
+    _zig(folder, *cc, "-c", "-DIS_SHARED_LIBRARY", RUNTIME, "-o", "shared.o")
+    _zig(folder, *cc, "-shared", "-s", "shared.o", "constants.o", *objects, *options, "-o", shared)
     return [*made, shared]
 
 
 def _zig(folder: Path, *arguments: str) -> None:
     """Run Zig in a folder. It keeps what it makes of our files there, and only the C runtimes in its user's cache."""
-    environment = {**os.environ, "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache")}
-    command = [sys.executable, "-m", "ziglang", *arguments]
-    done = subprocess.run(
-        command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-        errors="replace", check=False,
-    )  # fmt: skip
+    cache = str(folder / "zig-cache")
+
+    def run(**variables: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [sys.executable, "-m", "ziglang", *arguments],
+            cwd=folder,
+            env={**os.environ, "ZIG_LOCAL_CACHE_DIR": cache, **variables},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+
+    done = run()
+    if done.returncode and "cache directory" in done.stderr:  # the user has no home folder, as in many containers
+        done = run(ZIG_GLOBAL_CACHE_DIR=cache)
     if done.returncode:
         lines = done.stderr.splitlines()
         errors = [line for line in lines if "error" in line] or lines

@@ -9,8 +9,7 @@
 #define _GNU_SOURCE
 #endif
 
-#include <inttypes.h>
-#include <stdio.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +30,14 @@
 #include "description.h"
 
 #define MAX_NUMBER_DIGITS 20
+
+#if defined(IS_SHARED_LIBRARY) && defined(_WIN32)
+/* The DLL's entry point. It is linked without a C runtime's start-up code, and has nothing to set up. */
+BOOL WINAPI DllMainCRTStartup(HINSTANCE module, DWORD reason, void *reserved) {
+    (void)module, (void)reason, (void)reserved;
+    return TRUE;
+}
+#endif
 
 struct model_instance {
     const struct variant *variant;
@@ -166,6 +173,25 @@ const model_tensor *model_output(const model_graph *graph, const char *name) {
     return graph ? named(graph->outputs, graph->output_count, name) : NULL;
 }
 
+/* These two write at `end`, and give the new end. They stand in for snprintf, which no DLL of Windows exports. */
+static char *append_text(char *end, const char *text) {
+    size_t length = strlen(text);
+    memcpy(end, text, length + 1);
+    return end + length;
+}
+
+static char *append_number(char *end, int64_t number) {
+    char digits[MAX_NUMBER_DIGITS + 1] = {0};
+    char *first = digits + MAX_NUMBER_DIGITS;
+    uint64_t magnitude = number < 0 ? -(uint64_t)number : (uint64_t)number;
+    do {
+        *--first = (char)('0' + magnitude % 10);
+        magnitude /= 10;
+    } while (magnitude);
+    if (number < 0) *--first = '-';
+    return append_text(end, first);
+}
+
 /* The message for a call that has failed. Its kernel has left the number that was at fault among its arguments. */
 static const char *explain(model_instance *instance, const int64_t *call) {
     const struct variant *variant = instance->variant;
@@ -174,8 +200,9 @@ static const char *explain(model_instance *instance, const int64_t *call) {
         const struct fault *fault = &variant->faults[i];
         if (fault->call != offset) continue;
         if (!fault->after) return fault->before;
-        snprintf(instance->fault_text, sizeof instance->fault_text, "%s%" PRId64 "%s", fault->before,
-                 call[CULPRIT_WORD], fault->after);
+        char *end = append_text(instance->fault_text, fault->before);
+        end = append_number(end, call[CULPRIT_WORD]);
+        append_text(end, fault->after);
         return instance->fault_text;
     }
     return "an op failed";
