@@ -164,6 +164,12 @@ def test_startup(model):
 
 @pytest.mark.slow
 @needs_linux
+def test_deployment(model):
+    assert len(table("deployment", model, "--turns", 1, "--seconds", 0)) == 1
+
+
+@pytest.mark.slow
+@needs_linux
 def test_shared_memory(model):
     assert len(table("shared_memory", model, "--processes", 2, "--turns", 1)) == 3
 
