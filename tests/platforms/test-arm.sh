@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Run the kernel tests as Arm code under qemu-user, on CPU models with i8mm, with the dot product, and with neither.
+# Then run libraries that `flatlite compile` makes here for Arm.
 #
 #     tests/platforms/test-arm.sh [--short] [MODEL.tflite ...]
 #
@@ -66,3 +67,8 @@ for pair in max,sve=off,pauth=off:neon-i8mm neoverse-n1:neon-dot cortex-a53:neon
     echo "$found"
     [ "$found" = "$expected" ] || { printf 'This machine gives:\n%s\n' "$expected"; exit 1; }
 done
+
+echo "== compiled libraries"
+cd "$repo"
+FLATLITE_TEST_ARM_HOME=$home "$python" -m pytest -q -p no:cacheprovider -k "test_arm_ or raspberry_pi" \
+    tests/platforms/test_compiled_library.py tests/test_deployment.py

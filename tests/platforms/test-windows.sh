@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Run the kernel tests and the command line on Windows CPython, under Wine.
+# It also runs libraries that `flatlite compile` makes here for Windows.
 #
 #     tests/platforms/test-windows.sh [--short | PYTEST ARGUMENTS...]
 #
 # --short is the selection that CI runs.
-# It needs x86-64 Linux, Debian's wine, wine64 and binutils, micromamba, and $PYTHON with flatlite's test packages.
-# All that it fetches stays in build/windows.
+# It needs x86-64 Linux, Debian's wine, wine64, binutils and gcc-mingw-w64-x86-64-posix, micromamba, and $PYTHON with
+# flatlite's test packages. All that it fetches stays in build/windows.
 set -euo pipefail
 
 repo=$(cd "$(dirname "$0")/../.." && pwd)
@@ -16,6 +17,7 @@ version=3.12
 export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe=' LC_ALL=C.UTF-8
 
 command -v wine >/dev/null || { echo "this needs: apt-get install --no-install-recommends wine wine64" >&2; exit 1; }
+command -v x86_64-w64-mingw32-gcc >/dev/null || { echo "this needs: apt-get install gcc-mingw-w64-x86-64-posix" >&2; exit 1; }
 command -v micromamba >/dev/null || { echo "this needs micromamba, to fetch conda-forge's Windows Python" >&2; exit 1; }
 unset PYTHONDONTWRITEBYTECODE  # or each process compiles every module that it imports
 if ! [[ $home/ready -nt $0 && $home/ready -nt $repo/pyproject.toml ]]; then
@@ -49,6 +51,7 @@ cd "$repo"
 unset FLATLITE_TARGET FLATLITE_CACHE_DIR PYTHONPYCACHEPREFIX
 on_windows -m flatlite --version | grep ', target '
 on_windows -m flatlite run examples/digits_int8.tflite examples/seven.png --top 1 | grep 'class 7'
+FLATLITE_TEST_WINDOWS_HOME=$home "$python" -m pytest -q -p no:cacheprovider -k test_windows_ tests/platforms/test_compiled_library.py
 all=(tests/compiler tests/jit/test_memory_access.py tests/jit/test_hosts.py tests/tools)
 if [ "${1:-}" = --short ]; then
     # Collecting every file shows a missing import. What then runs has the calling convention, threads, paths and encodings.
