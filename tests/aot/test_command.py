@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import flatlite
-from flatlite.aot import library, toolchain
+from flatlite.aot import names, output_folder, toolchain
 from flatlite.aot.platforms import Platform
 from flatlite.base.errors import DelegateError
 from flatlite.tools.compile.command import _parse_shapes
@@ -43,7 +43,7 @@ def test_no_text_from_a_model_becomes_code(compiled, tmp_path):
     [("a/Yolo v8-n.tflite", "Yolo_v8_n"), ("3d.tflite", "model_3d"), ("json.tflite", "model_json"), ("é", "model")],
 )
 def test_the_default_name_is_an_identifier(path, name):
-    assert library.default_name(path) == name
+    assert names.default_name(path) == name
 
 
 @pytest.mark.slow
@@ -102,12 +102,12 @@ def test_a_shape_as_people_write_it(text):
 def test_targets_come_best_first():
     platform = Platform.named(" Linux-AMD64 ")
 
-    def names(*given, precision="float32"):
+    def target_names(*given, precision="float32"):
         return [target.name for target in platform.targets(given, precision)]
 
-    assert names() == ["avx512-vnni", "avx2-plain"]
-    assert names("generic", "AVX2") == ["avx2-vnni", "avx2-plain", "generic"]
-    assert names(precision="bfloat16") == ["avx512-vnni", "avx512-vnni", "avx2-plain"]
+    assert target_names() == ["avx512-vnni", "avx2-plain"]
+    assert target_names("generic", "AVX2") == ["avx2-vnni", "avx2-plain", "generic"]
+    assert target_names(precision="bfloat16") == ["avx512-vnni", "avx512-vnni", "avx2-plain"]
 
 
 @pytest.mark.parametrize("file_name", ["net.py", "net.h", "libnet.a"])
@@ -127,8 +127,8 @@ def test_a_failure_leaves_the_earlier_files(cli, compiled, monkeypatch):
             raise DelegateError("the disk is full")
         return atomic_output(path, **options)
 
-    atomic_output = library.atomic_output
-    monkeypatch.setattr(library, "atomic_output", without_a_disk)
+    atomic_output = output_folder.atomic_output
+    monkeypatch.setattr(output_folder, "atomic_output", without_a_disk)
     assert "the disk is full" in cli(*again).error
     assert contents("out") == before
 

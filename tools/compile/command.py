@@ -57,7 +57,8 @@ def compile_library(
 
     if why := why_unusable():
         raise ArgumentError(f"compiling a library needs the native compiler, but {why}")
-    from flatlite.aot.library import Settings, compile_model, default_name
+    from flatlite.aot.library import Settings, compile_model
+    from flatlite.aot.names import default_name
     from flatlite.aot.platforms import Platform
     from flatlite.jit.host import precision_of
 
