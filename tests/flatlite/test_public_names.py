@@ -188,6 +188,8 @@ COMMANDS = {
     "eval": """model data truth --vs= --labels= --column= --scores= --threshold= --confusion= --output= -o= --top=
         --ray= --mean= --std= --rate= --timeout= --numerics= --pixels= --fit=""",
 }
+COMPILE = """model -o= --out= --name= --for= --target=* --shape=* --signature=* --ops=* --threads= --numerics=
+    --precision="""
 GENERATE = """model prompt --tokenizer= --system= --raw --max-tokens= --temperature= --top-k= --top-p= --seed=
     --json --threads= --set=* --stop=* --repetition-penalty= --precision="""
 
@@ -307,7 +309,8 @@ def test_the_commands_keep_their_options_and_the_manual_lists_them():
     commands = typer.main.get_command(make_app()).commands
     found = {name: {s for p in command.params for s in spellings(p)} for name, command in commands.items()}
     expected = {name: {*own.split(), *SHARED_OPTIONS.split()} for name, own in COMMANDS.items()}
-    assert found == expected | {"generate": set(GENERATE.split()), "exec": {"script", "arguments*", "-m"}}
+    expected |= {"compile": set(COMPILE.split()), "generate": set(GENERATE.split())}
+    assert found == expected | {"exec": {"script", "arguments*", "-m"}}
     options = {word.rstrip("=*") for words in found.values() for word in words if word.startswith("-")}
     listed = {word for word in code_in(*MANUAL) if re.match("--?[a-z]", word)}
     assert listed == options | {"-h", "--help", "--version"}

@@ -16,8 +16,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-__all__ = ["Interpreter", "SignatureRunner"]
-
 # What was compiled: name, platform, library, build_id, file_name, digests, has_state and graphs.
 _MODEL: dict[str, Any] = {}
 
