@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import flatlite
@@ -18,7 +19,7 @@ from benchmarks import models
 from benchmarks.processes import MeasuredProcess
 from benchmarks.report import print_header, print_row
 from benchmarks.rivals import made_up_feed, take_turns
-from benchmarks.startup import LITERT, PROGRAM, Start
+from benchmarks.startup import PROGRAM, Start, best_starts
 from flatlite.tools.bench.timer import make_call
 
 NAME = "deployed"
@@ -38,16 +39,6 @@ def first_answer(module: str, path: Path, folder: Path) -> Start:
     with MeasuredProcess("-c", program, path.resolve(), cache=str(folder)) as process:
         process.wait_for_work()
         return Start(time.perf_counter() - began, process.peak_megabytes())
-
-
-def best_starts(path: Path, folder: Path, turns: int) -> tuple[Start, Start]:
-    """The library's and LiteRT's quickest starts, when they take turns."""
-    ours = []
-    theirs = []
-    for _ in range(turns):
-        ours.append(first_answer(NAME, path, folder))
-        theirs.append(first_answer(LITERT, path, folder))
-    return min(ours), min(theirs)
 
 
 def call_ratio(path: Path, folder: Path, seconds: float) -> float:
@@ -77,7 +68,7 @@ def main() -> None:
             folder = Path(tempfile.mkdtemp(dir=scratch))
             compile_library(path, folder)
             megabytes = (folder / f"lib{NAME}.so").stat().st_size / 1e6
-            starts = best_starts(path, folder, args.turns)
+            starts = best_starts(partial(first_answer, path=path, folder=folder), NAME, args.turns)
             times = [f"{start.seconds:.3f}" for start in starts]
             peaks = [f"{start.peak_megabytes:.0f}" for start in starts]
             print_row(path.stem, f"{megabytes:.1f}", *times, *peaks, f"{call_ratio(path, folder, args.seconds):.3f}")

@@ -11,7 +11,6 @@ from benchmarks import models
 from benchmarks.report import print_header, print_row
 from flatlite.base.arrays import PRECISIONS
 from flatlite.interpreter.delegates.native import NativeDelegate
-from flatlite.jit.host import precision_of
 from flatlite.jit.targets import Target, in_bfloat16
 from tests.support import emulated
 
@@ -68,7 +67,7 @@ def main() -> None:
         stand_in = Path(folder, "dense_int8.tflite")
         stand_in.write_bytes(models.dense(np.int8, batch=16))
         for target in targets:
-            cpu = f"Emulated {target.name}, {precision_of(target)}"
+            cpu = f"Emulated {target.name}, {target.precision}"
             print_header("for each multiply-add", "Model", "Instructions", cpu=cpu)
             for path in args.models or [stand_in]:
                 print_row(path.stem, f"{per_multiply_add(path, target, counters[target.machine]):.3f}")

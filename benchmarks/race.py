@@ -12,7 +12,7 @@ from benchmarks.processes import in_fresh_process
 from benchmarks.report import cpu_name, print_header, print_row
 from benchmarks.rivals import Call, Feed, made_up_feed, take_turns
 from flatlite.base.arrays import PRECISIONS
-from flatlite.jit.host import chosen_target, precision_of
+from flatlite.jit.host import chosen_target
 from flatlite.tools.bench.openvino_peer import OpenVino
 from flatlite.tools.bench.timer import make_call
 
@@ -69,7 +69,7 @@ def main() -> None:
     args = parser.parse_args()
 
     runtimes = ["flatlite", *PEERS]
-    in_effect = precision_of(chosen_target(args.precision))
+    in_effect = chosen_target(args.precision).precision
     print_header(f"{args.threads} thread(s), {in_effect}; microseconds for a call", "Model", *runtimes, "Lead")
     leads = {}
     with tempfile.TemporaryDirectory() as folder:

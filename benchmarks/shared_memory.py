@@ -6,13 +6,14 @@ The figure is the sum of their proportional set sizes, so a page that they share
 import argparse
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import models
 from benchmarks.report import print_header, print_row
-from benchmarks.startup import FLATLITE, LITERT, best_starts, launch
+from benchmarks.startup import FLATLITE, LITERT, best_starts, launch, measure_start
 
 
 def times_the_file(module: str, path: Path, cache: str, count: int) -> float:
@@ -39,7 +40,7 @@ def main() -> None:
         cold_memory = times_the_file(FLATLITE, path, cache, args.processes)
         warm_memory = times_the_file(FLATLITE, path, cache, args.processes)
         litert_memory = times_the_file(LITERT, path, cache, args.processes)
-        warm, litert = best_starts(path, cache, args.turns)
+        warm, litert = best_starts(partial(measure_start, path=path, cache=cache), FLATLITE, args.turns)
 
     print_header(f"{args.processes} processes", "Runtime", "One start, s", "Memory of all / the file's size")
     print_row("flatlite, warm", f"{warm.seconds:.2f}", f"{warm_memory:.2f}")

@@ -3,12 +3,10 @@
 import argparse
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter as LiteRTInterpreter
 
 import flatlite
+from benchmarks.one_op import times_and_lead
 from benchmarks.report import print_header, print_row
-from benchmarks.rivals import made_up_feed, take_turns
-from flatlite.tools.bench.timer import make_call
 
 SIDE = 14
 DEPTH = 672
@@ -33,13 +31,7 @@ def main() -> None:
     args = parser.parse_args()
     print_header("one thread, µs", "Zeros", "flatlite", "LiteRT", "Lead")
     for zero_share in ZERO_SHARES:
-        content = pruned_layer(zero_share)
-        ours = flatlite.Interpreter(model_content=content, num_threads=1)
-        theirs = LiteRTInterpreter(model_content=content, num_threads=1)
-        feed = made_up_feed(ours)
-        times = take_turns({"ours": make_call(ours, None, feed), "theirs": make_call(theirs, None, feed)}, args.seconds)
-        microseconds = [f"{seconds * 1e6:,.1f}" for seconds in times.values()]
-        print_row(f"{zero_share:.0%}", *microseconds, f"{times['theirs'] / times['ours']:.1f}×")
+        print_row(f"{zero_share:.0%}", *times_and_lead(pruned_layer(zero_share), args.seconds))
 
 
 if __name__ == "__main__":

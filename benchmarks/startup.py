@@ -6,6 +6,8 @@ A cold start has an empty compile cache. The warm figure is the best of the late
 import argparse
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,13 +51,13 @@ def measure_start(module: str, path: Path, cache: str) -> Start:
     return Start(time.perf_counter() - began, peak)
 
 
-def best_starts(path: Path, cache: str, turns: int) -> tuple[Start, Start]:
-    """flatlite's and LiteRT's quickest starts, when they take turns."""
+def best_starts(start: Callable[[str], Start], our_module: str, turns: int) -> tuple[Start, Start]:
+    """Our module's and LiteRT's quickest starts, when they take turns. `start(module)` measures one."""
     ours = []
     theirs = []
     for _ in range(turns):
-        ours.append(measure_start(FLATLITE, path, cache))
-        theirs.append(measure_start(LITERT, path, cache))
+        ours.append(start(our_module))
+        theirs.append(start(LITERT))
     return min(ours), min(theirs)
 
 
@@ -69,7 +71,7 @@ def main() -> None:
         for path in args.models or models.write_all(Path(folder)):
             with tempfile.TemporaryDirectory() as cache:
                 cold = measure_start(FLATLITE, path, cache)
-                warm, litert = best_starts(path, cache, args.turns)
+                warm, litert = best_starts(partial(measure_start, path=path, cache=cache), FLATLITE, args.turns)
             times = [f"{start.seconds:.2f}" for start in (cold, warm, litert)]
             print_row(path.stem, *times, f"{warm.peak_megabytes:.0f}", f"{litert.peak_megabytes:.0f}")
 

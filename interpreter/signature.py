@@ -2,9 +2,10 @@
 
 from typing import Any, Protocol
 
-from flatlite.base.errors import ArgumentError, ArgumentTypeError, ModelError
+from flatlite.base.errors import ArgumentError, ArgumentTypeError
 from flatlite.interpreter.api.call import call
 from flatlite.interpreter.api.details import Details
+from flatlite.interpreter.api.names import check_signature
 from flatlite.interpreter.api.session import Session
 from flatlite.interpreter.execute.loaded_model import LoadedModel
 
@@ -37,11 +38,7 @@ class SignatureRunner:
         self._inputs = dict(sorted(signature.inputs.items()))
         self._outputs = dict(sorted(signature.outputs.items()))
         self._session = interpreter._session(signature.subgraph)
-        subgraph = self._session.subgraph
-        names_its_inputs = set(self._inputs.values()).issubset(subgraph.inputs)
-        names_its_outputs = set(self._outputs.values()).issubset(subgraph.outputs)
-        if not (names_its_inputs and names_its_outputs):
-            raise ModelError(f"signature {signature_key!r} names a tensor that is not an input or output of its graph")
+        check_signature(signature, self._session.subgraph)
         self._checkpoint_call = checkpoint_call(interpreter._loaded.model, signature)
 
     def __call__(self, /, *by_position: Any, **inputs: Any) -> dict[str, Any]:

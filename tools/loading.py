@@ -72,10 +72,10 @@ def why_no_bfloat16(delegates: Sequence[str] | None = None) -> str | None:
         return "the NumPy ops have no bfloat16"
     if why := why_unusable():
         return f"bfloat16 needs native code, but {why}"
-    from flatlite.jit.host import chosen_target, precision_of
+    from flatlite.jit.host import chosen_target
 
     target = chosen_target("bfloat16")
-    if precision_of(target) != "bfloat16":
+    if target.precision != "bfloat16":
         return f"this CPU, as the target {target.name}, has no bfloat16 dot product"
     return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flatlite.base.errors import ArgumentError
+from flatlite.base.errors import ArgumentError, ModelError
 from flatlite.schema.model import Signature, Subgraph
 
 
@@ -28,6 +28,14 @@ def distinct_names(subgraph: Subgraph, indices: Sequence[int], noun: str) -> dic
             name += f"_{position}"
         names[name] = index
     return names
+
+
+def check_signature(signature: Signature, subgraph: Subgraph) -> None:
+    """Raise unless a signature names only inputs and outputs of its subgraph."""
+    names_its_inputs = set(signature.inputs.values()).issubset(subgraph.inputs)
+    names_its_outputs = set(signature.outputs.values()).issubset(subgraph.outputs)
+    if not (names_its_inputs and names_its_outputs):
+        raise ModelError(f"signature {signature.key!r} names a tensor that is not an input or output of its graph")
 
 
 def output_names(subgraph: Subgraph) -> list[str]:

@@ -13,7 +13,6 @@ from flatlite.compiler.weights import TableRef, WeightRef, WeightStore
 from flatlite.interpreter.delegates.contract import Delegate, Executable, Runnable
 from flatlite.interpreter.delegates.step import Step
 from flatlite.jit import is_usable
-from flatlite.jit.host import precision_of
 from flatlite.jit.library import compiler_version
 from flatlite.jit.targets import Target
 from flatlite.ops.contract import Spec
@@ -35,7 +34,7 @@ class NativeDelegate(Delegate):
     def __init__(self, target: Target, threads: int = 1, source: ModelSource | None = None) -> None:
         self.target = target
         self.threads = threads
-        self._precision = precision_of(target)
+        self._precision = target.precision
         self._source = source
         self._store = WeightStore(source)
         reads_tables_in_place = source is not None and source.is_readable_in_runs

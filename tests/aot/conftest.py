@@ -11,6 +11,7 @@ import pytest
 
 from flatlite.jit import is_usable
 from flatlite.jit.host import chosen_target
+from tests.support.deployed import link_numpy
 from tests.tools.conftest import cli  # noqa: F401
 
 collect_ignore_glob = [] if is_usable() and importlib.util.find_spec("ziglang") else ["*"]
@@ -52,9 +53,7 @@ def compiled(cli, tmp_path):  # noqa: F811
 def with_only_numpy(tmp_path):
     """Makes calls of the module tmp_path/out/net.py in a process whose only package is NumPy."""
     site = tmp_path / "site"
-    site.mkdir()
-    for folder in Path(np.__file__).parents[1].glob("numpy*"):
-        (site / folder.name).symlink_to(folder)
+    link_numpy(Path(np.__file__).parents[1], site)
 
     def call(calls):
         command = [sys.executable, "-I", "-S", "-c", CHILD, "net", tmp_path / "out", site]

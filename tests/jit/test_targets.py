@@ -86,7 +86,7 @@ def test_bfloat16_needs_the_cpu_s_feature_and_a_request(pretend, monkeypatch, ma
     pretend(machine, features)
     monkeypatch.setenv("FLATLITE_TARGET", wanted)
     usual, narrow = chosen_target(), chosen_target("bfloat16")
-    assert (host.precision_of(usual), host.precision_of(narrow)) == ("float32", precision)
+    assert (usual.precision, narrow.precision) == ("float32", precision)
     assert narrow.name == usual.name
 
 

@@ -60,11 +60,10 @@ def compile_library(
     from flatlite.aot.library import Settings, compile_model
     from flatlite.aot.names import default_name
     from flatlite.aot.platforms import Platform
-    from flatlite.jit.host import precision_of
 
     chosen = Platform.named(platform)
     targets = chosen.targets(target or (), precision)
-    if precision not in map(precision_of, targets):
+    if all(each.precision != precision for each in targets):
         report("none of the targets has a bfloat16 dot product, so products stay in float32")
     settings = Settings(
         name=default_name(model) if name is None else name,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flatlite.base.arrays import Shape
 from flatlite.base.errors import ArgumentError, ModelError
-from flatlite.interpreter.api.names import distinct_names
+from flatlite.interpreter.api.names import check_signature, distinct_names
 from flatlite.schema.model import Model, Signature, Tensor
 
 # The types of element that C and NumPy both have.
@@ -59,10 +59,7 @@ def _main_entry(model: Model, index: int) -> Entry:
 
 def _signature_entry(model: Model, signature: Signature) -> Entry:
     subgraph = model.subgraphs[signature.subgraph]
-    names_its_inputs = set(signature.inputs.values()).issubset(subgraph.inputs)
-    names_its_outputs = set(signature.outputs.values()).issubset(subgraph.outputs)
-    if not (names_its_inputs and names_its_outputs):
-        raise ModelError(f"signature {signature.key!r} names a tensor that is not an input or output of its graph")
+    check_signature(signature, subgraph)
     inputs = dict(sorted(signature.inputs.items()))
     outputs = dict(sorted(signature.outputs.items()))
     return Entry(signature.key, signature.subgraph, _ports(subgraph.tensors, inputs), _ports(subgraph.tensors, outputs))

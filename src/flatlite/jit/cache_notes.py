@@ -11,7 +11,7 @@ import llvmlite
 from flatlite.base.errors import ArgumentError
 from flatlite.jit import cache_origins, disk_cache
 from flatlite.jit.cache_origins import Origin
-from flatlite.jit.host import chosen_target, precision_of, runnable_targets
+from flatlite.jit.host import chosen_target, runnable_targets
 from flatlite.jit.library import is_this_build
 from flatlite.jit.targets import MACHINE
 
@@ -88,7 +88,7 @@ def _foreign_code(markers: list[str]) -> str | None:
 def _other_target(origins: list[Origin]) -> str | None:
     """Why none of these origins has the target in use, or None if one has it, in a precision that this CPU can run."""
     target = chosen_target()
-    precisions = {"float32", precision_of(chosen_target("bfloat16"))}
+    precisions = {"float32", chosen_target("bfloat16").precision}
     if any(origin.target == target.name and origin.precision in precisions for origin in origins):
         return None
     cached = {

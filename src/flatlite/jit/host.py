@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from flatlite.base.errors import DelegateError
 from flatlite.jit.kernel_spec import bind
 from flatlite.jit.library import function
-from flatlite.jit.targets import BFLOAT16, GENERIC, MACHINE, TARGETS, Target, in_bfloat16
+from flatlite.jit.targets import GENERIC, MACHINE, TARGETS, Target, in_bfloat16
 
 if TYPE_CHECKING:
     from flatlite.jit.language import Builder
@@ -83,11 +83,6 @@ def chosen_target(precision: str = "float32") -> Target:
     problem = "needs instructions that this CPU lacks" if is_known else "is not a target"
     choices = ", ".join(target.name for target in runnable_targets())
     raise DelegateError(f"FLATLITE_TARGET={wanted!r} {problem}; unset it, or choose one of {choices}")
-
-
-def precision_of(target: Target) -> str:
-    """The name of the type in which a target's float products take their operands."""
-    return "bfloat16" if target.float_dot.x == BFLOAT16 else "float32"
 
 
 @cache

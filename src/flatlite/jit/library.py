@@ -23,7 +23,7 @@ from flatlite.jit.errors import CompileError
 from flatlite.jit.kernel_spec import KernelSpec
 from flatlite.jit.linker import link
 from flatlite.jit.progress import progress
-from flatlite.jit.targets import BFLOAT16, MACHINE, Target
+from flatlite.jit.targets import MACHINE, Target
 
 _UNNAMED = "unnamed_kernel"  # a function's name in its IR until its key, which may be a hash of that IR, is known
 
@@ -131,12 +131,11 @@ def _record_origins(kernels: Iterable[KernelSpec | str], target: Target) -> None
 
     The JIT's own kernels do not count. One of them detects the CPU, so it is compiled even where no model is run.
     """
-    precision = "bfloat16" if target.float_dot.x == BFLOAT16 else "float32"
     for module in {kernel.function.__module__ for kernel in kernels if not isinstance(kernel, str)}:
         package = sys.modules[module].__package__ or ""
         if package.startswith("flatlite.") and package != __package__:
             build = llvmlite.__version__, compiler_version(), package, source_version(module)
-            cache_origins.record(Origin(target.name, precision, MACHINE, *build))
+            cache_origins.record(Origin(target.name, target.precision, MACHINE, *build))
 
 
 def is_this_build(origin: Origin) -> bool:

@@ -4,6 +4,7 @@ Quantised kernels compute in 32 bits and store 8. The functions here name the CP
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -209,13 +210,22 @@ def looked_up(table: Callable[[int, int], Value], codes: Value) -> Value:
 
     `table(first, count)` loads some of the table's bytes.
     """
-    k = codes.k
-    size = k.target.vector_bytes
-    look_up, piece = _LOOK_UPS[k.target.family]
+    look_up, piece = _LOOK_UPS[codes.k.target.family]
     pieces = [table(first, piece) for first in range(0, 256, piece)]
-    whole_registers = codes.pick([lane % codes.lanes for lane in range(round_up(codes.lanes, size))])
-    found = [look_up(pieces, part) for part in whole_registers.split(size)]
-    return k.joined(found).pick(range(codes.lanes))
+    return by_registers(partial(look_up, pieces), codes)
+
+
+def by_registers(function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply an elementwise function, which takes one whole register of each operand, to values of any width."""
+    first = operands[0]
+    k = first.k
+    register_lanes = k.target.vector_bytes // first.dtype.itemsize
+    if not first.lanes:
+        return function(*(scalar.spread(register_lanes) for scalar in operands))[0]
+    filled = [lane % first.lanes for lane in range(round_up(first.lanes, register_lanes))]
+    registers = [operand.pick(filled).split(register_lanes) for operand in operands]
+    results = [function(*parts) for parts in zip(*registers, strict=True)]
+    return k.joined(results).pick(range(first.lanes))
 
 
 def _look_up_on_avx512(quarters: Sequence[Value], codes: Value) -> Value:

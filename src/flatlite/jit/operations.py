@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from flatlite.base.integers import round_up
 from flatlite.jit.dots import instruction_dot, paired_dot, plain_dot
-from flatlite.jit.narrow import clipped
+from flatlite.jit.narrow import by_registers, clipped
 from flatlite.jit.targets import BFLOAT16, Dot
 from flatlite.jit.values import BOOL, I32, I64, Emitter, Numeric, Value, type_suffix
 
@@ -146,14 +145,14 @@ class Operations(Emitter):
             narrow = self.emit.value(f"fptrunc {register.typed} to {vector}")
             return bits.like(self.emit.value(f"bitcast {vector} {narrow} to {bits.type}"))
 
-        return _by_registers(rounded, x)  # for any other width, LLVM may call a library
+        return by_registers(rounded, x)  # for any other width, LLVM may call a library
 
     def shift_to_nearest(self, x: Value, shift: Value) -> Value:
         """x × 2^shift for int32, rounded to the nearest with ties up. It needs a target that `has_rounding_shift`.
 
         A result that is too large is saturated.
         """
-        return _by_registers(partial(_arm, "sqrshl"), *self.unify(x, shift))
+        return by_registers(partial(_arm, "sqrshl"), *self.unify(x, shift))
 
     def multiply_high(self, a: Numeric, b: Numeric, shift: int) -> Value:
         """The fixed-point product (a × b + 2^30) >> shift of 32-bit integers, where `shift` is 31 or 32.
@@ -170,7 +169,7 @@ class Operations(Emitter):
 
     def _multiply_high_on_arm(self, a: Value, b: Value, shift: int) -> Value:
         """`multiply_high` by `sqrdmulh`, which does it for a shift of 31, four lanes at a time."""
-        high = _by_registers(partial(_arm, "sqrdmulh"), a, b)
+        high = by_registers(partial(_arm, "sqrdmulh"), a, b)
         return high if shift == 31 else high >> 1
 
     def leading_zeros(self, x: Value) -> Value:
@@ -202,17 +201,6 @@ class Operations(Emitter):
             self.call("llvm.x86.sse2.pause", "void")
         elif self.target.machine == "aarch64":
             self.call("llvm.aarch64.isb", "void", self.constant(_ARM_FULL_SYSTEM, I32))
-
-
-def _by_registers(function: Callable[..., Value], *operands: Value) -> Value:
-    """Apply an elementwise function, which takes one register of each operand, to 32-bit values of any width."""
-    k = operands[0].k
-    lanes = operands[0].lanes
-    if not lanes:
-        return function(*(scalar.spread(k.target.lanes) for scalar in operands))[0]
-    filled = [lane % lanes for lane in range(round_up(lanes, k.target.lanes))]
-    registers = [operand.pick(filled).split(k.target.lanes) for operand in operands]
-    return k.joined([function(*parts) for parts in zip(*registers, strict=True)]).pick(range(lanes))
 
 
 def _arm(instruction: str, a: Value, b: Value) -> Value:

@@ -97,6 +97,11 @@ class Target(NamedTuple):
         return self.vector_bytes // 4
 
     @property
+    def precision(self) -> str:
+        """The name of the type in which float products take their operands."""
+        return "bfloat16" if self.float_dot.x == BFLOAT16 else "float32"
+
+    @property
     def best_byte_dot(self) -> Dot | None:
         """The quickest of the dots that take 8-bit operands. All of them take inputs of the same type."""
         return self.matrix_dot or self.byte_dot or self.paired_dot
