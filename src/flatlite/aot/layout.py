@@ -1,7 +1,7 @@
 """A variant's memory, as offsets into two blocks.
 
     an instance's block   the table of words, then each graph's arena, its state, and the variables
-    the constants         packed weights and small constants, the state's first values, and the table's own recipe
+    the constants         weights and small constants, the state's first values, and the table's numbers and bases
 
 The constants are part of the library, so all variants, instances and processes share them. The table is the one that
 the interpreter binds (`compiler/runner.py`), with all graphs end to end. Each word is a number and a *base*, and
@@ -18,7 +18,7 @@ import numpy as np
 from flatlite.aot.variant import NativeGraph, Variant
 from flatlite.base.arrays import Array
 from flatlite.base.integers import round_up
-from flatlite.compiler.runner import NUMBER, TABLE, WORD_BYTES, Image
+from flatlite.compiler.runner import NUMBER, WORD_BYTES, Image
 from flatlite.compiler.weights import VariableRef, WeightRef
 from flatlite.jit import dispatch
 from flatlite.jit.kernel_spec import KernelSpec
@@ -111,15 +111,17 @@ class Layout:
         for word, message in image.faults.items():
             self.faults[self.tables[index] + WORD_BYTES * word] = message
 
-        # A place for each of the image's own bases, in its order.
-        places = {NUMBER: Place(Base.NONE, 0), TABLE: Place(Base.INSTANCE, self.tables[index])}
+        # A place for each of the image's own bases, in its order: a number, the table, the kernels and the buffers.
+        places = [Place(Base.NONE, 0), Place(Base.INSTANCE, self.tables[index])]
         for kernel in image.kernels:
-            places[len(places)] = Place(Base.KERNEL, len(self.kernels))
+            places.append(Place(Base.KERNEL, len(self.kernels)))
             self.kernels.append(kernel)  # type: ignore[arg-type]  # see `NativeGraph`
         for buffer in image.buffers:
-            place = Place(Base.INSTANCE, offset_of(buffer)) if isinstance(buffer, Spec) else self._place(buffer)
-            places[len(places)] = place
-        bases, offsets = np.array([places[number] for number in range(len(places))], np.int64).T
+            if isinstance(buffer, Spec):
+                places.append(Place(Base.INSTANCE, offset_of(buffer)))
+            else:
+                places.append(self._place(buffer))
+        bases, offsets = np.array(places, np.int64).T
         return image.numbers + offsets[image.bases], bases[image.bases]
 
     def _place(self, buffer: Any) -> Place:
@@ -151,4 +153,5 @@ class Layout:
 def _empty_image() -> Image:
     """The image of a graph with nothing to run."""
     numbers = np.full(dispatch.INSTRUCTION_WORDS, dispatch.END, np.int64)
-    return Image(numbers, np.full(len(numbers), NUMBER), [], [], {}, {}, forks=False, may_pause=False)
+    bases = np.full(len(numbers), NUMBER)
+    return Image(numbers, bases, kernels=[], buffers=[], faults={}, work={}, forks=False, may_pause=False)

@@ -78,7 +78,7 @@ def _build(model_path: str, settings: Settings) -> dict[str, bytes]:
     for target in settings.targets:
         loaded = LoadedModel(model, user_ops, (), limits, source, settings.numerics)
         variant = compile_variant(loaded, given_shapes, target, settings.threads)
-        require_plain_types(entries)
+        require_plain_types(entries)  # only now, since the list of ops without native code says more
         layouts.append(Layout(variant, constants))
     _require_reachable(len(constants.content), len(layouts))
     compiled = {index: graph.compiled for index, graph in variant.graphs.items()}  # shapes are alike for all targets
@@ -86,14 +86,7 @@ def _build(model_path: str, settings: Settings) -> dict[str, bytes]:
 
     inputs, variants = _machine_code(layouts, settings)
     objects = list(inputs)
-    # Zig caches by the text of an assembly file, and not by the files that it includes. So the name tells the contents.
-    data_file = f"{hashlib.sha256(constants.content).hexdigest()}.bin"
-    inputs[data_file] = bytes(constants.content)
-    texts = c_sources.runtime_files(name)
-    texts["protocol.h"] = c_sources.protocol_header(settings.threads)
-    texts["description.h"] = c_sources.description(name, entries, shapes, variants)
-    texts[c_sources.CONSTANTS] = c_sources.constants_assembly(name, data_file, settings.platform)
-    inputs |= {file_name: text.encode() for file_name, text in texts.items()}
+    inputs |= _source_files(settings, entries, shapes, variants, constants)
     build_id = _digest_of(inputs)
     inputs["build_id.h"] = f'#define BUILD_ID "{build_id}"\n'.encode()
 
@@ -109,13 +102,36 @@ def _build(model_path: str, settings: Settings) -> dict[str, bytes]:
         has_state=loaded.assigns_variables or any(graph.state for graph in compiled.values()),
     )
     source.verify()
+    libraries = _linked(settings, inputs, objects)
+    return {f"{name}.h": inputs["model.h"], f"{name}.py": module.encode(), **libraries}
+
+
+def _source_files(
+    settings: Settings,
+    entries: Sequence[Entry],
+    shapes: Mapping[tuple[int, int], Shape],
+    variants: Sequence[LinkedVariant],
+    constants: Constants,
+) -> dict[str, bytes]:
+    """The C and assembly files, with the file of constants that the latter includes."""
+    # Zig caches by the text of an assembly file, and not by the files that it includes. So the name tells the contents.
+    data_file = f"{hashlib.sha256(constants.content).hexdigest()}.bin"
+    texts = c_sources.runtime_files(settings.name)
+    texts["protocol.h"] = c_sources.protocol_header(settings.threads)
+    texts["description.h"] = c_sources.description(settings.name, entries, shapes, variants)
+    texts[c_sources.CONSTANTS] = c_sources.constants_assembly(settings.name, data_file, settings.platform)
+    sources = {file_name: text.encode() for file_name, text in texts.items()}
+    return {data_file: bytes(constants.content), **sources}
+
+
+def _linked(settings: Settings, inputs: Mapping[str, bytes], objects: Sequence[str]) -> dict[str, bytes]:
+    """The libraries that the toolchain makes of some files, in a temporary folder."""
     with TemporaryDirectory(prefix="flatlite-") as scratch:
         folder = Path(scratch)
         for file_name, content in inputs.items():
             (folder / file_name).write_bytes(content)
-        libraries = toolchain.link(folder, name, settings.platform, objects)
-        linked = {file_name: (folder / file_name).read_bytes() for file_name in libraries}
-    return {f"{name}.h": inputs["model.h"], f"{name}.py": module.encode(), **linked}
+        libraries = toolchain.link(folder, settings.name, settings.platform, objects)
+        return {file_name: (folder / file_name).read_bytes() for file_name in libraries}
 
 
 def _port_shapes(entries: Sequence[Entry], compiled: Mapping[int, CompiledGraph]) -> dict[tuple[int, int], Shape]:

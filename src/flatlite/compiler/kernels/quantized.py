@@ -277,7 +277,9 @@ def scale_by_rounding_shift(
         total = k.shift_to_nearest(total, *left)
     product = q31_multiply(k, total, mantissa)
     if not is_rectified:
-        product += (product & shift if left else product) >> 31  # a shift of 0 has no ties, and no sign bit
+        # Where `shift` is 0 there are no ties. It has no sign bit there, so the mask leaves such a product alone.
+        signs = product & shift if left else product
+        product += signs >> 31
     steps = k.shift_to_nearest(product, shift)
     if is_short:
         return known_short(steps)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flatlite.jit.narrow import interleaved
-from flatlite.jit.targets import Dot
+from flatlite.jit.targets import Dot, Target
 
 if TYPE_CHECKING:
     from flatlite.base.arrays import Shape
@@ -64,25 +64,19 @@ def depthwise(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, 
     Bytes have two ways. If the weights are bytes too, a paired dot takes two taps at a time. Otherwise four rows of
     the window are interleaved for the byte dot, and each weight is a 32-bit word that holds those of four rows.
     """
+    dot = _depthwise_dot(k.target, x, w, bias)
 
     def start(columns: Lanes) -> Value:
         return bias[0, columns]
 
-    if x.dtype.itemsize > 1:
-        dot = Dot(x.dtype.name, w.dtype.name, bias.dtype.name)
-    elif w.dtype.itemsize == 1:
-        assert k.target.paired_dot
-        dot = k.target.paired_dot._replace(group=1)
-    else:
-        assert k.target.byte_dot
-        dot = k.target.byte_dot
-
     def add(total: Value, values: Sequence[Value], weights: Sequence[Any]) -> Value:
         if dot.group == 1:
             return k.dots(dot, total, values, weights)
-        register = k.target.vector_bytes
-        parts = total.split(k.target.lanes), values[0].split(register), weights[0].view(dot.w).split(register)
-        return k.joined([k.dot(dot, *operands) for operands in zip(*parts, strict=True)])
+        # A byte dot takes one register of each operand, and a tile may be two wide.
+        totals = total.split(k.target.lanes)
+        inputs = values[0].split(k.target.vector_bytes)
+        factors = weights[0].view(dot.w).split(k.target.vector_bytes)
+        return k.joined([k.dot(dot, *operands) for operands in zip(totals, inputs, factors, strict=True)])
 
     def four_rows(pixel: Index, columns: Lanes, group: int, column: int) -> Value:
         rows = range(4 * group, min(4 * group + 4, x.shape[2]))
@@ -90,6 +84,17 @@ def depthwise(k: Builder, x: MemRef, w: MemRef, bias: MemRef, finish: Epilogue, 
 
     read = four_rows if dot.group > 1 else None
     _slide(k, x, w.at(0), finish, start, add, pixels, width, read=read, taps_at_once=dot.steps)
+
+
+def _depthwise_dot(target: Target, x: MemRef, w: MemRef, bias: MemRef) -> Dot:
+    """The dot that selection chose for a depthwise convolution, which the types of its operands tell."""
+    if x.dtype.itemsize > 1:
+        return Dot(x.dtype.name, w.dtype.name, bias.dtype.name)
+    if w.dtype.itemsize == 1:
+        assert target.paired_dot
+        return target.paired_dot._replace(group=1)
+    assert target.byte_dot
+    return target.byte_dot
 
 
 def reduce_columns(k: Builder, x: MemRef, finish: Epilogue, *, how: str, dtype: str, pixels: int, width: int) -> None:

@@ -86,7 +86,8 @@ def small_matmul(
             parts = []  # of the tile, each with its panels
             for number in range(0, len(panels), MAX_UNPACKED_PANELS):
                 some = panels[number : number + MAX_UNPACKED_PANELS]
-                parts.append((RegisterTile(k, dot, [[start] * len(some) for start in initial], multiply_add), some))
+                first_values = [[start] * len(some) for start in initial]
+                parts.append((RegisterTile(k, dot, first_values, multiply_add), some))
             with k.loop(block_size // CHUNK) as chunk:
                 start = chunk * chunk_bytes + block * block_stride
                 inputs = [x.at(first + row, 0, block).part([chunk * CHUNK], (CHUNK,)) for row in range(count)]

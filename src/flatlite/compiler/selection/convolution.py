@@ -49,7 +49,7 @@ def convolution(tuning: Tuning, kind: Conv, factors: Factors) -> Iterator[Task]:
     if has_constant_weights and has_constant_bias and len(x.shape) == 4:
         transform = winograd.best_transform(tuning, form, window, weights)
         if transform:
-            form = format_of(tuning, kind.arithmetic, factors, Use.WINOGRAD)
+            form = format_of(tuning, kind.arithmetic, factors, Use.WINOGRAD)  # transforms outgrow bytes and bfloat16
             return winograd.convolution(transform, form, window, x.shape, weights.array(), out)
         count = _pixels_to_join(tuning, form, window, out.shape[-1])
         if count > 1:
